@@ -1,0 +1,1 @@
+"""Benchmarks beside the rivals. Run one with `python -m benchmarks.NAME`, or all with `make bench`."""

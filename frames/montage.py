@@ -1,0 +1,20 @@
+"""Several images as one."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from .resize import resize
+
+
+def as_rgb(image: np.ndarray) -> np.ndarray:
+    """A gray, RGB or RGBA image as (H, W, 3)."""
+    image = np.atleast_3d(image)
+    return image[..., :3] if image.shape[2] >= 3 else np.repeat(image[..., :1], 3, axis=2)
+
+
+def side_by_side(images: Iterable[np.ndarray], height: int | None = None) -> np.ndarray:
+    """Images from left to right at one height, by default the tallest's. The result is a new RGB array."""
+    tiles = [as_rgb(image) for image in images]
+    height = height or max(len(tile) for tile in tiles)
+    return np.hstack([resize(tile, (height, max(1, round(tile.shape[1] * height / len(tile))))) for tile in tiles])

@@ -1,0 +1,1 @@
+"""The few things that any folder may import."""

@@ -1,0 +1,30 @@
+"""The errors that bad input raises, and help with wording them."""
+
+import difflib
+from collections.abc import Iterable
+
+_MOST_LISTED = 20
+
+
+class DatasetError(ValueError):
+    """A recording is missing, damaged or ambiguous. The message names the file and the cause."""
+
+
+class ConfigError(ValueError):
+    """A config, profile or argument is wrong. The message names the key and the cause."""
+
+
+def listed(names: Iterable[object]) -> str:
+    """Names for a message, cut short where there are many."""
+    words = [str(name) for name in names]
+    if len(words) > _MOST_LISTED:
+        return f"{', '.join(words[:_MOST_LISTED])} and {len(words) - _MOST_LISTED} more"
+    return ", ".join(words) or "none"
+
+
+def unknown(what: str, name: object, choices: Iterable[object]) -> str:
+    """A message for a name that is not among `choices`, with the nearest one suggested."""
+    by_lower_case = {str(choice).lower(): str(choice) for choice in choices}
+    nearest = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1)
+    hint = f"; did you mean {by_lower_case[nearest[0]]!r}?" if nearest else "."
+    return f"unknown {what} {name!r}{hint} Choose from: {listed(by_lower_case.values())}"

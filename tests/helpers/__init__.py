@@ -1,0 +1,1 @@
+"""Fakes and file writers that tests share."""
