@@ -1,0 +1,5 @@
+"""Scoring policies: closed loop in an environment, or open loop against a recording."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,12 @@
+from .atari_scores import human_normalized as human_normalized
+from .metrics import Metric as Metric
+from .metrics import WithinTolerance as WithinTolerance
+from .report import Errors as Errors
+from .report import Moment as Moment
+from .report import OpenLoopReport as OpenLoopReport
+from .report import Trace as Trace
+from .result import EpisodeResult as EpisodeResult
+from .result import Result as Result
+from .statistics import Difference as Difference
+from .stored import load_result as load_result
+from .videos import Video as Video
