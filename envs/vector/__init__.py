@@ -1,0 +1,7 @@
+"""Many envs stepped as one, in this process or in worker processes."""
+
+from .make import make_vec
+from .remote_errors import WorkerError
+from .vector_env import VectorEnv
+
+__all__ = ["VectorEnv", "WorkerError", "make_vec"]

@@ -1,0 +1,92 @@
+"""Vector envs from a config or an env function."""
+
+import multiprocessing
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import gymnasium
+from gymnasium.vector import AutoresetMode
+
+from ...support.arguments import one_of, whole_number
+from ...support.errors import ConfigError, listed, unknown
+from .group import EnvFunction
+from .vector_env import VectorEnv
+from .worker_count import default_workers
+
+MAX_ENVS = 65_536
+MAX_WORKERS = 1024
+
+
+def make_vec(
+    config: Any,
+    num_envs: int | None = None,
+    workers: int | None = None,
+    autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+    start_method: str | None = None,
+    **overrides: Any,
+) -> VectorEnv:
+    """Make `num_envs` envs that step as one.
+
+    Args:
+        config: Anything that `gymreel.make` takes, a function that returns an env, or a list of such functions.
+        num_envs: By default 1, or the length of the list.
+        workers: Processes to spread the envs over; 0 keeps them in this one. By default a trial env is timed, and
+            there is a worker for each core if that is faster.
+        autoreset_mode: When an env that has ended is reset: "NextStep", "SameStep" or "Disabled".
+        start_method: "fork", "spawn" or "forkserver"; by default that of `multiprocessing`.
+        overrides: Keywords for `gymreel.make`.
+    """
+    mode = _autoreset_mode(autoreset_mode)
+    methods = multiprocessing.get_all_start_methods()
+    method = one_of("start_method", start_method or multiprocessing.get_start_method(True) or methods[0], methods)
+    functions = _env_functions(config, num_envs, overrides)
+    if workers is None:
+        workers = default_workers(functions[0], len(functions))
+    return VectorEnv(functions, min(whole_number("workers", workers, 0, MAX_WORKERS), len(functions)), mode, method)
+
+
+def _autoreset_mode(value: AutoresetMode | str) -> AutoresetMode:
+    for mode in AutoresetMode:
+        if value is mode or str(value).replace("_", "").replace("-", "").lower() == mode.value.lower():
+            return mode
+    raise ConfigError(unknown("autoreset_mode", value, [mode.value for mode in AutoresetMode]))
+
+
+def _env_functions(config: Any, num_envs: int | None, overrides: dict[str, Any]) -> Sequence[EnvFunction]:
+    is_list = isinstance(config, list | tuple)
+    if (is_list or callable(config)) and overrides:
+        raise ConfigError(f"an env function takes no keywords for gymreel.make, but got: {listed(overrides)}")
+    if num_envs is None:
+        num_envs = len(config) if is_list else 1
+    count = whole_number("num_envs", num_envs, 1, MAX_ENVS)
+    if is_list:
+        if len(config) != count or not all(map(callable, config)):
+            raise ConfigError(f"a list must hold one env function for each of the {count} envs, not {config!r}")
+        return [partial(_checked, function) for function in config]
+    if isinstance(config, gymnasium.Env) or "env" in overrides:
+        raise ConfigError("one ready-made env cannot fill a vector env; pass a function that makes a new env")
+    function = config if callable(config) else partial(_from_config, config, overrides)
+    return [partial(_one_of_many, function, index, count) for index in range(count)]
+
+
+def _from_config(config: Any, overrides: dict[str, Any]) -> gymnasium.Env:
+    from ..factory import make
+
+    return make(config, **overrides)
+
+
+def _checked(function: EnvFunction) -> gymnasium.Env:
+    env = function()
+    if not isinstance(env, gymnasium.Env):
+        raise ConfigError(
+            f"a vector env needs Gymnasium envs, not {env!r}; gymreel.wrappers.GymToGymnasium adapts a Gym env"
+        )
+    return env
+
+
+def _one_of_many(function: EnvFunction, index: int, count: int) -> gymnasium.Env:
+    env = _checked(function)
+    if callable(share := getattr(env.unwrapped, "share", None)):  # a replay env then plays only its own episodes
+        share(index, count)
+    return env

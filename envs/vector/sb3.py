@@ -1,0 +1,71 @@
+"""The vector env under Stable-Baselines3's interface."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from functools import partial
+from operator import methodcaller
+from typing import Any
+
+import gymnasium
+import numpy as np
+from stable_baselines3.common.env_util import is_wrapped
+from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
+
+from .vector_env import VectorEnv, call_attribute
+
+
+class SB3VecEnv(VecEnv):
+    """What `VectorEnv.to_sb3` returns. It gives the same results as SB3's `DummyVecEnv`."""
+
+    def __init__(self, envs: VectorEnv) -> None:
+        self.vector_env = envs
+        super().__init__(envs.num_envs, envs.single_observation_space, envs.single_action_space)
+        self.metadata = envs.metadata | self.metadata
+
+    def reset(self) -> Any:
+        observations, infos = self.vector_env.reset_each(self._seeds, [options or None for options in self._options])
+        self.reset_infos = list(infos)
+        self._reset_seeds()
+        self._reset_options()
+        return observations
+
+    def step_async(self, actions: np.ndarray) -> None:
+        self._actions = actions
+
+    def step_wait(self) -> tuple[Any, np.ndarray, np.ndarray, list[dict[str, Any]]]:
+        observations, rewards, terminated, truncated, own_infos = self.vector_env.step_each(self._actions)
+        dones = terminated | truncated
+        infos = []
+        for index, info in enumerate(own_infos):
+            if dones[index]:
+                self.reset_infos[index] = first = dict(info)
+                info = first.pop("final_info") | {"terminal_observation": first.pop("final_obs")}
+            elif not self.vector_env.workers:
+                info = deepcopy(info)  # the env may reuse it
+            infos.append(info | {"TimeLimit.truncated": bool(truncated[index] and not terminated[index])})
+        return observations, rewards.astype(np.float32), dones, infos
+
+    def close(self) -> None:
+        self.vector_env.close()
+
+    def get_images(self) -> Sequence[np.ndarray | None]:
+        return list(self.vector_env.render()) if self.render_mode == "rgb_array" else [None] * self.num_envs
+
+    def has_attr(self, attr_name: str) -> bool:
+        return all(self._apply(methodcaller("has_wrapper_attr", attr_name), None))
+
+    def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
+        return self._apply(methodcaller("get_wrapper_attr", attr_name), indices)
+
+    def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
+        self._apply(methodcaller("set_wrapper_attr", attr_name, value), indices)
+
+    def env_method(self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any) -> list[Any]:
+        return self._apply(partial(call_attribute, method_name, args, kwargs), indices)
+
+    def env_is_wrapped(self, wrapper_class: type[gymnasium.Wrapper], indices: VecEnvIndices = None) -> list[bool]:
+        return self._apply(partial(is_wrapped, wrapper_class=wrapper_class), indices)
+
+    def _apply(self, function: Any, indices: VecEnvIndices) -> list[Any]:
+        return list(self.vector_env.apply(function, self._get_indices(indices)))
