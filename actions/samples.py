@@ -1,0 +1,146 @@
+"""The actions that a tokenizer is fitted to or audited on, from a dataset or from arrays."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+from gymnasium import spaces
+
+from ..support.errors import ConfigError
+from .layout import Layout
+
+# Fits look at an even sample of about this many numbers, so that their memory does not grow with the dataset.
+_MOST_NUMBERS = 8_000_000
+
+
+@runtime_checkable
+class Dataset(Protocol):
+    """What tokenizers use of `gymreel.Dataset`. It also has `action_space`, `action_layout`, `action_names`,
+    `lengths` and `fps`."""
+
+    def __iter__(self) -> Iterator[Any]: ...
+
+    def bounds(self, name: str) -> tuple[np.ndarray, np.ndarray]: ...
+
+
+class Samples:
+    """Episodes of actions, read only when they are needed.
+
+    `data` is a dataset, an (N, A) array, a (B, T, A) array or list of episodes, a dict of arrays with one row a step,
+    or a space, which has bounds and no episodes.
+    """
+
+    def __init__(
+        self, data: Any, state: Any = None, space: spaces.Space | None = None, names: Sequence[str] | None = None
+    ) -> None:
+        self.dataset: Any = data if isinstance(data, Dataset) else None
+        self._state = state
+        self._arrays: list[Any] = []
+        if self.dataset is not None:
+            if state is not None:
+                raise ConfigError("state= goes with an array of actions; a dataset brings its own")
+            self.lengths = list(self.dataset.lengths)
+            names = (self.dataset.action_names or None) if names is None else names
+        elif isinstance(data, spaces.Space):
+            self.lengths, space = [], data
+        else:
+            self._arrays = _episodes_of(data, "the actions")
+            self.lengths = [_steps_in(episode) for episode in self._arrays]
+        if not isinstance(data, spaces.Space) and not sum(self.lengths):
+            raise ConfigError("there are no actions in the data")
+        self.names = None if names is None else list(names)
+        self.space = self._covering_space() if space is None else space
+
+    def episodes(self, layout: Layout, with_state: bool = False) -> Iterator[tuple[np.ndarray, Any]]:
+        """Each episode's (T, width) actions, with its states or None."""
+        if not self.lengths:
+            raise ConfigError("this needs recorded actions, as an array or a dataset; a space has only bounds")
+        if self.dataset is not None:
+            structure = self.dataset.action_layout.structure
+            pairs: Any = ((structure(episode.actions), episode.observations.get("state")) for episode in self.dataset)
+        elif with_state and self._state is not None:
+            states = _episodes_of(self._state, "state")
+            if [len(state) for state in states] != self.lengths:
+                raise ConfigError("state must have one row for each action, episode by episode")
+            pairs = zip(self._arrays, states, strict=True)
+        else:
+            pairs = ((actions, None) for actions in self._arrays)
+        for actions, state in pairs:
+            flat = layout.flatten(actions).reshape(-1, layout.width)
+            layout.require_finite(flat)
+            if len(flat):
+                yield flat, state if with_state else None
+
+    def stride(self, numbers_per_step: int, most: int = _MOST_NUMBERS) -> int:
+        """Every how many steps a fit should look, so as to see about `most` numbers."""
+        return max(1, -(-int(sum(self.lengths)) * numbers_per_step // most))
+
+    def survey(self, layout: Layout, relative: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """An even sample of rows, and the exact least and greatest of all. `relative` marks columns less the state."""
+        stride, seen, rows = self.stride(layout.width), 0, []
+        low, high = np.full(layout.width, np.inf), np.full(layout.width, -np.inf)
+        for actions, state in self.episodes(layout, with_state=relative is not None):
+            values = actions.astype(layout.dtype, copy=False)
+            if relative is not None:
+                values = values - offsets(layout, state, relative)
+            low, high = np.minimum(low, values.min(axis=0)), np.maximum(high, values.max(axis=0))
+            rows.append(values[-seen % stride :: stride].copy())
+            seen += len(values)
+        return np.concatenate(rows), low, high
+
+    def _covering_space(self) -> spaces.Space:
+        if self.dataset is not None:
+            low, high = map(self.dataset.action_layout.structure, self.dataset.bounds("action"))
+            return _narrowed(self.dataset.action_space, low, high)
+        unbounded = _unbounded_space(self._arrays[0])
+        layout = Layout(unbounded, self.names)
+        _, low, high = self.survey(layout)
+        return _narrowed(unbounded, layout.structure(low), layout.structure(high))
+
+
+def offsets(layout: Layout, state: Any, relative: np.ndarray) -> np.ndarray:
+    """What a relative tokenizer takes from an action: the state in the `relative` columns, and 0 in the rest."""
+    if state is None:
+        raise ConfigError("relative tokens need the current state: pass state=, or use a recording that has one")
+    values = np.asarray(state, layout.dtype)
+    if values.shape[-1:] != (layout.width,):
+        raise ConfigError(
+            f"relative tokens need a state of the action's {layout.width} joints, not one of shape {values.shape}"
+        )
+    layout.require_finite(values, "the state")
+    return values * relative
+
+
+def _episodes_of(data: Any, what: str) -> list[Any]:
+    if isinstance(data, Mapping):
+        return [data]
+    if isinstance(data, list | tuple) and data and (isinstance(data[0], Mapping) or np.ndim(data[0]) == 2):
+        return [episode for item in data for episode in _episodes_of(item, what)]
+    array = np.asarray(data)
+    if array.ndim < 2 or array.dtype.kind not in "fiub":
+        found = f"shape {array.shape}" if array.dtype.kind in "fiub" else f"{data!r:.80}"
+        raise ConfigError(f"{what} must be a dataset from open_dataset or an (N, A) array of numbers, not {found}")
+    return [array] if array.ndim == 2 else [episode for item in array for episode in _episodes_of(item, what)]
+
+
+def _steps_in(episode: Any) -> int:
+    if isinstance(episode, Mapping):
+        return min(map(_steps_in, episode.values()), default=0)
+    return len(episode) if np.ndim(episode) else 0
+
+
+def _unbounded_space(episode: Any, is_entry: bool = False) -> spaces.Space:
+    if isinstance(episode, Mapping):
+        return spaces.Dict([(key, _unbounded_space(values, is_entry=True)) for key, values in episode.items()])
+    array = np.asarray(episode)
+    if is_entry and array.dtype.kind in "iub":
+        return spaces.Box(-(2**31), 2**31 - 1, array.shape[1:], np.int64)
+    return spaces.Box(-np.inf, np.inf, array.shape[1:], np.float64 if array.dtype == float else np.float32)
+
+
+def _narrowed(space: Any, low: Any, high: Any) -> spaces.Space:
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict([(key, _narrowed(child, low[key], high[key])) for key, child in space.items()])
+    if isinstance(space, spaces.Box):
+        return spaces.Box(np.asarray(low, space.dtype), np.asarray(high, space.dtype), dtype=space.dtype.type)  # type: ignore[union-attr]
+    return space

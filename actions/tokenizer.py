@@ -1,0 +1,115 @@
+"""What every tokenizer can do."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+from gymnasium import spaces
+
+from ..support.errors import ConfigError, listed
+from ..support.files import PathLike, write_text
+from .audit import Audit, RoundTrip, measure
+from .layout import Layout, shapes
+from .samples import Dataset, Samples
+from .space_json import space_to_json
+
+FORMAT = "gymreel-tokenizer"
+VERSION = 1
+
+
+class Tokenizer(ABC):
+    """Turns actions into integer tokens and back."""
+
+    kind: ClassVar[str]
+    vocab_size: int
+    token_space: spaces.MultiDiscrete
+    relative: bool = False
+    horizon: int | None = None
+
+    def __init__(self, space: spaces.Space, names: Sequence[str] | None, one_hot: bool = False) -> None:
+        self._layout = Layout(space, names, one_hot)
+        self.action_space = space
+        self.names = None if names is None else self._layout.labels
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, samples: Samples, *args: Any, **options: Any) -> "Tokenizer":
+        """A tokenizer for `samples`. Users call `fit_tokenizer`."""
+
+    @abstractmethod
+    def encode(self, action: Any, state: Any = None) -> np.ndarray:
+        """Tokens of shape (..., tokens_per_action). Only a relative tokenizer looks at `state`."""
+
+    @abstractmethod
+    def decode(self, tokens: Any, state: Any = None) -> Any:
+        """The actions that `tokens` stand for. Tokens that stand for none are a ValueError."""
+
+    @abstractmethod
+    def valid(self, tokens: Any) -> np.ndarray:
+        """Whether each row of `tokens` can be decoded."""
+
+    @abstractmethod
+    def _round_trip(self, actions: np.ndarray, state: Any) -> RoundTrip:
+        """What becomes of one episode's flat actions."""
+
+    @abstractmethod
+    def _settings(self) -> dict[str, Any]:
+        """The constructor's arguments, but for the space and the names, as plain JSON."""
+
+    @property
+    def tokens_per_action(self) -> int:
+        """The length of what `encode` gives for one action, or for one chunk."""
+        return len(self.token_space.nvec)
+
+    def audit(self, data: Any, state: Any = None) -> Audit:
+        """What the tokens cost on `data`: a dataset, or actions as `fit_tokenizer` takes them."""
+        if isinstance(data, Dataset):
+            self._check_names(data)
+        episodes = Samples(data, state, self.action_space).episodes(self._layout, self.relative)
+        trips = (self._round_trip(actions, states) for actions, states in episodes)
+        return measure(self.kind, self._layout.labels, self.horizon, trips)
+
+    def check_fits(self, target: Any) -> None:
+        """Raise a ConfigError unless a dataset or an action space has this tokenizer's joints."""
+        is_space = isinstance(target, spaces.Space)
+        ours, theirs = shapes(self.action_space), shapes(target if is_space else target.action_space)
+        if ours != theirs:
+            raise ConfigError(
+                f"the tokenizer is for {_described(ours)}, but the {'env' if is_space else 'dataset'} "
+                f"has {_described(theirs)}"
+            )
+        if not is_space:
+            self._check_names(target)
+
+    def _check_names(self, dataset: Any) -> None:
+        theirs = list(dataset.action_names or ())
+        if self.names and theirs and self.names != theirs:
+            raise ConfigError(
+                f"the tokenizer is for the joints {listed(self.names)}, but the dataset has {listed(theirs)}"
+            )
+
+    def save(self, path: PathLike) -> None:
+        """Write a JSON file, from which `load_tokenizer` gives back the very same tokenizer."""
+        fields = (f" {json.dumps(key)}: {json.dumps(value, allow_nan=False)}" for key, value in self._fields().items())
+        write_text(path, "{\n" + ",\n".join(fields) + "\n}\n")
+
+    def _fields(self) -> dict[str, Any]:
+        header = {"format": FORMAT, "version": VERSION, "kind": self.kind, "names": self.names}
+        return {**header, "space": space_to_json(self.action_space), **self._settings()}
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Tokenizer) and self._fields() == other._fields()
+
+    def __hash__(self) -> int:
+        return hash((self.kind, self.vocab_size, self.tokens_per_action))
+
+    def __repr__(self) -> str:
+        details = f"{self._layout.width} joints, vocab_size={self.vocab_size}"
+        details += ", relative" * self.relative + f", horizon={self.horizon}" * bool(self.horizon)
+        return f"<{self.kind} tokenizer: {details}>"
+
+
+def _described(arrays: dict[str, tuple[int, ...]]) -> str:
+    return listed(f"{name} of shape {shape}" for name, shape in arrays.items())
