@@ -10,6 +10,8 @@ from ..support.errors import ConfigError
 Size = tuple[int, int]
 
 MAX_SIDE = 8192
+# Below this side, shrinking in two stages strays more than 38 dB PSNR from one area resize, and saves little.
+_LEAST_HALVED_SIDE = 200
 
 
 def as_size(name: str, value: Any) -> Size | None:
@@ -24,10 +26,27 @@ def as_size(name: str, value: Any) -> Size | None:
     )
 
 
-def resize(image: np.ndarray, size: Size | None) -> np.ndarray:
+def resize(image: np.ndarray, size: Size | None, bilinear: bool = False) -> np.ndarray:
     """Area-resize an (H, W) or (H, W, C) image. One that needs no resizing is returned itself."""
     if size is None or image.shape[:2] == size:
         return image
-    import cv2  # 70 ms that replay at the recorded size never needs
+    import cv2  # slow to import, and replay at the recorded size never needs it
 
-    return cv2.resize(image, size[::-1], interpolation=cv2.INTER_AREA).reshape(*size, *image.shape[2:])
+    method = cv2.INTER_LINEAR if bilinear else cv2.INTER_AREA
+    return cv2.resize(image, size[::-1], interpolation=method).reshape(*size, *image.shape[2:])
+
+
+def shrink_factor(source: Size, size: Size | None) -> int:
+    """By which power of two an image may first be shrunk, cheaply, on its way to `size`."""
+    if size is not None:
+        for factor in (8, 4, 2):
+            if all(side // factor >= max(goal, _LEAST_HALVED_SIDE) for side, goal in zip(source, size, strict=True)):
+                return factor
+    return 1
+
+
+def shrink(image: np.ndarray, size: Size | None, factor: int) -> np.ndarray:
+    """Finish resizing an image that was already shrunk by `factor`."""
+    # For what is left after halving, bilinear is as near to a one-stage area resize as area is, and six times faster.
+    little_left = size is not None and factor > 1 and image.shape[0] < 2 * size[0] and image.shape[1] < 2 * size[1]
+    return resize(image, size, bilinear=little_left)

@@ -1,0 +1,63 @@
+"""Still images to and from bytes."""
+
+import struct
+
+import numpy as np
+import simplejpeg
+
+from .resize import MAX_SIDE, Size, resize, shrink, shrink_factor
+
+_JPEG_MAGIC = b"\xff\xd8\xff"
+_PNG_MAGIC = b"\x89PNG\r\n\x1a\n"
+
+
+def is_image(data: bytes) -> bool:
+    """Whether `data` starts as a JPEG or PNG file does."""
+    return data.startswith((_JPEG_MAGIC, _PNG_MAGIC))
+
+
+def image_size(data: bytes) -> Size:
+    """The size that a JPEG or PNG header states."""
+    if data.startswith(_JPEG_MAGIC):
+        height, width = simplejpeg.decode_jpeg_header(data)[:2]
+    elif data.startswith(_PNG_MAGIC) and len(data) >= 24:
+        width, height = struct.unpack_from(">II", data, 16)
+    else:
+        raise ValueError("not a JPEG or PNG image")
+    check_size((height, width))
+    return height, width
+
+
+def check_size(size: Size) -> None:
+    """Refuse a size that no camera has, before memory is spent on it."""
+    if not 0 < min(size) <= max(size) <= MAX_SIDE:
+        raise ValueError(f"an image of {size[0]}×{size[1]} pixels is outside the limit of 1 to {MAX_SIDE} a side")
+
+
+def decode_image(data: bytes, size: Size | None = None, swap_red_blue: bool = False) -> np.ndarray:
+    """A JPEG or PNG as RGB. Padding after the image is ignored, and damage is a ValueError."""
+    height, width = image_size(data)
+    if data.startswith(_PNG_MAGIC):
+        return resize(_decode_png(data, swap_red_blue), size)
+    factor = shrink_factor((height, width), size)
+    image = simplejpeg.decode_jpeg(  # shrinks by `factor` inside the DCT
+        data, "BGR" if swap_red_blue else "RGB", min_height=-(-height // factor), min_width=-(-width // factor)
+    )
+    return shrink(image, size, factor)
+
+
+def encode_jpeg(image: np.ndarray, quality: int = 95) -> bytes:
+    """An RGB or gray uint8 image as a standard JPEG."""
+    image = np.ascontiguousarray(np.atleast_3d(image))
+    if image.shape[2] == 1:
+        return simplejpeg.encode_jpeg(image, quality, "GRAY", "Gray")
+    return simplejpeg.encode_jpeg(image, quality, "RGB", "420")
+
+
+def _decode_png(data: bytes, swap_red_blue: bool) -> np.ndarray:
+    import cv2
+
+    image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION)
+    if image is None:
+        raise ValueError("the PNG image is damaged")
+    return image if swap_red_blue else cv2.cvtColor(image, cv2.COLOR_BGR2RGB, dst=image)
