@@ -35,6 +35,8 @@ def _numbers(values: list[Any], mask: np.ndarray) -> np.ndarray:
         given = np.array(values)
     except ValueError:  # arrays of different shapes
         return _objects(values, mask)
+    if given.dtype.kind == "f" and any(isinstance(value, int | np.integer) and abs(value) > 2**53 for value in values):
+        return _objects(values, mask)  # as floats they would be rounded
     if len(given) == len(mask):
         return given
     column = np.zeros((len(mask), *given.shape[1:]), given.dtype)

@@ -66,6 +66,9 @@ def _settle_in(number: int, cores: int) -> None:
     threading.Thread(target=_end_with_caller, daemon=True).start()
     np.random.seed([np.random.randint(2**31), number])  # forks would all draw the same global numbers
 
+    # A worker that woke on the caller's core would otherwise take it, before the caller has woken the others.
+    with suppress(AttributeError, OSError):  # Linux only, and a sandbox may forbid it
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     limit_cores(cores)
     os.environ.update(dict.fromkeys(_THREAD_COUNT_VARIABLES, str(cores)))
     if cv2 := sys.modules.get("cv2"):
