@@ -8,11 +8,18 @@ from gymnasium import spaces
 
 from ..support.arguments import one_of
 from ..support.errors import ConfigError, unknown
+from .codebook import FittedTokenizer, QuantileTokenizer
+from .fast import FASTTokenizer
+from .openvla import OpenVLATokenizer
+from .rt1 import RT1Tokenizer
 from .samples import Samples
 from .tokenizer import Tokenizer
 from .uniform import UniformTokenizer
 
-CLASSES: dict[str, type[Tokenizer]] = {cls.kind: cls for cls in (UniformTokenizer,)}
+CLASSES: dict[str, type[Tokenizer]] = {
+    cls.kind: cls
+    for cls in (UniformTokenizer, QuantileTokenizer, FittedTokenizer, RT1Tokenizer, OpenVLATokenizer, FASTTokenizer)
+}
 KINDS = tuple(CLASSES)
 
 

@@ -24,7 +24,7 @@ class Entry(NamedTuple):
 
 
 class Layout:
-    """Turns actions into columns and back. With `one_hot`, a vector of flags is a single column that holds its class."""
+    """Turns actions into columns and back. With `one_hot`, a vector of flags is one column that holds its class."""
 
     def __init__(self, space: spaces.Space, names: Sequence[str] | None = None, one_hot: bool = False) -> None:
         self.space = space

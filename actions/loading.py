@@ -1,28 +1,87 @@
-"""Opening a saved tokenizer."""
+"""Opening a tokenizer: one of ours, or one published with a model."""
 
-import json
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from gymnasium import spaces
+
 from ..support.arguments import one_of, whole_number
-from ..support.errors import ConfigError
+from ..support.errors import ConfigError, listed
 from ..support.files import PathLike
+from .fast import FASTTokenizer
 from .kinds import CLASSES, KINDS
+from .openvla import OpenVLATokenizer
+from .published import FAST_CONFIG, OPENVLA_STATISTICS, openvla_statistics, read_fast_folder, read_json
 from .space_json import space_from_json
 from .tokenizer import FORMAT, VERSION, Tokenizer
 
 
-def load_tokenizer(path: PathLike) -> Tokenizer:
-    """Open a file that `Tokenizer.save` wrote."""
+def load_tokenizer(path: PathLike, **options: Any) -> Tokenizer:
+    """Open a file that `Tokenizer.save` wrote, an OpenVLA checkpoint or its statistics, or a FAST tokenizer's folder.
+
+    Args:
+        options: For OpenVLA, `unnorm_key=` to choose a dataset. For FAST, `horizon=` and either `action_dim=`,
+            `space=`, or `q01=` and `q99=`. Both also take their constructor's keywords.
+    """
     path = Path(path).expanduser()
     try:
-        return _from_saved(json.loads(path.read_bytes()))
-    except (OSError, KeyError, TypeError, ValueError) as error:
+        return _load(path, options)
+    except KeyError as error:
+        raise ConfigError(f"{path}: the entry {error} is missing") from error
+    except (AttributeError, IndexError, OverflowError, TypeError, ValueError) as error:
         raise ConfigError(f"{path}: {error}") from error
 
 
-def _from_saved(fields: dict[str, Any]) -> Tokenizer:
-    if fields.pop("format") != FORMAT or whole_number("version", fields.pop("version")) > VERSION:
-        raise ConfigError("not a tokenizer that this release of gymreel can read")
-    cls: Any = CLASSES[one_of("kind", fields.pop("kind"), KINDS)]
-    return cls(space_from_json(fields.pop("space")), **fields)
+def _load(path: Path, options: dict[str, Any]) -> Tokenizer:
+    if path.is_dir():
+        if (path / FAST_CONFIG).exists() and "min_token" in read_json(path / FAST_CONFIG):
+            return _published_fast(path, **options)
+        files = [path / name for name in (OPENVLA_STATISTICS, "config.json") if (path / name).exists()]
+        if not files:
+            raise ConfigError(f"the folder has neither FAST's {FAST_CONFIG} nor OpenVLA's {OPENVLA_STATISTICS}")
+        path = files[0]
+    fields = read_json(path)
+    if fields.get("format") == FORMAT:
+        if options:
+            raise ConfigError(f"a saved tokenizer is complete and takes no options, but got {listed(options)}")
+        return _saved(fields)
+    statistics = openvla_statistics(fields, options.pop("unnorm_key", None))
+    if statistics is None:
+        raise ConfigError("this is neither a saved tokenizer nor OpenVLA's statistics; for FAST, give the folder")
+    return OpenVLATokenizer.from_statistics(statistics, **options)
+
+
+def _saved(fields: dict[str, Any]) -> Tokenizer:
+    version = whole_number("version", fields["version"])
+    if version > VERSION:
+        raise ConfigError(f"the file is of version {version}, and this gymreel reads up to {VERSION}; upgrade gymreel")
+    cls: Any = CLASSES[one_of("kind", fields["kind"], KINDS)]
+    arguments = {key: value for key, value in fields.items() if key not in ("format", "version", "kind", "space")}
+    tokenizer = cls(space_from_json(fields["space"]), **arguments)
+    # A default in place of a lost entry would give the tokens another meaning.
+    for key in tokenizer.to_dict().keys() - fields.keys():
+        raise KeyError(key)
+    return tokenizer
+
+
+def _published_fast(
+    folder: Path,
+    horizon: int | None = None,
+    action_dim: int | None = None,
+    space: spaces.Space | None = None,
+    **options: Any,
+) -> FASTTokenizer:
+    vocabulary, config = read_fast_folder(folder)
+    horizon = config.get("time_horizon") if horizon is None else horizon
+    q01 = options.get("q01")
+    if action_dim is None:
+        action_dim = config.get("action_dim") if q01 is None else np.size(q01)
+    if horizon is None or (space is None and action_dim is None):
+        raise ConfigError(
+            "this FAST tokenizer does not say how large a chunk is; open it with "
+            "load_tokenizer(folder, horizon=..., action_dim=...) or fit_tokenizer('fast', dataset, pretrained=folder)"
+        )
+    if space is None:
+        space = spaces.Box(-np.inf, np.inf, (whole_number("action_dim", action_dim, 1, 10_000),))
+    return FASTTokenizer(space, horizon, **vocabulary, **options)

@@ -71,13 +71,9 @@ class Samples:
             if len(flat):
                 yield flat, state if with_state else None
 
-    def stride(self, numbers_per_step: int, most: int = _MOST_NUMBERS) -> int:
-        """Every how many steps a fit should look, so as to see about `most` numbers."""
-        return max(1, -(-int(sum(self.lengths)) * numbers_per_step // most))
-
     def survey(self, layout: Layout, relative: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """An even sample of rows, and the exact least and greatest of all. `relative` marks columns less the state."""
-        stride, seen, rows = self.stride(layout.width), 0, []
+        stride, seen, rows = _stride(sum(self.lengths) * layout.width, _MOST_NUMBERS), 0, []
         low, high = np.full(layout.width, np.inf), np.full(layout.width, -np.inf)
         for actions, state in self.episodes(layout, with_state=relative is not None):
             values = actions.astype(layout.dtype, copy=False)
@@ -87,6 +83,27 @@ class Samples:
             rows.append(values[-seen % stride :: stride].copy())
             seen += len(values)
         return np.concatenate(rows), low, high
+
+    def percentiles(self, layout: Layout, farthest: float = np.inf) -> tuple[np.ndarray, np.ndarray]:
+        """Each joint's q01 and q99, moved apart where a value lies over `farthest` half-spans from their middle."""
+        rows, low, high = self.survey(layout)
+        q01, q99 = np.quantile(rows, [0.01, 0.99], axis=0).astype(float)
+        # A rare class is no outlier.
+        q01, q99 = np.where(layout.whole, low, q01), np.where(layout.whole, high, q99)
+        middle = (q01 + q99) / 2
+        lacking = np.maximum(np.maximum(high - middle, middle - low) / farthest - (q99 - middle), 0)
+        return q01 - lacking, q99 + lacking
+
+    def chunks(self, layout: Layout, horizon: int, most: int) -> np.ndarray:
+        """An even sample of windows, about `most` numbers in all. None crosses an episode's end."""
+        windows = sum(max(1, length - horizon + 1) for length in self.lengths)
+        stride, seen, chunks = _stride(windows * horizon * layout.width, most), 0, []
+        for actions, _ in self.episodes(layout):
+            starts = np.arange(max(1, len(actions) - horizon + 1))
+            steps = starts[-seen % stride :: stride, None] + np.arange(horizon)
+            chunks.append(actions.take(steps, axis=0, mode="clip"))  # A short episode holds its last action.
+            seen += len(starts)
+        return np.concatenate(chunks)
 
     def _covering_space(self) -> spaces.Space:
         if self.dataset is not None:
@@ -109,6 +126,10 @@ def offsets(layout: Layout, state: Any, relative: np.ndarray) -> np.ndarray:
         )
     layout.require_finite(values, "the state")
     return values * relative
+
+
+def _stride(numbers: int, most: int) -> int:
+    return max(1, -(-int(numbers) // most))
 
 
 def _episodes_of(data: Any, what: str) -> list[Any]:

@@ -92,15 +92,16 @@ class Tokenizer(ABC):
 
     def save(self, path: PathLike) -> None:
         """Write a JSON file, from which `load_tokenizer` gives back the very same tokenizer."""
-        fields = (f" {json.dumps(key)}: {json.dumps(value, allow_nan=False)}" for key, value in self._fields().items())
+        fields = (f" {json.dumps(key)}: {json.dumps(value, allow_nan=False)}" for key, value in self.to_dict().items())
         write_text(path, "{\n" + ",\n".join(fields) + "\n}\n")
 
-    def _fields(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, Any]:
+        """What `save` writes."""
         header = {"format": FORMAT, "version": VERSION, "kind": self.kind, "names": self.names}
         return {**header, "space": space_to_json(self.action_space), **self._settings()}
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Tokenizer) and self._fields() == other._fields()
+        return isinstance(other, Tokenizer) and self.to_dict() == other.to_dict()
 
     def __hash__(self) -> int:
         return hash((self.kind, self.vocab_size, self.tokens_per_action))
