@@ -50,6 +50,7 @@ class FASTTokenizer(Tokenizer):
         bpe: dict[str, Any],
         scale: float,
         min_token: int,
+        vocab_size: int,
         q01: Any = None,
         q99: Any = None,
         names: Sequence[str] | None = None,
@@ -67,7 +68,7 @@ class FASTTokenizer(Tokenizer):
         if self._range is not None and np.greater(*self._range).any():
             raise ConfigError(f"q01 is above q99 for {layout.named(np.greater(*self._range))}")
         self._bpe = byte_pairs.BytePairs(bpe)
-        self.vocab_size = self.pad_token = self._bpe.size
+        self.vocab_size = self.pad_token = max(whole_number("vocab_size", vocab_size, most=2**31), self._bpe.size)
         characters = _TWO_BYTES if -self.min_token <= _middle(_TWO_BYTES) else _THREE_BYTES
         self._can_spell = self._bpe.can_spell(characters.stop)
         self._reach = np.flatnonzero(self._can_spell)[[0, -1]]
@@ -124,8 +125,10 @@ class FASTTokenizer(Tokenizer):
         return np.array([self._is_readable(row) for row in rows], bool).reshape(leading)
 
     def _codes(self, chunks: np.ndarray, clip: bool) -> tuple[np.ndarray, np.ndarray]:
-        """The characters' codes for (chunks, horizon, joints), and which of them had to be clamped."""
-        values = chunks if self._range is None else _normalised(chunks, *self._range)
+        """The characters' codes for (chunks, horizon, joints), and which actions were clipped."""
+        constant = self._layout.low == self._layout.high
+        held = np.where(constant, self._layout.low, chunks) if constant.any() else chunks
+        values = held if self._range is None else _normalised(held, *self._range)
         exact = _coefficients(values, self.scale) - self.min_token
         codes = np.nan_to_num(exact).clip(*self._reach).astype(np.int64)
         clamped = codes != exact
@@ -135,7 +138,7 @@ class FASTTokenizer(Tokenizer):
                 f"the chunk is out of the tokenizer's range at {self._layout.named(refused)}; "
                 "check the units and the normalisation, or make the tokenizer with clip=True"
             )
-        return codes, clamped
+        return codes, clamped.any(axis=1, keepdims=True) | (held != chunks)
 
     def _actions(self, codes: np.ndarray) -> np.ndarray:
         coefficients = (codes.astype(float) + self.min_token) / self.scale
@@ -169,14 +172,14 @@ class FASTTokenizer(Tokenizer):
     def _round_trip(self, actions: np.ndarray, state: Any) -> RoundTrip:
         steps, width = actions.shape
         chunks = np.pad(actions, ((0, -steps % self.horizon), (0, 0)), "edge").reshape(-1, self.horizon, width)
-        codes, clamped = self._codes(chunks, clip=True)
-        decoded = self._actions(codes).reshape(-1, width)[:steps]
-        clipped = clamped.any(axis=1).repeat(self.horizon, axis=0)[:steps]
+        codes, clipped = self._codes(chunks, clip=True)
+        decoded, clipped = (array.reshape(-1, width)[:steps] for array in (self._actions(codes), clipped))
         return RoundTrip(actions, decoded, clipped, None, sum(len(self._bpe.encode(text)) for text in _texts(codes)))
 
     def _settings(self) -> dict[str, Any]:
         q01, q99 = (None, None) if self._range is None else (bound.tolist() for bound in self._range)
         return {
+            "vocab_size": self.vocab_size,
             "horizon": self.horizon,
             "scale": self.scale,
             "min_token": self.min_token,
@@ -219,7 +222,7 @@ def _trained(chunks: np.ndarray, scale: float, vocab_size: int) -> dict[str, Any
     vocab_size = whole_number("vocab_size", vocab_size, len(alphabet), 65_535)
     codes = (_coefficients(chunks, scale) + _middle(characters)).clip(characters[0], characters[-1])
     bpe = byte_pairs.train(_texts(codes), alphabet, vocab_size)
-    return {"bpe": bpe, "scale": scale, "min_token": -_middle(characters)}
+    return {"bpe": bpe, "scale": scale, "min_token": -_middle(characters), "vocab_size": vocab_size}
 
 
 def _middle(characters: range) -> int:

@@ -33,7 +33,7 @@ def read_fast_folder(path: PathLike) -> tuple[dict[str, Any], dict[str, Any]]:
     config = read_json(folder / FAST_CONFIG)
     nested = folder / "bpe_tokenizer" / "tokenizer.json"
     bpe = read_json(nested if nested.exists() else folder / "tokenizer.json")
-    return {"bpe": bpe, "scale": config.get("scale"), "min_token": config.get("min_token")}, config
+    return {"bpe": bpe, **{key: config.get(key) for key in ("scale", "min_token", "vocab_size")}}, config
 
 
 def openvla_statistics(fields: dict[str, Any], unnorm_key: str | None) -> dict[str, Any] | None:
