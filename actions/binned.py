@@ -1,7 +1,8 @@
 """Tokenizers that give each joint one token a step."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,12 @@ from gymnasium import spaces
 
 from ..support.errors import ConfigError
 from .audit import RoundTrip
+from .blocks import BLOCK, fill_in_blocks
 from .layout import Layout
 from .samples import Samples, offsets
 from .tokenizer import Tokenizer
 
 MOST_BINS = 65_536
-# Numbers handled at a time: few enough that every pass over them stays in the processor's cache.
-_BLOCK = 32_768
 
 
 class BinnedTokenizer(Tokenizer):
@@ -37,9 +37,11 @@ class BinnedTokenizer(Tokenizer):
         self._levels = levels.astype(self._layout.dtype).ravel()
         self._covered = covered
         self._first = np.full(width, first_token)
-        self._counts = np.full(width, most, np.uint64) if counts is None else counts.astype(np.uint64)
-        self._row_starts = np.arange(width) * most
-        self.token_space = spaces.MultiDiscrete(self._counts, start=self._first)
+        counts = np.full(width, most) if counts is None else counts
+        self._last = self._first + counts - 1
+        self._common_tokens = (first_token, int(self._last.min()))
+        self._table_offset = np.arange(width) * most - first_token
+        self.token_space = spaces.MultiDiscrete(counts, start=self._first)
         self.relative = relative_joints is not None
         self._relative = (
             None if relative_joints is None else per_joint(self._layout, "relative_joints", relative_joints, bool)
@@ -50,7 +52,10 @@ class BinnedTokenizer(Tokenizer):
         """The tokens of finite `values`; a fraction is cut off later. The constants broadcast against the values."""
 
     def encode(self, action: Any, state: Any = None) -> np.ndarray:
-        return self._encode(self._coded(self._layout.flatten(action), state))
+        layout = self._layout
+        if self.relative:
+            return self._encode([self._coded(layout.flatten(action), state)], itemgetter(0))
+        return self._encode(layout.split(action), layout.join)
 
     def decode(self, tokens: Any, state: Any = None) -> Any:
         return self._layout.structure(self._decode(tokens, state))
@@ -62,28 +67,28 @@ class BinnedTokenizer(Tokenizer):
         return np.asarray(self._allowed(array).all(axis=-1))
 
     def _allowed(self, tokens: np.ndarray) -> np.ndarray:
-        whole = np.isfinite(tokens) & (tokens == np.rint(tokens))
-        return whole & (self.clip_tokens | (tokens >= self._first) & (tokens < self._first + self.token_space.nvec))
+        whole = tokens.dtype.kind != "f" or np.isfinite(tokens) & (tokens == np.rint(tokens))
+        return whole & (self.clip_tokens | (tokens >= self._first) & (tokens <= self._last))
 
     def _coded(self, actions: np.ndarray, state: Any) -> np.ndarray:
         if self._relative is None:
             return actions
         return actions.astype(self._layout.dtype, copy=False) - offsets(self._layout, state, self._relative)
 
-    def _encode(self, values: np.ndarray) -> np.ndarray:
-        if values.size <= _BLOCK:
-            self._layout.require_finite(values)
-            return self._quantize(values, *self._constants).astype(np.int64, copy=False)
-        rows = values.reshape(-1, self._layout.width)
-        tokens = np.empty(rows.shape, np.int64)
-        step = max(1, _BLOCK // self._layout.width)
-        # NumPy is several times faster on arrays of equal shape than when it broadcasts along short rows.
-        tiled = [np.tile(constant, (step, 1)) for constant in self._constants]
-        for start in range(0, len(rows), step):
-            block = rows[start : start + step]
-            self._layout.require_finite(block)
-            tokens[start : start + step] = self._quantize(block, *(tile[: len(block)] for tile in tiled))
-        return tokens.reshape(values.shape)
+    def _encode(self, parts: list[np.ndarray], join: Callable[[list[np.ndarray]], np.ndarray]) -> np.ndarray:
+        if parts[0].size <= BLOCK:
+            return self._tokens_of(join(parts), self._constants).astype(np.int64, copy=False)
+        tables = [part.reshape(-1, part.shape[-1]) for part in parts]
+        tokens = fill_in_blocks(
+            np.empty((len(tables[0]), self._layout.width), np.int64),
+            lambda rows, constants: self._tokens_of(join([table[rows] for table in tables]), constants),
+            self._constants,
+        )
+        return tokens.reshape(*parts[0].shape[:-1], -1)
+
+    def _tokens_of(self, values: np.ndarray, constants: Sequence[np.ndarray]) -> np.ndarray:
+        self._layout.require_finite(values)
+        return self._quantize(values, *constants)
 
     def _decode(self, tokens: Any, state: Any) -> np.ndarray:
         array = np.asarray(tokens)
@@ -91,30 +96,37 @@ class BinnedTokenizer(Tokenizer):
             raise ValueError(
                 f"an action is {len(self._first)} whole-number tokens, not {array.dtype} of shape {array.shape}"
             )
-        if array.dtype.kind != "i":
-            self._require_allowed(array)
-            array = array.astype(np.int64)
-        bins = array - self._first
-        if self.clip_tokens:
-            bins = bins.clip(0, self.token_space.nvec - 1)
-        elif np.count_nonzero(bins.view(np.uint64) >= self._counts):  # Unsigned, a negative number is huge.
-            self._require_allowed(array)
-        bins += self._row_starts
-        values = self._levels.take(bins)
+        if array.size <= BLOCK:
+            values = self._values_of(array, self._table_offset)
+        else:
+            table = array.reshape(-1, array.shape[-1])
+            values = fill_in_blocks(
+                np.empty(table.shape, self._levels.dtype),
+                lambda rows, constants: self._values_of(table[rows], *constants),
+                [self._table_offset],
+            ).reshape(array.shape)
         return values if self._relative is None else values + offsets(self._layout, state, self._relative)
 
+    def _values_of(self, tokens: np.ndarray, offset: np.ndarray) -> np.ndarray:
+        least, most = self._common_tokens
+        if tokens.dtype != np.int64 or tokens.min(initial=least) < least or tokens.max(initial=least) > most:
+            self._require_allowed(tokens)
+            tokens = tokens.clip(self._first, self._last).astype(np.int64)
+        return self._levels.take(tokens + offset, mode="wrap")  # The fastest mode; nothing is left to wrap.
+
     def _require_allowed(self, tokens: np.ndarray) -> None:
-        for place in np.argwhere(~self._allowed(tokens))[:1]:
+        allowed = self._allowed(tokens)
+        if not allowed.all():
+            place = np.argwhere(~allowed)[0]
             joint = place[-1]
-            first, last = self._first[joint], self._first[joint] + self.token_space.nvec[joint] - 1
             raise ValueError(
                 f"{tokens[tuple(place)]} is not a token of {self._layout.labels[joint]}, "
-                f"whose tokens are the whole numbers from {first} to {last}"
+                f"whose tokens are the whole numbers from {self._first[joint]} to {self._last[joint]}"
             )
 
     def _round_trip(self, actions: np.ndarray, state: Any) -> RoundTrip:
         values = self._coded(actions, state)
-        tokens = self._encode(values)
+        tokens = self._encode([values], itemgetter(0))
         values, low, high = (array.astype(self._layout.dtype, copy=False) for array in (values, *self._covered))
         clipped = (values < low) | (values > high)
         return RoundTrip(actions, self._decode(tokens, state), clipped, tokens - self._first, tokens.size)

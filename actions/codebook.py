@@ -1,5 +1,6 @@
 """Tokenizers whose levels follow the data: `quantile` and `fitted`."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
@@ -60,7 +61,9 @@ class CodebookTokenizer(BinnedTokenizer):
                 levels.append(low[joint] + np.arange(max(classes, 1)))
                 continue
             values = np.sort(rows[:, joint]).astype(float).clip(low[joint], high[joint])
-            row = cls._place(values, low[joint], high[joint], vocab_size)
+            outer = vocab_size // 16 if is_relative[joint] else 0
+            row = cls._place(values, low[joint], high[joint], vocab_size - 2 * outer)
+            row = placement.extended(row, outer, reach=layout.high[joint] - layout.low[joint])
             row = np.unique((np.rint(row) if layout.whole[joint] else row).astype(layout.dtype))
             if is_relative[joint]:
                 row = _told_apart(row, np.abs([layout.low[joint], layout.high[joint], row[0], row[-1]]))
@@ -71,6 +74,7 @@ class CodebookTokenizer(BinnedTokenizer):
         """Cut each range into even cells that know their first level, so that a search has a step or two left."""
         cell = np.where(high > low, (high - low) / _CELLS, 1).astype(low.dtype)
         borders = [_borders(row) for row in self.levels]
+        self._border_lists = [row.tolist() for row in borders]
         cells = [_cell_of(row, low[joint], cell[joint]) for joint, row in enumerate(borders)]
         most_in_a_cell = max(int(np.bincount(row, minlength=1).max()) for row in cells)
         self._strides = [2**power for power in reversed(range(most_in_a_cell.bit_length()))]
@@ -83,6 +87,8 @@ class CodebookTokenizer(BinnedTokenizer):
         self._constants = (low, high, cell, np.arange(len(borders)) * (_CELLS + 1), starts)
 
     def _quantize(self, values: np.ndarray, *constants: np.ndarray) -> np.ndarray:
+        if values.ndim == 1:  # For one action, Python is done before NumPy has started.
+            return np.array([*map(bisect_left, self._border_lists, values.astype(self._layout.dtype).tolist())])
         low, high, cell, first_cell, start = constants
         values = np.minimum(np.maximum(values, low), high, dtype=low.dtype)
         places = self._first_in_cell.take(_cell_of(values, low, cell) + first_cell)

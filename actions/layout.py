@@ -84,13 +84,29 @@ class Layout:
 
     def flatten(self, action: Any) -> np.ndarray:
         """An array of shape (..., width). It may be the caller's own, so it is not to be written to."""
-        parts = [_columns(entry, action) for entry in self.entries]
-        if len(parts) == 1:
-            return parts[0]
+        return self.join(self.split(action))
+
+    def split(self, action: Any) -> list[np.ndarray]:
+        """Each entry's numbers along a last axis. This checks shapes only, and copies nothing."""
+        is_plain = self.is_vector and type(action) is np.ndarray and action.dtype == self.dtype
+        if is_plain and action.shape[-1:] == (self.width,):
+            return [action]
+        parts = [_numbers(entry, action) for entry in self.entries]
         if len({part.shape[:-1] for part in parts}) > 1:
             shapes = (f"{entry.name} {part.shape[:-1]}" for entry, part in zip(self.entries, parts, strict=True))
             raise ValueError(f"the action's entries differ in their leading axes: {listed(shapes)}")
-        return np.concatenate(parts, axis=-1, dtype=self.dtype)
+        return parts
+
+    def join(self, parts: list[np.ndarray]) -> np.ndarray:
+        """The columns of what `split` gave, or of some of its rows."""
+        if self.is_vector:
+            return parts[0]
+        parts = [_columns(entry, part) for entry, part in zip(self.entries, parts, strict=True)]
+        if parts[0].size < 1000:
+            return np.concatenate(parts, axis=-1, dtype=self.dtype)
+        # Long columns are copied faster than many short rows.
+        columns = [part[..., index] for part in parts for index in range(part.shape[-1])]
+        return np.stack(columns, axis=-1, dtype=self.dtype)
 
     def structure(self, flat: np.ndarray) -> Any:
         """The action that `flat` stands for, in the shapes and dtypes of the space."""
@@ -144,7 +160,7 @@ def _is_flags(leaf: Any) -> bool:
     return bool(is_vector and low.min() >= 0 and high.max() <= 1)
 
 
-def _columns(entry: Entry, action: Any) -> np.ndarray:
+def _numbers(entry: Entry, action: Any) -> np.ndarray:
     for key in entry.path:
         if not isinstance(action, Mapping) or key not in action:
             found = f"has {listed(action)}" if isinstance(action, Mapping) else f"is of type {type(action).__name__}"
@@ -158,7 +174,10 @@ def _columns(entry: Entry, action: Any) -> np.ndarray:
     leading = values.shape[: values.ndim - len(shape)]
     if leading + shape != values.shape:
         raise ValueError(f"{entry.name} must have the shape {shape} after any leading axes, not {values.shape}")
-    values = values.reshape(*leading, math.prod(shape))
+    return values.reshape(*leading, math.prod(shape))
+
+
+def _columns(entry: Entry, values: np.ndarray) -> np.ndarray:
     if entry.one_hot:
         return _class_of(entry, values)
     if not isinstance(entry.space, spaces.Box):
@@ -170,8 +189,9 @@ def _columns(entry: Entry, action: Any) -> np.ndarray:
 
 
 def _class_of(entry: Entry, flags: np.ndarray) -> np.ndarray:
-    classes = flags.argmax(axis=-1)[..., None]
-    wrong = flags != (classes == np.arange(flags.shape[-1]))
-    if wrong.any():
-        raise ValueError(f"{entry.name} must be one-hot, not {flags[wrong.any(axis=-1)][0].tolist()}")
-    return classes
+    # Products with vectors are much faster than sums or argmax along a short axis.
+    numbers, count = flags.astype(np.float32), flags.shape[-1]
+    not_flag, not_one = (numbers != 0) & (numbers != 1), numbers @ np.ones(count, np.float32) != 1
+    if not_flag.any() or not_one.any():
+        raise ValueError(f"{entry.name} must be one-hot, not {flags[not_flag.any(axis=-1) | not_one][0].tolist()}")
+    return (numbers @ np.arange(count, dtype=np.float32))[..., None]

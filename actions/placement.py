@@ -8,11 +8,11 @@ import heapq
 
 import numpy as np
 
-# The widest gap between levels, in steps of an even grid. At 2, no error is greater than RT-1's greatest.
-_WIDEST_FOR_LEAST_ERROR = 2
+# The widest gap between levels, in steps of an even grid. Up to 2, no error is greater than RT-1's greatest.
+_WIDEST_FOR_LEAST_ERROR = 1.8
 _WIDEST_FOR_EQUAL_SHARES = 4
 _CELLS_PER_STEP = 16
-_ROUNDS = 8
+_ROUNDS = 12
 
 
 def least_error(values: np.ndarray, low: float, high: float, count: int) -> np.ndarray:
@@ -56,6 +56,16 @@ def equal_shares(values: np.ndarray, low: float, high: float, count: int) -> np.
         needed = 1 + np.ceil(np.diff(with_quantiles(number)) / widest).sum()
         fits, too_many = (number, too_many) if needed <= count else (fits, number)
     return _bridged(with_quantiles(fits), count)
+
+
+def extended(levels: np.ndarray, count: int, reach: float) -> np.ndarray:
+    """`count` more levels beyond each end, ever farther apart, up to half of `reach` away.
+
+    These are for differences from the state: a new episode often holds a move larger than any before it.
+    """
+    span = levels[-1] - levels[0]
+    beyond = np.geomspace(2 * span / len(levels), max(span, reach if np.isfinite(reach) else 0) / 2, count)
+    return np.r_[levels[0] - beyond[::-1], levels, levels[-1] + beyond]
 
 
 def _floored(density: np.ndarray, floor: float) -> np.ndarray:
