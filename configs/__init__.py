@@ -1,0 +1,5 @@
+"""YAML presets and robot profiles, and their loaders."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,5 @@
+"""Environments: recordings replayed, configs built into wrapper stacks, and vector envs."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

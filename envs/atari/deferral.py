@@ -1,0 +1,99 @@
+"""Where in a stack the screen can stay unread.
+
+    emulator > DeferScreens > NoopReset > FrameSkip > EpisodicLife > WarpFrame > FrameStack
+                            |<-- a Screen goes up in place of pixels -->|
+
+Any other wrapper beneath WarpFrame gets DevelopScreens put under it, and so sees ordinary arrays.
+"""
+
+import importlib.util
+import sys
+from collections.abc import Sequence
+from itertools import takewhile
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from ... import wrappers
+from ...wrappers.base import Info, Reset, Step, Wrapper, layers
+from ..recipe import Layer
+
+# Each of these passes on the latest observation of the env beneath it, and at most pools it with an earlier one.
+_BLIND = (
+    "ClipReward",
+    "EpisodeStatistics",
+    "EpisodicLife",
+    "FireReset",
+    "FrameSkip",
+    "LegalActions",
+    "NoopReset",
+    "RecordVideo",
+    "StickyActions",
+    "TimeLimit",
+)
+
+
+class DeferScreens(Wrapper):
+    """Steps ale-py's emulator directly, and gives a `Screen` where its env would give pixels."""
+
+    def __init__(self, env: gymnasium.Env) -> None:
+        from .screen import Display, Screen  # numba takes half a second to import
+
+        super().__init__(env)
+        self._game: Any = env.unwrapped
+        self._screen = Screen(Display(self._game))
+        self._has_reset = False
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> Reset:
+        self._has_reset = True
+        return self._screen, self.env.reset(seed=seed, options=options)[1]
+
+    def step(self, action: Any) -> Step:
+        if not self._has_reset:  # let the env beneath object
+            return self._screen, *self.env.step(action)[1:]
+        game = self._game
+        ale = game.ale
+        reward = float(ale.act(game._action_set[action]))
+        return self._screen, reward, ale.game_over(with_truncation=False), ale.game_truncated(), game._get_info()
+
+
+class DevelopScreens(Wrapper):
+    """Turns each `Screen` into the array that it stands for."""
+
+    def __init__(self, env: gymnasium.Env) -> None:
+        super().__init__(env)
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> Reset:
+        screen, info = self.env.reset(seed=seed, options=options)
+        return np.asarray(screen), info
+
+    def step(self, action: Any) -> Step:
+        screen, reward, terminated, truncated, info = self.env.step(action)
+        return np.asarray(screen), reward, terminated, truncated, info
+
+
+def with_deferred_screens(env: gymnasium.Env, stack: Sequence[Layer]) -> list[Layer]:
+    """`stack`, with screens deferred as far up as no wrapper can tell, if `env` is a plain Atari game."""
+    if not stack or not _is_plain_game(env) or importlib.util.find_spec("numba") is None:
+        return list(stack)
+    blind_wrappers = [getattr(wrappers, name) for name in _BLIND]
+    blind = list(takewhile(lambda layer: layer.wrapper in blind_wrappers, stack))
+    rest = list(stack[len(blind) :])
+    if not rest or rest[0].wrapper is not wrappers.WarpFrame or rest[0].needs_fire:
+        rest.insert(0, Layer("DevelopScreens", DevelopScreens, {}))
+    return [Layer("DeferScreens", DeferScreens, {}), *blind, *rest]
+
+
+def _is_plain_game(env: gymnasium.Env) -> bool:
+    """Whether `env.step` is one frame of the emulator with a picture, and no more."""
+    *around, game = layers(env)
+    checks = (gymnasium.wrappers.OrderEnforcing, gymnasium.wrappers.PassiveEnvChecker)
+    return (
+        "ale_py" in sys.modules
+        and type(game) is sys.modules["ale_py"].AtariEnv
+        and all(type(layer) in checks for layer in around)
+        and game._frameskip == 1
+        and game._obs_type != "ram"
+        and not (game.continuous or game.sound_obs)
+    )

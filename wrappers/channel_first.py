@@ -1,0 +1,27 @@
+"""Images in the layout of convolution layers."""
+
+import gymnasium
+import numpy as np
+
+from .frame_wrapper import FrameWrapper
+from .selection import Keys, Place
+
+MAX_CHANNELS = 4
+
+
+class ChannelFirst(FrameWrapper):
+    """Turns (H, W, C) into contiguous (C, H, W), (H, W) into (1, H, W), and a stack (N, H, W, C) into (N, C, H, W)."""
+
+    def __init__(self, env: gymnasium.Env, keys: Keys = None) -> None:
+        super().__init__(env, keys)
+        for place, box in self._frames.boxes.items():
+            if len(box.shape) < 2 or (len(box.shape) > 2 and box.shape[-1] > MAX_CHANNELS):
+                raise self._frames.refusal(
+                    place, f"has shape {box.shape}, which does not end in an image's channels: leave ChannelFirst out"
+                )
+        self.observation_space = self._frames.space_after(
+            lambda box: gymnasium.spaces.Box(self._convert(box.low), self._convert(box.high), dtype=box.dtype.type)
+        )
+
+    def _convert(self, frame: np.ndarray, place: Place = ()) -> np.ndarray:
+        return (frame[None] if frame.ndim == 2 else frame.swapaxes(-1, -2).swapaxes(-2, -3)).copy()

@@ -1,0 +1,34 @@
+"""Each game's score."""
+
+from typing import Any
+
+import gymnasium
+
+from ..support.errors import ConfigError
+from .base import Info, Reset, Step, Wrapper, layers
+from .clip_reward import ClipReward
+from .episodic_life import EpisodicLife
+
+
+class EpisodeStatistics(Wrapper):
+    """Adds `info["episode"] = {"r": score, "l": steps}` to the last step of each whole game."""
+
+    def __init__(self, env: gymnasium.Env) -> None:
+        super().__init__(env)
+        for layer in layers(env):
+            if isinstance(layer, ClipReward | EpisodicLife | gymnasium.wrappers.ClipReward):
+                name = type(layer).__name__
+                raise ConfigError(f"EpisodeStatistics would miss the game's true score: apply it before {name}")
+        self._score, self._steps = 0.0, 0
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> Reset:
+        self._score, self._steps = 0.0, 0
+        return self.env.reset(seed=seed, options=options)
+
+    def step(self, action: Any) -> Step:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        self._score += float(reward)
+        self._steps += 1
+        if terminated or truncated:
+            info = {**info, "episode": {"r": self._score, "l": self._steps}}
+        return observation, reward, terminated, truncated, info

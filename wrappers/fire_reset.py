@@ -1,0 +1,57 @@
+"""Starting games that wait for FIRE."""
+
+from typing import Any
+
+import gymnasium
+
+from ..support.errors import ConfigError, listed
+from .base import Info, Reset, Step, Wrapper, play_opening
+from .episodic_life import lost_life
+
+PRESSES = (1, 2)
+
+
+def has_fire(env: gymnasium.Env) -> bool:
+    """Whether the game calls action 1 FIRE, and has an action 2."""
+    meanings = _action_meanings(env)
+    return len(meanings) > 2 and meanings[1] == "FIRE"
+
+
+def _action_meanings(env: gymnasium.Env) -> list[str]:
+    return env.get_wrapper_attr("get_action_meanings")() if env.has_wrapper_attr("get_action_meanings") else []
+
+
+class FireReset(Wrapper):
+    """Presses actions 1 and 2 after a reset, and after a lost life that does not end the episode.
+
+    A policy trained with `EpisodicLife` never had to serve the ball, and would stall without the second rule.
+    """
+
+    def __init__(self, env: gymnasium.Env) -> None:
+        super().__init__(env)
+        meanings, space = _action_meanings(env), env.action_space
+        can_press = isinstance(space, gymnasium.spaces.Discrete) and all(press in space for press in PRESSES)
+        if not can_press or (meanings and not has_fire(env)):
+            raise ConfigError(
+                f"FireReset needs FIRE as action 1 and an action 2, but the actions are "
+                f"{listed(meanings or [space])}: leave FireReset out"
+            )
+        self._lives = 0
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> Reset:
+        observation, info = play_opening(self.env, self.env.reset(seed=seed, options=options), PRESSES, options)
+        self._lives = info.get("lives", 0)
+        return observation, info
+
+    def step(self, action: Any) -> Step:
+        total, actions = 0.0, [action]
+        while actions:
+            observation, reward, terminated, truncated, info = self.env.step(actions.pop(0))
+            total += float(reward)
+            if terminated or truncated:
+                break
+            lives = info.get("lives", 0)
+            if lost_life(self._lives, lives):
+                actions = list(PRESSES)
+            self._lives = lives
+        return observation, total, terminated, truncated, info

@@ -1,0 +1,24 @@
+"""Frames as JPEG."""
+
+import gymnasium
+import numpy as np
+
+from ..frames.compression import encode
+from ..support.arguments import whole_number
+from .frame_wrapper import FrameWrapper
+from .image_bytes import ImageBytes
+from .selection import Keys, Place
+
+
+class JpegCompression(FrameWrapper):
+    """Turns gray or RGB images into JPEG `bytes`, which `gymreel.frames.decode` or any viewer opens."""
+
+    def __init__(self, env: gymnasium.Env, quality: int = 95, keys: Keys = None) -> None:
+        super().__init__(env, keys, quality=quality)
+        self.quality = whole_number("quality", quality, 1, 100)
+        self._frames.require_uint8()
+        self._frames.require_channels_last((1, 3))
+        self.observation_space = self._frames.space_after(lambda box: ImageBytes(box.shape, self.quality))
+
+    def _convert(self, frame: np.ndarray, place: Place) -> bytes:
+        return encode(frame, self.quality)

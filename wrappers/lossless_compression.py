@@ -1,0 +1,21 @@
+"""Frames as LZ4."""
+
+import gymnasium
+import numpy as np
+
+from ..frames.compression import encode
+from .frame_wrapper import FrameWrapper
+from .image_bytes import ImageBytes
+from .selection import Keys, Place
+
+
+class LosslessCompression(FrameWrapper):
+    """Turns uint8 frames of any shape, stacks too, into `bytes` that `gymreel.frames.decode` restores exactly."""
+
+    def __init__(self, env: gymnasium.Env, keys: Keys = None) -> None:
+        super().__init__(env, keys)
+        self._frames.require_uint8()
+        self.observation_space = self._frames.space_after(lambda box: ImageBytes(box.shape))
+
+    def _convert(self, frame: np.ndarray, place: Place) -> bytes:
+        return encode(frame)
