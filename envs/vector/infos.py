@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+_WHOLE = (int, np.integer)
 _NUMERIC = (int, float, np.number, np.bool_, np.ndarray)
 
 
@@ -35,7 +36,7 @@ def _numbers(values: list[Any], mask: np.ndarray) -> np.ndarray:
         given = np.array(values)
     except ValueError:  # arrays of different shapes
         return _objects(values, mask)
-    if given.dtype.kind == "f" and any(isinstance(value, int | np.integer) and abs(value) > 2**53 for value in values):
+    if given.dtype.kind == "f" and any(abs(int(value)) > 2**53 for value in values if isinstance(value, _WHOLE)):
         return _objects(values, mask)  # as floats they would be rounded
     if len(given) == len(mask):
         return given

@@ -32,7 +32,7 @@ class Failure:
     def error(self) -> Exception:
         """An error of the first one's type, so that an `except` clause works for any number of workers."""
         if self.kind in (ConfigError, DatasetError):  # these messages are whole, and are shown to users as they are
-            error = self.kind(self.message)
+            error: Exception = self.kind(self.message)
             error.__cause__ = WorkerError(self.traceback)
             return error
         text = _Verbatim(f"{self.message}\n\n{self.traceback}")

@@ -1,0 +1,111 @@
+import multiprocessing
+from functools import partial
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.utils.env_checker import data_equivalence
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
+
+import gymreel
+from gymreel import ConfigError, make_vec
+from gymreel.envs.vector import worker_count
+from gymreel.wrappers import FrameSkip, RecordVideo
+from helpers.vector_envs import Walk
+
+
+@pytest.fixture
+def four_cores(monkeypatch):
+    monkeypatch.setattr(worker_count, "usable_cores", lambda: 4)
+
+
+def default_workers(config, num_envs=8, **overrides):
+    with make_vec(config, num_envs, **overrides) as envs:
+        return envs.workers
+
+
+@pytest.mark.usefixtures("four_cores")
+class TestDefaultWorkers:
+    def test_cheap_envs_stay_in_this_process(self):
+        assert default_workers("CartPole-v1") == 0
+
+    def test_slow_envs_get_a_worker_for_each_core_or_env(self):
+        slow = partial(Walk, pause=0.005)
+        assert [default_workers(slow, count) for count in (1, 3, 8)] == [0, 3, 4]
+
+    def test_the_time_in_known_wrappers_counts(self):
+        assert default_workers(lambda: FrameSkip(Walk(10**6), skip=1000)) == 4
+
+    def test_wrappers_that_keep_records_do_not_see_the_trial(self, tmp_path):
+        seen = []
+
+        class Logged(gymnasium.ObservationWrapper):
+            def observation(self, observation):
+                seen.append(observation)
+                return observation
+
+        assert default_workers(lambda: Logged(Walk(pause=0.005))) == 4
+        assert default_workers(lambda: RecordVideo(Walk(pause=0.005), tmp_path)) == 4
+        assert not seen
+        assert not list(tmp_path.iterdir())
+
+    def test_an_env_may_refuse_the_trial(self):
+        assert default_workers(partial(Walk, pause="never")) == 0
+
+    def test_a_daemon_process_can_have_none(self, monkeypatch):
+        monkeypatch.setattr(multiprocessing.current_process(), "daemon", True)
+        assert default_workers(partial(Walk, pause=0.005)) == 0
+
+
+def test_an_id_registered_by_the_caller_is_known_to_spawned_workers(monkeypatch):
+    spec = gymnasium.envs.registration.EnvSpec("Walk-v0", Walk, disable_env_checker=True)
+    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+    with make_vec({"env_id": "Walk-v0"}, 2, workers=1, start_method="spawn", length=7) as envs:
+        assert envs.reset()[1]["length"].tolist() == [7, 7]
+
+
+def test_an_atari_preset_gives_what_single_envs_give():
+    pytest.importorskip("ale_py")
+    single = partial(gymreel.make, "atari_dqn", env_id="ALE/Breakout-v5")
+    with make_vec("atari_dqn", 3, workers=2, env_id="ALE/Breakout-v5") as envs:
+        reference = SyncVectorEnv([single] * 3)
+        assert np.array_equal(envs.reset(seed=1)[0], reference.reset(seed=1)[0])
+        lives_lost = 0
+        for actions in np.random.default_rng(0).integers(0, 4, (200, 3)):
+            ours, theirs = envs.step(actions), reference.step(actions)
+            assert data_equivalence(ours[:4], theirs[:4], exact=True)
+            assert ours[4].keys() == theirs[4].keys()
+            lives_lost += ours[2].sum()
+    assert lives_lost > 10
+
+
+@pytest.mark.parametrize("spelling", [AutoresetMode.SAME_STEP, "SameStep", "same_step", "SAME_STEP", "same-step"])
+def test_spellings_of_a_mode(spelling):
+    assert make_vec(Walk, autoreset_mode=spelling).metadata["autoreset_mode"] is AutoresetMode.SAME_STEP
+
+
+ONE_ENV = Walk()
+
+
+@pytest.mark.parametrize(
+    ("config", "keywords", "message"),
+    [
+        (Walk, {"num_envs": 0}, "num_envs must be a whole number"),
+        (Walk, {"num_envs": 1e9}, "num_envs must be a whole number from 1 to 65536"),
+        (Walk, {"workers": -1}, "workers must be a whole number"),
+        (Walk, {"autoreset_mode": "NextStp"}, "did you mean 'NextStep'"),
+        (Walk, {"start_method": "spwan"}, "did you mean 'spawn'"),
+        (Walk, {"env_id": "CartPole-v1"}, "takes no keywords.*env_id"),
+        ([Walk, Walk], {"num_envs": 3}, "one env function for each of the 3"),
+        ([Walk, partial(gymnasium.make, "CartPole-v1")], {"workers": 0}, "differ in observation_space"),
+        ([Walk, partial(gymnasium.make, "CartPole-v1")], {"workers": 2}, "differ in observation_space"),
+        (ONE_ENV, {}, "ready-made"),
+        (lambda: ONE_ENV, {"num_envs": 2, "workers": 0}, "same env was given twice"),
+        (lambda: None, {}, "needs Gymnasium envs, not None"),
+        ("CartPole-v1", {"api": "gym"}, "api= is for single envs"),
+        ("CartPole-v1", {"workers": 1, "render_mod": "x"}, "did you mean 'render_mode'"),
+    ],
+)
+def test_bad_arguments(config, keywords, message):
+    with pytest.raises(ConfigError, match=message):
+        make_vec(config, **keywords)
