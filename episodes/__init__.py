@@ -1,0 +1,5 @@
+"""Recordings: opening any format as a Dataset of Episodes, and reading from it."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

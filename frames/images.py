@@ -54,10 +54,26 @@ def encode_jpeg(image: np.ndarray, quality: int = 95) -> bytes:
     return simplejpeg.encode_jpeg(image, quality, "RGB", "420")
 
 
+def decode_channels(data: bytes) -> np.ndarray:
+    """An image with the channels and bit depth that it was stored with, such as a depth map, as (H, W, C)."""
+    import cv2
+
+    image_size(data)
+    image = np.atleast_3d(_decode_with_opencv(data, cv2.IMREAD_UNCHANGED))
+    return image[..., [2, 1, 0, 3][: image.shape[2]]] if image.shape[2] > 2 else image
+
+
+def _decode_with_opencv(data: bytes, flags: int) -> np.ndarray:
+    import cv2
+
+    image = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
+    if image is None:
+        raise ValueError("the image is damaged")
+    return image
+
+
 def _decode_png(data: bytes, swap_red_blue: bool) -> np.ndarray:
     import cv2
 
-    image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION)
-    if image is None:
-        raise ValueError("the PNG image is damaged")
+    image = _decode_with_opencv(data, cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION)
     return image if swap_red_blue else cv2.cvtColor(image, cv2.COLOR_BGR2RGB, dst=image)

@@ -1,4 +1,4 @@
-"""Several images as one."""
+"""Pictures put together for people to look at."""
 
 from collections.abc import Iterable
 
@@ -18,3 +18,10 @@ def side_by_side(images: Iterable[np.ndarray], height: int | None = None) -> np.
     tiles = [as_rgb(image) for image in images]
     height = height or max(len(tile) for tile in tiles)
     return np.hstack([resize(tile, (height, max(1, round(tile.shape[1] * height / len(tile))))) for tile in tiles])
+
+
+def bars(shares: np.ndarray) -> np.ndarray:
+    """Values from 0 to 1 as a small RGB bar chart."""
+    heights = np.repeat(np.asarray(shares) * 120 + 4, 16) * (np.arange(16 * len(shares)) % 16 < 14)
+    is_bar = np.arange(128, 0, -1)[:, None] <= heights
+    return np.where(is_bar[..., None], np.array([50, 110, 220], np.uint8), np.uint8(240))

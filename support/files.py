@@ -1,22 +1,29 @@
-"""Outputs that appear whole or not at all."""
+"""Outputs that appear whole or not at all, and the cache folder."""
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 PathLike = str | os.PathLike[str]
 
 
 @contextmanager
-def atomic_path(path: PathLike) -> Iterator[Path]:
-    """Yield a hidden sibling of `path`, with its suffix, that replaces `path` if the block succeeds."""
+def atomic_path(path: PathLike, overwrite: bool = True) -> Iterator[Path]:
+    """Yield a hidden sibling of `path`, with its suffix, that becomes `path` if the block succeeds.
+
+    Without `overwrite`, a file that is there by then stays, and the draft is dropped.
+    """
     target = Path(path).expanduser()
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.with_name(f".{target.stem[:100]}.{os.urandom(4).hex()}{target.suffix}")
     try:
         yield draft
-        draft.replace(target)
+        if overwrite:
+            draft.replace(target)
+        else:
+            with suppress(FileExistsError):
+                target.hardlink_to(draft)
     finally:
         draft.unlink(missing_ok=True)
 
@@ -25,3 +32,8 @@ def write_text(path: PathLike, text: str) -> None:
     """Write UTF-8 text atomically, with line ends as given."""
     with atomic_path(path) as draft:
         draft.write_bytes(text.encode())
+
+
+def cache_folder() -> Path:
+    """Where gymreel keeps what it can always make again."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser().absolute() / "gymreel"

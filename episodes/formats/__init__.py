@@ -1,0 +1,46 @@
+"""One reader per format, and recognising which a folder holds."""
+
+from ...support.arguments import one_of
+from ...support.errors import DatasetError, listed
+from ..reader import ColumnKeys, Reader
+from ..storage.files import FileTree, reading
+from .agilex import AgileX
+from .aloha import Aloha
+from .carla import Carla
+from .flat_hdf5 import FlatHdf5
+from .lerobot import LeRobot
+from .minari import Minari
+from .rlds import Rlds
+from .robotwin import RoboTwin
+
+# Formats that describe themselves come first, so that their data files are not taken for loose episodes.
+READERS: list[type[Reader]] = [LeRobot, Rlds, Minari, AgileX, Aloha, RoboTwin, Carla, FlatHdf5]
+
+
+def register_format(reader: type[Reader]) -> type[Reader]:
+    """Make `open_dataset` try a reader of your own first. Works as a class decorator."""
+    READERS[:] = [reader, *(other for other in READERS if other.name != reader.name)]
+    return reader
+
+
+def find_reader(tree: FileTree, keys: ColumnKeys, name: str | None = None) -> Reader:
+    """The reader for the one recording in `tree`."""
+    names = [reader.name for reader in READERS]
+    candidates = READERS if name is None else [READERS[names.index(one_of("format", name, names))]]
+    found: list[tuple[type[Reader], str]] = []
+    unclaimed = tree
+    for reader in candidates:
+        for folder in reader.find(unclaimed):
+            found.append((reader, folder))
+            unclaimed = FileTree(tree.root, [file for file in unclaimed.files if not reader.claims(folder, file)])
+    if not found:
+        raise DatasetError(
+            f"{tree.root}: found no recording among its {len(tree.files)} files ({listed(tree.files[:5])}). "
+            f"Formats looked for: {listed(reader.name for reader in candidates)}"
+        )
+    if len(found) > 1:
+        recordings = listed(f"{folder or './'} ({reader.name})" for reader, folder in found)
+        raise DatasetError(f"{tree.root} holds several recordings; open one of them, or name its format=: {recordings}")
+    reader, folder = found[0]
+    with reading(str(tree.root / folder)):
+        return reader(tree.below(folder), keys)

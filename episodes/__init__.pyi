@@ -1,0 +1,15 @@
+from .dataset import Dataset as Dataset
+from .episode import Episode as Episode
+from .formats import register_format as register_format
+from .minari_export import export_minari as export_minari
+from .opening import open_dataset as open_dataset
+from .reader import Damage as Damage
+from .reader import FilePerEpisode as FilePerEpisode
+from .reader import Part as Part
+from .reader import Reader as Reader
+from .reader import Scan as Scan
+from .storage.tracks import EncodedTrack as EncodedTrack
+from .storage.tracks import RawTrack as RawTrack
+from .storage.tracks import Track as Track
+from .stream import ObservationStream as ObservationStream
+from .transitions import Transitions as Transitions

@@ -1,0 +1,206 @@
+"""A sequence of episodes, and what holds for all of them."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, overload
+
+import numpy as np
+from easydict import EasyDict
+from gymnasium import spaces
+
+from ..frames.resize import Size, as_size
+from ..support.arguments import one_of
+from ..support.errors import ConfigError, DatasetError, unknown
+from .action_layout import ActionLayout
+from .episode import Episode
+from .index import Entry
+from .packing import ACTION, OBSERVATION, STATE
+from .reader import Damage
+from .recording import Recording
+from .schema import arms_by_name
+from .statistics import column_statistics
+from .transitions import Transitions
+
+
+@dataclass(frozen=True, repr=False)
+class Dataset(Sequence[Episode]):
+    """Episodes of one recording, as `open_dataset` gives them. It keeps no file open, and pickles."""
+
+    path: Path
+    ids: list[str]
+    skipped: list[Damage]
+    splits: list[str] = field(compare=False)  # of the whole recording
+    _recording: Recording = field(compare=False)
+    _entries: list[Entry] = field(compare=False)
+    _is_whole: bool = field(compare=False)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    @overload
+    def __getitem__(self, index: int) -> Episode: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Dataset": ...
+    def __getitem__(self, index: int | slice) -> "Episode | Dataset":
+        if isinstance(index, slice):
+            return self.select(range(len(self))[index])
+        entry = self._entries[index]
+        return Episode(self.ids[index], self._recording.index.reader.tree.path(entry.part.name), self._recording, entry)
+
+    def __repr__(self) -> str:
+        return f"Dataset({str(self.path)!r}, {self.format}, {len(self)} episodes, {self.lengths.sum()} steps)"
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Dataset":
+        return self  # it never changes, and Gymnasium copies every argument of an env
+
+    @property
+    def format(self) -> str:
+        return self._recording.index.reader.name
+
+    @property
+    def robot(self) -> str | None:
+        """The name of the profile in use."""
+        return self._recording.robot.name if self._recording.robot else None
+
+    @property
+    def fps(self) -> float | None:
+        """The stored rate, else the robot's, else the one usual for the format."""
+        reader, robot = self._recording.index.reader, self._recording.robot
+        return reader.fps or (robot.fps if robot else None) or reader.usual_fps
+
+    @property
+    def cameras(self) -> list[str]:
+        return list(self._recording.schema.cameras)
+
+    @cached_property
+    def absent_cameras(self) -> dict[str, str]:
+        """Cameras that are declared, but lack their file in some episode, each with the first such file."""
+        return {name: why for entry in reversed(self._entries) for name, why in entry.summary.absent_cameras.items()}
+
+    @property
+    def notes(self) -> list[str]:
+        """What is in the recording and was passed over."""
+        left_out = [f"the column {name} is left out" for name in self._recording.schema.left_out]
+        return [*self._recording.index.reader.notes, *left_out]
+
+    @property
+    def action_names(self) -> list[str]:
+        return list(self._recording.action_names)
+
+    @property
+    def state_names(self) -> list[str]:
+        return list(self._recording.state_names)
+
+    @property
+    def arms(self) -> dict[str, list[int]]:
+        """The action's columns for the `left` and the `right` arm; empty where the names do not tell."""
+        return arms_by_name(self.action_names)
+
+    @property
+    def action_layout(self) -> ActionLayout:
+        return self._recording.layout
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.array([entry.summary.steps for entry in self._entries], np.int64)
+
+    @property
+    def action_space(self) -> spaces.Space:
+        """The space that the recording declares, else the smallest that holds all of its actions."""
+        declared = None if self._recording.robot else self._recording.index.reader.action_space
+        return self.action_layout.space(*self.whole.bounds("action")) if declared is None else deepcopy(declared)
+
+    def observation_space(self, cameras: Sequence[str] | None = None, image_size: Size | None = None) -> spaces.Dict:
+        """The space of observations with these cameras. Sensors are unbounded, so that recordings share a space."""
+        schema, size = self._recording.schema, as_size("image_size", image_size)
+        entries: dict[str, spaces.Space] = {
+            name: _unbounded(shape, self._recording.dtypes[OBSERVATION + name])
+            for name, shape in schema.sensors.items()
+        }
+        for name in self.choose_cameras(cameras):
+            shape = schema.cameras[name]
+            entries[name] = spaces.Box(0, 255, (*(size or shape[:2]), *shape[2:]), np.uint8)
+        return spaces.Dict(entries)
+
+    def choose_cameras(self, cameras: Sequence[str] | None) -> list[str]:
+        """The names that a `cameras` argument stands for, all of them readable. None is every camera."""
+        chosen = self.cameras if cameras is None else [cameras] if isinstance(cameras, str) else list(cameras)
+        for name in chosen:
+            if name in self.absent_cameras:
+                raise DatasetError(self.absent_cameras[name])
+            if name not in self.cameras:
+                raise DatasetError(f"{self.path}: {unknown('camera', name, self.cameras)}")
+        return list(dict.fromkeys(chosen))
+
+    @cached_property
+    def whole(self) -> "Dataset":
+        """All readable episodes of the recording, whatever `episodes` and `split` selected."""
+        if self._is_whole:
+            return self
+        recording = self._recording
+        with closing(recording.index.scan(recording.index.reader.parts())) as scans:
+            found = [entry for _, episodes in scans for entry in episodes if isinstance(entry, Entry)]
+        entries = [entry for entry in found if not recording.misfit(entry)]
+        ids = [entry.summary.id for entry in entries]
+        return replace(self, ids=ids, skipped=[], _entries=entries, _is_whole=True)
+
+    def bounds(self, column: str = "action") -> tuple[np.ndarray, np.ndarray]:
+        """The least and greatest value of each column of the "action" or the "state". No episode is read."""
+        name = {"action": ACTION, "state": STATE}[one_of("column", column, ("action", "state"))]
+        if not self._entries or name not in self._entries[0].summary.bounds:
+            raise DatasetError(f"{self.path}: there is no {column} vector in these {len(self)} episodes")
+        low, high = self._recording.bounds(self._entries, name, with_declared=self._is_whole)
+        return low, high
+
+    @cached_property
+    def stats(self) -> EasyDict:
+        """`mean`, `std`, `min`, `max`, `q01` and `q99` of the `action` and of each sensor. No image is decoded."""
+        rows = int(self.lengths.sum())
+        stats = {"action": column_statistics((episode.actions for episode in self), rows)}
+        for name in self._recording.schema.sensors:
+            stats[name] = column_statistics((episode.observations[name] for episode in self), rows)
+        return EasyDict(stats)
+
+    def select(self, positions: Iterable[int]) -> "Dataset":
+        """The episodes at these positions, in this order."""
+        positions = list(positions)
+        ids, entries = [self.ids[i] for i in positions], [self._entries[i] for i in positions]
+        return replace(self, ids=ids, _entries=entries, _is_whole=False)
+
+    def split(self, fraction: float, seed: int = 0) -> tuple["Dataset", "Dataset"]:
+        """A random `fraction` of the episodes, and the rest. Each gets at least one, and keeps their order."""
+        if not 0 < fraction < 1:
+            raise ConfigError(f"fraction must lie between 0 and 1, not {fraction!r}")
+        if len(self) < 2:
+            raise DatasetError(f"{self.path}: {len(self)} episode cannot be split in two")
+        order = np.random.default_rng(seed).permutation(len(self))
+        cut = min(max(round(fraction * len(self)), 1), len(self) - 1)
+        return self.select(sorted(order[:cut])), self.select(sorted(order[cut:]))
+
+    def transitions(
+        self,
+        horizon: int | None = None,
+        next_observation: bool = True,
+        cameras: Sequence[str] | None = None,
+        image_size: Size | None = None,
+        instruction_in_observation: bool = False,
+        seed: int | None = None,
+    ) -> Transitions:
+        """The dataset as a lazy replay buffer; see `Transitions`."""
+        has_next = np.array([entry.summary.has_final_observation for entry in self._entries], bool)
+        usable = self.lengths - (next_observation & ~has_next)
+        view = self.choose_cameras(cameras), as_size("image_size", image_size), instruction_in_observation
+        return Transitions(self, self.action_layout, usable, horizon, next_observation, *view, seed)
+
+
+def _unbounded(shape: tuple[int, ...], dtype: np.dtype) -> spaces.Box:
+    if dtype.kind == "f":
+        return spaces.Box(-np.inf, np.inf, shape, dtype.type)
+    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    if dtype.itemsize == 8:  # Box.sample goes through float64, and overflows at the very ends
+        low, high = low // 2, high // 2
+    return spaces.Box(low, high, shape, dtype.type)

@@ -1,0 +1,40 @@
+"""The threads that decode frames: one pool a process, whatever the number of envs."""
+
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+from ..support.cores import usable_cores
+
+MAX_THREADS = 16
+
+_pool: ThreadPoolExecutor | None = None
+_lock = threading.Lock()
+
+
+def thread_count() -> int:
+    return min(usable_cores(), MAX_THREADS)
+
+
+def submit(job: Callable[..., Any], *arguments: Any) -> Future:
+    """Run `job` on the pool. Jobs start in the order given."""
+    global _pool
+    with _lock:
+        if _pool is None:
+            _pool = ThreadPoolExecutor(thread_count(), "gymreel-decode")
+        return _pool.submit(job, *arguments)
+
+
+def _finish_before_fork() -> None:
+    # Threads do not survive a fork. With every job done, the child inherits no held lock and no result still owed.
+    global _pool
+    _lock.acquire()
+    if _pool is not None:
+        _pool.shutdown()
+        _pool = None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_finish_before_fork, after_in_parent=_lock.release, after_in_child=_lock.release)

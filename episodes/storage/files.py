@@ -1,0 +1,145 @@
+"""Finding a recording's files, and wording what is wrong with one."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ...support.errors import ConfigError, DatasetError
+
+MAX_FOLDER_DEPTH = 32
+MAX_METADATA_BYTES = 256 << 20
+_DIGITS = re.compile(r"(\d+)")
+
+
+class FileTree:
+    """The files at or below a path, named relative to `root` with forward slashes. Hidden ones are left out."""
+
+    def __init__(self, root: Path, files: list[str]) -> None:
+        self.root = root
+        self.files = files
+
+    @classmethod
+    def walk(cls, path: Path) -> "FileTree":
+        if not path.is_dir():
+            return cls(path.parent, [path.name])
+        return cls(path, list(_walk(str(path), "", (os.path.realpath(path),))))
+
+    def with_suffix(self, *suffixes: str) -> list[str]:
+        """The files with one of these endings in any letter case, in natural order."""
+        return sorted((name for name in self.files if name.lower().endswith(suffixes)), key=natural_order)
+
+    def folders_holding(self, marker: str) -> list[str]:
+        """The folders, each "" or ending in a slash, that hold the relative path `marker`."""
+        found = [name[: -len(marker)] for name in self.files if name.lower().endswith(marker)]
+        return sorted(folder for folder in found if not folder or folder.endswith("/"))
+
+    def below(self, folder: str) -> "FileTree":
+        return FileTree(self.root / folder, [name[len(folder) :] for name in self.files if name.startswith(folder)])
+
+    def spelled(self, name: str) -> str:
+        """`name` in the letter case that it has on disk."""
+        return name if name in self else self._by_lower_case.get(name.lower(), name)
+
+    def path(self, name: str) -> str:
+        return f"{self.root}/{name}"
+
+    def confined(self, name: str) -> str:
+        """The path of a file that metadata names. It may not lead outside the recording."""
+        target, root = Path(os.path.realpath(self.root / name)), Path(os.path.realpath(self.root))
+        # In the hub's cache, `snapshots/<revision>/...` links into the `blobs` of the repository or of the cache.
+        blobs = [home / "blobs" for above in root.parents if above.name == "snapshots" for home in above.parents[:2]]
+        if not any(target.is_relative_to(folder) for folder in (root, *blobs)):
+            raise DatasetError(f"{self.root}: its metadata names {name!r}, which leads outside the recording")
+        return self.path(name)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._names
+
+    @cached_property
+    def _names(self) -> frozenset[str]:
+        return frozenset(self.files)
+
+    @cached_property
+    def _by_lower_case(self) -> dict[str, str]:
+        return {name.lower(): name for name in self.files}
+
+
+def natural_order(name: str) -> list[Any]:
+    """A sort key that puts 2 before 10."""
+    pieces: list[Any] = _DIGITS.split(name.lower())
+    pieces[1::2] = map(int, pieces[1::2])
+    return [pieces, name]
+
+
+def stamp(path: str) -> str:
+    """A text that changes whenever the file does; empty for a missing file."""
+    try:
+        status = os.stat(path)  # noqa: PTH116 (making a Path costs more than the call)
+    except OSError:
+        return ""
+    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
+
+def content_stamp(path: str) -> str:
+    """`stamp`, but for the part that a new link or a change of owner also moves."""
+    return stamp(path).rpartition(":")[0]
+
+
+@contextmanager
+def reading(where: str) -> Iterator[None]:
+    """Turn whatever a library raises on a damaged file into a DatasetError that starts with `where`."""
+    try:
+        yield
+    except (DatasetError, ConfigError, ImportError):
+        raise
+    except Exception as error:
+        raise DatasetError(f"{where}: {cause(error)}") from error
+
+
+def cause(error: Exception) -> str:
+    """An exception's message, as the end of a sentence about a file."""
+    if isinstance(error, KeyError):
+        return f"{error} is missing"
+    return getattr(error, "strerror", None) or str(error) or type(error).__name__
+
+
+def checked(path: str) -> str:
+    """`path`, unless the file is missing, empty, or a stand-in for the real one."""
+    if not Path(path).is_file():
+        raise DatasetError(f"{path}: the file is missing")
+    with reading(path), Path(path).open("rb") as file:
+        start = file.read(64)
+    if not start:
+        raise DatasetError(f"{path}: the file is empty")
+    if start.startswith(b"version https://git-lfs"):
+        raise DatasetError(f"{path}: this is a Git LFS pointer, not the data; fetch the file with `git lfs pull`")
+    return path
+
+
+def read_json(path: str, lines: bool = False) -> Any:
+    """A JSON file's content, or with `lines` the list of a JSON Lines file's values."""
+    with reading(checked(path)):
+        if Path(path).stat().st_size > MAX_METADATA_BYTES:
+            raise ValueError(f"larger than the {MAX_METADATA_BYTES >> 20} MiB that metadata may have")
+        content = Path(path).read_bytes()
+    with reading(f"{path}: not valid JSON"):
+        if lines:
+            return [json.loads(line) for line in content.decode("utf-8-sig").split("\n") if line.strip()]
+        return json.loads(content)
+
+
+def _walk(folder: str, prefix: str, entered: tuple[str, ...]) -> Iterator[str]:
+    if prefix.count("/") > MAX_FOLDER_DEPTH:
+        raise DatasetError(f"{folder}: folders are nested more than {MAX_FOLDER_DEPTH} deep")
+    with reading(folder):
+        entries = [entry for entry in os.scandir(folder) if not entry.name.startswith((".", "__MACOSX", "lost+found"))]
+    for entry in entries:
+        if not entry.is_dir():
+            yield prefix + entry.name
+        elif (real := os.path.realpath(entry.path)) not in entered:  # a link may lead back up
+            yield from _walk(entry.path, f"{prefix}{entry.name}/", (*entered, real))

@@ -1,0 +1,28 @@
+"""A cache bounded in bytes."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import Generic, TypeVar
+
+Value = TypeVar("Value")
+
+
+class RecentlyUsed(Generic[Value]):
+    """Keeps the values used last: `limit` bytes of them, or `at_least` values where those are larger."""
+
+    def __init__(self, limit: int, weigh: Callable[[Value], int], at_least: int = 1) -> None:
+        self._limit, self._weigh, self._at_least = limit, weigh, at_least
+        self._values: OrderedDict[Hashable, Value] = OrderedDict()
+        self._bytes = 0
+        self._lock = threading.Lock()
+
+    def get(self, key: Hashable, load: Callable[[], Value]) -> Value:
+        with self._lock:  # held while loading, so that two threads never load the same value
+            if key not in self._values:
+                self._values[key] = load()
+                self._bytes += self._weigh(self._values[key])
+            self._values.move_to_end(key)
+            while self._bytes > self._limit and len(self._values) > self._at_least:
+                self._bytes -= self._weigh(self._values.popitem(last=False)[1])
+            return self._values[key]

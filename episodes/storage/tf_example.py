@@ -1,0 +1,72 @@
+"""The values in a tf.train.Example, and where in the file they lie."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .tf_messages import Example, Tensor
+from .tfrecord import Record
+
+FLOAT32, STRING = 1, 7
+MAX_TENSOR_VALUES = 1 << 20
+# TensorFlow's code for a dtype: NumPy's name for it, and the field that holds values one by one.
+_DTYPES = {
+    FLOAT32: ("<f4", "floats"),
+    2: ("<f8", "doubles"),
+    3: ("<i4", "ints"),
+    4: ("u1", "ints"),
+    5: ("<i2", "ints"),
+    6: ("i1", "ints"),
+    9: ("<i8", "longs"),
+    10: ("?", "bools"),
+    17: ("<u2", "ints"),
+    19: ("<f2", "halves"),
+}
+
+
+def features(record: Record) -> dict[str, Any]:
+    """An Example's features by key, in the order that they have in the file."""
+    return {entry.key: entry.feature for entry in Example.FromString(record.verified()).features.entries}
+
+
+def numbers(feature: Any) -> np.ndarray:
+    """A feature's float32 or int64 values."""
+    if feature.HasField("float_list"):
+        return np.array(feature.float_list.value, np.float32)
+    return np.array(feature.int64_list.value, np.int64)
+
+
+def tensor_values(data: bytes) -> np.ndarray | bytes:
+    """What `tf.io.serialize_tensor` was given: an array of numbers, or one string."""
+    tensor = Tensor.FromString(data)
+    if tensor.dtype == STRING and len(tensor.strings) == 1:
+        return tensor.strings[0]
+    if tensor.dtype not in _DTYPES:
+        raise ValueError(f"a tensor has the unsupported dtype {tensor.dtype}")
+    dtype, field = _DTYPES[tensor.dtype]
+    shape = [dimension.size for dimension in tensor.shape.dimensions]
+    if content := tensor.content:
+        return np.frombuffer(content, dtype).reshape(shape)
+    if math.prod(shape) > MAX_TENSOR_VALUES:
+        raise ValueError(f"a tensor of shape {shape} is past the limit of {MAX_TENSOR_VALUES} values")
+    listed = getattr(tensor, field)
+    values = np.array(listed, np.uint16).view(dtype) if field == "halves" else np.array(listed, dtype)
+    return np.full(shape, values[0]) if len(values) == 1 else values.reshape(shape)
+
+
+class Locator:
+    """Finds where a record's strings lie in its file. Ask in the file's order, and it skims the record once."""
+
+    def __init__(self, record: Record) -> None:
+        self._record = record
+        self._cursor = 0
+
+    def place(self, value: bytes) -> tuple[int, int]:
+        """The (offset, size) of `value`."""
+        payload, head = self._record.payload, value[:16]
+        start = payload.index(head, self._cursor)
+        while not payload.startswith(value, start):
+            start = payload.index(head, start + 1)
+        self._cursor = start + len(value)
+        return self._record.offset + start, len(value)

@@ -1,0 +1,95 @@
+"""TFDS's `features.json`, and the steps' values in the Examples that it describes."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...frames.images import decode_channels, image_size
+from .byte_sources import inflate
+
+MAX_NESTING = 16
+_MAX_VALUE_BYTES = 1 << 24
+
+
+class Leaf(NamedTuple):
+    """One feature of a step. An unknown length is -1 in its shape."""
+
+    kind: str  # "tensor", "image", "text", or what else TFDS calls it
+    shape: tuple[int, ...] = ()
+    dtype: str = ""
+    encoding: str = "none"
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.kind in ("tensor", "image") and self.dtype != "bfloat16"
+
+    @property
+    def is_camera(self) -> bool:
+        is_stored_whole = self.kind == "image" or (self.encoding != "none" and -1 not in self.shape)
+        return is_stored_whole and self.dtype == "uint8" and len(self.shape) == 3 and self.shape[2] == 3
+
+
+def step_leaves(features: dict[str, Any]) -> dict[str, Leaf]:
+    """The features of a step, by their path below `steps/`."""
+    return _leaves(features["featuresDict"]["features"]["steps"]["sequence"]["feature"], ())
+
+
+def step_values(leaf: Leaf, key: str, features: dict[str, Any]) -> np.ndarray:
+    """A numeric feature as (steps, ...). One of unknown shape must have the same shape at every step."""
+    from .tf_example import numbers
+
+    shape = leaf.shape
+    if f"{key}/shape" in features:
+        shape, key = _constant(numbers(features[f"{key}/shape"]).reshape(-1, len(shape)), key), f"{key}/value"
+    elif f"{key}/ragged_flat_values" in features:
+        lengths = _constant(numbers(features[f"{key}/ragged_row_lengths_0"])[:, None], key)
+        shape, key = (*lengths, *shape[1:]), f"{key}/ragged_flat_values"
+    feature = features[key]
+    if leaf.kind == "image":
+        return np.array([_image_values(leaf, image) for image in feature.bytes_list.value])
+    if leaf.encoding == "none":
+        return numbers(feature).astype(leaf.dtype).reshape(-1, *shape)
+    buffers = [
+        inflate(data, _MAX_VALUE_BYTES) if leaf.encoding == "zlib" else data for data in feature.bytes_list.value
+    ]
+    rows = np.array([np.frombuffer(buffer, leaf.dtype) for buffer in buffers])
+    return rows.reshape(len(rows) if -1 in shape else -1, *shape)
+
+
+def _leaves(feature: dict[str, Any], path: tuple[str, ...]) -> dict[str, Leaf]:
+    if len(path) > MAX_NESTING:
+        raise ValueError(f"features are nested more than {MAX_NESTING} deep")
+    if "featuresDict" in feature:
+        children = sorted(feature["featuresDict"].get("features", {}).items())
+        return {key: leaf for name, child in children for key, leaf in _leaves(child, (*path, name)).items()}
+    if "sequence" in feature:
+        length = int(feature["sequence"].get("length", -1))
+        inner = _leaves(feature["sequence"]["feature"], path)
+        return {key: leaf._replace(shape=(length, *leaf.shape)) for key, leaf in inner.items()}
+    if "classLabel" in feature:
+        return {"/".join(path): Leaf("tensor", (), "int64")}
+    kind = next((name for name in ("tensor", "image", "text") if name in feature), "other")
+    details = feature.get(kind, {})
+    shape = tuple(int(length) for length in details.get("shape", {}).get("dimensions", ()))
+    dtype = details.get("dtype", "")
+    return {
+        "/".join(path): Leaf(
+            "text" if dtype == "string" else kind, shape, dtype, details.get("encoding", "none").lower()
+        )
+    }
+
+
+def _constant(rows: np.ndarray, key: str) -> tuple[int, ...]:
+    if (rows != rows[0]).any():
+        raise ValueError(f"{key} changes its shape from step to step")
+    return tuple(rows[0].tolist())
+
+
+def _image_values(leaf: Leaf, image: bytes) -> np.ndarray:
+    if math.prod(image_size(image)) > math.prod(leaf.shape):
+        raise ValueError(f"an image of size {image_size(image)} stands where features.json declares {leaf.shape}")
+    channels = np.ascontiguousarray(decode_channels(image))
+    return (channels.view("<f4") if leaf.dtype == "float32" else channels).reshape(
+        leaf.shape
+    )  # a float is one RGBA pixel

@@ -1,0 +1,137 @@
+"""A dataset as a replay buffer for offline learning."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..frames.resize import Size
+from ..support.arguments import whole_number
+from ..support.errors import DatasetError
+from .action_layout import ActionLayout
+from .episode import Episode
+from .stream import ObservationStream
+
+
+class Transition(NamedTuple):
+    observation: dict[str, Any]
+    action: Any
+    reward: Any
+    next_observation: dict[str, Any]
+    terminated: Any
+    truncated: Any
+
+
+class ChunkTransition(NamedTuple):
+    """Up to `horizon` steps as one. `mask` is false where the episode's last action pads the chunk."""
+
+    observation: dict[str, Any]
+    action: Any
+    reward: Any
+    next_observation: dict[str, Any]
+    terminated: Any
+    truncated: Any
+    mask: np.ndarray
+
+
+class _Span(NamedTuple):
+    episode: Episode
+    start: int
+    stop: int
+    is_last: bool
+
+
+class Transitions(Sequence[Any]):
+    """Every step of a dataset by number, read when asked for. It works as a map-style dataset for torch.
+
+    A last step whose next observation was not recorded is left out, and the step before it is truncated.
+    With `next_observation=False` every step is kept, and `next_observation` is an empty dict.
+    """
+
+    def __init__(
+        self,
+        episodes: Sequence[Episode],
+        layout: ActionLayout,
+        usable_steps: np.ndarray,
+        horizon: int | None,
+        next_observation: bool,
+        cameras: list[str],
+        image_size: Size | None,
+        instruction_in_observation: bool,
+        seed: int | None,
+    ) -> None:
+        self._episodes, self._layout = episodes, layout
+        self._starts = np.append(0, np.cumsum(usable_steps))
+        self._horizon = None if horizon is None else whole_number("horizon", horizon, most=100_000)
+        self._with_next, self._with_instruction = next_observation, instruction_in_observation
+        self._cameras, self._image_size = cameras, image_size
+        self._random = np.random.default_rng(seed)
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def __getitem__(self, index: Any) -> Any:
+        chosen = range(len(self))[index]
+        return self.__getitems__(chosen) if isinstance(chosen, range) else self.__getitems__([chosen])[0]
+
+    def __getitems__(self, indices: Iterable[int]) -> list[Any]:
+        """Several transitions, decoded in parallel. torch's DataLoader calls this for a batch."""
+        return list(self._read(indices))
+
+    def __iter__(self) -> Iterator[Any]:
+        for start in range(0, len(self), 16):
+            yield from self._read(range(start, min(start + 16, len(self))))
+
+    def sample(self, batch_size: int, seed: int | None = None) -> Any:
+        """A batch drawn with replacement, stacked along a first axis. Without `seed`, the buffer's own goes on."""
+        if not len(self):
+            raise DatasetError("there is no transition to sample: no step has a next observation")
+        random = self._random if seed is None else np.random.default_rng(seed)
+        batch = self.__getitems__(random.integers(len(self), size=whole_number("batch_size", batch_size)).tolist())
+        return type(batch[0])(*(_stack(values) for values in zip(*batch, strict=True)))
+
+    def _read(self, indices: Iterable[int]) -> Iterator[Any]:
+        spans = self._spans([range(len(self))[index] for index in indices])
+        ends = slice(2 if self._with_next else 1)
+        moments = ((span.episode, step) for span in spans for step in (span.start, span.stop)[ends])
+        with closing(ObservationStream(moments, self._cameras, self._image_size)) as stream:
+            for span in spans:
+                observation = self._observe(stream, span.episode, span.start)
+                following = self._observe(stream, span.episode, span.stop) if self._with_next else {}
+                yield self._transition(span, observation, following)
+
+    def _spans(self, indices: list[int]) -> list[_Span]:
+        positions = (np.searchsorted(self._starts, indices, side="right") - 1).tolist()
+        episodes = {position: self._episodes[position] for position in set(positions)}
+        spans = []
+        for index, position in zip(indices, positions, strict=True):
+            first, end = self._starts[position : position + 2].tolist()
+            stop = min(index + (self._horizon or 1), end)
+            spans.append(_Span(episodes[position], index - first, stop - first, stop == end))
+        return spans
+
+    def _observe(self, stream: ObservationStream, episode: Episode, step: int) -> dict[str, Any]:
+        return next(stream) | ({"instruction": episode.instruction_at(step)} if self._with_instruction else {})
+
+    def _transition(self, span: _Span, observation: dict[str, Any], following: dict[str, Any]) -> Any:
+        episode, start, stop, is_last = span
+        reward = 0.0 if episode.rewards is None else float(episode.rewards[start:stop].sum())
+        terminated = episode.terminated and stop == len(episode)
+        outcome = reward, following, terminated, is_last and not terminated
+        if self._horizon is None:
+            return Transition(observation, self._layout.structure(episode.actions[start]), *outcome)
+        actions, mask = padded_chunk(episode.actions[:stop], start, self._horizon)
+        return ChunkTransition(observation, self._layout.structure(actions), *outcome, mask)
+
+
+def padded_chunk(rows: np.ndarray, start: int, horizon: int) -> tuple[np.ndarray, np.ndarray]:
+    """`horizon` rows from `start`, padded with the last row, and a mask that is true for the real ones."""
+    steps = np.arange(start, start + horizon)
+    return rows[np.minimum(steps, len(rows) - 1)], steps < len(rows)
+
+
+def _stack(values: Sequence[Any]) -> Any:
+    if isinstance(values[0], dict):
+        return {key: _stack([value[key] for value in values]) for key in values[0]}
+    return list(values) if isinstance(values[0], str) else np.array(values)
