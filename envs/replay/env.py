@@ -1,0 +1,242 @@
+"""A recording as an environment."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from itertools import count as count_from
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from ...episodes.dataset import Dataset
+from ...episodes.opening import open_dataset
+from ...episodes.selection import positions_of
+from ...episodes.transitions import padded_chunk
+from ...frames.montage import bars, side_by_side
+from ...frames.resize import Size, as_size
+from ...support.arguments import one_of, whole_number
+from ...support.errors import ConfigError, DatasetError, listed, unknown
+from ...support.files import PathLike
+from .feed import Feed
+from .instruction import MAX_INSTRUCTION_LENGTH, Instruction, draw_wording
+from .playlist import Playlist
+from .score import ErrorMeasure
+
+Observation = Info = dict[str, Any]
+
+
+class ReplayEnv(gymnasium.Env[Observation, Any]):
+    """Plays recorded episodes, and scores each action against the recorded one.
+
+    The recording goes on whatever the agent does. `info["recorded_action"]` is the label for the observation
+    just returned.
+
+    Args:
+        dataset: A path or a `Dataset`; by default a generated demo. `robot`, `split`, `episodes`, `on_error`,
+            `swap_red_blue`, `action_key`, `state_key` and `format` go to `open_dataset`.
+        cameras: The cameras to decode; by default all.
+        image_size: (height, width) of every camera.
+        shuffle: Whether resets walk a seeded shuffle, or the dataset's order.
+        reward: "match", "recorded", or a function of (action, recorded action).
+        instruction_sampling: "original", or "mixed" to draw among the instruction's rewordings.
+        cache_mb: Memory for decoded frames, to play the same episodes again faster.
+    """
+
+    metadata: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 30}  # noqa: RUF012 (Gymnasium's convention)
+
+    def __init__(
+        self,
+        dataset: PathLike | Dataset | None = None,
+        *,
+        robot: PathLike | None = None,
+        split: str | None = None,
+        episodes: Sequence[int | str] | None = None,
+        on_error: str = "raise",
+        swap_red_blue: bool | None = None,
+        action_key: str | Sequence[str] | None = None,
+        state_key: str | Sequence[str] | None = None,
+        format: str | None = None,
+        cameras: Sequence[str] | None = None,
+        image_size: Size | None = None,
+        shuffle: bool = True,
+        reward: str | Callable[[Any, Any], float] = "match",
+        instruction_in_observation: bool = False,
+        instruction_sampling: str = "original",
+        cache_mb: float = 0,
+        render_mode: str | None = None,
+    ) -> None:
+        self._reward = reward if callable(reward) else one_of("reward", reward, ("match", "recorded"))
+        self._draws_wording = one_of("instruction_sampling", instruction_sampling, ("original", "mixed")) == "mixed"
+        self.render_mode = render_mode and one_of("render_mode", render_mode, self.metadata["render_modes"])
+        if isinstance(cache_mb, bool) or not isinstance(cache_mb, int | float) or not 0 <= cache_mb < math.inf:
+            raise ConfigError(f"cache_mb must be a number of megabytes, not {cache_mb!r}")
+        reading = {"split": split, "swap_red_blue": swap_red_blue, "action_key": action_key, "state_key": state_key}
+        self.dataset = _opened(dataset, robot, episodes, on_error, {**reading, "format": format})
+        if reward == "recorded" and self.dataset[0].rewards is None:
+            raise DatasetError(f'{self.dataset.path}: it holds no rewards, so reward="recorded" cannot replay them')
+        self.cameras = self.dataset.choose_cameras(cameras)
+        self.metadata = self.metadata | {"render_fps": self.dataset.fps or self.metadata["render_fps"]}
+        self.observation_space: spaces.Dict = self.dataset.observation_space(self.cameras, image_size)
+        self._shows_instruction = instruction_in_observation
+        if instruction_in_observation:
+            self.observation_space = spaces.Dict({**self.observation_space, "instruction": Instruction()})
+        self._layout = self.dataset.action_layout
+        self._steps_an_action = 1
+        self._errors = ErrorMeasure(self._set_up_actions(), self.dataset.arms, self._layout)
+        self._feed = Feed(
+            self.dataset, self.cameras, as_size("image_size", image_size), self._steps_an_action, cache_mb
+        )
+        self._shuffle = shuffle
+        self._positions: Sequence[int] = range(len(self.dataset))
+        self._playlist: Playlist | None = None
+        self._episode, self._step = self.dataset[0], -1
+
+    def share(self, index: int, count: int) -> None:
+        """Play only the `index`-th of `count` parts of the dataset, as one env of a vector."""
+        self._positions = range(index % len(self.dataset), len(self.dataset), count)
+        self._playlist = None
+        self._feed.share(count)
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Observation, Info]:
+        """Start the next episode, or `options["episode"]` (a position in the dataset) at `options["start"]`."""
+        super().reset(seed=seed)
+        options = options or {}
+        for key in options.keys() - {"episode", "start"}:
+            raise ConfigError(unknown("reset option", key, ("episode", "start")))
+        if seed is not None or self._playlist is None:
+            self._playlist = Playlist(self._positions, int(self.np_random.integers(2**63)) if self._shuffle else None)
+        self._is_chosen = options.get("episode") is not None
+        if self._is_chosen:
+            self._position = whole_number("episode", options["episode"], 0, len(self.dataset) - 1)
+        else:
+            self._position = self._playlist.take()
+        self._episode, self._step = self.dataset[self._position], -1  # no stepping on if the start is refused
+        self._step = whole_number("start", options.get("start", 0), 0, len(self._episode) - 1)
+        self._begin_episode()
+        return self._observe()
+
+    def step(self, action: Any) -> tuple[Observation, float, bool, bool, Info]:
+        episode, start = self._episode, self._step
+        if not 0 <= start < len(episode):
+            raise gymnasium.error.ResetNeeded("the episode is over or has not begun: call reset()")
+        stop = min(start + self._steps_an_action, len(episode))
+        flat, reward, scores = self._score(action, start, stop)
+        if self._reward == "recorded" and episode.rewards is not None:
+            reward = float(episode.rewards[start:stop].sum())
+        elif callable(self._reward) and flat is not None:
+            pairs = zip(flat, episode.actions[start:stop], strict=True)
+            reward = sum(float(self._reward(*map(self._layout.structure, pair))) for pair in pairs)
+        self._step = stop
+        observation, info = self._observe()
+        is_over = stop == len(episode)
+        return observation, reward, is_over and episode.terminated, is_over and not episode.terminated, info | scores
+
+    def render(self) -> Any:
+        """The cameras of the last observation, side by side; without cameras, the recorded action as bars."""
+        if self.render_mode is None:
+            return None
+        if self._step < 0:
+            raise gymnasium.error.ResetNeeded("call reset() before render()")
+        if self.cameras:
+            return side_by_side(self._kept[camera] for camera in self.cameras)
+        actions = self._episode.actions.reshape(len(self._episode), -1)
+        low, high = actions.min(axis=0).astype(float), actions.max(axis=0)
+        return bars((actions[min(self._step, len(actions) - 1)] - low) / np.where(high > low, high - low, 1))
+
+    def close(self) -> None:
+        self._feed.close()
+
+    def recorded_chunk(self, horizon: int) -> Info:
+        """The labels of the next `horizon` steps. Past the end the last is held, and `recorded_mask` is false."""
+        actions, mask = padded_chunk(self._episode.actions, self._step, horizon)
+        return {"recorded_action": self._layout.structure(actions), "recorded_mask": mask}
+
+    def recorded_states(self, horizon: int) -> np.ndarray:
+        """The states that go with `recorded_chunk`."""
+        return padded_chunk(self._episode.observations["state"], self._step, horizon)[0]
+
+    def _set_up_actions(self) -> np.ndarray:
+        """Set the action space, and give each joint's range."""
+        self.action_space = self.dataset.action_space
+        low, high = self.dataset.whole.bounds("action")
+        return high.astype(float) - low
+
+    def _begin_episode(self) -> None:
+        wording, self._wording = draw_wording(self._episode, self.np_random) if self._draws_wording else (0, "")
+        self._episode_info = {"episode_id": self._episode.id, "episode_index": self._position}
+        if embedding := self._episode.language_embedding(wording):
+            self._episode_info["lang_embed"] = embedding
+        self._kept: Observation = {}
+
+    def _score(self, action: Any, start: int, stop: int) -> tuple[np.ndarray | None, float, Info]:
+        """The action as one flat row a recorded step (None if it has no meaning), its reward, and its errors."""
+        flat, recorded = self._layout.flatten(action), self._episode.actions[start]
+        if self._layout.is_discrete and not self.action_space.contains(action):
+            raise ValueError(f"the action {action!r} is not in {self.action_space}")
+        if flat.shape != recorded.shape:
+            raise ValueError(f"an action has shape {recorded.shape}, not {flat.shape}")
+        errors = self._errors(flat, recorded)
+        if not math.isfinite(errors["action_error"]):
+            joints = [
+                name for name, value in zip(self.dataset.action_names, flat, strict=True) if not np.isfinite(value)
+            ]
+            raise ValueError(f"the action is NaN or infinite at {listed(joints)}")
+        return flat[None], self._layout.is_discrete - errors["action_error"], errors
+
+    def _labels(self, row: int) -> Info:
+        actions = self._episode.actions
+        return {"recorded_action": self._layout.structure(actions[row]), "recorded_mask": self._step < len(actions)}
+
+    def _observe(self) -> tuple[Observation, Info]:
+        episode, step = self._episode, self._step
+        last = len(episode) - 1 + episode.has_final_observation
+        if step > last and self._kept_step == last:
+            observation = _copied(self._kept)  # decoding it again could mean going back to a keyframe
+        else:
+            observation = self._feed.observe(episode, min(step, last), self._coming())
+        if step == last or self.render_mode:
+            self._kept = _copied(observation)
+        self._kept_step = step
+        row = min(step, len(episode) - 1)
+        instruction = self._wording or episode.instruction_at(row)
+        if self._shows_instruction:
+            if len(instruction) > MAX_INSTRUCTION_LENGTH:
+                raise DatasetError(f"{episode.path}: its instruction has over {MAX_INSTRUCTION_LENGTH} characters")
+            observation["instruction"] = instruction
+        labels = {name: values[row].copy() for name, values in episode.labels.items() if name not in _RESERVED}
+        return observation, {
+            **labels,
+            **self._episode_info,
+            "step": step,
+            "instruction": instruction,
+            **self._labels(row),
+        }
+
+    def _coming(self) -> Iterator[int]:
+        if self._playlist is None or self._is_chosen:  # whoever chooses episodes most often goes through them in order
+            episodes = len(self.dataset)
+            return (position % episodes for position in count_from(self._position + 1))
+        return self._playlist.coming()
+
+
+_RESERVED = ("episode", "lives")  # info keys to which loggers and wrappers give a meaning of their own
+
+
+def _copied(observation: Observation) -> Observation:
+    return {key: value.copy() for key, value in observation.items()}
+
+
+def _opened(dataset: Any, robot: Any, episodes: Any, on_error: str, reading: dict[str, Any]) -> Dataset:
+    if not isinstance(dataset, Dataset):
+        if dataset is None:
+            from ..demo import demo_recording
+
+            dataset = demo_recording()
+        return open_dataset(dataset, robot, episodes=episodes, on_error=on_error, **reading)
+    given = [name for name, value in reading.items() if value is not None]
+    if robot is not None and str(robot) != (dataset.robot or "raw"):
+        given.append("robot")
+    if given:
+        raise ConfigError(f"{listed(given)} cannot change a Dataset that is open already; give that to open_dataset")
+    return dataset if episodes is None else dataset.select(positions_of(dataset.ids, episodes, dataset.path))

@@ -1,0 +1,53 @@
+"""A replay env's observations, decoded ahead along the episodes that it is expected to play."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from ...episodes.dataset import Dataset
+from ...episodes.episode import Episode
+from ...episodes.frame_cache import FrameCache
+from ...episodes.stream import Moment, ObservationStream
+from ...frames.resize import Size
+
+_AHEAD_MB = 48
+
+
+class Feed:
+    """Gives any observation that is asked for, and the expected ones at once."""
+
+    def __init__(self, dataset: Dataset, cameras: list[str], size: Size | None, stride: int, cache_mb: float) -> None:
+        self._dataset, self._cameras, self._size, self._stride = dataset, cameras, size, stride
+        self._cache_mb = cache_mb
+        self._stream: ObservationStream | None = None
+        self.share(1)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_stream": None}
+
+    def share(self, count: int) -> None:
+        """Take only this env's part of the memory, among `count` envs."""
+        self._ahead_mb = _AHEAD_MB / count
+        self._cache = FrameCache(self._cache_mb / count) if self._cache_mb else None
+
+    def observe(self, episode: Episode, step: int, coming: Iterator[int]) -> dict[str, Any]:
+        """A new observation. `coming` is a guess at the positions of the episodes that follow."""
+        if not self._cameras:
+            return episode.sensors_at(step)
+        if self._stream is None or self._stream.upcoming != (episode, step):
+            self.close()
+            moments = _moments(self._dataset, episode, step, coming, self._stride)
+            self._stream = ObservationStream(moments, self._cameras, self._size, self._ahead_mb, self._cache)
+        return next(self._stream)
+
+    def close(self) -> None:
+        if self._stream:
+            self._stream.close()
+        self._stream = None
+
+
+def _moments(dataset: Dataset, episode: Episode, start: int, coming: Iterator[int], stride: int) -> Iterator[Moment]:
+    while True:
+        last = len(episode) - 1 + episode.has_final_observation
+        yield from ((episode, step) for step in range(start, last, stride))
+        yield episode, last
+        episode, start = dataset[next(coming)], 0
