@@ -1,7 +1,5 @@
 """Action repeat."""
 
-from functools import reduce
-from operator import getitem
 from typing import Any
 
 import gymnasium
@@ -36,14 +34,18 @@ class FrameSkip(Wrapper):
             if terminated or truncated:
                 return observation, total, terminated, truncated, info
             if frames_left == 1 and self._pooled:
-                for place in self._pooled.boxes:  # copied, since an env may draw each frame in the same array
-                    self._earlier[place] = reduce(getitem, place, observation).copy()
+                self._pooled.map(self._keep, observation)
         if self._pooled and self._earlier:
             observation = self._pooled.map(self._pool, observation)
         return observation, total, terminated, truncated, info
 
+    def _keep(self, frame: np.ndarray, place: Place) -> None:
+        self._earlier[place] = frame.copy()  # an env may draw each frame in the same array
+
     def _pool(self, frame: np.ndarray, place: Place) -> np.ndarray:
         earlier = self._earlier.pop(place)
+        if hasattr(earlier, "pooled"):  # a deferred Atari screen
+            return earlier.pooled(frame)
         return np.maximum(earlier, frame, out=earlier)
 
 

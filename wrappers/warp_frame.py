@@ -16,7 +16,7 @@ from .selection import Keys, Place
 _INTERPOLATIONS = {"area": cv2.INTER_AREA, "linear": cv2.INTER_LINEAR}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Warp:
     """The two halves of a warp to `shape`. They stand apart so that a deferred Atari screen can do less of each."""
 
@@ -27,8 +27,8 @@ class Warp:
     def recolour(self, image: np.ndarray) -> np.ndarray:
         return cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) if self.to_gray else image
 
-    def resize(self, image: np.ndarray, height: int, width: int) -> np.ndarray:
-        return cv2.resize(image, (width, height), interpolation=self.interpolation)
+    def resize(self, image: np.ndarray) -> np.ndarray:
+        return cv2.resize(image, self.shape[1::-1], interpolation=self.interpolation).reshape(self.shape)
 
 
 class WarpFrame(FrameWrapper):
@@ -77,4 +77,4 @@ class WarpFrame(FrameWrapper):
         warp = self._warps[place]
         if hasattr(frame, "warped"):  # a deferred Atari screen
             return frame.warped(warp)
-        return warp.resize(warp.recolour(frame), self.height, self.width).reshape(warp.shape)
+        return warp.resize(warp.recolour(frame))

@@ -1,32 +1,36 @@
-"""A picture that is repainted, and resized again, only where it changed."""
+"""A picture that is repainted, and shrunk again, only where it changed."""
 
-import math
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .kernels import gather_tiles, repaint, scatter_tiles
+from .kernels import WORD, repaint, shrink_changed
 
 if TYPE_CHECKING:
     from ...wrappers.warp_frame import Warp
+
+_MOST_COVERED = 8
+# The source pixels that one shrunk row or column covers: their range, their words as bits, and each one's share.
+_COVER = np.dtype([("start", "u8"), ("stop", "u8"), ("words", "i8"), ("weights", "f4", _MOST_COVERED)], align=True)
 
 
 class Canvas:
     """Paints pairs of index frames, pooled and warped, with the very bytes that the plain wrappers give.
 
-    A resize repeats itself: from 210×160 to 84×84, each tile of 5×40 pixels makes its own 2×21. So the tiles that
-    changed are laid in a strip, resized by the warp's own call of OpenCV, and put back.
+    Shrinking in part is used only if it equals the warp's own resize on a picture of noise. It does not for
+    other interpolations, for enlarging, or where OpenCV rounds another way; then the warp resizes each picture.
     """
 
     def __init__(self, shape: tuple[int, ...], palette: np.ndarray, first: np.ndarray, warp: "Warp | None") -> None:
         self._warp = warp
-        self._shape = warp.shape if warp else shape
         self.use_palette(palette)
-        channels = self._colours.shape[2]
-        self._painted_from = np.stack([~first, ~first])  # unlike the first frame everywhere
-        self._picture = np.zeros((*shape[:2], channels), np.uint8)
-        self._resized = np.zeros((*self._shape[:2], channels), np.uint8)
-        self._changed = np.zeros(self._finest_grid(), np.bool_)
+        self._painted_from = np.stack([~first, ~first]).view(np.uint64)  # unlike the first frame everywhere
+        self._picture = np.zeros((*shape[:2], self._colours.shape[2]), np.uint8)
+        self._changed = np.zeros(shape[0], np.int64)
+        self._shape = warp.shape if warp else shape
+        self._shrunk = np.zeros((*self._shape[:2], self._colours.shape[2]), np.uint8)
+        self._rows, self._columns = _covers(shape[0], self._shape[0]), _covers(shape[1], self._shape[1])
+        self._shrinks_in_part = warp is not None and self._equals_resize(warp)
 
     def use_palette(self, palette: np.ndarray) -> None:
         """Work out the colour of each pair of indices."""
@@ -34,27 +38,26 @@ class Canvas:
         self._colours = (self._warp.recolour(pooled) if self._warp else pooled).reshape(256, 256, -1)
 
     def paint(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        changed = repaint(self._picture, self._changed, self._painted_from, first, second, self._colours)
-        if self._warp is None:
-            return self._picture.reshape(self._shape).copy()
-        if changed:
-            self._resize_tiles(self._warp, self._picture, self._changed, self._resized)
-        return self._resized.reshape(self._shape).copy()
+        repaint(self._picture, self._changed, self._painted_from, first, second, self._colours)
+        if self._shrinks_in_part:
+            shrink_changed(self._picture, self._changed, self._rows, self._columns, self._shrunk)
+            return self._shrunk.reshape(self._shape).copy()
+        return self._warp.resize(self._picture) if self._warp else self._picture.reshape(self._shape).copy()
 
-    @staticmethod
-    def _resize_tiles(warp: "Warp", picture: np.ndarray, changed: np.ndarray, resized: np.ndarray) -> None:
-        strip = gather_tiles(picture, changed)
-        height = strip.shape[0] * resized.shape[0] // picture.shape[0]
-        width = strip.shape[1] * resized.shape[1] // picture.shape[1]
-        scatter_tiles(warp.resize(strip, height, width).reshape(height, width, -1), changed, resized)
-
-    def _finest_grid(self) -> tuple[int, int]:
-        """Rows and columns of tiles; one tile where they would show, as when enlarging blends neighbours."""
-        if self._warp is None:
-            return 1, 1
-        height, width = self._shape[:2]
-        grid = math.gcd(self._picture.shape[0], height), math.gcd(self._picture.shape[1], width)
+    def _equals_resize(self, warp: "Warp") -> bool:
         noise = np.random.default_rng(0).integers(0, 256, self._picture.shape, np.uint8)
-        by_tiles = np.empty_like(self._resized)
-        self._resize_tiles(self._warp, noise, np.ones(grid, np.bool_), by_tiles)
-        return grid if by_tiles.tobytes() == self._warp.resize(noise, height, width).tobytes() else (1, 1)
+        shrink_changed(noise, np.full_like(self._changed, -1), self._rows, self._columns, self._shrunk)
+        return self._shrunk.tobytes() == warp.resize(noise).tobytes()
+
+
+def _covers(length: int, shrunk: int) -> np.ndarray:
+    covers = np.zeros(shrunk, _COVER)
+    for index, cover in enumerate(covers):
+        # In units that make both kinds of pixel whole: a source pixel is `shrunk` long, a shrunk one `length`.
+        low, high = index * length, (index + 1) * length
+        pixels = range(low // shrunk, -(-high // shrunk))[:_MOST_COVERED]
+        cover["start"], cover["stop"] = pixels.start, pixels.stop
+        cover["words"] = sum({1 << pixel // WORD for pixel in pixels})
+        shares = [(min(high, (pixel + 1) * shrunk) - max(low, pixel * shrunk)) / length for pixel in pixels]
+        cover["weights"][: len(pixels)] = shares
+    return covers

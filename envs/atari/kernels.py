@@ -1,19 +1,22 @@
-"""The loops over a screen's pixels, compiled. Frames are compared eight pixels, one word, at a time."""
+"""The loops over a screen's pixels, compiled. Frames are compared a word of eight pixels at a time."""
 
 import numpy as np
 from numba import njit
+
+WORD = 8
 
 
 @njit(cache=True)
 def has_new_colour(indices: np.ndarray, checked: np.ndarray, known: np.ndarray) -> bool:
     """Whether `indices` shows a colour that is not `known`, given that `checked` shows none."""
-    pixels = indices.reshape(-1)
-    words, checked_words = pixels.view(np.uint64), checked.reshape(-1).view(np.uint64)
-    for word in range(words.size):
-        if words[word] != checked_words[word]:
-            for pixel in range(8 * word, 8 * word + 8):
-                if not known[pixels[pixel]]:
-                    return True
+    words, checked_words = indices.view(np.uint64), checked.view(np.uint64)
+    for y in range(words.shape[0]):
+        if _row_differs(words, checked_words, y):
+            for word in range(words.shape[1]):
+                if words[y, word] != checked_words[y, word]:
+                    for x in range(WORD * word, WORD * (word + 1)):
+                        if not known[indices[y, x]]:
+                            return True
     return False
 
 
@@ -25,57 +28,54 @@ def repaint(
     first: np.ndarray,
     second: np.ndarray,
     colours: np.ndarray,
-) -> bool:
-    """Make `picture` equal `colours[first, second]`, mark the tiles that `changed`, and say whether any did."""
-    height, width, channels = picture.shape
-    tile_height, tile_width = height // changed.shape[0], width // changed.shape[1]
-    old, new_first, new_second = painted_from.view(np.uint64), first.view(np.uint64), second.view(np.uint64)
-    changed[:] = False
-    for y in range(height):
-        for word in range(width // 8):
-            if new_first[y, word] == old[0, y, word] and new_second[y, word] == old[1, y, word]:
+) -> None:
+    """Make `picture` equal `colours[first, second]`. `changed` gets a bit for each repainted word of each row."""
+    first_words, second_words = first.view(np.uint64), second.view(np.uint64)
+    old_first, old_second = painted_from[0], painted_from[1]
+    for y in range(len(picture)):
+        changed[y] = 0
+        if not (_row_differs(first_words, old_first, y) or _row_differs(second_words, old_second, y)):
+            continue
+        for word in range(first_words.shape[1]):
+            if first_words[y, word] != old_first[y, word] or second_words[y, word] != old_second[y, word]:
+                old_first[y, word], old_second[y, word] = first_words[y, word], second_words[y, word]
+                changed[y] |= 1 << word
+                for channel in range(picture.shape[2]):
+                    for x in range(np.uint64(WORD * word), np.uint64(WORD * (word + 1))):
+                        picture[y, x, channel] = colours[first[y, x], second[y, x], channel]
+
+
+@njit(cache=True)
+def shrink_changed(
+    picture: np.ndarray, changed: np.ndarray, rows: np.ndarray, columns: np.ndarray, shrunk: np.ndarray
+) -> None:
+    """Average again each pixel of `shrunk` that covers a changed word, adding in OpenCV's order and precision."""
+    for y in range(len(rows)):
+        row = rows[y]
+        words = 0
+        for source_y in range(row.start, row.stop):
+            words |= changed[source_y]
+        if not words:
+            continue
+        for x in range(len(columns)):
+            column = columns[x]
+            if not words & column.words:
                 continue
-            old[0, y, word], old[1, y, word] = new_first[y, word], new_second[y, word]
-            for x in range(8 * word, 8 * word + 8):
-                for channel in range(channels):
-                    value = colours[first[y, x], second[y, x], channel]
-                    if picture[y, x, channel] != value:
-                        picture[y, x, channel] = value
-                        changed[y // tile_height, x // tile_width] = True
-    return changed.any()  # type: ignore[return-value]
+            for channel in range(picture.shape[2]):
+                total = np.float32(0)
+                for source_y in range(row.start, row.stop):
+                    line = np.float32(0)
+                    for source_x in range(column.start, column.stop):
+                        line += (
+                            np.float32(picture[source_y, source_x, channel]) * column.weights[source_x - column.start]
+                        )
+                    total += line * row.weights[source_y - row.start]
+                shrunk[y, x, channel] = np.rint(total)
 
 
-@njit(cache=True)
-def gather_tiles(picture: np.ndarray, changed: np.ndarray) -> np.ndarray:
-    """The changed tiles in a strip, joined at their longer sides, where OpenCV is quickest."""
-    height, width = picture.shape[0] // changed.shape[0], picture.shape[1] // changed.shape[1]
-    count = changed.sum()
-    rows, columns = (count, 1) if width >= height else (1, count)
-    strip = np.empty((rows * height, columns * width, picture.shape[2]), np.uint8)
-    _move_tiles(picture, changed, strip, True)
-    return strip
-
-
-@njit(cache=True)
-def scatter_tiles(strip: np.ndarray, changed: np.ndarray, picture: np.ndarray) -> None:
-    """Put a strip's tiles back in their places."""
-    _move_tiles(picture, changed, strip, False)
-
-
-@njit(cache=True)
-def _move_tiles(picture: np.ndarray, changed: np.ndarray, strip: np.ndarray, to_strip: bool) -> None:
-    grid, line = picture.reshape(picture.shape[0], -1), strip.reshape(strip.shape[0], -1)
-    height, width = grid.shape[0] // changed.shape[0], grid.shape[1] // changed.shape[1]
-    top = left = 0
-    for row in range(changed.shape[0]):
-        for column in range(changed.shape[1]):
-            if not changed[row, column]:
-                continue
-            for y in range(height):
-                in_grid, in_line = grid[row * height + y, column * width :], line[top + y, left:]
-                source, target = (in_grid, in_line) if to_strip else (in_line, in_grid)
-                for x in range(width):
-                    target[x] = source[x]
-            left += width
-            if left == line.shape[1]:
-                top, left = top + height, 0
+@njit(inline="always")
+def _row_differs(words: np.ndarray, others: np.ndarray, y: int) -> bool:
+    difference = np.uint64(0)
+    for word in range(words.shape[1]):  # no early exit, so that it compiles to vector instructions
+        difference |= words[y, word] ^ others[y, word]
+    return bool(difference)

@@ -63,17 +63,15 @@ class Screen:
     def copy(self) -> "Screen":
         return Screen(self._display, self._read(), self._pooled_with)
 
+    def pooled(self, later: "Screen") -> "Screen":
+        return Screen(self._display, self._read(), later._read())
+
     def warped(self, warp: "Warp | None") -> np.ndarray:
         indices = self._read()
         return self._display.paint(indices, indices if self._pooled_with is None else self._pooled_with, warp)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self.warped(None), dtype)
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *screens: "Screen", **_: Any) -> Any:
-        if ufunc is not np.maximum or method != "__call__":
-            return NotImplemented
-        return Screen(self._display, screens[0]._read(), screens[1]._read())
 
     def _read(self) -> np.ndarray:
         return self._display.read() if self._indices is None else self._indices
