@@ -1,6 +1,12 @@
 from .atari_scores import human_normalized as human_normalized
+from .closed_loop import evaluate as evaluate
+from .evaluator import Evaluator as Evaluator
 from .metrics import Metric as Metric
 from .metrics import WithinTolerance as WithinTolerance
+from .open_loop import evaluate_open_loop as evaluate_open_loop
+from .policies import LazyPolicy as LazyPolicy
+from .policies import SB3Policy as SB3Policy
+from .policies import per_observation as per_observation
 from .report import Errors as Errors
 from .report import Moment as Moment
 from .report import OpenLoopReport as OpenLoopReport

@@ -154,7 +154,7 @@ class OpenLoopReport(Errors):
         save(path, self.to_dict(), rows)
 
     def __str__(self) -> str:
-        heading = f"{len(self.per_episode)} episodes, {self.samples} predictions, horizon {self.horizon}"
+        heading = f"Episodes: {len(self.per_episode):,}. Predictions: {self.samples:,}. Horizon: {self.horizon}."
         return "\n\n".join([f"{heading}\n{CAVEAT}", self._table(), "\n".join(self._remarks()), self._worst()]).strip()
 
     def _table(self) -> str:

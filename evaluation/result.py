@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
 
@@ -40,8 +40,9 @@ class EpisodeResult:
 
     @classmethod
     def from_dict(cls, entry: Mapping[str, Any]) -> "EpisodeResult":
+        known = {part.name: entry[part.name] for part in fields(cls)}
         info = {key: number(value) for key, value in entry["info"].items()}
-        return cls(**{**entry, "score": number(entry["score"]), "info": info})
+        return cls(**{**known, "score": number(entry["score"]), "info": info})
 
 
 @dataclass(frozen=True, repr=False)

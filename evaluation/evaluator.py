@@ -1,0 +1,119 @@
+"""Evaluation at intervals during training."""
+
+import inspect
+import math
+import operator
+from collections.abc import Callable
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+from ..episodes import Dataset
+from ..support.arguments import one_of, whole_number
+from ..support.errors import ConfigError
+from .closed_loop import evaluate
+from .journal import logger
+from .metrics import Metric
+from .open_loop import evaluate_open_loop
+from .report import OpenLoopReport
+from .result import Result
+
+Better = Callable[[float, float], bool]
+
+# The first of each is the default.
+_CLOSED_LOOP: dict[str, Better] = dict.fromkeys(("mean", "iqm", "min", "success_rate", "human_normalized"), operator.gt)
+_OPEN_LOOP: dict[str, Better] = {
+    "mae": operator.lt,
+    "mse": operator.lt,
+    "gain": operator.gt,
+    "token_accuracy": operator.gt,
+}
+
+
+class Evaluator:
+    """Evaluates a policy every so many iterations, always on the same episodes, and keeps the best result.
+
+    Args:
+        target: A `Dataset`, for `evaluate_open_loop`; else a config or env function, for `evaluate`.
+        every: Iterations from one evaluation to the next.
+        stop_value: `should_stop` turns true once `metric` is at least this good, but never at iteration 0.
+        metric: The name of the result's figure to judge by, by default "mean" or "mae"; or in open loop a `Metric`.
+        options: The other arguments of the evaluation. `videos` gets a subfolder for each iteration.
+    """
+
+    def __init__(
+        self,
+        target: Any,
+        every: int = 1000,
+        stop_value: float | None = None,
+        metric: str | Metric | None = None,
+        **options: Any,
+    ) -> None:
+        is_open = isinstance(target, Dataset)
+        if "output" in options:
+            raise ConfigError("output= would give every evaluation the first one's episodes; save each result instead")
+        if stop_value is not None and not isinstance(stop_value, Real):
+            raise ConfigError(f"stop_value must be a number or None, not {stop_value!r}")
+        if is_open and isinstance(metric, Metric):
+            others = [other for other in options.get("metrics", ()) if other != metric]
+            options["metrics"] = [*others, metric]
+            self._name, self._better = metric.name, metric.better
+            self._read = lambda result: result.metrics[metric.name]
+        else:
+            figures = _OPEN_LOOP if is_open else _CLOSED_LOOP
+            self._name = one_of("metric", metric or next(iter(figures)), figures)
+            self._better, self._read = figures[self._name], operator.attrgetter(self._name)
+        self._evaluate: Callable[..., Result | OpenLoopReport] = evaluate_open_loop if is_open else evaluate
+        inspect.signature(self._evaluate).bind(None, target, **options)  # a misspelt option shows now, not later
+        self._target, self._options = target, options
+        self.every = whole_number("every", every)
+        self.stop_value = stop_value
+        self.last_iteration: int | None = None
+        self.best: Result | OpenLoopReport | None = None
+        self.best_value: float | None = None
+        self.best_iteration: int | None = None
+        self.improved = False
+        self.should_stop = False
+
+    def due(self, iteration: int) -> bool:
+        """Whether a call at `iteration` would evaluate."""
+        return self.last_iteration is None or iteration - self.last_iteration >= self.every
+
+    def __call__(self, policy: Any, iteration: int) -> Result | OpenLoopReport | None:
+        """The result if an evaluation is due, else None. `improved` then says whether this call found a new best."""
+        self.improved = False
+        if not self.due(iteration):
+            return None
+        options = dict(self._options)
+        if options.get("videos") is not None:
+            options["videos"] = Path(options["videos"], f"iteration-{iteration}")
+        result = self._evaluate(policy, self._target, **options)
+        value = self._read(result)
+        if value is None:
+            raise ConfigError(f"this evaluation has no {self._name}; choose another metric=")
+        self.last_iteration = iteration
+        # Open-loop errors leave out the predictions that failed, so failing must not pass for getting better.
+        failures = _omitted(result)
+        if not math.isnan(value):
+            if self.best is None or self.best_value is None or failures < _omitted(self.best):
+                self.improved = True
+            else:
+                self.improved = failures == _omitted(self.best) and bool(self._better(value, self.best_value))
+            if iteration > 0 and not failures and self.stop_value is not None:
+                self.should_stop |= not self._better(self.stop_value, value)
+        if self.improved:
+            self.best, self.best_value, self.best_iteration = result, value, iteration
+        self._log(iteration, value)
+        return result
+
+    def _log(self, iteration: int, value: float) -> None:
+        if self.improved:
+            standing = "the best so far"
+        else:
+            standing = "no best yet" if self.best is None else f"best {self.best_value:.6g} at {self.best_iteration}"
+        stop = f"; stop_value {self.stop_value:g} is reached" if self.should_stop else ""
+        logger.info("iteration %d: %s %.6g (%s)%s", iteration, self._name, value, standing, stop)
+
+
+def _omitted(result: Result | OpenLoopReport) -> float:
+    return result.failure_rate if isinstance(result, OpenLoopReport) else 0.0

@@ -1,0 +1,99 @@
+import os
+import signal
+import sys
+import tempfile
+from pathlib import Path
+
+import cloudpickle
+import numpy as np
+import pytest
+
+from gymreel import ConfigError, evaluate, evaluate_open_loop, open_dataset
+from gymreel.envs.demo import write_demo
+from gymreel.evaluation import LazyPolicy
+from helpers import scored_envs
+from helpers.scored_envs import Countdown, balance, noop
+
+
+@pytest.fixture(scope="module")
+def ray():
+    """Ray, set up to stay on loopback and to contact no other host."""
+    # Not tmp_path: Ray's sockets need short paths.
+    with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
+        # Without this file Ray asks cloud metadata addresses where it runs, even with usage statistics off.
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        patch.setenv("HOME", home)
+        patch.setenv("RAY_TMPDIR", home)
+        patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+        patch.setenv("RAY_USAGE_STATS_REPORT_URL", "")  # nor a report that they are off
+        patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # loopback only, on Linux too
+        assert "ray" not in sys.modules, "Ray reads these settings when it is first imported"
+        yield pytest.importorskip("ray")
+
+
+@pytest.fixture(scope="class")
+def cluster(ray):
+    ray.init(address="local", num_cpus=2, include_dashboard=False, object_store_memory=100 * 2**20)
+    cloudpickle.register_pickle_by_value(scored_envs)  # the workers cannot import the tests
+    cloudpickle.register_pickle_by_value(sys.modules[__name__])
+    yield
+    ray.shutdown()
+
+
+def test_ray_is_never_started_unasked(ray):
+    with pytest.raises(ConfigError, match=r"ray\.init"):
+        evaluate(noop, Countdown, executor="ray")
+
+
+def killed_once(policy, folder, after):
+    """A policy that notes each build in `folder`. The first worker to make `after` calls is killed."""
+
+    def build():
+        with (folder / "builds").open("a") as file:
+            file.write(f"{os.getpid()}\n")
+
+        def act(batch):
+            calls[0] += 1
+            if calls[0] == after:
+                try:
+                    (folder / "killed").touch(exist_ok=False)
+                except FileExistsError:
+                    return policy(batch)
+                os.kill(os.getpid(), signal.SIGKILL)
+            return policy(batch)
+
+        return act
+
+    calls = np.zeros(1, int)  # an array that the policy writes to must arrive writable
+    return LazyPolicy(build)
+
+
+@pytest.mark.usefixtures("cluster")
+class TestOnACluster:
+    def test_a_killed_worker_changes_no_result(self, tmp_path, caplog):
+        policy = killed_once(balance, tmp_path, after=100)
+        result = evaluate(policy, "CartPole-v1", 40, num_envs=3, executor="ray", output=tmp_path / "run.jsonl")
+        assert "worker died" in caplog.text
+        assert result.to_dict() == evaluate(balance, "CartPole-v1", 40).to_dict()
+        builders = (tmp_path / "builds").read_text().split()
+        assert 2 <= len(builders) == len(set(builders)) <= 3
+        assert str(os.getpid()) not in builders
+        assert len((tmp_path / "run.jsonl").read_text().splitlines()) == 41
+
+    def test_open_loop_with_a_killed_worker_and_more_workers_than_room(self, tmp_path, caplog):
+        def halved(batch):
+            return batch["state"] / 2
+
+        ds = open_dataset(write_demo(tmp_path / "demo", episodes=7, steps=10))
+        policy = killed_once(halved, tmp_path, after=15)
+        report = evaluate_open_loop(policy, ds, batch_size=1, executor="ray", workers=3)
+        assert "worker died" in caplog.text
+        assert report.to_dict() == evaluate_open_loop(halved, ds).to_dict()
+
+    def test_a_policys_error_reaches_the_caller(self):
+        with pytest.raises(ZeroDivisionError):
+            evaluate(lambda batch: 1 / 0, Countdown, 2, executor="ray", workers=1)
+
+    def test_workers_that_always_die_end_the_run(self):
+        with pytest.raises(RuntimeError, match="died in a row"):
+            evaluate(lambda batch: os._exit(1), Countdown, 1, executor="ray")

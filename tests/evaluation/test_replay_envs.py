@@ -1,0 +1,87 @@
+"""Closed-loop evaluation of an env that replays recordings."""
+
+import gymnasium
+import numpy as np
+import pytest
+
+from gymreel import ConfigError, evaluate, fit_tokenizer, open_dataset
+from gymreel.envs.demo import write_demo
+from gymreel.wrappers import ActionChunks
+from helpers.labelled_recordings import oracle, write_labelled
+from helpers.recordings import write_aloha
+
+
+@pytest.fixture(scope="module")
+def ds(tmp_path_factory):
+    return write_labelled(tmp_path_factory.mktemp("recording"), (3, 12, 1, 7, 5))
+
+
+@pytest.mark.parametrize(("num_envs", "workers"), [(1, 0), (2, 2), (8, 0)])
+def test_episode_i_is_recording_i(ds, num_envs, workers):
+    tokenizer = fit_tokenizer("uniform", ds)
+
+    def policy(batch):
+        assert set(batch) == {"state"}
+        return tokenizer.encode(oracle(ds, batch)[:, 0])
+
+    result = evaluate(
+        policy, "gymreel/BimanualReplay-v0", None, num_envs, workers=workers, dataset=ds, tokenizer=tokenizer
+    )
+    assert result.returns.tolist() == result.lengths.tolist() == [3, 12, 1, 7, 5]
+
+
+@pytest.mark.parametrize(("episodes", "lengths"), [(2, [3, 12]), (7, [3, 12, 1, 7, 5, 3, 12])])
+def test_fewer_or_more_episodes_than_recordings(ds, episodes, lengths):
+    result = evaluate(lambda batch: oracle(ds, batch)[:, 0], "gymreel/Replay-v0", episodes, dataset=ds.path)
+    assert (result.lengths.tolist(), result.mean) == (lengths, 0)
+
+
+def test_a_recorded_success_is_not_the_policys(tmp_path):
+    write_aloha(tmp_path / "episode_0.hdf5", np.ones((3, 14)), extra={"success": np.ones(3, bool)})
+    assert "success" in open_dataset(tmp_path)[0].labels
+    assert evaluate(lambda batch: batch["state"], "gymreel/Replay-v0", dataset=tmp_path).success_rate is None
+
+
+def test_chunks(ds):
+    def build():
+        return ActionChunks(gymnasium.make("gymreel/Replay-v0", dataset=ds), 4)
+
+    result = evaluate(lambda batch: oracle(ds, batch, 4), build)
+    assert (result.lengths.tolist(), result.mean) == ([1, 3, 1, 2, 2], 0)
+
+
+def test_fast_chunks_without_their_last_token_fail(ds):
+    pytest.importorskip("tokenizers")
+    tokenizer = fit_tokenizer("fast", ds, horizon=4)
+
+    def play(drop):
+        def policy(batch):
+            rows = [row[row != tokenizer.pad_token] for row in tokenizer.encode(oracle(ds, batch, 4))]
+            return [row[: len(row) - drop] for row in rows]
+
+        return evaluate(policy, "gymreel/BimanualReplay-v0", dataset=ds, tokenizer=tokenizer)
+
+    whole, cut = play(0), play(1)
+    assert (whole.failure_rate, cut.failure_rate) == (0, 1)
+    assert cut.mean < whole.mean
+
+
+@pytest.mark.parametrize("config", ["gymreel/BimanualReplay-v0", "agilex"])
+def test_a_token_policy_needs_its_own_tokenizer(tmp_path, config):
+    with pytest.raises(ConfigError, match="tokenizer="):
+        evaluate(lambda batch: np.zeros((len(batch["state"]), 14), int), config, dataset=write_demo(tmp_path, 1, 3))
+
+
+def test_the_policy_gets_each_rows_instruction_and_videos_show_the_cameras(tmp_path):
+    ds = open_dataset(write_demo(tmp_path / "demo", episodes=3, steps=4))
+    instructions = {tuple(state): episode.instruction for episode in ds for state in episode.observations["state"][1:]}
+    seen = set()
+
+    def policy(batch):
+        assert set(batch) == {*ds.observation_space(), "instruction"}
+        seen.update(zip(map(tuple, batch["state"]), batch["instruction"], strict=True))
+        return batch["state"]
+
+    result = evaluate(policy, "gymreel/Replay-v0", num_envs=2, dataset=ds, videos=tmp_path / "videos")
+    assert seen >= set(instructions.items())
+    assert result.video_array().shape[:3] == (3, 5, 3)
