@@ -13,7 +13,7 @@ from .audit import RoundTrip
 from .blocks import BLOCK, fill_in_blocks
 from .layout import Layout
 from .samples import Samples, offsets
-from .tokenizer import Tokenizer
+from .tokenizer import Tokenizer, flag
 
 MOST_BINS = 65_536
 
@@ -144,7 +144,5 @@ def per_joint(layout: Layout, name: str, values: Any, dtype: Any = float) -> np.
 
 def relative_joints(samples: Samples, relative: bool) -> np.ndarray | None:
     """The joints to code less the state. Constant and whole-numbered ones are left out, so that they stay exact."""
-    if not isinstance(relative, bool | np.bool_):
-        raise ConfigError(f"relative must be True or False, not {relative!r}")
     layout = Layout(samples.space)
-    return (layout.low < layout.high) & ~layout.whole if relative else None
+    return (layout.low < layout.high) & ~layout.whole if flag("relative", relative) else None

@@ -20,7 +20,7 @@ _CELLS = 4096
 class CodebookTokenizer(BinnedTokenizer):
     """Codes a value as the nearest of its joint's `levels`, which rise. Any spare tokens mean the last level."""
 
-    _place: ClassVar[Callable[[np.ndarray, float, float, int], np.ndarray]]
+    _place: ClassVar[Callable[..., np.ndarray]]  # A function of `placement`.
 
     def __init__(
         self,

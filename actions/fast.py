@@ -1,7 +1,7 @@
 """FAST: a chunk of actions as byte-pair tokens of its rounded cosine transform."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from numbers import Real
 from typing import Any
 
@@ -18,13 +18,24 @@ from .binned import per_joint
 from .layout import Layout
 from .published import read_fast_folder
 from .samples import Samples
-from .tokenizer import Tokenizer
+from .tokenizer import Tokenizer, flag
 
 _MOST_STEPS = 10_000
 _MOST_TRAINED = 1_000_000  # Coefficients that the vocabulary is trained on.
 _FARTHEST = 4  # No action that was fitted to is normalised to more than this.
 # A coefficient is spelled as a character. These characters take two bytes in UTF-8, and these three.
 _TWO_BYTES, _THREE_BYTES = range(0x80, 0x800), range(0x800, 0xD800)
+
+
+class _ChunkTokens(spaces.MultiDiscrete):
+    """Hardly any random row of tokens spells a chunk, so `sample` draws a chunk and encodes it."""
+
+    def __init__(self, nvec: np.ndarray, draw: Callable[[np.random.Generator], np.ndarray]) -> None:
+        super().__init__(nvec)
+        self._draw = draw
+
+    def sample(self, mask: Any = None, probability: Any = None) -> np.ndarray:
+        return self._draw(self.np_random) if mask is None and probability is None else super().sample(mask, probability)
 
 
 class FASTTokenizer(Tokenizer):
@@ -62,7 +73,7 @@ class FASTTokenizer(Tokenizer):
         self.horizon = whole_number("horizon", horizon, 1, _MOST_STEPS)
         self.scale = _checked_scale(scale)
         self.min_token = whole_number("min_token", min_token, -_THREE_BYTES[-1], _THREE_BYTES[-1])
-        self.clip = bool(clip)
+        self.clip = flag("clip", clip)
         is_normalised = q01 is None and q99 is None
         self._range = None if is_normalised else (per_joint(layout, "q01", q01), per_joint(layout, "q99", q99))
         if self._range is not None and np.greater(*self._range).any():
@@ -74,7 +85,7 @@ class FASTTokenizer(Tokenizer):
         self._reach = np.flatnonzero(self._can_spell)[[0, -1]]
         enough = self.horizon * layout.width * len(chr(characters[-1]).encode())
         length = enough if max_tokens is None else whole_number("max_tokens", max_tokens, 1, 100 * enough)
-        self.token_space = spaces.MultiDiscrete(np.full(length, self.pad_token + 1))
+        self.token_space = _ChunkTokens(np.full(length, self.pad_token + 1), self._random_tokens)
 
     @classmethod
     def fit(
@@ -123,6 +134,12 @@ class FASTTokenizer(Tokenizer):
     def valid(self, tokens: Any) -> np.ndarray:
         leading, rows = _rows(tokens)
         return np.array([self._is_readable(row) for row in rows], bool).reshape(leading)
+
+    def _random_tokens(self, rng: np.random.Generator) -> np.ndarray:
+        """The tokens of holding one random action."""
+        low, high = self._range or (-1, 1)
+        action = rng.uniform(low, high, self._layout.width)
+        return self.encode(self._layout.structure(np.tile(action, (self.horizon, 1))))
 
     def _codes(self, chunks: np.ndarray, clip: bool) -> tuple[np.ndarray, np.ndarray]:
         """The characters' codes for (chunks, horizon, joints), and which actions were clipped."""

@@ -39,7 +39,7 @@ class Layout:
             entry = Entry(path, leaf, slice(len(columns), len(columns) + low.size), is_one_hot)
             self.entries.append(entry)
             for index in range(low.size):
-                label = entry.name if path and low.size == 1 else f"{entry.name}[{index}]"
+                label = entry.name if low.size == 1 else f"{entry.name}_{index}"
                 columns.append((label, low[index], high[index], whole))
         if not columns:
             raise ConfigError(f"the action space {space} is empty")
@@ -123,7 +123,8 @@ class Layout:
             branch = root
             for parent in parents:
                 branch = branch.setdefault(parent, {})
-            branch[key] = values.astype(entry.space.dtype).reshape(flat.shape[:-1] + entry.space.shape)[()]
+            values = values.astype(entry.space.dtype).reshape(flat.shape[:-1] + entry.space.shape)
+            branch[key] = values[()] if isinstance(entry.space, spaces.Discrete) else values
         return root["action"]
 
 

@@ -1,5 +1,6 @@
 """Opening a tokenizer: one of ours, or one published with a model."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -7,10 +8,10 @@ import numpy as np
 from gymnasium import spaces
 
 from ..support.arguments import one_of, whole_number
-from ..support.errors import ConfigError, listed
+from ..support.errors import ConfigError, listed, unknown
 from ..support.files import PathLike
 from .fast import FASTTokenizer
-from .kinds import CLASSES, KINDS
+from .kinds import CLASSES, KINDS, fit_tokenizer
 from .openvla import OpenVLATokenizer
 from .published import FAST_CONFIG, OPENVLA_STATISTICS, openvla_statistics, read_fast_folder, read_json
 from .space_json import space_from_json
@@ -31,6 +32,20 @@ def load_tokenizer(path: PathLike, **options: Any) -> Tokenizer:
         raise ConfigError(f"{path}: the entry {error} is missing") from error
     except (AttributeError, IndexError, OverflowError, TypeError, ValueError) as error:
         raise ConfigError(f"{path}: {error}") from error
+
+
+def as_tokenizer(tokenizer: Tokenizer | PathLike, data: Any, **options: Any) -> Tokenizer:
+    """The tokenizer that an argument stands for: itself, the one at a path, or one of a kind fitted to `data`."""
+    if isinstance(tokenizer, Tokenizer):
+        if options:
+            raise ConfigError(f"a ready tokenizer takes no options, but got {listed(options)}")
+        return tokenizer
+    if isinstance(tokenizer, str) and tokenizer in KINDS:
+        return fit_tokenizer(tokenizer, data, **options)
+    is_path = isinstance(tokenizer, str) and (not tokenizer.isidentifier() or Path(tokenizer).exists())
+    if is_path or isinstance(tokenizer, os.PathLike):
+        return load_tokenizer(tokenizer, **options)
+    raise ConfigError(f"{unknown('tokenizer', tokenizer, KINDS)}, or the path of a saved one")
 
 
 def _load(path: Path, options: dict[str, Any]) -> Tokenizer:

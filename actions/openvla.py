@@ -11,6 +11,7 @@ from ..support.errors import ConfigError
 from .binned import MOST_BINS, BinnedTokenizer, per_joint
 from .layout import Layout
 from .samples import Samples
+from .tokenizer import flag
 
 
 class OpenVLATokenizer(BinnedTokenizer):
@@ -41,7 +42,7 @@ class OpenVLATokenizer(BinnedTokenizer):
         layout = self._layout
         self.bins = whole_number("bins", bins, 2, MOST_BINS)
         self.vocab_size = whole_number("vocab_size", vocab_size, self.bins, 2**31)
-        self.clip_tokens = bool(clip_tokens)
+        self.clip_tokens = flag("clip_tokens", clip_tokens)
         self.q01 = layout.bounds()[0] if q01 is None else per_joint(layout, "q01", q01)
         self.q99 = layout.bounds()[1] if q99 is None else per_joint(layout, "q99", q99)
         self.mask = np.ones(layout.width, bool) if mask is None else per_joint(layout, "mask", mask, bool)

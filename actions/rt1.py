@@ -11,6 +11,7 @@ from ..support.errors import ConfigError, unknown
 from .binned import MOST_BINS, BinnedTokenizer
 from .layout import Layout
 from .samples import Samples
+from .tokenizer import flag
 
 
 class RT1Tokenizer(BinnedTokenizer):
@@ -23,6 +24,7 @@ class RT1Tokenizer(BinnedTokenizer):
     """
 
     kind = "rt1"
+    _may_skip_entries = True
 
     def __init__(
         self,
@@ -36,7 +38,7 @@ class RT1Tokenizer(BinnedTokenizer):
         super().__init__(space if order is None else _ordered(space, order), names, one_hot=True)
         layout = self._layout
         self.vocab_size = whole_number("vocab_size", vocab_size, 2, MOST_BINS)
-        self.clip_tokens = bool(clip_tokens)
+        self.clip_tokens = flag("clip_tokens", clip_tokens)
         classes = layout.classes(self.vocab_size)
         low, high = (bound.astype(np.float32) for bound in layout.bounds())
         span, last = high - low, np.float32(self.vocab_size - 1)

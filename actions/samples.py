@@ -1,7 +1,7 @@
 """The actions that a tokenizer is fitted to or audited on, from a dataset or from arrays."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -13,14 +13,9 @@ from .layout import Layout
 _MOST_NUMBERS = 8_000_000
 
 
-@runtime_checkable
-class Dataset(Protocol):
-    """What tokenizers use of `gymreel.Dataset`. It also has `action_space`, `action_layout`, `action_names`,
-    `lengths` and `fps`."""
-
-    def __iter__(self) -> Iterator[Any]: ...
-
-    def bounds(self, name: str) -> tuple[np.ndarray, np.ndarray]: ...
+def is_dataset(data: Any) -> bool:
+    """Whether this is a `gymreel.Dataset`. That class lies above this package, so it is known by its looks."""
+    return hasattr(data, "action_layout")
 
 
 class Samples:
@@ -33,14 +28,14 @@ class Samples:
     def __init__(
         self, data: Any, state: Any = None, space: spaces.Space | None = None, names: Sequence[str] | None = None
     ) -> None:
-        self.dataset: Any = data if isinstance(data, Dataset) else None
+        self.dataset: Any = data if is_dataset(data) else None
         self._state = state
         self._arrays: list[Any] = []
         if self.dataset is not None:
             if state is not None:
                 raise ConfigError("state= goes with an array of actions; a dataset brings its own")
             self.lengths = list(self.dataset.lengths)
-            names = (self.dataset.action_names or None) if names is None else names
+            names = recorded_names(self.dataset) if names is None else names
         elif isinstance(data, spaces.Space):
             self.lengths, space = [], data
         else:
@@ -113,6 +108,12 @@ class Samples:
         layout = Layout(unbounded, self.names)
         _, low, high = self.survey(layout)
         return _narrowed(unbounded, layout.structure(low), layout.structure(high))
+
+
+def recorded_names(dataset: Any) -> list[str] | None:
+    """The dataset's joint names, unless they are only numbered for want of any."""
+    names = list(dataset.action_names)
+    return None if names == dataset.action_layout.names() else names
 
 
 def offsets(layout: Layout, state: Any, relative: np.ndarray) -> np.ndarray:

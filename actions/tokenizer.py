@@ -12,7 +12,7 @@ from ..support.errors import ConfigError, listed
 from ..support.files import PathLike, write_text
 from .audit import Audit, RoundTrip, measure
 from .layout import Layout, shapes
-from .samples import Dataset, Samples
+from .samples import Samples, is_dataset, recorded_names
 from .space_json import space_to_json
 
 FORMAT = "gymreel-tokenizer"
@@ -27,6 +27,7 @@ class Tokenizer(ABC):
     token_space: spaces.MultiDiscrete
     relative: bool = False
     horizon: int | None = None
+    _may_skip_entries = False  # Whether a dataset may have more entries than the tokenizer. An env never may.
 
     def __init__(self, space: spaces.Space, names: Sequence[str] | None, one_hot: bool = False) -> None:
         self._layout = Layout(space, names, one_hot)
@@ -65,7 +66,7 @@ class Tokenizer(ABC):
 
     def audit(self, data: Any, state: Any = None) -> Audit:
         """What the tokens cost on `data`: a dataset, or actions as `fit_tokenizer` takes them."""
-        if isinstance(data, Dataset):
+        if is_dataset(data):
             self._check_names(data)
         episodes = Samples(data, state, self.action_space).episodes(self._layout, self.relative)
         trips = (self._round_trip(actions, states) for actions, states in episodes)
@@ -75,7 +76,7 @@ class Tokenizer(ABC):
         """Raise a ConfigError unless a dataset or an action space has this tokenizer's joints."""
         is_space = isinstance(target, spaces.Space)
         ours, theirs = shapes(self.action_space), shapes(target if is_space else target.action_space)
-        if ours != theirs:
+        if ours != theirs and (is_space or not self._may_skip_entries or not ours.items() <= theirs.items()):
             raise ConfigError(
                 f"the tokenizer is for {_described(ours)}, but the {'env' if is_space else 'dataset'} "
                 f"has {_described(theirs)}"
@@ -84,7 +85,7 @@ class Tokenizer(ABC):
             self._check_names(target)
 
     def _check_names(self, dataset: Any) -> None:
-        theirs = list(dataset.action_names or ())
+        theirs = recorded_names(dataset)
         if self.names and theirs and self.names != theirs:
             raise ConfigError(
                 f"the tokenizer is for the joints {listed(self.names)}, but the dataset has {listed(theirs)}"
@@ -110,6 +111,13 @@ class Tokenizer(ABC):
         details = f"{self._layout.width} joints, vocab_size={self.vocab_size}"
         details += ", relative" * self.relative + f", horizon={self.horizon}" * bool(self.horizon)
         return f"<{self.kind} tokenizer: {details}>"
+
+
+def flag(name: str, value: Any) -> bool:
+    """`value` as a bool. Text is refused, since "false" would count as true."""
+    if value not in (True, False):
+        raise ConfigError(f"{name} must be true or false, not {value!r}")
+    return bool(value)
 
 
 def _described(arrays: dict[str, tuple[int, ...]]) -> str:

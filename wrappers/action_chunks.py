@@ -25,21 +25,24 @@ class ActionChunks(Wrapper):
         super().__init__(env, horizon=horizon)
         self.horizon = whole_number("horizon", horizon, most=_MOST_STEPS)
         self.action_space = chunk_space(env.action_space, self.horizon)
+        self._shape = self.action_space.shape
         self._is_replay = is_replay(env)
         if self._is_replay:
             require_single_steps(env, "ActionChunks")
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> Reset:
         observation, info = self.env.reset(seed=seed, options=options)
-        return observation, self._labelled(info)
+        return observation, self._labelled(info) if self._is_replay else info
 
     def step(self, action: Any) -> Step:
-        _check_shape(self.action_space, action)
-        observation, reward, terminated, truncated, info = play(self.env, iterate(self.action_space, action))
-        return observation, reward, terminated, truncated, self._labelled(info)
+        if type(action) is not np.ndarray or action.shape != self._shape:
+            _check_shape(self.action_space, action)
+            action = iterate(self.action_space, action) if self._shape is None else np.asarray(action)
+        step = play(self.env, action)
+        return (*step[:4], self._labelled(step[4])) if self._is_replay else step
 
     def _labelled(self, info: Info) -> Info:
-        return {**info, **self.env.get_wrapper_attr("recorded_chunk")(self.horizon)} if self._is_replay else info
+        return {**info, **self.env.get_wrapper_attr("recorded_chunk")(self.horizon)}
 
 
 def play(env: gymnasium.Env, actions: Iterable[Any]) -> Step:

@@ -1,5 +1,6 @@
 """Token actions for any env."""
 
+from copy import deepcopy
 from typing import Any
 
 import gymnasium
@@ -7,8 +8,8 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector.utils import iterate
 
-from ..actions import KINDS, Tokenizer, fit_tokenizer, load_tokenizer
-from ..support.errors import ConfigError, listed, unknown
+from ..actions import Tokenizer, as_tokenizer
+from ..support.errors import ConfigError, unknown
 from ..support.files import PathLike
 from .action_chunks import ActionChunks, chunk_space, is_replay, play, require_single_steps
 from .base import Info, Reset, Step, Wrapper, layers
@@ -37,14 +38,12 @@ class TokenizedActions(Wrapper):
         dataset = env.get_wrapper_attr("dataset") if is_replay(env) else None
         if chunks and isinstance(tokenizer, str) and tokenizer == "fast":
             options = {"horizon": chunks.horizon, **options}
-        self.tokenizer = _resolved(tokenizer, step_space if dataset is None else dataset.whole, options)
+        self.tokenizer = as_tokenizer(tokenizer, step_space if dataset is None else dataset.whole, **options)
         self.tokenizer.check_fits(step_space)
         if dataset is not None:
             self.tokenizer.check_fits(dataset)
 
-        self.action_space = spaces.MultiDiscrete(
-            self.tokenizer.token_space.nvec, start=self.tokenizer.token_space.start
-        )
+        self.action_space = deepcopy(self.tokenizer.token_space)  # Envs must not share its random numbers.
         self._chunk_space = None  # Set where this wrapper plays the chunks itself.
         horizon = self.tokenizer.horizon
         if chunks and self.tokenizer.relative:
@@ -93,19 +92,7 @@ class TokenizedActions(Wrapper):
             return info
         if self._chunk_space is not None and self.tokenizer.horizon:
             return {**info, **self.recorded_chunk(self.tokenizer.horizon)}
-        if "recorded_action" not in info:
-            return info
         return {**info, "recorded_tokens": self.tokenizer.encode(info["recorded_action"], self._state)}
-
-
-def _resolved(tokenizer: Tokenizer | PathLike, data: Any, options: dict[str, Any]) -> Tokenizer:
-    if isinstance(tokenizer, Tokenizer):
-        if options:
-            raise ConfigError(f"TokenizedActions: a ready tokenizer takes no options, but got {listed(options)}")
-        return tokenizer
-    if isinstance(tokenizer, str) and tokenizer in KINDS:
-        return fit_tokenizer(tokenizer, data, **options)
-    return load_tokenizer(tokenizer, **options)
 
 
 def _check_state(space: spaces.Space, key: str, width: int) -> None:
