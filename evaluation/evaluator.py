@@ -50,6 +50,7 @@ class Evaluator:
         **options: Any,
     ) -> None:
         is_open = isinstance(target, Dataset)
+        self._better: Better
         if "output" in options:
             raise ConfigError("output= would give every evaluation the first one's episodes; save each result instead")
         if stop_value is not None and not isinstance(stop_value, Real):

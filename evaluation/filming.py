@@ -7,10 +7,10 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.vector.utils import concatenate, create_empty_array
 
 from ..frames import VideoWriter
 from .journal import Journal, Record, logger
+from .outputs import stacked
 from .player import Player, Rules
 from .result import EpisodeResult
 from .videos import Video
@@ -55,7 +55,6 @@ def _film_episode(player: Player, record: Record, path: Path) -> Video:
             writer.write(np.asarray(player.render()))
             if again:
                 break
-        if not again or not np.allclose(*([run["score"], run["length"]] for run in (again, record)), equal_nan=True):
+        if not again or again["length"] != record["length"] or not np.isclose(again["score"], record["score"]):
             raise _NotRepeatable
-    stacked = concatenate(space, actions, create_empty_array(space, len(actions)))
-    return Video(path, record["index"], record["score"], stacked, len(actions), first.shape[:2])
+    return Video(path, record["index"], record["score"], stacked(space, actions), len(actions), first.shape[:2])

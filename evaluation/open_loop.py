@@ -110,7 +110,7 @@ def _checked_tokenizer(given: Any, dataset: Dataset, horizon: int | None) -> Tok
 
 
 def _checked_metrics(given: Iterable[Metric]) -> list[Metric]:
-    metrics = [given] if isinstance(given, Metric) else list(given)
+    metrics = list(given) if isinstance(given, Iterable) else [given]
     for metric in metrics:
         if not isinstance(metric, Metric) or isinstance(metric, type):
             raise ConfigError(f"a metric is an object with name, score, reduce and better, not {metric!r}")

@@ -1,10 +1,11 @@
 """Turning what a policy returns into checked arrays."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from gymnasium.vector.utils import concatenate, create_empty_array
 
 from ..actions import Tokenizer
 
@@ -79,6 +80,12 @@ def as_tokens(output: Any, tokenizer: Tokenizer, rows: int, steps: int | None) -
             is_whole = row.dtype.kind != "f" or (row == row.round()) & (np.abs(row) < 2.0**53)
             np.copyto(target, row, casting="unsafe", where=is_whole)
     return tokens.reshape(rows, steps, width)
+
+
+def stacked(space: spaces.Space, actions: Sequence[Any]) -> Any:
+    """Actions of `space` along a new first axis."""
+    empty: Any = create_empty_array(space, len(actions))
+    return concatenate(space, actions, empty)
 
 
 def _check_rows(shape: tuple[int, ...], rows: int) -> None:

@@ -7,13 +7,13 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.vector.utils import concatenate, create_empty_array
 
 from ..actions import Tokenizer
 from ..envs.bimanual import BimanualReplayEnv
 from ..envs.replay import ReplayEnv
 from ..wrappers.base import layers
 from .journal import Record
+from .outputs import stacked
 from .whole_games import WholeGames
 
 _SUCCESS_KEYS = ("is_success", "success")
@@ -92,7 +92,7 @@ class Player(gymnasium.Wrapper):
         if not horizon:
             return space.sample()
         # Random tokens would spell no chunk.
-        return tokenizer.encode(concatenate(space, [space.sample()] * horizon, create_empty_array(space, horizon)))
+        return tokenizer.encode(stacked(space, [space.sample()] * horizon))
 
     def _record(self, truncated: bool, info: Mapping[str, Any]) -> Record:
         if isinstance(self.unwrapped, ReplayEnv):  # the rest, "success" too, describes the recording, not the policy

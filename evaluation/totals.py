@@ -93,7 +93,7 @@ def _in_order(records: Iterable[Record]) -> Iterator[Record]:
             due += 1
 
 
-def _mean(total: float, count: int) -> float:
+def _mean(total: float, count: float) -> float:
     return float(total / count) if count else np.nan
 
 

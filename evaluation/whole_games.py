@@ -32,10 +32,6 @@ class _Scorer(gymnasium.Wrapper):
         super().__init__(env)
         self.game = Game()
 
-    @property
-    def spec(self) -> Any:
-        return self.env.spec
-
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         self.game = Game()
         return self.env.reset(seed=seed, options=options)
