@@ -1,0 +1,110 @@
+"""Options that several commands share."""
+
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+if TYPE_CHECKING:
+    from ..episodes import Dataset
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+_MOST_IN_A_RANGE = 10_000_000
+
+
+def together(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    def decorate(command: Any) -> Any:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+def _names(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> list[str] | None:
+    """Names given with commas, or by repeating the option."""
+    names = [name.strip() for text in given for name in text.split(",") if name.strip()]
+    return names if given else None
+
+
+def _episodes(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> list[str] | None:
+    ids: list[str] = []
+    for name in _names(context, option, given) or ():
+        if match := re.fullmatch(r"(\d{1,9})-(\d{1,9})", name):
+            numbers = range(int(match[1]), int(match[2]) + 1)
+            if not 0 < len(numbers) <= _MOST_IN_A_RANGE:
+                raise click.BadParameter(f"the range {name} must run upwards, over at most {_MOST_IN_A_RANGE:,} ids")
+            ids += map(str, numbers)
+        else:
+            ids.append(name)
+    return list(dict.fromkeys(ids)) if given else None
+
+
+def _size(_context: click.Context, _option: click.Parameter, text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    if not (match := re.fullmatch(r"\s*(\d{1,9})(?:\s*[xX×,]\s*(\d{1,9}))?\s*", text)):
+        raise click.BadParameter(f"write a size as HEIGHTxWIDTH, such as 224x224, not {text!r}")
+    return int(match[1]), int(match[2] or match[1])
+
+
+def _listed(flag: str, explanation: str, metavar: str, callback: Any = _names) -> Callable[[Command], Command]:
+    return click.option(flag, multiple=True, callback=callback, metavar=metavar, help=explanation)
+
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+force = click.option("--force", "-f", is_flag=True, help="Replace an output file that exists.")
+image_size = click.option("--image-size", callback=_size, metavar="HxW", help="Resize every camera to this.")
+cameras = together(
+    _listed("--cameras", "The cameras to use, with commas between; by default all.", "NAMES"),
+    click.option("--no-cameras", is_flag=True, help="Use no camera."),
+)
+on_error = click.option(
+    "--on-error",
+    type=click.Choice(["raise", "skip"], case_sensitive=False),
+    default="raise",
+    help="Stop at a damaged episode (the default), or go on without it.",
+)
+
+
+def recording(
+    split: str = "by default train, where the recording has splits", episodes: str = "The episodes to use"
+) -> Callable[[Command], Command]:
+    """The keywords of `open_dataset`, but for `on_error`."""
+    return together(
+        click.option("--robot", metavar="PROFILE", help="A robot profile's name or YAML file, or raw for none."),
+        click.option("--split", metavar="NAME", help=f"A split, or all; {split}."),
+        _listed("--episodes", f"{episodes}: ids, such as 0,2,5-9.", "IDS", _episodes),
+        _listed("--action-key", "The action's column, or several to join.", "NAMES"),
+        _listed("--state-key", "The state's column, or several to join.", "NAMES"),
+        click.option("--format", metavar="NAME", help="The format, for a folder that holds several."),
+        click.option(
+            "--swap-red-blue/--no-swap-red-blue", default=None, help="Whether frames have red and blue swapped."
+        ),
+    )
+
+
+def existing(path: str) -> str:
+    """`path`, if it can name a recording. A mistyped one is wrong use, and must not pass for damage."""
+    from pathlib import Path
+
+    from ..episodes.hub import is_hub_id
+    from ..support.errors import ConfigError
+
+    if not path or not (Path(path).expanduser().exists() or is_hub_id(path)):
+        raise ConfigError(f"{path or repr(path)}: no such file or folder")
+    return path
+
+
+def opened(path: str, reading: dict[str, Any]) -> "Dataset":
+    """The recording, with a word on stderr about what is left out of it."""
+    from ..episodes import open_dataset
+    from .terminal import counted, printable
+
+    dataset = open_dataset(existing(path), **reading)
+    if dataset.skipped:
+        first = printable(dataset.skipped[0].reason)
+        click.echo(f"Skipping {counted(len(dataset.skipped), 'damaged episode')}. The first: {first}", err=True)
+    return dataset
