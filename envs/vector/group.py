@@ -89,7 +89,7 @@ class EnvGroup:
 
     def observations(self) -> Any:
         """A new batch of each env's latest observation."""
-        return self.layout.nest(self.layout.columns(self.latest, self.layout.empty(len(self.latest))))
+        return self.layout.nest(self.layout.columns(self.latest))
 
     def close(self) -> None:
         """Close every env, even if one of them raises."""

@@ -1,12 +1,15 @@
 """The envs' info dicts as one dict of arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 _WHOLE = (int, np.integer)
 _NUMERIC = (int, float, np.number, np.bool_, np.ndarray)
+_LARGEST_EXACT_FLOAT = 2**53
 
 
 def batch_infos(infos: Sequence[dict[Any, Any]]) -> dict[Any, Any]:
@@ -15,20 +18,29 @@ def batch_infos(infos: Sequence[dict[Any, Any]]) -> dict[Any, Any]:
     Every env has a say in an array's type, so no value is rounded or cut to fit the first.
     """
     batch: dict[Any, Any] = {}
-    for key in {key: None for info in infos for key in info}:
+    if not any(infos):
+        return batch
+    everyone = ~np.zeros(len(infos), bool)
+    for key in dict.fromkeys(chain.from_iterable(infos)):
         values = [info[key] for info in infos if key in info]
-        mask = np.array([key in info for info in infos])
-        kinds = set(map(type, values))
-        if key == "final_obs":
-            batch[key] = _objects(values, mask)
-        elif all(issubclass(kind, dict) for kind in kinds):
-            batch[key] = batch_infos([info.get(key, {}) for info in infos])
-        elif all(issubclass(kind, _NUMERIC) for kind in kinds):
-            batch[key] = _numbers(values, mask)
-        else:
-            batch[key] = _objects(values, mask)
-        batch[f"_{key}"] = mask
+        mask = everyone.copy() if len(values) == len(infos) else np.array([key in info for info in infos])
+        column = _objects if key == "final_obs" else _column_for(frozenset(map(type, values)))
+        batch[key], batch[f"_{key}"] = column(values, mask), mask
     return batch
+
+
+@lru_cache
+def _column_for(kinds: frozenset[type]) -> Callable[[list[Any], np.ndarray], Any]:
+    if all(issubclass(kind, dict) for kind in kinds):
+        return _dicts
+    if not all(issubclass(kind, _NUMERIC) for kind in kinds):
+        return _objects
+    return _exact_numbers if any(issubclass(kind, _WHOLE) for kind in kinds) else _numbers
+
+
+def _dicts(values: list[Any], mask: np.ndarray) -> dict[Any, Any]:
+    given = iter(values)
+    return batch_infos([next(given) if has_value else {} for has_value in mask])
 
 
 def _numbers(values: list[Any], mask: np.ndarray) -> np.ndarray:
@@ -36,13 +48,20 @@ def _numbers(values: list[Any], mask: np.ndarray) -> np.ndarray:
         given = np.array(values)
     except ValueError:  # arrays of different shapes
         return _objects(values, mask)
-    if given.dtype.kind == "f" and any(abs(int(value)) > 2**53 for value in values if isinstance(value, _WHOLE)):
-        return _objects(values, mask)  # as floats they would be rounded
     if len(given) == len(mask):
         return given
     column = np.zeros((len(mask), *given.shape[1:]), given.dtype)
     column[mask] = given
     return column
+
+
+def _exact_numbers(values: list[Any], mask: np.ndarray) -> np.ndarray:
+    """For whole numbers, which NumPy makes floats of where it has no common integer type."""
+    column = _numbers(values, mask)
+    rounds = column.dtype.kind == "f" and any(
+        abs(int(value)) > _LARGEST_EXACT_FLOAT for value in values if isinstance(value, _WHOLE)
+    )
+    return _objects(values, mask) if rounds else column
 
 
 def _objects(values: list[Any], mask: np.ndarray) -> np.ndarray:

@@ -1,6 +1,8 @@
 """Batches of observations, for any nesting of spaces."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -20,35 +22,36 @@ class ObservationLayout:
     def __init__(self, space: Space) -> None:
         self._space = space
         self._leaves = list(_leaves(space, ()))
+        self._nest = _nester(space)
 
     def blank(self) -> Any:
         """What stands for the observation of an env that has not been reset yet."""
-        return self.nest([None if column is None else np.zeros_like(column[0]) for column in self.empty(1)])
+        return self.nest([None if leaf is None else np.zeros(leaf.shape, leaf.dtype) for _, leaf in self._leaves])
 
     def array_bytes(self, rows: int) -> int:
-        """The size of the memory that `empty` needs."""
-        return sum(_aligned(column.nbytes) for column in self.empty(rows) if column is not None)
+        """The size of the memory that `arrays_in` needs."""
+        return sum(_aligned_bytes(leaf, rows) for _, leaf in self._leaves)
 
-    def empty(self, rows: int, memory: Any = None) -> list[np.ndarray | None]:
-        """An array for each numeric leaf, in `memory` if it is given, and None for each other leaf."""
-        columns: list[np.ndarray | None] = []
-        offset = 0
-        for _, leaf in self._leaves:
-            column = None if leaf is None else np.ndarray((rows, *leaf.shape), leaf.dtype, memory, offset)
-            if column is not None and memory is not None:
-                offset += _aligned(column.nbytes)
-            columns.append(column)
-        return columns
+    def arrays_in(self, memory: Any, rows: int) -> list[np.ndarray | None]:
+        """An array for each numeric leaf, and None for each other leaf."""
+        offsets = accumulate((_aligned_bytes(leaf, rows) for _, leaf in self._leaves), initial=0)
+        return [
+            None if leaf is None else np.ndarray((rows, *leaf.shape), leaf.dtype, memory, offset)
+            for (_, leaf), offset in zip(self._leaves, offsets, strict=False)
+        ]
 
-    def columns(self, observations: Sequence[Any], out: list[np.ndarray | None]) -> list[Column]:
-        """The columns of `observations`, with the numeric ones written into `out`."""
+    def columns(self, observations: Sequence[Any], out: Sequence[Any] | None = None) -> list[Column]:
+        """The columns of `observations`. The numeric ones are new arrays, or those of `out`."""
         columns: list[Column] = []
-        for (path, _), array in zip(self._leaves, out, strict=True):
+        for index, (path, leaf) in enumerate(self._leaves):
             values = observations
             try:
                 for key in path:
                     values = [value[key] for value in values]
-                columns.append(tuple(values) if array is None else np.stack(values, out=array))
+                if leaf is None:
+                    columns.append(tuple(values))
+                else:
+                    columns.append(_new_column(values, leaf) if out is None else np.stack(values, out=out[index]))
             except (ValueError, TypeError, LookupError) as error:
                 name = "observation" + "".join(f"[{key!r}]" for key in path)
                 raise ValueError(f"{name} does not fit the env's space {self._space}: {error!r}") from error
@@ -56,7 +59,15 @@ class ObservationLayout:
 
     def nest(self, columns: Sequence[Any]) -> Any:
         """The columns in the shape of the space."""
-        return _nest(self._space, iter(columns))
+        return self._nest(iter(columns))
+
+
+def _new_column(values: Sequence[Any], leaf: Any) -> np.ndarray:
+    """As strict as `np.stack` with `out`, and much faster for small arrays."""
+    column = np.array(values).astype(leaf.dtype, casting="same_kind", copy=False)
+    if column.shape[1:] != leaf.shape:
+        raise ValueError(f"its shape is {column.shape[1:]}")
+    return column
 
 
 def _leaves(space: Space, path: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...], Any]]:
@@ -68,13 +79,17 @@ def _leaves(space: Space, path: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ..
         yield path, space if isinstance(space, ARRAY_SPACES) else None
 
 
-def _nest(space: Space, columns: Iterator[Any]) -> Any:
+def _nester(space: Space) -> Callable[[Iterator[Any]], Any]:
+    """A function that nests columns as `space` nests its leaves. Asking a space its kind at each step is slow."""
     if isinstance(space, spaces.Dict):
-        return {key: _nest(part, columns) for key, part in space.items()}
+        by_key = [(key, _nester(part)) for key, part in space.items()]
+        return lambda columns: {key: nest(columns) for key, nest in by_key}
     if isinstance(space, spaces.Tuple):
-        return tuple(_nest(part, columns) for part in space)
-    return next(columns)
+        parts = [_nester(part) for part in space]
+        return lambda columns: tuple(nest(columns) for nest in parts)
+    return next
 
 
-def _aligned(size: int) -> int:
+def _aligned_bytes(leaf: Any, rows: int) -> int:
+    size = 0 if leaf is None else rows * math.prod(leaf.shape) * leaf.dtype.itemsize
     return size + -size % 64

@@ -23,7 +23,7 @@ from .group import EnvFunction, Traits
 from .observations import ObservationLayout
 from .remote_errors import Failure, WorkerError
 from .transport import accept_memory, dumps
-from .worker import work
+from .worker import Place, work
 
 _STUCK_SECONDS = 2  # at closing, for a command that is still under way
 _CLOSING_SECONDS = 30  # for the envs' own close, which may finish a video
@@ -45,8 +45,8 @@ if hasattr(os, "register_at_fork"):
 class _Worker:
     """One process, and the connection to it."""
 
-    def __init__(self, context: Any, number: int, envs: slice, cores: int, functions: Sequence[EnvFunction]) -> None:
-        self.number, self.envs = number, envs
+    def __init__(self, context: Any, place: Place, functions: Sequence[EnvFunction]) -> None:
+        self.number, self.envs = place.number, place.envs
         self.owes_reply = True
         self.connection, theirs = context.Pipe()
         _callers_ends.add(self.connection)
@@ -54,8 +54,8 @@ class _Worker:
         self._dumps = dumps if forks else cloudpickle.dumps  # a fresh process lacks what a notebook has defined
         self.process = context.Process(
             target=work,
-            args=(theirs, number, envs.start, cores, functions if forks else self._dumps(functions)),
-            name=f"gymreel-worker-{number}",
+            args=(theirs, place, functions if forks else self._dumps(functions)),
+            name=f"gymreel-worker-{place.number}",
         )
         with theirs:
             self.process.start()
@@ -105,15 +105,15 @@ class WorkerPool:
         cores = max(1, usable_cores() // self._count)
         with _opencv_threads_stopped():
             for number in range(self._count):
-                envs = slice(edges[number], edges[number + 1])
-                self._workers.append(_Worker(self._context, number, envs, cores, functions[envs]))
+                place = Place(number, self._count, slice(edges[number], edges[number + 1]), cores)
+                self._workers.append(_Worker(self._context, place, functions[place.envs]))
         traits: list[Traits] = self._replies()
         self.traits = traits[0]
         for other in traits[1:]:
             self.traits.check_same_spaces(other)
         self._layout = ObservationLayout(self.traits.observation_space)
         self._shared = [
-            self._layout.empty(worker.envs.stop - worker.envs.start, accept_memory(worker.connection))
+            self._layout.arrays_in(accept_memory(worker.connection), worker.envs.stop - worker.envs.start)
             for worker in self._workers
         ]
 

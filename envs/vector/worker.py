@@ -11,6 +11,7 @@ import time
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from multiprocessing.connection import Connection
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,16 +24,23 @@ _THREAD_COUNT_VARIABLES = ("OPENCV_FOR_THREADS_NUM", "OMP_NUM_THREADS", "OPENBLA
 _ORPHAN_SECONDS = 3
 
 
-def work(
-    connection: Connection, number: int, first_env: int, cores: int, functions: Sequence[EnvFunction] | bytes
-) -> None:
+class Place(NamedTuple):
+    """A worker's part of a vector env."""
+
+    number: int
+    workers: int
+    envs: slice
+    cores: int
+
+
+def work(connection: Connection, place: Place, functions: Sequence[EnvFunction] | bytes) -> None:
     """Build some envs, then answer commands until the caller hangs up."""
-    _settle_in(number, cores)
+    _settle_in(place)
     group = EnvGroup()
 
     def failure(error: Exception) -> bytes:
-        env = "" if group.current is None else f"env {first_env + group.current} in "
-        return dumps(Failure.of(error, f"{env}worker {number}"))
+        env = "" if group.current is None else f"env {place.envs.start + group.current} in "
+        return dumps(Failure.of(error, f"{env}worker {place.number}"))
 
     with closing(group), suppress(EOFError, ConnectionError):
         try:
@@ -43,7 +51,7 @@ def work(
             return
         connection.send_bytes(greeting)
         rows = len(group.latest)
-        shared = group.layout.empty(rows, offer_memory(connection, group.layout.array_bytes(rows)))
+        shared = group.layout.arrays_in(offer_memory(connection, group.layout.array_bytes(rows)), rows)
 
         while True:
             request = connection.recv_bytes()
@@ -59,20 +67,27 @@ def work(
             connection.send_bytes(reply)
 
 
-def _settle_in(number: int, cores: int) -> None:
+def _settle_in(place: Place) -> None:
     gc.freeze()  # a fork holds copies of the caller's objects, whose files and threads are not ours to close
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the caller too, which then hangs up
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Thread(target=_end_with_caller, daemon=True).start()
-    np.random.seed([np.random.randint(2**31), number])  # forks would all draw the same global numbers
+    np.random.seed([np.random.randint(2**31), place.number])  # forks would all draw the same global numbers
 
-    # A worker that woke on the caller's core would otherwise take it, before the caller has woken the others.
-    with suppress(AttributeError, OSError):  # Linux only, and a sandbox may forbid it
-        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-    limit_cores(cores)
-    os.environ.update(dict.fromkeys(_THREAD_COUNT_VARIABLES, str(cores)))
+    limit_cores(place.cores)
+    os.environ.update(dict.fromkeys(_THREAD_COUNT_VARIABLES, str(place.cores)))
     if cv2 := sys.modules.get("cv2"):
-        cv2.setNumThreads(cores)
+        cv2.setNumThreads(place.cores)
+    _wake_promptly(place)
+
+
+def _wake_promptly(place: Place) -> None:
+    """Linux often wakes a worker on a busy core, which loses up to a tenth of each step."""
+    with suppress(AttributeError, OSError):  # other systems lack these calls, and a sandbox may forbid them
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))  # so that the caller can first wake the others
+        cores = sorted(os.sched_getaffinity(0))
+        if len(cores) == place.workers:
+            os.sched_setaffinity(0, [cores[place.number]])
 
 
 def _end_with_caller() -> None:

@@ -3,7 +3,7 @@
 import math
 import multiprocessing
 import os
-import statistics
+import pickle
 import time
 from contextlib import closing, suppress
 from itertools import takewhile
@@ -14,10 +14,13 @@ from ...support.cores import usable_cores
 from ...wrappers.base import layers
 from .group import EnvFunction
 from .observations import ObservationLayout
+from .transport import dumps
 
-_ROUND_TRIP_SECONDS = 200e-6  # twice what a step through workers adds, so that a close call stays in this process
-_SECONDS_PER_ENV = 10e-6  # to send its action and info
+# What workers add to a step. The figures are on the high side, so that a close call stays in this process.
+_ROUND_TRIP_SECONDS = 250e-6
+_SECONDS_PER_ENV = 10e-6
 _COPIED_BYTES_PER_SECOND = 4e9
+
 _TRIAL_STEPS = 9
 _TRIAL_SECONDS = 0.05
 
@@ -28,18 +31,20 @@ def default_workers(function: EnvFunction, num_envs: int) -> int:
     if workers < 2 or multiprocessing.current_process().daemon or os.name != "posix":
         return 0
     with closing(function()) as env:
-        saved = _step_seconds(env) * (num_envs - math.ceil(num_envs / workers))
-        copied = ObservationLayout(env.observation_space).array_bytes(num_envs)
-    cost = _ROUND_TRIP_SECONDS + _SECONDS_PER_ENV * num_envs + copied / _COPIED_BYTES_PER_SECOND
-    return workers if saved > cost else 0
+        step_seconds, info_seconds = _trial(env)
+        copy_seconds = ObservationLayout(env.observation_space).array_bytes(1) / _COPIED_BYTES_PER_SECOND
+    saved = step_seconds * (num_envs - math.ceil(num_envs / workers))
+    added = _ROUND_TRIP_SECONDS + (_SECONDS_PER_ENV + info_seconds + copy_seconds) * num_envs
+    return workers if saved > added else 0
 
 
-def _step_seconds(env: gymnasium.Env) -> float:
-    """The usual time of a step, beneath any wrapper that might log or film the trial."""
-    for layer in reversed(list(takewhile(_keeps_no_record, reversed(list(layers(env)))))):
+def _trial(env: gymnasium.Env) -> tuple[float, float]:
+    """The times to step and to send an info, beneath any wrapper that might log or film the trial."""
+    inside_out = list(takewhile(_keeps_no_record, reversed(list(layers(env)))))
+    for layer in reversed(inside_out):
         with suppress(Exception):  # a wrapper may refuse random actions; a real fault shows again at a real step
-            return _time_steps(layer)
-    return 0
+            return _best_times(layer)
+    return 0, 0
 
 
 def _keeps_no_record(layer: gymnasium.Env) -> bool:
@@ -48,14 +53,20 @@ def _keeps_no_record(layer: gymnasium.Env) -> bool:
     return is_known or not isinstance(layer, gymnasium.Wrapper)
 
 
-def _time_steps(env: gymnasium.Env) -> float:
-    times: list[float] = []
+def _best_times(env: gymnasium.Env) -> tuple[float, float]:
+    """The best, since first steps and a busy machine are slow, and so is waiting for an env's own threads."""
+    stepping: list[float] = []
+    sending: list[float] = []
     ended = True
-    while len(times) < _TRIAL_STEPS and sum(times[1:]) < _TRIAL_SECONDS:
+    while len(stepping) < _TRIAL_STEPS and sum(stepping[1:]) < _TRIAL_SECONDS:
         if ended:
             env.reset(seed=0)
         action = env.action_space.sample()
         start = time.perf_counter()
-        ended = any(env.step(action)[2:4])
-        times.append(time.perf_counter() - start)
-    return statistics.median_low(times)
+        _, _, terminated, truncated, info = env.step(action)
+        stepped = time.perf_counter()
+        pickle.loads(dumps(info))
+        sending.append(time.perf_counter() - stepped)
+        stepping.append(stepped - start)
+        ended = terminated or truncated
+    return min(stepping), min(sending)
