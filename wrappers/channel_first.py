@@ -1,5 +1,6 @@
 """Images in the layout of convolution layers."""
 
+import cv2
 import gymnasium
 import numpy as np
 
@@ -24,4 +25,8 @@ class ChannelFirst(FrameWrapper):
         )
 
     def _convert(self, frame: np.ndarray, place: Place = ()) -> np.ndarray:
-        return (frame[None] if frame.ndim == 2 else frame.swapaxes(-1, -2).swapaxes(-2, -3)).copy()
+        if frame.ndim == 3 and frame.dtype == np.uint8:  # OpenCV is four times faster at the usual case
+            planes = np.empty((frame.shape[2], *frame.shape[:2]), np.uint8)
+            cv2.split(frame, list(planes))
+            return planes
+        return (frame[None] if frame.ndim == 2 else np.moveaxis(frame, -1, -3)).copy()

@@ -44,14 +44,18 @@ class FireReset(Wrapper):
         return observation, info
 
     def step(self, action: Any) -> Step:
-        total, actions = 0.0, [action]
-        while actions:
-            observation, reward, terminated, truncated, info = self.env.step(actions.pop(0))
+        step = self.env.step(action)
+        return step if step[4].get("lives", 0) == self._lives else self._serve_if_died(step)
+
+    def _serve_if_died(self, step: Step) -> Step:
+        total = 0.0
+        presses: list[int] = []
+        while True:
+            observation, reward, terminated, truncated, info = step
             total += float(reward)
-            if terminated or truncated:
-                break
-            lives = info.get("lives", 0)
-            if lost_life(self._lives, lives):
-                actions = list(PRESSES)
-            self._lives = lives
-        return observation, total, terminated, truncated, info
+            before, self._lives = self._lives, info.get("lives", 0)
+            if lost_life(before, self._lives):
+                presses = list(PRESSES)
+            if terminated or truncated or not presses:
+                return observation, total, terminated, truncated, info
+            step = self.env.step(presses.pop(0))

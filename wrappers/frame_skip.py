@@ -10,6 +10,11 @@ from ..support.errors import ConfigError
 from .base import Step, Wrapper, flag, layers
 from .selection import Keys, Place, Selection, is_image
 
+MAX_SKIP = 100_000
+# Where our wrapper, Gymnasium's and Stable-Baselines3's keep their count, and where ale-py's env does.
+_SKIPS_OF_WRAPPERS = ("skip", "_skip", "frame_skip", "num_repeats")
+_SKIPS_OF_ENVS = ("_frameskip", "frameskip")  # not MuJoCo's frame_skip, which is part of its physics
+
 
 class FrameSkip(Wrapper):
     """Repeats each action `skip` times and sums the rewards.
@@ -20,22 +25,23 @@ class FrameSkip(Wrapper):
 
     def __init__(self, env: gymnasium.Env, skip: int = 4, max_pool: bool = False, keys: Keys = None) -> None:
         super().__init__(env, skip=skip, max_pool=max_pool, keys=keys)
-        self.skip = whole_number("skip", skip)
+        self.skip = whole_number("skip", skip, 1, MAX_SKIP)
         if self.skip > 1:
             _refuse_skipping(env)
-        self._pooled = _images_to_pool(env, keys) if flag("max_pool", max_pool) else None
+        self._pooled: Any = _images_to_pool(env, keys) if flag("max_pool", max_pool) else None
+        self._is_kept = [bool(max_pool) and frame == self.skip - 2 for frame in range(self.skip)]
         self._earlier: dict[Place, Any] = {}
 
     def step(self, action: Any) -> Step:
         total = 0.0
-        for frames_left in range(self.skip - 1, -1, -1):
+        for is_kept in self._is_kept:
             observation, reward, terminated, truncated, info = self.env.step(action)
             total += float(reward)
             if terminated or truncated:
                 return observation, total, terminated, truncated, info
-            if frames_left == 1 and self._pooled:
+            if is_kept:
                 self._pooled.map(self._keep, observation)
-        if self._pooled and self._earlier:
+        if self._earlier:
             observation = self._pooled.map(self._pool, observation)
         return observation, total, terminated, truncated, info
 
@@ -59,16 +65,11 @@ def _images_to_pool(env: gymnasium.Env, keys: Keys) -> Selection:
 
 def _refuse_skipping(env: gymnasium.Env) -> None:
     for layer in layers(env):
-        if isinstance(layer, gymnasium.Wrapper):
-            names: tuple[str, ...] = (
-                "skip",
-                "_skip",
-                "frame_skip",
-            )  # ours, and those of Gymnasium and Stable-Baselines3
-            fix = f"remove one of FrameSkip and the inner {type(layer).__name__}"
-        else:
-            names = ("_frameskip", "frameskip")  # MuJoCo's frame_skip is its physics step, and is no repeat
-            fix = "make the env with frameskip=1"
-        for name in names:
+        is_wrapper = isinstance(layer, gymnasium.Wrapper)
+        for name in _SKIPS_OF_WRAPPERS if is_wrapper else _SKIPS_OF_ENVS:
             if (skip := vars(layer).get(name, 1)) != 1:
-                raise ConfigError(f"FrameSkip: the env already skips {skip} frames a step, and skips multiply: {fix}")
+                fix = f"remove one of FrameSkip and the inner {type(layer).__name__}"
+                raise ConfigError(
+                    f"FrameSkip: the env already skips {skip} frames a step, and skips multiply: "
+                    f"{fix if is_wrapper else 'make the env with frameskip=1'}"
+                )

@@ -51,8 +51,7 @@ class GymToGymnasium(gymnasium.Env):
     def step(self, action: Any) -> Step:
         result = self.env.step(action)
         if len(result) == 5:
-            observation, reward, terminated, truncated, info = result
-            return observation, reward, bool(terminated), bool(truncated), info
+            return result
         observation, reward, done, info = result
         info = dict(info)
         cut_short = bool(info.pop("TimeLimit.truncated", False))

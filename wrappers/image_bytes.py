@@ -2,7 +2,6 @@
 
 import math
 import multiprocessing
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from gymnasium import Space
 from gymnasium.vector.utils import create_shared_memory, read_from_shared_memory, write_to_shared_memory
 
 from ..frames.compression import decode, encode
+from .byte_slots import ByteSlots
 
 
 class ImageBytes(Space[bytes]):
@@ -43,43 +43,18 @@ class ImageBytes(Space[bytes]):
         return f"ImageBytes({self.image_shape}, {'lossless' if self.quality is None else f'JPEG {self.quality}'})"
 
 
-class _Slots(Sequence[bytes]):
-    """One env's bytes to a slot of shared memory. AsyncVectorEnv deep-copies it at each step, and gets a tuple."""
-
-    def __init__(self, room: int, count: int, context: Any) -> None:
-        self._room = room
-        self._lengths = context.RawArray("q", count)
-        self._data = context.RawArray("B", count * room)
-
-    def __len__(self) -> int:
-        return len(self._lengths)
-
-    def __getitem__(self, index: Any) -> Any:
-        return bytes(self._slot(index % len(self), self._lengths[index]))
-
-    def __setitem__(self, index: int, data: bytes) -> None:
-        self._slot(index, len(data))[:] = data
-        self._lengths[index] = len(data)
-
-    def __deepcopy__(self, memo: Any) -> tuple[bytes, ...]:
-        return tuple(self)
-
-    def _slot(self, index: int, length: int) -> memoryview:
-        return memoryview(self._data).cast("B")[index * self._room : (index + 1) * self._room][:length]
-
-
 @create_shared_memory.register
-def _create(space: ImageBytes, n: int = 1, ctx: Any = multiprocessing) -> _Slots:
+def _create(space: ImageBytes, n: int = 1, ctx: Any = multiprocessing) -> ByteSlots:
     # Noise at quality 100 grows to under twice its size, and JPEG pads each side to 16 pixels.
     padded = math.prod(side + 16 for side in space.image_shape[:2]) * math.prod(space.image_shape[2:])
-    return _Slots(2 * (padded if space.quality else math.prod(space.image_shape)) + 4096, n, ctx)
+    return ByteSlots(2 * (padded if space.quality else math.prod(space.image_shape)) + 4096, n, ctx)
 
 
 @read_from_shared_memory.register
-def _read(space: ImageBytes, shared_memory: _Slots, n: int = 1) -> Any:
+def _read(space: ImageBytes, shared_memory: ByteSlots, n: int = 1) -> Any:
     return shared_memory
 
 
 @write_to_shared_memory.register
-def _write(space: ImageBytes, index: int, value: bytes, shared_memory: _Slots) -> None:
+def _write(space: ImageBytes, index: int, value: bytes, shared_memory: ByteSlots) -> None:
     shared_memory[index] = value

@@ -11,6 +11,8 @@ import numpy as np
 from ..support.errors import ConfigError
 from .base import Info, Reset, Step, Wrapper
 
+_NUMBERS = (int, np.generic)
+
 
 class StickyActions(Wrapper):
     """Repeats the last action taken, in place of the agent's, with the given probability; never on a first step."""
@@ -26,13 +28,16 @@ class StickyActions(Wrapper):
             )
         self.repeat_action_probability = float(repeat_action_probability)
         self._last_action: Any = None
+        self._random = self.np_random
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> Reset:
+        start = self.env.reset(seed=seed, options=options)
         self._last_action = None
-        return self.env.reset(seed=seed, options=options)
+        self._random = self.np_random  # a seed makes a new one, and finding it walks the whole stack
+        return start
 
     def step(self, action: Any) -> Step:
-        if self._last_action is None or self.np_random.random() >= self.repeat_action_probability:
+        if self._last_action is None or self._random.random() >= self.repeat_action_probability:
             # An agent may write its next action into the same array.
-            self._last_action = action if isinstance(action, int | np.generic) else copy.deepcopy(action)
+            self._last_action = action if isinstance(action, _NUMBERS) else copy.deepcopy(action)
         return self.env.step(self._last_action)
