@@ -22,13 +22,16 @@ def least_error(values: np.ndarray, low: float, high: float, count: int) -> np.n
     bell = np.exp(-0.5 * np.linspace(-4, 4, 8 * _CELLS_PER_STEP + 1) ** 2)
     smooth = np.convolve(histogram, bell)[len(bell) // 2 : -(len(bell) // 2)]
     mass = np.cumsum(np.r_[0, _floored(np.cbrt(smooth), 1 / _WIDEST_FOR_LEAST_ERROR)])
-    shares = np.linspace(0, mass[-1], count)
-    levels = np.interp(shares, mass, cells)
+    levels = np.interp(np.linspace(0, mass[-1], count), mass, cells)
     movable = np.arange(1, count - 1)
-    widest = _WIDEST_FOR_LEAST_ERROR * (high - low) / (count - 1)
     if low < 0 < high and count > 2:
-        zero = movable[np.abs(levels[movable]).argmin()]
+        # Zero is a level. The lighter side of it gets the odd step, as the other hardly notices the loss.
+        below = np.interp(0, cells, mass)
+        ideal = below / mass[-1] * (count - 1)
+        zero = int(np.clip(np.ceil(ideal) if 2 * below < mass[-1] else np.floor(ideal), 1, count - 2))
+        levels = np.interp(np.interp(np.arange(count), [0, zero, count - 1], [0, below, mass[-1]]), mass, cells)
         levels[zero], movable = 0, movable[movable != zero]
+    widest = max(_WIDEST_FOR_LEAST_ERROR * (high - low) / (count - 1), np.diff(levels).max())
     sums = np.cumsum(np.r_[0, values - low])
     for turn in range(_ROUNDS):
         # Lloyd's step: move to the mean of the values served. Neighbours take turns, so that each can mind its gaps.

@@ -102,7 +102,6 @@ def contests(rng, leading):
         ("openvla decode", "OpenVLA's lookup", openvla.decode, ids, openvla_decode, ids),
     ]
     for work, rival, ours, our_input, theirs, their_input in same:
-        # TensorFlow's graph optimiser turns a division into a product, which moves a few tokens by one.
         agree = np.isclose(ours(our_input), theirs(their_input), rtol=0, atol=1e-5).mean()
         if agree < 0.9999:
             sys.exit(f"{work}: only {agree:.2%} of the results equal the rival's")
@@ -127,7 +126,7 @@ def _speed(call: Callable[[], object], repeats: int, actions: int) -> float:
 
 def real_recordings():
     """Each recording as a list of episodes, each with its actions and its states."""
-    folders = {"ALOHA": "aloha-hdf5", "GR-1": "lerobot-v20-gr1", "SO-100": "lerobot-v21-no-videos"}
+    folders = {"ALOHA": "aloha-hdf5", "GR-1": "lerobot-v20-gr1", "Koch": "lerobot-v21-no-videos"}
     datasets = {name: gymreel.open_dataset(samples() / folder) for name, folder in folders.items()}
     return {name: [(ep.actions, ep.observations["state"]) for ep in dataset] for name, dataset in datasets.items()}
 

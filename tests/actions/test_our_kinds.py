@@ -71,9 +71,10 @@ def test_quantile_uses_its_tokens_about_equally():
 
 
 @pytest.mark.parametrize(("kind", "widest"), [("fitted", 2), ("quantile", 4)])
-def test_a_stretch_without_data_is_no_gap(kind, widest):
+@given(middles=st.lists(st.floats(-2, 2), min_size=2, max_size=4))
+def test_a_stretch_without_data_is_no_gap(kind, widest, middles):
     rng = np.random.default_rng(0)
-    clusters = np.concatenate([rng.normal(middle, 0.01, (3000, 1)) for middle in (-1, 0.02, 2)])
+    clusters = np.concatenate([rng.normal(middle, 0.01, (3000, 1)) for middle in middles])
     levels = all_levels(fit_tokenizer(kind, clusters))
     assert np.diff(levels, axis=0).max() <= widest * np.ptp(clusters) / 255 * 1.0001
 
