@@ -4,6 +4,7 @@ import gc
 import multiprocessing
 import os
 import pickle
+import select
 import signal
 import sys
 import threading
@@ -22,6 +23,7 @@ from .transport import dumps, offer_memory
 
 _THREAD_COUNT_VARIABLES = ("OPENCV_FOR_THREADS_NUM", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 _ORPHAN_SECONDS = 3
+_AWAKE_SECONDS = 500e-6
 
 
 class Place(NamedTuple):
@@ -36,6 +38,9 @@ class Place(NamedTuple):
 def work(connection: Connection, place: Place, functions: Sequence[EnvFunction] | bytes) -> None:
     """Build some envs, then answer commands until the caller hangs up."""
     _settle_in(place)
+    has_own_core = _claim_core(place)
+    requests = select.poll()
+    requests.register(connection, select.POLLIN)
     group = EnvGroup()
 
     def failure(error: Exception) -> bytes:
@@ -54,6 +59,8 @@ def work(connection: Connection, place: Place, functions: Sequence[EnvFunction] 
         shared = group.layout.arrays_in(offer_memory(connection, group.layout.array_bytes(rows)), rows)
 
         while True:
+            if has_own_core:
+                _stay_awake(requests)
             request = connection.recv_bytes()
             try:
                 group.current = None
@@ -78,16 +85,24 @@ def _settle_in(place: Place) -> None:
     os.environ.update(dict.fromkeys(_THREAD_COUNT_VARIABLES, str(place.cores)))
     if cv2 := sys.modules.get("cv2"):
         cv2.setNumThreads(place.cores)
-    _wake_promptly(place)
 
 
-def _wake_promptly(place: Place) -> None:
-    """Linux often wakes a worker on a busy core, which loses up to a tenth of each step."""
+def _claim_core(place: Place) -> bool:
+    """Keep to one core if there is one for each worker. Else Linux often wakes two on the same, and a step waits."""
     with suppress(AttributeError, OSError):  # other systems lack these calls, and a sandbox may forbid them
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))  # so that the caller can first wake the others
         cores = sorted(os.sched_getaffinity(0))
         if len(cores) == place.workers:
             os.sched_setaffinity(0, [cores[place.number]])
+            return True
+    return False
+
+
+def _stay_awake(requests: "select.poll") -> None:
+    """Watch a moment for the next request, giving way to any other work. A core that has slept is slow to start."""
+    deadline = time.perf_counter() + _AWAKE_SECONDS
+    while not requests.poll(0) and time.perf_counter() < deadline:
+        os.sched_yield()
 
 
 def _end_with_caller() -> None:
