@@ -2,6 +2,7 @@
 
 import heapq
 import math
+import weakref
 from collections import deque
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
@@ -52,22 +53,36 @@ def batches(
     ahead_mb = max(_AHEAD_MB / rows, 2 * moment_mb * min(view.history or 1, view.stride))  # the next batch at least
     windows: list[deque[dict[str, Any]]] = [deque(maxlen=view.history or 1) for _ in range(rows)]
     instructions = [""] * rows
+    spare: dict[str, list[bytearray]] = {camera: [] for camera in view.cameras}
     with ExitStack() as cleanup:
         walks = [
             cleanup.enter_context(closing(_walk(dataset, share, view, ahead_mb, window)))
             for share, window in zip(_shares(dataset, positions, rows), windows, strict=True)
         ]
         while any(places := [next(walk, None) for walk in walks]):
-            if view.history is None:
-                batch: dict[str, Any] = {key: np.array([window[0][key] for window in windows]) for key in space}
-            else:
-                batch = {key: np.array([[seen[key] for seen in window] for window in windows]) for key in space}
+            seen = [observation for window in windows for observation in window]
+            batch: dict[str, Any] = {}
+            for key in space:
+                values = [observation[key] for observation in seen]
+                column = _stack_frames(values, spare[key]) if key in spare else np.array(values)
+                batch[key] = column if view.history is None else column.reshape(rows, -1, *column.shape[1:])
             if view.instruction:
                 for row, place in enumerate(places):
                     if place:
                         instructions[row] = place.episode.instruction_at(place.step)
                 batch["instruction"] = tuple(instructions)
             yield places, batch
+
+
+def _stack_frames(frames: list[np.ndarray], spare: list[bytearray]) -> np.ndarray:
+    """The frames as one array, in memory that is used again once the policy has let go of it and of its views.
+
+    The page faults of new memory for each batch cost half as much as decoding.
+    """
+    memory = spare.pop() if spare else bytearray(len(frames) * frames[0].nbytes)
+    stack = np.ndarray((len(frames), *frames[0].shape), np.uint8, memory)
+    weakref.finalize(stack, spare.append, memory)
+    return np.stack(frames, out=stack)
 
 
 def _shares(dataset: Dataset, positions: Sequence[int], rows: int) -> list[list[int]]:

@@ -19,6 +19,7 @@ from .executors import Executor
 from .journal import Journal
 from .player import Rules, action_tokenizer
 from .policies import as_policy
+from .quick_resets import atari_game
 from .result import EpisodeResult, Result
 from .rollouts import Rollouts
 from .settings import describe, describe_policy
@@ -72,7 +73,7 @@ def evaluate(
         tokenizer = action_tokenizer(env)
         _refuse_default_tokenizer(env)
         adds_instruction = replay is not None and any(episode.instruction for episode in replay.dataset)
-        game = _game(env)
+        game = atari_game(env)
         settings = {"env": env, "dataset": replay and replay.dataset, "tokenizer": tokenizer}
         settings = describe({**settings, "episodes": count, "seed": rules.seed, "max_steps": max_steps})
     settings.update(describe_policy(policy, policy_name))
@@ -126,8 +127,3 @@ def _refuse_default_tokenizer(env: gymnasium.Env) -> None:
             "give the env the tokenizer that the policy was trained with, or its file, as tokenizer=: one fitted "
             "to this recording would give the tokens another meaning. gymreel/Replay-v0 takes plain actions"
         )
-
-
-def _game(env: gymnasium.Env) -> str | None:
-    inner = env.unwrapped
-    return inner.spec.kwargs.get("game") if inner.spec and hasattr(inner, "ale") else None

@@ -14,6 +14,7 @@ from ..envs.replay import ReplayEnv
 from ..wrappers.base import layers
 from .journal import Record
 from .outputs import stacked
+from .quick_resets import quicken_resets
 from .whole_games import WholeGames
 
 _SUCCESS_KEYS = ("is_success", "success")
@@ -49,6 +50,7 @@ class Player(gymnasium.Wrapper):
 
     def __init__(self, build: Callable[[], gymnasium.Env], rules: Rules) -> None:
         super().__init__(WholeGames(build()))
+        quicken_resets(self.env)
         self._rules = rules
         self._tokenizer = action_tokenizer(self.env)
 

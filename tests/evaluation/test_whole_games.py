@@ -1,5 +1,7 @@
 """Training wrappers, anyone's, change neither the episodes nor their scores."""
 
+import zlib
+
 import gymnasium
 import numpy as np
 import pytest
@@ -102,6 +104,24 @@ class TestAtari:
         result = evaluate(lambda batch: np.ones(len(batch), int), build, episodes=1)
         assert result.mean == sum(scores) > 100
         assert result.info["lives"] == 0
+
+    @pytest.mark.parametrize(("game", "stickiness"), [("Breakout", 0.0), ("Breakout", 0.25), ("MsPacman", 0.0)])
+    def test_each_game_is_the_one_that_a_plain_loop_plays(self, game, stickiness):
+        options = {"env_id": f"ALE/{game}-v5", "repeat_action_probability": stickiness}
+        seen = []
+
+        def policy(batch):
+            seen.append(zlib.crc32(batch[0]))
+            return [seen[-1] % 4]
+
+        result = evaluate(policy, "atari_dqn", 2, num_envs=1, max_steps=120, **options)
+        evaluated, seen = seen, []
+        env = gymreel.make("atari_dqn", mode="eval", **options)
+        for episode in result.episodes:
+            observation, _ = env.reset(seed=episode.seed)
+            for _ in range(episode.length):
+                observation = env.step(policy([observation])[0])[0]
+        assert seen == evaluated
 
     def test_results_do_not_depend_on_envs_or_workers(self):
         def policy(batch):
