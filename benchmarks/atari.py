@@ -8,7 +8,7 @@ import gc
 import statistics
 import time
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 
 import ale_py
 import gymnasium
@@ -65,6 +65,11 @@ def batch_player(envs) -> Play:
 
 def plain_game(game: str, sticky: float = 0.0, **kwargs) -> gymnasium.Env:
     return gymnasium.make(f"ALE/{game}-v5", frameskip=1, repeat_action_probability=sticky, **kwargs)
+
+
+@cache
+def action_count(game: str) -> int:
+    return plain_game(game).action_space.n
 
 
 def gymnasium_stack(game: str, sticky: float = 0.0, stack: int = 4, **options) -> gymnasium.Env:
@@ -133,7 +138,7 @@ def race(contenders: Callable[[str], dict[str, Play]], games: list[str], turns: 
         players = contenders(game)
         gc.collect()  # or one contender pays for a sweep through all that the rivals import
         seconds = dict.fromkeys(players, 0.0)
-        choices = plain_game(game).action_space.n
+        choices = action_count(game)
         for actions in np.random.default_rng(0).integers(choices, size=(turns, STEPS_A_TURN)).tolist():
             for name, play in players.items():
                 start = time.perf_counter()

@@ -12,7 +12,7 @@ from ..support.arguments import one_of
 from ..support.errors import ConfigError, unknown
 from ..wrappers.base import check_gymnasium_api
 from .atari import with_deferred_screens
-from .recipe import Recipe, resolve
+from .recipe import WRAPPER_NAMES, Recipe, resolve
 
 _ADAPTER_APIS = {"gym": "0.21", "gym-0.26": "0.26"}
 
@@ -54,7 +54,7 @@ def _adopt(env: gymnasium.Env, recipe: Recipe, overrides: Mapping[str, Any]) -> 
     check_gymnasium_api(env, "gymreel.make")
     for key in overrides:
         if key in ("env_id", "env_kwargs") or key in recipe.env_kwargs:
-            choices = ("max_episode_frames", *wrappers.__all__)
+            choices = ("max_episode_frames", *WRAPPER_NAMES)
             raise ConfigError(f"a ready-made env takes no arguments: {unknown('keyword', key, choices)}")
     own_cap = _settings(env).get("max_num_frames_per_episode")
     if recipe.max_episode_frames in (None, own_cap):

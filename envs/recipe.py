@@ -17,6 +17,7 @@ from ..wrappers.fire_reset import has_fire
 from .base_env import make_base_env
 
 MODES = ("train", "eval")
+WRAPPER_NAMES: list[str] = wrappers.__all__  # type: ignore[attr-defined]
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Recipe:
         """The env beneath all layers, with the cap on its frames."""
         if self.env_id is None:
             raise ConfigError("the config names no env: give env_id=, or a ready-made env=")
-        hints = (*KEYS, *wrappers.__all__)
+        hints = (*KEYS, *WRAPPER_NAMES)
         return make_base_env(self.env_id, self.env_kwargs, self.max_episode_frames, self.replaces_limit, hints)
 
     def stages(self) -> Iterator[tuple[str, gymnasium.Env]]:
@@ -66,7 +67,7 @@ def resolve(config: ConfigSource, mode: str = "train", **overrides: Any) -> Reci
     """The recipe that `make` follows for these arguments. Nothing is built."""
     one_of("mode", mode, MODES)
     settings = layered(read_config(config), {key: overrides[key] for key in overrides if key in KEYS})
-    wrapper_names = {*wrappers.__all__, *map(entry_name, settings["wrappers"])}
+    wrapper_names = {*WRAPPER_NAMES, *map(entry_name, settings["wrappers"])}
     edits = {key: value for key, value in overrides.items() if key in wrapper_names}
     env_kwargs = {key: value for key, value in overrides.items() if key not in KEYS and key not in edits}
     settings = layered(settings, {"wrappers": edits, "env_kwargs": env_kwargs})
@@ -111,8 +112,8 @@ def _layer(entry: Any, mode: str) -> Layer | None:
 def _find_wrapper(name: str) -> Any:
     module_name, _, class_name = name.rpartition(":")
     if not module_name:
-        if name not in wrappers.__all__:
-            raise ConfigError(f"{unknown('wrapper', name, wrappers.__all__)}; or name your own as 'module:Class'")
+        if name not in WRAPPER_NAMES:
+            raise ConfigError(f"{unknown('wrapper', name, WRAPPER_NAMES)}; or name your own as 'module:Class'")
         return getattr(wrappers, name)
     try:
         module = importlib.import_module(module_name)

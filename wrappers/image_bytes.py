@@ -44,7 +44,7 @@ class ImageBytes(Space[bytes]):
 
 
 @create_shared_memory.register
-def _create(space: ImageBytes, n: int = 1, ctx: Any = multiprocessing) -> ByteSlots:
+def _create(space: ImageBytes, n: int = 1, ctx: Any = multiprocessing) -> Any:
     # Noise at quality 100 grows to under twice its size, and JPEG pads each side to 16 pixels.
     padded = math.prod(side + 16 for side in space.image_shape[:2]) * math.prod(space.image_shape[2:])
     return ByteSlots(2 * (padded if space.quality else math.prod(space.image_shape)) + 4096, n, ctx)

@@ -3,7 +3,6 @@
 import os
 import time
 from collections.abc import Callable
-from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +34,7 @@ class RecordVideo(Wrapper):
         super().__init__(env, video_folder=folder, episode_trigger=episode_trigger, name_prefix=name_prefix, fps=fps)
         if env.render_mode != "rgb_array":
             raise ConfigError(f'RecordVideo needs an env made with render_mode="rgb_array", not {env.render_mode!r}')
-        if fps is not None and not (isinstance(fps, Real) and 0 < fps <= 1000):
+        if fps is not None and not (isinstance(fps, int | float | np.number) and 0 < fps <= 1000):
             raise ConfigError(f"fps must be above 0 and at most 1000, not {fps!r}")
         if episode_trigger is not None and not callable(episode_trigger):
             raise ConfigError(f"episode_trigger must be a function of the episode's number, not {episode_trigger!r}")
@@ -44,7 +43,7 @@ class RecordVideo(Wrapper):
             self.video_folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise ConfigError(f"video_folder {folder}: {error.strerror}") from error
-        self.fps = fps or env.metadata.get("render_fps") or 30
+        self.fps = float(fps or env.metadata.get("render_fps") or 30)
         self.paths: list[Path] = []
         self._trigger = episode_trigger
         self._prefix = str(name_prefix).replace("/", "-").replace("\\", "-")

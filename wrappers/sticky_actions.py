@@ -2,7 +2,6 @@
 
 import copy
 import warnings
-from numbers import Real
 from typing import Any
 
 import gymnasium
@@ -19,16 +18,19 @@ class StickyActions(Wrapper):
 
     def __init__(self, env: gymnasium.Env, repeat_action_probability: float = 0.25) -> None:
         super().__init__(env, repeat_action_probability=repeat_action_probability)
-        if not isinstance(repeat_action_probability, Real) or not 0 <= repeat_action_probability <= 1:
+        if (
+            not isinstance(repeat_action_probability, int | float | np.floating)
+            or not 0 <= repeat_action_probability <= 1
+        ):
             raise ConfigError(f"repeat_action_probability must be from 0 to 1, not {repeat_action_probability!r}")
         emulator = getattr(env.unwrapped, "ale", None)
         if hasattr(emulator, "getFloat") and emulator.getFloat("repeat_action_probability"):  # type: ignore[union-attr]
             warnings.warn(
                 "the emulator's actions stick already: make it with repeat_action_probability=0", stacklevel=2
             )
-        self.repeat_action_probability = float(repeat_action_probability)
+        self.repeat_action_probability: float = float(repeat_action_probability)
         self._last_action: Any = None
-        self._random = self.np_random
+        self._random: np.random.Generator = self.np_random
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> Reset:
         start = self.env.reset(seed=seed, options=options)
