@@ -2,20 +2,23 @@
 
 import heapq
 import math
-import weakref
 from collections import deque
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from itertools import tee
+from itertools import count, tee
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..episodes import Dataset, Episode, ObservationStream
+from ..episodes.storage.video import make_room_for_decoders
 from ..frames.resize import Size
+from .frame_batches import FrameBatches
 
 _AHEAD_MB = 96
+
+Window = deque[dict[str, Any]]
 
 
 class Place(NamedTuple):
@@ -30,6 +33,7 @@ class Place(NamedTuple):
 class View:
     """What a policy is shown. `history=None` gives no history axis."""
 
+    shapes: Mapping[str, tuple[int, ...]]
     cameras: Sequence[str]
     image_size: Size | None
     history: int | None
@@ -48,41 +52,35 @@ def batches(
 
     Frames are decoded ahead, while the caller works on the batch.
     """
-    space = dataset.observation_space(view.cameras, view.image_size)
-    moment_mb = sum(math.prod(space[camera].shape or ()) for camera in view.cameras) / 2**20
-    ahead_mb = max(_AHEAD_MB / rows, 2 * moment_mb * min(view.history or 1, view.stride))  # the next batch at least
-    windows: list[deque[dict[str, Any]]] = [deque(maxlen=view.history or 1) for _ in range(rows)]
+    make_room_for_decoders(2 * rows * len(view.cameras))  # each row's videos, and its next episode's
+    depth = view.history or 1
+    moment_mb = sum(math.prod(view.shapes[camera]) for camera in view.cameras) / 2**20
+    ahead_mb = max(_AHEAD_MB / rows, 2 * moment_mb * min(depth, view.stride))  # the next batch at least
+    frames = {camera: FrameBatches(rows, depth, view.shapes[camera]) for camera in view.cameras}
+    windows: list[Window] = [deque(maxlen=depth) for _ in range(rows)]
     instructions = [""] * rows
-    spare: dict[str, list[bytearray]] = {camera: [] for camera in view.cameras}
     with ExitStack() as cleanup:
-        walks = [
-            cleanup.enter_context(closing(_walk(dataset, share, view, ahead_mb, window)))
-            for share, window in zip(_shares(dataset, positions, rows), windows, strict=True)
-        ]
-        while any(places := [next(walk, None) for walk in walks]):
-            seen = [observation for window in windows for observation in window]
+        walks = []
+        for row, share in enumerate(_shares(dataset, positions, rows)):
+            # A frame of a history is in several batches, so it cannot live in one of them.
+            slots = {camera: frames[camera].slots(row) for camera in frames if depth == 1}
+            walks.append(cleanup.enter_context(closing(_walk(dataset, share, view, ahead_mb, windows[row], slots))))
+        for number in count():
+            places = [next(walk, None) for walk in walks]
+            resting = [row for row, place in enumerate(places) if place is None]
+            if len(resting) == rows:
+                return
             batch: dict[str, Any] = {}
-            for key in space:
-                values = [observation[key] for observation in seen]
-                column = _stack_frames(values, spare[key]) if key in spare else np.array(values)
-                batch[key] = column if view.history is None else column.reshape(rows, -1, *column.shape[1:])
+            for key in view.shapes:
+                values = [[seen[key] for seen in window] for window in windows]
+                column = frames[key].finish(number, values, resting) if key in frames else np.array(values)
+                batch[key] = column[:, 0] if view.history is None else column
             if view.instruction:
                 for row, place in enumerate(places):
                     if place:
                         instructions[row] = place.episode.instruction_at(place.step)
                 batch["instruction"] = tuple(instructions)
             yield places, batch
-
-
-def _stack_frames(frames: list[np.ndarray], spare: list[bytearray]) -> np.ndarray:
-    """The frames as one array, in memory that is used again once the policy has let go of it and of its views.
-
-    The page faults of new memory for each batch cost half as much as decoding.
-    """
-    memory = spare.pop() if spare else bytearray(len(frames) * frames[0].nbytes)
-    stack = np.ndarray((len(frames), *frames[0].shape), np.uint8, memory)
-    weakref.finalize(stack, spare.append, memory)
-    return np.stack(frames, out=stack)
 
 
 def _shares(dataset: Dataset, positions: Sequence[int], rows: int) -> list[list[int]]:
@@ -98,7 +96,12 @@ def _shares(dataset: Dataset, positions: Sequence[int], rows: int) -> list[list[
 
 
 def _walk(
-    dataset: Dataset, positions: Sequence[int], view: View, ahead_mb: float, window: deque[dict[str, Any]]
+    dataset: Dataset,
+    positions: Sequence[int],
+    view: View,
+    ahead_mb: float,
+    window: Window,
+    slots: Mapping[str, Iterator[np.ndarray]],
 ) -> Generator[Place, None, None]:
     """One row's places. At each, `window` holds the history there."""
     episodes, ahead = tee(dataset[position] for position in positions)
@@ -108,7 +111,7 @@ def _walk(
         for step in range(0, len(episode), view.stride)
         for seen in view.unseen(step)
     )
-    with closing(ObservationStream(moments, view.cameras, view.image_size, ahead_mb)) as stream:
+    with closing(ObservationStream(moments, view.cameras, view.image_size, ahead_mb, into=slots)) as stream:
         for position, episode in zip(positions, episodes, strict=True):
             window.extend([next(stream)] * (view.history or 1))
             yield Place(episode, position, 0)

@@ -77,13 +77,13 @@ def evaluate_open_loop(
     kept = sorted({whole_number("each of traces", position, 0, len(dataset) - 1) for position in traces})
     image_size = as_size("image_size", image_size)
     cameras = dataset.choose_cameras(cameras)
-    shown = dataset.observation_space(cameras, image_size)
+    shapes = {key: tuple(part.shape or ()) for key, part in dataset.observation_space(cameras, image_size).items()}
     tokenizer = None if tokenizer is None else _checked_tokenizer(tokenizer, dataset, horizon)
     scoring = Scoring(dataset, horizon, stride, tokenizer, _checked_metrics(metrics), mean_action(dataset), kept)
-    view = View(cameras, image_size, history, stride, any(episode.instruction for episode in dataset))
+    view = View(shapes, cameras, image_size, history, stride, any(episode.instruction for episode in dataset))
     settings = {
         "dataset": dataset,
-        "observations": {key: part.shape for key, part in shown.items()},
+        "observations": shapes,
         "horizon": horizon,
         "stride": stride,
         "history": history,

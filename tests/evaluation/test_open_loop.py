@@ -1,14 +1,16 @@
+import threading
 from functools import partial
 
 import numpy as np
 import pytest
+import simplejpeg
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gymreel import ConfigError, evaluate_open_loop, fit_tokenizer, open_dataset
 from gymreel.evaluation import Metric, Moment, WithinTolerance, per_observation
 from helpers.labelled_recordings import oracle, write_labelled
-from helpers.recordings import write_aloha
+from helpers.recordings import number_in, numbered_frames, write_aloha
 
 LENGTHS = (1, 5, 9, 300)
 
@@ -168,6 +170,39 @@ def test_rows_follow_episodes_with_history_and_instruction_and_no_label(filmed, 
         [(f"task of {n}", [max(0, t - back) for back in reversed(range(history))]) for t in range(0, n, stride)]
         for n in (7, 3, 5)
     ]
+
+
+@pytest.mark.parametrize("kept", [False, True])
+@pytest.mark.parametrize("compress", [False, True])
+def test_frames_are_right_in_every_row_and_stay_right_while_a_view_is_kept(tmp_path, compress, kept):
+    for number, length in enumerate((3, 100, 20, 7)):
+        state = np.ones((length, 14)) * (40 * number + np.arange(length))[:, None]
+        frames = numbered_frames(length, first=40 * number)
+        write_aloha(tmp_path / f"episode_{number}.hdf5", state, cameras={"top": frames}, compress=compress)
+    views = []
+
+    def policy(batch):
+        assert list(map(number_in, batch["top"])) == batch["state"][:, 0].tolist()
+        views.extend([(batch["top"][1, :, :], batch["state"][1, 0])] * kept)
+        return batch["state"]
+
+    evaluate_open_loop(policy, tmp_path, batch_size=3)
+    assert all(number_in(frame) == number for frame, number in views)
+
+
+def test_frames_are_decoded_while_the_policy_runs(tmp_path, monkeypatch):
+    write_aloha(tmp_path / "episode_0.hdf5", np.zeros((6, 14)), cameras={"top": numbered_frames(6)}, compress=True)
+    ds, decoded, decode = open_dataset(tmp_path), threading.Semaphore(0), simplejpeg.decode_jpeg
+    monkeypatch.setattr(
+        simplejpeg, "decode_jpeg", lambda *args, **kwargs: (decode(*args, **kwargs), decoded.release())[0]
+    )
+    waits = iter([2, 1, 1, 1, 1, 0])
+
+    def waits_for_the_next_frame(batch):
+        assert all(decoded.acquire(timeout=20) for _ in range(next(waits)))
+        return batch["state"]
+
+    evaluate_open_loop(waits_for_the_next_frame, ds)
 
 
 def test_a_function_of_one_observation(filmed):
