@@ -101,7 +101,8 @@ def dqn_contenders(game: str) -> dict[str, Play]:
     return {
         "gymreel": player(gymreel.make("atari_dqn", env_id=f"ALE/{game}-v5")),
         "bare emulator": bare_emulator(game),
-        "Gymnasium": player(gymnasium_stack(game)),
+        "Gymnasium": player(FrameStackObservation(AtariPreprocessing(plain_game(game)), 4)),
+        "Gymnasium over a gray env": player(gymnasium_stack(game)),
         "Stable-Baselines3": player(FrameStackObservation(sb3_stack(game), 4)),
         "EnvPool": batch_player(envpool.make_gymnasium(f"{game}-v5", num_envs=1, episodic_life=True, reward_clip=True)),
         "ALE's vector env": batch_player(
@@ -112,8 +113,8 @@ def dqn_contenders(game: str) -> dict[str, Play]:
 
 # Rivals play whole games: AtariPreprocessing's own life rule restarts the game at each lost life, which is slower.
 PRESET_RIVALS = {
-    "atari_dopamine": ("Gymnasium", partial(gymnasium_stack, sticky=0.25, noop_max=0)),
-    "atari_100k": ("Gymnasium", gymnasium_stack),
+    "atari_dopamine": ("Gymnasium over a gray env", partial(gymnasium_stack, sticky=0.25, noop_max=0)),
+    "atari_100k": ("Gymnasium over a gray env", gymnasium_stack),
     "atari_efficientzero": ("Gymnasium", partial(gymnasium_stack, screen_size=96, grayscale_obs=False)),
     "atari_dreamer": ("Gymnasium", partial(gymnasium_stack, screen_size=64, grayscale_obs=False, stack=0)),
     "atari_lightzero": ("Stable-Baselines3", lightzero_stack),

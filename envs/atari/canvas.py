@@ -21,32 +21,33 @@ class Canvas:
     other interpolations, for enlarging, or where OpenCV rounds another way; then the warp resizes each picture.
     """
 
-    def __init__(self, shape: tuple[int, ...], palette: np.ndarray, first: np.ndarray, warp: "Warp | None") -> None:
-        self._warp = warp
-        self.use_palette(palette)
-        self._painted_from = np.stack([~first, ~first]).view(np.uint64)  # unlike the first frame everywhere
+    def __init__(self, shape: tuple[int, ...], palette: np.ndarray, warp: "Warp | None") -> None:
+        self.warp = warp
+        self._colours = self._pooled(palette[:, None], palette[None, :])
         self._picture = np.zeros((*shape[:2], self._colours.shape[2]), np.uint8)
-        self._changed = np.zeros(shape[0], np.int64)
         self._shape = warp.shape if warp else shape
         self._shrunk = np.zeros((*self._shape[:2], self._colours.shape[2]), np.uint8)
         self._rows, self._columns = _covers(shape[0], self._shape[0]), _covers(shape[1], self._shape[1])
-        self._shrinks_in_part = warp is not None and self._equals_resize(warp)
+        if warp is None or not self._equals_resize(warp):
+            self._rows = self._rows[:0]  # no row is shrunk in part
 
-    def use_palette(self, palette: np.ndarray) -> None:
-        """Work out the colour of each pair of indices."""
-        pooled = np.maximum(palette[:, None], palette[None, :])
-        self._colours = (self._warp.recolour(pooled) if self._warp else pooled).reshape(256, 256, -1)
+    def add_colour(self, index: int, palette: np.ndarray) -> None:
+        """Work out how a newly learnt colour looks when pooled with each other one."""
+        self._colours[index] = self._colours[:, index] = self._pooled(palette[index], palette[None, :])[0]
 
-    def paint(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        repaint(self._picture, self._changed, self._painted_from, first, second, self._colours)
-        if self._shrinks_in_part:
-            shrink_changed(self._picture, self._changed, self._rows, self._columns, self._shrunk)
+    def paint(self, frames: np.ndarray, changed: np.ndarray) -> np.ndarray:
+        repaint(frames, changed, self._colours, self._picture, self._rows, self._columns, self._shrunk)
+        if len(self._rows):
             return self._shrunk.reshape(self._shape).copy()
-        return self._warp.resize(self._picture) if self._warp else self._picture.reshape(self._shape).copy()
+        return self.warp.resize(self._picture) if self.warp else self._picture.reshape(self._shape).copy()
+
+    def _pooled(self, colours: np.ndarray, others: np.ndarray) -> np.ndarray:
+        pooled = np.maximum(colours, others)
+        return np.atleast_3d(self.warp.recolour(pooled)) if self.warp else pooled
 
     def _equals_resize(self, warp: "Warp") -> bool:
         noise = np.random.default_rng(0).integers(0, 256, self._picture.shape, np.uint8)
-        shrink_changed(noise, np.full_like(self._changed, -1), self._rows, self._columns, self._shrunk)
+        shrink_changed(noise, np.full(len(noise), -1, np.int64), self._rows, self._columns, self._shrunk)
         return self._shrunk.tobytes() == warp.resize(noise).tobytes()
 
 

@@ -38,11 +38,11 @@ class DeferScreens(Wrapper):
     """Steps ale-py's emulator directly, and gives a `Screen` where its env would give pixels."""
 
     def __init__(self, env: gymnasium.Env) -> None:
-        from .screen import Display, Screen  # numba takes half a second to import
+        from .screen import Screen  # numba takes half a second to import
 
         super().__init__(env)
         self._game: Any = env.unwrapped
-        self._screen = Screen(Display(self._game))
+        self._screen = Screen(self._game)
         self._has_reset = False
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> Reset:

@@ -4,45 +4,53 @@ import numpy as np
 from numba import njit
 
 WORD = 8
+ROW_WORDS = 160 // WORD  # every game's screen is as wide
 
 
 @njit(cache=True)
-def has_new_colour(indices: np.ndarray, checked: np.ndarray, known: np.ndarray) -> bool:
-    """Whether `indices` shows a colour that is not `known`, given that `checked` shows none."""
-    words, checked_words = indices.view(np.uint64), checked.view(np.uint64)
-    for y in range(words.shape[0]):
-        if _row_differs(words, checked_words, y):
-            for word in range(words.shape[1]):
-                if words[y, word] != checked_words[y, word]:
-                    for x in range(WORD * word, WORD * (word + 1)):
-                        if not known[indices[y, x]]:
-                            return True
-    return False
+def absorb(screen: np.ndarray, frame: np.ndarray, changed: np.ndarray, known: np.ndarray) -> int:
+    """Copy `screen` into `frame`, setting a bit in `changed` for each word that differed in each row.
+
+    Stops at a pixel whose colour is not `known` and returns its flat position; else −1.
+    """
+    new, old = screen.view(np.uint64), frame.view(np.uint64)
+    for y in range(len(new)):
+        difference = np.uint64(0)
+        for word in range(ROW_WORDS):  # no early exit, so that it compiles to vector instructions
+            difference |= new[y, word] ^ old[y, word]
+        if not difference:
+            continue
+        for word in range(ROW_WORDS):
+            if new[y, word] != old[y, word]:
+                for x in range(WORD * word, WORD * (word + 1)):
+                    if not known[screen[y, x]]:
+                        return y * WORD * ROW_WORDS + x
+                old[y, word] = new[y, word]
+                changed[y] |= 1 << word
+    return -1
 
 
 @njit(cache=True)
 def repaint(
-    picture: np.ndarray,
+    frames: np.ndarray,
     changed: np.ndarray,
-    painted_from: np.ndarray,
-    first: np.ndarray,
-    second: np.ndarray,
     colours: np.ndarray,
+    picture: np.ndarray,
+    rows: np.ndarray,
+    columns: np.ndarray,
+    shrunk: np.ndarray,
 ) -> None:
-    """Make `picture` equal `colours[first, second]`. `changed` gets a bit for each repainted word of each row."""
-    first_words, second_words = first.view(np.uint64), second.view(np.uint64)
-    old_first, old_second = painted_from[0], painted_from[1]
+    """Bring `picture` up to `colours[frames[0], frames[1]]` and `shrunk` up to it, then clear `changed`."""
     for y in range(len(picture)):
+        if changed[y]:
+            for word in range(ROW_WORDS):
+                if changed[y] >> word & 1:
+                    for channel in range(picture.shape[2]):
+                        for x in range(np.uint64(WORD * word), np.uint64(WORD * (word + 1))):
+                            picture[y, x, channel] = colours[frames[0, y, x], frames[1, y, x], channel]
+    shrink_changed(picture, changed, rows, columns, shrunk)
+    for y in range(len(changed)):
         changed[y] = 0
-        if not (_row_differs(first_words, old_first, y) or _row_differs(second_words, old_second, y)):
-            continue
-        for word in range(first_words.shape[1]):
-            if first_words[y, word] != old_first[y, word] or second_words[y, word] != old_second[y, word]:
-                old_first[y, word], old_second[y, word] = first_words[y, word], second_words[y, word]
-                changed[y] |= 1 << word
-                for channel in range(picture.shape[2]):
-                    for x in range(np.uint64(WORD * word), np.uint64(WORD * (word + 1))):
-                        picture[y, x, channel] = colours[first[y, x], second[y, x], channel]
 
 
 @njit(cache=True)
@@ -71,11 +79,3 @@ def shrink_changed(
                         )
                     total += line * row.weights[source_y - row.start]
                 shrunk[y, x, channel] = np.rint(total)
-
-
-@njit(inline="always")
-def _row_differs(words: np.ndarray, others: np.ndarray, y: int) -> bool:
-    difference = np.uint64(0)
-    for word in range(words.shape[1]):  # no early exit, so that it compiles to vector instructions
-        difference |= words[y, word] ^ others[y, word]
-    return bool(difference)

@@ -5,73 +5,74 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .canvas import Canvas
-from .kernels import has_new_colour
+from .kernels import absorb
 
 if TYPE_CHECKING:
     from ...wrappers.warp_frame import Warp
 
 
-class Display:
-    """Reads a game's screen as palette indices, 20 times faster than as RGB, and paints pairs of them.
+class Screen:
+    """Stands for a game's frame, in as much as FrameSkip and WarpFrame use one.
 
-    ale-py does not give out its palette, so each colour is learnt from the first frame that shows it.
+    It is live, like an array that the emulator keeps drawing in. It reads palette indices, 20 times faster than
+    RGB; ale-py does not give out its palette, so each colour is learnt from the first frame that shows it.
     """
 
     def __init__(self, game: Any) -> None:
         self._game = game
+        self._indices = game.ale.getScreen()
+        self._frames = np.stack([self._indices] * 2)  # the two frames to pool
+        self._earlier, self._latest = self._frames
+        self._changed = np.zeros(len(self._indices), np.int64)
         self._known = np.zeros(256, np.bool_)
         self._palette = np.zeros((256, 1 if game._obs_type == "grayscale" else 3), np.uint8)
-        self._canvases: dict[Warp | None, Canvas] = {}
-        self._last_read = game.ale.getScreen()
-        self._learn(self._last_read)
+        self._canvas: Canvas | None = None
+        self._pooled = PooledScreen(self)
+        for frame in self._frames:
+            np.invert(frame, out=frame)  # unlike the screen everywhere, so that each of its colours is learnt
+            self._read_into(frame)
 
-    def read(self) -> np.ndarray:
-        indices = self._game.ale.getScreen()
-        if has_new_colour(indices, self._last_read, self._known):
-            self._learn(indices)
-        self._last_read = indices
-        return indices
+    def copy(self) -> "PooledScreen":
+        """Keep this moment's picture, to pool with a later one. Only the last one kept is there."""
+        self._read_into(self._earlier)
+        return self._pooled
 
-    def paint(self, first: np.ndarray, second: np.ndarray, warp: "Warp | None") -> np.ndarray:
-        """The brighter of two frames at each pixel, warped."""
-        canvas = self._canvases.get(warp)
-        if canvas is None:
-            canvas = self._canvases[warp] = Canvas(self._game.observation_space.shape, self._palette, first, warp)
-        return canvas.paint(first, second)
-
-    def _learn(self, indices: np.ndarray) -> None:
-        colours, places = np.unique(indices, return_index=True)
-        self._palette[colours] = self._game._get_obs().reshape(indices.size, -1)[places]
-        self._known[colours] = True
-        for canvas in self._canvases.values():
-            canvas.use_palette(self._palette)
-
-
-class Screen:
-    """Stands for a frame, in as much as FrameSkip and WarpFrame use one.
-
-    A new Screen is live, like an array that the emulator keeps drawing in; `copy` holds the picture of the moment.
-    """
-
-    __slots__ = ("_display", "_indices", "_pooled_with")
-
-    def __init__(
-        self, display: Display, indices: np.ndarray | None = None, pooled_with: np.ndarray | None = None
-    ) -> None:
-        self._display, self._indices, self._pooled_with = display, indices, pooled_with
-
-    def copy(self) -> "Screen":
-        return Screen(self._display, self._read(), self._pooled_with)
-
-    def pooled(self, later: "Screen") -> "Screen":
-        return Screen(self._display, self._read(), later._read())
-
-    def warped(self, warp: "Warp | None") -> np.ndarray:
-        indices = self._read()
-        return self._display.paint(indices, indices if self._pooled_with is None else self._pooled_with, warp)
+    def warped(self, warp: "Warp | None", is_pooled: bool = False) -> np.ndarray:
+        if not is_pooled:
+            self._read_into(self._earlier)
+        self._read_into(self._latest)
+        if self._canvas is None or self._canvas.warp is not warp:
+            self._canvas = Canvas(self._game.observation_space.shape, self._palette, warp)
+            self._changed[:] = -1
+        return self._canvas.paint(self._frames, self._changed)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self.warped(None), dtype)
 
-    def _read(self) -> np.ndarray:
-        return self._display.read() if self._indices is None else self._indices
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Screen, (self._game,)  # a pickled game starts afresh too
+
+    def _read_into(self, frame: np.ndarray) -> None:
+        self._game.ale.getScreen(self._indices)
+        while (position := absorb(self._indices, frame, self._changed, self._known)) >= 0:
+            index = self._indices.flat[position]
+            self._palette[index] = self._game._get_obs().reshape(self._indices.size, -1)[position]
+            self._known[index] = True
+            if self._canvas is not None:
+                self._canvas.add_colour(index, self._palette)
+
+
+class PooledScreen:
+    """The brighter, at each pixel, of the picture that a Screen kept and its live one."""
+
+    def __init__(self, screen: Screen) -> None:
+        self._screen = screen
+
+    def pooled(self, live: Screen) -> "PooledScreen":
+        return self
+
+    def warped(self, warp: "Warp | None") -> np.ndarray:
+        return self._screen.warped(warp, is_pooled=True)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self.warped(None), dtype)
