@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from ..support.arguments import flag
 from ..support.errors import ConfigError
 from .audit import RoundTrip
 from .blocks import BLOCK, fill_in_blocks
 from .layout import Layout
 from .samples import Samples, offsets
-from .tokenizer import Tokenizer, flag
+from .tokenizer import Tokenizer
 
 MOST_BINS = 65_536
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from ..support.arguments import whole_number
+from ..support.arguments import flag, whole_number
 from ..support.errors import ConfigError
 from ..support.extras import require
 from ..support.files import PathLike
@@ -18,7 +18,7 @@ from .binned import per_joint
 from .layout import Layout
 from .published import read_fast_folder
 from .samples import Samples
-from .tokenizer import Tokenizer, flag
+from .tokenizer import Tokenizer
 
 _MOST_STEPS = 10_000
 _MOST_TRAINED = 1_000_000  # Coefficients that the vocabulary is trained on.

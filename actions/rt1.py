@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from ..support.arguments import whole_number
+from ..support.arguments import flag, whole_number
 from ..support.errors import ConfigError, unknown
 from .binned import MOST_BINS, BinnedTokenizer
 from .layout import Layout
 from .samples import Samples
-from .tokenizer import flag
 
 
 class RT1Tokenizer(BinnedTokenizer):

@@ -113,12 +113,5 @@ class Tokenizer(ABC):
         return f"<{self.kind} tokenizer: {details}>"
 
 
-def flag(name: str, value: Any) -> bool:
-    """`value` as a bool. Text is refused, since "false" would count as true."""
-    if value not in (True, False):
-        raise ConfigError(f"{name} must be true or false, not {value!r}")
-    return bool(value)
-
-
 def _described(arrays: dict[str, tuple[int, ...]]) -> str:
     return listed(f"{name} of shape {shape}" for name, shape in arrays.items())

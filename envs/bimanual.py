@@ -1,16 +1,15 @@
 """The replay env with tokens for actions."""
 
-import os
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from ..actions import KINDS, Tokenizer, fit_tokenizer, load_tokenizer
+from ..actions import KINDS, Tokenizer, as_tokenizer, fit_tokenizer
 from ..episodes.dataset import Dataset
 from ..episodes.transitions import padded_chunk
-from ..support.errors import ConfigError, unknown
+from ..support.errors import ConfigError
 from ..support.files import PathLike
 from .replay import Info, ReplayEnv
 
@@ -97,23 +96,16 @@ class BimanualReplayEnv(ReplayEnv):
         return None if states is None else states[step]
 
 
-def _tokenizer_for(dataset: Dataset, tokenizer: Any, vocab_size: int | None) -> Tokenizer:
-    if isinstance(tokenizer, Mapping):
-        return fit_tokenizer(data=dataset.whole, **{"kind": "uniform", "vocab_size": vocab_size, **tokenizer})
-    if isinstance(tokenizer, str) and tokenizer in KINDS:
-        return fit_tokenizer(tokenizer, dataset.whole, vocab_size)
-    if isinstance(tokenizer, os.PathLike) or (isinstance(tokenizer, str) and _names_file(tokenizer)):
-        tokenizer = load_tokenizer(tokenizer)
-    if not isinstance(tokenizer, Tokenizer):
-        raise ConfigError(f"{unknown('tokenizer', tokenizer, KINDS)}, or the path of a saved one")
+def _tokenizer_for(dataset: Dataset, asked_for: Any, vocab_size: int | None) -> Tokenizer:
+    options = dict(asked_for) if isinstance(asked_for, Mapping) else {"kind": asked_for}
+    kind = options.pop("kind", "uniform")
+    if isinstance(kind, str) and kind in KINDS:
+        return fit_tokenizer(kind, dataset.whole, **{"vocab_size": vocab_size, **options})
+    tokenizer = as_tokenizer(kind, dataset, **options)
     if vocab_size not in (None, tokenizer.vocab_size):
         raise ConfigError(f"vocab_size is {vocab_size}, but the tokenizer has {tokenizer.vocab_size} tokens")
     tokenizer.check_fits(dataset)
     return tokenizer
-
-
-def _names_file(text: str) -> bool:
-    return not text.isidentifier() or os.path.lexists(text)
 
 
 def _ranges(space: spaces.Space, dataset: Dataset) -> np.ndarray | None:

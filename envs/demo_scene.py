@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 HEIGHT, WIDTH = 240, 320
-_BASES = np.array([[70.0, 205.0], [250.0, 205.0]])
+_BASES = np.array([[80.0, 205.0], [240.0, 205.0]])
 _LINKS = np.array([26.0, 30, 26, 22, 16, 12])
 _ARM_COLOURS = ((50, 110, 220), (240, 150, 40))
 _BLOCK, _WALL, _TABLE, _DARK = (215, 45, 45), (236, 238, 242), (176, 150, 120), (45, 48, 56)
@@ -79,10 +79,11 @@ def _draw(arms: list, openings: np.ndarray, block: np.ndarray, centre: np.ndarra
     def line(start: np.ndarray, end: np.ndarray, colour: tuple[int, ...], width: float) -> None:
         cv2.line(image, pixel(start), pixel(end), colour, round(width * zoom), cv2.LINE_AA, _FINE)
 
-    cv2.rectangle(image, pixel(np.array([-400, _BASES[0, 1]])), pixel(np.array([800, 600])), _TABLE, -1, shift=_FINE)
-    cv2.rectangle(image, pixel(block - 5), pixel(block + 5), _BLOCK, -1, cv2.LINE_AA, _FINE)
+    cv2.rectangle(
+        image, pixel(np.array([-400, _BASES[0, 1] + 6])), pixel(np.array([800, 600])), _TABLE, -1, shift=_FINE
+    )
     for (points, direction), opening, colour in zip(arms, openings, _ARM_COLOURS, strict=True):
-        line(points[0] - (14, 0), points[0] + (14, 0), _DARK, 8)
+        line(points[0] + (-14, 3), points[0] + (14, 3), _DARK, 8)
         for start, end in pairwise(points):
             line(start, end, colour, 8)
             line(start, start, _DARK, 5)
@@ -90,4 +91,5 @@ def _draw(arms: list, openings: np.ndarray, block: np.ndarray, centre: np.ndarra
         line(points[-1] - across, points[-1] + across, _DARK, 3)
         for knuckle in (points[-1] - across, points[-1] + across):
             line(knuckle, knuckle + direction * _FINGER, _DARK, 3)
+    cv2.rectangle(image, pixel(block - 5), pixel(block + 5), _BLOCK, -1, cv2.LINE_AA, _FINE)
     return image

@@ -66,11 +66,12 @@ class ActionLayout:
         flat = np.asarray(flat)
         if self.is_discrete:
             return flat.astype(np.int64)[()]
-        pieces = {
+        if not self.is_dict:
+            return flat.reshape(flat.shape[:-1] + self.parts[0].shape).astype(_space_dtype(self.parts[0]))
+        return {
             part.name: flat[..., place].reshape(flat.shape[:-1] + part.shape).astype(_space_dtype(part))[()]
             for part, place in self.slices()
         }
-        return pieces if self.is_dict else pieces[""]
 
     def flatten(self, action: Any) -> np.ndarray:
         """Structured actions, with any leading axes, as flat rows."""

@@ -34,6 +34,7 @@ class Dataset(Sequence[Episode]):
     ids: list[str]
     skipped: list[Damage]
     splits: list[str] = field(compare=False)  # of the whole recording
+    split_name: str | None = field(compare=False)  # the one that is open, or "all"; None where there are none
     _recording: Recording = field(compare=False)
     _entries: list[Entry] = field(compare=False)
     _is_whole: bool = field(compare=False)
@@ -145,8 +146,8 @@ class Dataset(Sequence[Episode]):
         with closing(recording.index.scan(recording.index.reader.parts())) as scans:
             found = [entry for _, episodes in scans for entry in episodes if isinstance(entry, Entry)]
         entries = [entry for entry in found if not recording.misfit(entry)]
-        ids = [entry.summary.id for entry in entries]
-        return replace(self, ids=ids, skipped=[], _entries=entries, _is_whole=True)
+        ids, split_name = [entry.summary.id for entry in entries], "all" if self.splits else None
+        return replace(self, ids=ids, skipped=[], split_name=split_name, _entries=entries, _is_whole=True)
 
     def bounds(self, column: str = "action") -> tuple[np.ndarray, np.ndarray]:
         """The least and greatest value of each column of the "action" or the "state". No episode is read."""

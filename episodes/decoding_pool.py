@@ -6,6 +6,8 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
+import numpy as np
+
 from ..support.cores import usable_cores
 
 MAX_THREADS = 16
@@ -15,7 +17,8 @@ _lock = threading.Lock()
 
 
 def thread_count() -> int:
-    return min(usable_cores(), MAX_THREADS)
+    cores = usable_cores()
+    return min(cores + (cores > 1), MAX_THREADS)  # the spare one keeps a core busy while another waits for the GIL
 
 
 def submit(job: Callable[..., Any], *arguments: Any) -> Future:
@@ -23,8 +26,15 @@ def submit(job: Callable[..., Any], *arguments: Any) -> Future:
     global _pool
     with _lock:
         if _pool is None:
+            _keep_freed_frames_mapped()
             _pool = ThreadPoolExecutor(thread_count(), "gymreel-decode")
         return _pool.submit(job, *arguments)
+
+
+def _keep_freed_frames_mapped() -> None:
+    # glibc returns freed memory to the system until it has seen a larger block freed. Faulting it in again for
+    # every frame would cost a third of the time.
+    np.empty(30 << 20, np.uint8)
 
 
 def _finish_before_fork() -> None:

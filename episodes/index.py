@@ -7,7 +7,7 @@ Whatever is missing or wrong there is scanned again, so the cache may be deleted
 import hashlib
 import json
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -41,7 +41,7 @@ class Index:
         self._folder = cache_folder() / "index" / _digest(str(reader.tree.root), reader.name, reader.keys)
         self._basis = _digest(_VERSION, _source_of(reader), self._stamp(reader.metadata_files))
 
-    def scan(self, parts: Sequence[Part]) -> Iterator[tuple[Part, list[Entry | Damage]]]:
+    def scan(self, parts: Sequence[Part]) -> Generator[tuple[Part, list[Entry | Damage]], None, None]:
         """Each part with its episodes. What was scanned is kept even if the caller stops early."""
         catalogue = self._read_catalogue()
         stamps = {part.name: self._stamp(part.files) for part in parts}
@@ -66,8 +66,8 @@ class Index:
 
     def packed(self, entry: Entry) -> bytes:
         """An episode's packed content."""
-        with suppress(OSError):
-            packed = open_bytes(str(self._file_of(entry.part)), compressed=False).read(entry.offset, entry.size)
+        with suppress(OSError), open_bytes(str(self._file_of(entry.part))) as read:
+            packed = read(entry.offset, entry.size)
             if google_crc32c.value(packed) == entry.checksum:
                 return packed
         kept: dict[str, bytes] = {entry.summary.id: b""}

@@ -5,14 +5,14 @@ from contextlib import closing
 from pathlib import Path
 
 from ..configs.robot import RobotProfile, load_robot
-from ..support.arguments import one_of
+from ..support.arguments import flag, one_of
 from ..support.errors import ConfigError, DatasetError
 from ..support.files import PathLike
 from .dataset import Dataset
 from .formats import find_reader
 from .hub import fetch_episodes, fetch_metadata, is_hub_id
 from .index import Entry, Index
-from .reader import ColumnKeys, Damage, Reader
+from .reader import ColumnKeys, Damage, DamageError, Reader
 from .recording import Recording
 from .schema import Schema
 from .selection import Choice, Selection
@@ -45,8 +45,7 @@ def open_dataset(
         format: The format's name, for a folder that holds several.
     """
     skip = one_of("on_error", on_error, ("raise", "skip")) == "skip"
-    if swap_red_blue not in (None, True, False):
-        raise ConfigError(f"swap_red_blue must be True, False or None, not {swap_red_blue!r}")
+    swap_red_blue = None if swap_red_blue is None else flag("swap_red_blue", swap_red_blue)
     keys = ColumnKeys(_as_names(action_key), _as_names(state_key))
     location = fetch_metadata(str(path)) if is_hub_id(path) else _existing(path)
     reader = find_reader(FileTree.walk(location), keys, format)
@@ -69,14 +68,16 @@ def open_dataset(
             skipped.append(Damage(choice.id, entry.reason))
         elif reason := recording.misfit(entry) or (skip and _lost_camera(entry, recording.schema)):
             if not skip:
-                raise DatasetError(reason)
+                raise DamageError(reason, [Damage(choice.id, reason)])
             skipped.append(Damage(choice.id, reason))
         else:
             ids.append(choice.id)
             entries.append(entry)
     if not entries:
         raise _nothing_readable(location, skipped)
-    return Dataset(location, ids, skipped, selection.splits, recording, entries, selection.is_everything)
+    return Dataset(
+        location, ids, skipped, selection.splits, selection.split, recording, entries, selection.is_everything
+    )
 
 
 def _existing(path: PathLike) -> Path:
@@ -107,7 +108,7 @@ def _scan(index: Index, chosen: list[Choice], skip: bool) -> list[Entry | Damage
         for part, episodes in scans:
             for stored_id, episode in zip(part.ids, episodes, strict=True):
                 if isinstance(episode, Damage) and not skip and (part.name, stored_id) in wanted:
-                    raise DatasetError(episode.reason)
+                    raise DamageError(episode.reason, [episode])
                 found[part.name, stored_id] = episode
     return [found[choice.part.name, choice.stored_id] for choice in chosen]
 
@@ -118,4 +119,5 @@ def _lost_camera(entry: Entry, schema: Schema) -> str | None:
 
 
 def _nothing_readable(location: Path, damage: list[Damage]) -> DatasetError:
-    return DatasetError(f"{location}: none of the {len(damage)} episodes can be read. The first: {damage[0].reason}")
+    message = f"{location}: none of the {len(damage)} episodes can be read. The first: {damage[0].reason}"
+    return DamageError(message, damage)

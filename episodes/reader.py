@@ -37,6 +37,14 @@ class Damage(NamedTuple):
     reason: str
 
 
+class DamageError(DatasetError):
+    """A DatasetError about certain episodes, listed in `damage`."""
+
+    def __init__(self, message: str, damage: Sequence[Damage] = ()) -> None:
+        super().__init__(message)
+        self.damage = list(damage)
+
+
 def attempt(episode_id: str, where: str, work: Callable[..., Result], *arguments: Any) -> Result | Damage:
     """The result of `work` on one episode, or the damage that stopped it."""
     try:

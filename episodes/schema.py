@@ -58,7 +58,7 @@ class Schema:
             if name not in self._shapes:
                 return f"it has {what}, which the other episodes lack"
             if None not in (shapes[name], self._shapes[name]) and shapes[name] != self._shapes[name]:
-                return f"its {what} has shape {tuple(shapes[name])}, but the other episodes' has {tuple(self._shapes[name])}"
+                return f"its {what} has shape {tuple(shapes[name])}, but the others' has {tuple(self._shapes[name])}"
         return None
 
 

@@ -30,6 +30,8 @@ class Selection:
         self.chosen = self._in_split(everything, split)
         if not self.chosen:
             raise DatasetError(f"{self._root}: the recording has no episodes")
+        open_splits = {choice.split for choice in self.chosen}
+        self.split = open_splits.pop() if len(open_splits) == 1 else "all"
         if episodes is not None:
             self.chosen = [self.chosen[i] for i in positions_of([c.id for c in self.chosen], episodes, self._root)]
         self.is_everything = episodes is None and len(self.chosen) == len(everything)

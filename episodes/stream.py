@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,9 +19,9 @@ from .storage.tracks import Track
 Moment = tuple[Episode, int]
 
 # A job is a few frames of one camera: enough to hide the cost of handing it to a thread.
-_BYTES_A_JOB = 4 << 20
+_BYTES_A_JOB = 6 << 20
 _MOST_STEPS_A_JOB = 32
-_JOBS_AHEAD_A_THREAD = 4
+_JOBS_AHEAD_A_THREAD = 2
 
 
 @dataclass
@@ -38,7 +38,8 @@ class _Block:
 class ObservationStream(Iterator[dict[str, Any]]):
     """The observation of each (episode, step) in `moments`, which may be endless. Each is made of new arrays.
 
-    A frame that does not decode raises when its turn comes, not before.
+    A frame that does not decode raises when its turn comes, not before. For a camera in `into`, each moment's frame is
+    written to the next of the contiguous arrays given there, unless it comes from the cache or must be read again.
     """
 
     def __init__(
@@ -48,7 +49,9 @@ class ObservationStream(Iterator[dict[str, Any]]):
         image_size: Size | None = None,
         ahead_mb: float = 48,
         cache: FrameCache | None = None,
+        into: Mapping[str, Iterator[np.ndarray]] | None = None,
     ) -> None:
+        self._into = into or {}
         self._moments = iter(moments)
         self._cameras, self._size, self._cache = cameras, as_size("image_size", image_size), cache
         self._most_bytes = ahead_mb * 2**20
@@ -126,8 +129,9 @@ class ObservationStream(Iterator[dict[str, Any]]):
         self._blocks_made += 1
         for camera, track in tracks.items():
             cached = self._cache.lookup(track, block.steps) if self._cache else None
+            into = [next(self._into[camera]) for _ in block.steps] if camera in self._into else None
             block.frames[camera] = cached or decoding_pool.submit(
-                _decode, track, block.steps, self._size, self._cache, self._job_before(block, camera)
+                _decode, track, block.steps, self._size, into, self._cache, self._job_before(block, camera)
             )
         return block
 
@@ -142,11 +146,16 @@ class ObservationStream(Iterator[dict[str, Any]]):
 
 
 def _decode(
-    track: Track, steps: list[int], size: Size | None, cache: FrameCache | None, before: Future | None
+    track: Track,
+    steps: list[int],
+    size: Size | None,
+    into: list[np.ndarray] | None,
+    cache: FrameCache | None,
+    before: Future | None,
 ) -> list[np.ndarray]:
     if before:
         wait([before])
-    frames = track.read(steps, size)
+    frames = track.read(steps, size, into)
     if cache:
         cache.offer(track, steps, frames)
     return frames

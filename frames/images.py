@@ -34,14 +34,23 @@ def check_size(size: Size) -> None:
         raise ValueError(f"an image of {size[0]}×{size[1]} pixels is outside the limit of 1 to {MAX_SIDE} a side")
 
 
-def decode_image(data: bytes, size: Size | None = None, swap_red_blue: bool = False) -> np.ndarray:
-    """A JPEG or PNG as RGB. Padding after the image is ignored, and damage is a ValueError."""
+def decode_image(
+    data: bytes, size: Size | None = None, swap_red_blue: bool = False, room: np.ndarray | None = None
+) -> np.ndarray:
+    """A JPEG or PNG as RGB. Padding after the image is ignored, and damage is a ValueError.
+
+    A JPEG is decoded into the memory of `room`, if that is given.
+    """
     height, width = image_size(data)
     if data.startswith(_PNG_MAGIC):
         return resize(_decode_png(data, swap_red_blue), size)
     factor = shrink_factor((height, width), size)
     image = simplejpeg.decode_jpeg(  # shrinks by `factor` inside the DCT
-        data, "BGR" if swap_red_blue else "RGB", min_height=-(-height // factor), min_width=-(-width // factor)
+        data,
+        "BGR" if swap_red_blue else "RGB",
+        min_height=-(-height // factor),
+        min_width=-(-width // factor),
+        buffer=room,
     )
     return shrink(image, size, factor)
 

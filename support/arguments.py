@@ -16,6 +16,13 @@ def whole_number(name: str, value: Any, least: int = 1, most: int | None = None)
     return int(value)
 
 
+def flag(name: str, value: Any) -> bool:
+    """`value` as a bool. Text is refused, since "false" would count as true."""
+    if value not in (True, False):
+        raise ConfigError(f"{name} must be true or false, not {value!r}")
+    return bool(value)
+
+
 def one_of(name: str, value: Any, choices: Collection[str]) -> str:
     """`value`, if it is one of `choices`."""
     if not isinstance(value, str) or value not in choices:

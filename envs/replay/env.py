@@ -15,7 +15,7 @@ from ...episodes.selection import positions_of
 from ...episodes.transitions import padded_chunk
 from ...frames.montage import bars, side_by_side
 from ...frames.resize import Size, as_size
-from ...support.arguments import one_of, whole_number
+from ...support.arguments import flag, one_of, whole_number
 from ...support.errors import ConfigError, DatasetError, listed, unknown
 from ...support.files import PathLike
 from .feed import Feed
@@ -23,7 +23,10 @@ from .instruction import MAX_INSTRUCTION_LENGTH, Instruction, draw_wording
 from .playlist import Playlist
 from .score import ErrorMeasure
 
-Observation = Info = dict[str, Any]
+Observation = dict[str, Any]
+Info = dict[str, Any]
+
+_RESERVED = ("episode", "lives")  # info keys to which loggers and wrappers give a meaning of their own
 
 
 class ReplayEnv(gymnasium.Env[Observation, Any]):
@@ -78,8 +81,8 @@ class ReplayEnv(gymnasium.Env[Observation, Any]):
         self.cameras = self.dataset.choose_cameras(cameras)
         self.metadata = self.metadata | {"render_fps": self.dataset.fps or self.metadata["render_fps"]}
         self.observation_space: spaces.Dict = self.dataset.observation_space(self.cameras, image_size)
-        self._shows_instruction = instruction_in_observation
-        if instruction_in_observation:
+        self._shows_instruction = flag("instruction_in_observation", instruction_in_observation)
+        if self._shows_instruction:
             self.observation_space = spaces.Dict({**self.observation_space, "instruction": Instruction()})
         self._layout = self.dataset.action_layout
         self._steps_an_action = 1
@@ -87,7 +90,7 @@ class ReplayEnv(gymnasium.Env[Observation, Any]):
         self._feed = Feed(
             self.dataset, self.cameras, as_size("image_size", image_size), self._steps_an_action, cache_mb
         )
-        self._shuffle = shuffle
+        self._shuffle = flag("shuffle", shuffle)
         self._positions: Sequence[int] = range(len(self.dataset))
         self._playlist: Playlist | None = None
         self._episode, self._step = self.dataset[0], -1
@@ -167,7 +170,8 @@ class ReplayEnv(gymnasium.Env[Observation, Any]):
         self._episode_info = {"episode_id": self._episode.id, "episode_index": self._position}
         if embedding := self._episode.language_embedding(wording):
             self._episode_info["lang_embed"] = embedding
-        self._kept: Observation = {}
+        self._kept: Observation = {}  # a copy of the last observation, where it will be needed again
+        self._observed_step = -1
 
     def _score(self, action: Any, start: int, stop: int) -> tuple[np.ndarray | None, float, Info]:
         """The action as one flat row a recorded step (None if it has no meaning), its reward, and its errors."""
@@ -191,13 +195,13 @@ class ReplayEnv(gymnasium.Env[Observation, Any]):
     def _observe(self) -> tuple[Observation, Info]:
         episode, step = self._episode, self._step
         last = len(episode) - 1 + episode.has_final_observation
-        if step > last and self._kept_step == last:
+        if step > last and self._observed_step == last:
             observation = _copied(self._kept)  # decoding it again could mean going back to a keyframe
         else:
             observation = self._feed.observe(episode, min(step, last), self._coming())
         if step == last or self.render_mode:
             self._kept = _copied(observation)
-        self._kept_step = step
+        self._observed_step = step
         row = min(step, len(episode) - 1)
         instruction = self._wording or episode.instruction_at(row)
         if self._shows_instruction:
@@ -218,9 +222,6 @@ class ReplayEnv(gymnasium.Env[Observation, Any]):
             episodes = len(self.dataset)
             return (position % episodes for position in count_from(self._position + 1))
         return self._playlist.coming()
-
-
-_RESERVED = ("episode", "lives")  # info keys to which loggers and wrappers give a meaning of their own
 
 
 def _copied(observation: Observation) -> Observation:

@@ -6,10 +6,11 @@ from typing import Any
 from ...episodes.dataset import Dataset
 from ...episodes.episode import Episode
 from ...episodes.frame_cache import FrameCache
+from ...episodes.storage.video import make_room_for_decoders
 from ...episodes.stream import Moment, ObservationStream
 from ...frames.resize import Size
 
-_AHEAD_MB = 48
+_AHEAD_MB, _LEAST_AHEAD_MB = 48, 12
 
 
 class Feed:
@@ -26,7 +27,8 @@ class Feed:
 
     def share(self, count: int) -> None:
         """Take only this env's part of the memory, among `count` envs."""
-        self._ahead_mb = _AHEAD_MB / count
+        self._ahead_mb = max(_AHEAD_MB / count, _LEAST_AHEAD_MB)
+        make_room_for_decoders(2 * count * len(self._cameras))  # an episode's videos, and the next one's
         self._cache = FrameCache(self._cache_mb / count) if self._cache_mb else None
 
     def observe(self, episode: Episode, step: int, coming: Iterator[int]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from gymnasium import spaces
 from gymnasium.vector.utils import create_shared_memory, read_from_shared_memory, write_to_shared_memory
 
 from ...episodes.episode import Episode
-from ...wrappers.image_bytes import _Slots as ByteSlots
+from ...wrappers.byte_slots import ByteSlots
 
 MAX_INSTRUCTION_LENGTH = 16_384
 
@@ -45,7 +45,7 @@ class _TextSlots(ByteSlots):
 
 
 @create_shared_memory.register
-def _create(space: Instruction, n: int = 1, ctx: Any = multiprocessing) -> _TextSlots:
+def _create(space: Instruction, n: int = 1, ctx: Any = multiprocessing) -> Any:
     return _TextSlots(4 * space.max_length, n, ctx)
 
 

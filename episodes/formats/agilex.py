@@ -65,8 +65,9 @@ class _Steps:
     def add(self, record: Record) -> None:
         features = self._parsing.features(record)
         self._keys, self._compressed = self._keys or set(features), record.compressed
-        if odd := self._keys.symmetric_difference(features):
-            raise ValueError(f"it differs from the first record in having or lacking {', '.join(sorted(odd))}")
+        if features.keys() != self._keys:
+            odd = ", ".join(sorted(features.keys() ^ self._keys))
+            raise ValueError(f"it differs from the first record in having or lacking {odd}")
         locator = self._parsing.Locator(record)
         for key, feature in features.items():
             if key == "instruction":
@@ -76,9 +77,12 @@ class _Steps:
             if isinstance(value, np.ndarray):
                 self.numbers[key].append(value)
                 self._check_shape(key, value.shape)
-            elif key in self._shapes or is_image(value):
+            elif is_image(value):
                 self._places[key].append(locator.place(value))
-                self._check_shape(key, colour_shape(value))
+                if not self.count:  # later frames are measured when they are decoded
+                    self._shapes[key] = colour_shape(value)
+            elif key in self._shapes:
+                raise ValueError(f"{key} is not a JPEG or PNG image, nor numbers")
         self.count += 1
 
     def tracks(self) -> dict[str, Track]:

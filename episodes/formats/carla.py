@@ -35,7 +35,7 @@ class Carla(FlatHdf5):
             raise ValueError(
                 f"step {known.argmin()} has the command {commands[known.argmin()]}, not one of {_COMMANDS}"
             )
-        sensors = {
+        sensors: dict[str, np.ndarray] = {
             "measurements": targets[:, [_SPEED]],
             "high_level_command": np.maximum(commands - 2, 0).astype(np.int64),
         }

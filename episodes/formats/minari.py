@@ -65,17 +65,18 @@ class Minari(Reader):
         return [Part(number, (number,), files.get(number, ())) for number in ids]
 
     def scan(self, part: Part) -> Iterator[Scan | Damage]:
-        path = [self.tree.confined(name) for name in (part.name, *part.files)][0]
+        path, *_ = (self.tree.confined(name) for name in (part.name, *part.files))
         with hdf5.open_hdf5(path) if self._is_hdf5 else nullcontext() as file:
             for episode_id in part.ids:
                 yield attempt(episode_id, f"{path}, episode {episode_id}", self._scan_episode, path, file, episode_id)
 
     def _scan_episode(self, path: str, file: Any, episode_id: str) -> Scan:
+        read: Any = hdf5.read_array if self._is_hdf5 else np.asarray
         if self._is_hdf5:
             group = hdf5.member(file, f"episode_{episode_id}")
-            arrays, read, details = hdf5.arrays(group), hdf5.read_array, group.attrs
+            arrays, details = hdf5.arrays(group), group.attrs
         else:
-            arrays, read, details = _read_arrow(path), np.asarray, read_json(f"{path}/{_METADATA}")
+            arrays, details = _read_arrow(path), read_json(f"{path}/{_METADATA}")
         actions = {_name(key, ""): read(arrays[key]).astype(space.dtype) for key, space in self._acted.items()}
         scan = Scan(episode_id, actions.get("", actions), rewards=read(arrays["rewards"]), has_final_observation=True)
         scan.terminated = bool(read(arrays["terminations"])[-1:].any())

@@ -2,9 +2,10 @@
 
 import threading
 import zlib
-from functools import lru_cache
-from pathlib import Path
-from typing import Any, Protocol
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache, partial
+from typing import Any
 
 from .files import stamp
 
@@ -12,60 +13,53 @@ _BLOCK = 4 << 20
 _BLOCKS_KEPT = 3
 
 
-class ByteSource(Protocol):
-    def read(self, offset: int, size: int) -> bytes:
-        """The bytes there; fewer only at the end."""
+ReadAt = Callable[[int, int], bytes]  # (offset, size) to the bytes there; fewer only at the end
 
 
-def open_bytes(path: str, compressed: bool) -> ByteSource:
-    """A source that any thread may read, and that keeps no file open."""
-    return _inflated(path, stamp(path)) if compressed else _Plain(path)
+@contextmanager
+def open_bytes(path: str, compressed: bool = False) -> Iterator[ReadAt]:
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (making a Path costs more than reading a frame)
 
-
-class _Plain:
-    def __init__(self, path: str) -> None:
-        self._path = Path(path)
-
-    def read(self, offset: int, size: int) -> bytes:
-        with self._path.open("rb", buffering=0) as file:
+        def read(offset: int, size: int) -> bytes:
             file.seek(offset)
             return file.read(size)
+
+        yield partial(_inflated(path, stamp(path)).read, read) if compressed else read
 
 
 class _Inflated:
     """A gzip or zlib stream. The inflater's state is kept at each block, so going back does not start over."""
 
-    def __init__(self, path: str) -> None:
-        self._file = _Plain(path)
+    def __init__(self) -> None:
         self._starts: list[tuple[int, Any]] = [(0, _new_inflater())]
         self._blocks: dict[int, bytes] = {}
         self._lock = threading.Lock()
 
-    def read(self, offset: int, size: int) -> bytes:
+    def read(self, file: ReadAt, offset: int, size: int) -> bytes:
         pieces = []
         with self._lock:
             while size:
                 number, start = divmod(offset, _BLOCK)
-                piece = self._block(number)[start : start + size]
+                piece = self._block(file, number)[start : start + size]
                 if not piece:
                     break
                 pieces.append(piece)
                 offset, size = offset + len(piece), size - len(piece)
         return b"".join(pieces)
 
-    def _block(self, number: int) -> bytes:
+    def _block(self, file: ReadAt, number: int) -> bytes:
         while number not in self._blocks:
             nearest = min(number, len(self._starts) - 1)
             if len(self._blocks) >= _BLOCKS_KEPT:
                 del self._blocks[next(iter(self._blocks))]
-            self._blocks[nearest] = self._inflate(nearest)
+            self._blocks[nearest] = self._inflate(file, nearest)
         return self._blocks[number]
 
-    def _inflate(self, number: int) -> bytes:
+    def _inflate(self, file: ReadAt, number: int) -> bytes:
         position, inflater = self._starts[number]
         inflater, pieces, room = inflater.copy(), [], _BLOCK
         while room:
-            packed = self._file.read(position, 1 << 16)
+            packed = file(position, 1 << 16)
             if inflater.eof:
                 if not packed:
                     break
@@ -82,7 +76,7 @@ class _Inflated:
 
 @lru_cache(maxsize=4)
 def _inflated(path: str, version: str) -> _Inflated:
-    return _Inflated(path)
+    return _Inflated()  # shared by all threads that read this version of the file
 
 
 def _new_inflater() -> Any:

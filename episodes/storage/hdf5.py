@@ -44,7 +44,7 @@ def arrays(group: Any, above: tuple[Any, ...] = ()) -> dict[str, Any]:
     """Every dataset below `group` by its relative name, still unread."""
     if len(above) > MAX_GROUP_DEPTH or group in above:
         raise ValueError(f"groups are nested more than {MAX_GROUP_DEPTH} deep")
-    found = {}
+    found: dict[str, Any] = {}
     for name in group:
         if isinstance(inside := member(group, name), Mapping):
             found |= {f"{name}/{inner}": array for inner, array in arrays(inside, (*above, group)).items()}

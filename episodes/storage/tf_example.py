@@ -40,7 +40,7 @@ def numbers(feature: Any) -> np.ndarray:
 def tensor_values(data: bytes) -> np.ndarray | bytes:
     """What `tf.io.serialize_tensor` was given: an array of numbers, or one string."""
     tensor = Tensor.FromString(data)
-    if tensor.dtype == STRING and len(tensor.strings) == 1:
+    if tensor.dtype == STRING:
         return tensor.strings[0]
     if tensor.dtype not in _DTYPES:
         raise ValueError(f"a tensor has the unsupported dtype {tensor.dtype}")

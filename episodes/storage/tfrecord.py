@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import google_crc32c
 
-from .byte_sources import ByteSource, open_bytes
+from .byte_sources import open_bytes
 from .files import checked, reading
 
 MAX_RECORD_BYTES = 1 << 30
@@ -30,23 +30,23 @@ class Record(NamedTuple):
 
 def read_records(path: str) -> Iterator[Record]:
     """A file's records, in order."""
-    start = open_bytes(checked(path), compressed=False).read(0, _HEADER.size)
+    with open_bytes(checked(path)) as read:
+        start = read(0, _HEADER.size)
     # A plain file's first length can look like gzip's magic number, so its checksum has the first word.
-    compressed = not _is_header(start) and start.startswith((b"\x1f\x8b", b"\x78"))
-    source, offset = open_bytes(path, compressed), 0
-    for number in count():
-        where = f"{path}, record {number}"
-        with reading(where):
-            length = _read_length(source, offset)
-            if length is None:
-                return
-            offset += _HEADER.size
-            # The checksum is read first: it shows that the payload is all there before memory is spent on it.
-            if len(checksum := source.read(offset + length, 4)) < 4:
-                raise ValueError("the file is cut off")
-            payload = source.read(offset, length)
-        yield Record(where, payload, checksum, offset, compressed)
-        offset += length + 4
+    compressed, offset = not _is_header(start) and start.startswith((b"\x1f\x8b", b"\x78")), 0
+    with open_bytes(path, compressed) as read:
+        for number in count():
+            where = f"{path}, record {number}"
+            with reading(where):
+                if (length := _checked_length(read(offset, _HEADER.size))) is None:
+                    return
+                offset += _HEADER.size
+                # The checksum is read first: it shows that the payload is all there before memory is spent on it.
+                if len(checksum := read(offset + length, 4)) < 4:
+                    raise ValueError("the file is cut off")
+                payload = read(offset, length)
+            yield Record(where, payload, checksum, offset, compressed)
+            offset += length + 4
 
 
 def frame_record(payload: bytes) -> bytes:
@@ -55,8 +55,7 @@ def frame_record(payload: bytes) -> bytes:
     return b"".join([length, _checksum(length), payload, _checksum(payload)])
 
 
-def _read_length(source: ByteSource, offset: int) -> int | None:
-    header = source.read(offset, _HEADER.size)
+def _checked_length(header: bytes) -> int | None:
     if not header:
         return None
     if len(header) < _HEADER.size:

@@ -1,8 +1,11 @@
 """Where a camera's frames lie, and the one way in which they become pixels."""
 
 import math
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
+from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
@@ -11,7 +14,7 @@ from ...frames.images import check_size, decode_image, image_size
 from ...frames.resize import Size, resize
 from ...support.errors import DatasetError
 from .byte_sources import inflate, open_bytes
-from .files import content_stamp, reading
+from .files import checked, content_stamp, reading
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,24 +46,29 @@ class Track:
         """Whether a frame is much cheaper to read after the one before it."""
         return False
 
-    def read(self, steps: Sequence[int], size: Size | None) -> list[np.ndarray]:
-        """The frames of these steps, as new arrays."""
+    def read(
+        self, steps: Sequence[int], size: Size | None, into: Sequence[np.ndarray] | None = None
+    ) -> list[np.ndarray]:
+        """The frames of these steps, as new arrays or in the contiguous arrays `into`."""
         if content_stamp(self.path) != self.version:
             raise DatasetError(f"{self.path}: the file was changed or removed after the recording was opened")
         stored, frames = self.fetch(self.places[list(steps)].tolist(), size), []
-        for step in steps:
+        for step, target in zip_longest(steps, into or ()):
             with reading(f"{self.path}, frame {step}"):
-                frames.append(self._pixels(next(stored), size))
+                frame = self._pixels(next(stored), size, target)
+            if target is not None and not np.may_share_memory(frame, target):
+                target[...] = frame
+            frames.append(frame if target is None else target)
         next(stored, None)  # lets `fetch` put away what it opened
         return frames
 
-    def _pixels(self, stored: bytes | np.ndarray, size: Size | None) -> np.ndarray:
+    def _pixels(self, stored: bytes | np.ndarray, size: Size | None, room: np.ndarray | None) -> np.ndarray:
         found = image_size(stored) if isinstance(stored, bytes) else stored.shape[:2]
         if found != self.shape[:2] and (found != size or isinstance(stored, bytes)):
             raise ValueError(f"its size is {found}, but the camera's first frame has {self.shape[:2]}")
         is_colour = self.shape[2:] == (3,)
         if isinstance(stored, bytes):
-            image = decode_image(stored, size, self.swapped)
+            image = decode_image(stored, size, self.swapped, room if is_colour and size is None else None)
             return image if is_colour else image[..., 0].reshape(image.shape[:2] + self.shape[2:]).copy()
         image = resize(stored, size)
         return image[..., ::-1].copy() if self.swapped and is_colour else image
@@ -70,19 +78,32 @@ class EncodedTrack(Track):
     """JPEGs or PNGs at (offset, size)."""
 
     def fetch(self, places: list, size: Size | None) -> Iterator[bytes]:
-        source = open_bytes(self.path, self.in_compressed_file)
-        return (source.read(offset, length) for offset, length in places)
+        with open_bytes(self.path, self.in_compressed_file) as read:
+            yield from [read(*place) for place in places]
 
 
 class RawTrack(Track):
     """Pixels at (offset, size). `key` is "zlib" where each frame is deflated."""
 
     def fetch(self, places: list, size: Size | None) -> Iterator[np.ndarray]:
-        source = open_bytes(self.path, self.in_compressed_file)
-        for offset, length in places:
-            data = source.read(offset, length)
-            data = inflate(data, math.prod(self.shape)) if self.key == "zlib" else data
-            yield np.frombuffer(data, np.uint8).reshape(self.shape).copy()
+        with open_bytes(self.path, self.in_compressed_file) as read:
+            for place in places:
+                data = inflate(read(*place), math.prod(self.shape)) if self.key == "zlib" else read(*place)
+                yield np.frombuffer(data, np.uint8).reshape(self.shape).copy()
+
+
+class ImageFiles(Track):
+    """A JPEG or PNG file a frame. `path` is their folder, `key` their name with a `%d`, and the places are numbers."""
+
+    @classmethod
+    def numbered(cls, pattern: str, numbers: Iterable[int]) -> "ImageFiles":
+        """The files such as `frames/%04d.jpg`."""
+        (folder, name), places = os.path.split(pattern), np.fromiter(numbers, np.int64)
+        first, *_ = (checked(f"{folder}/{name % number}") for number in places)
+        return cls(folder, colour_shape(Path(first).read_bytes()), places, name)
+
+    def fetch(self, places: list, size: Size | None) -> Iterator[bytes]:
+        return (Path(self.path, self.key % number).read_bytes() for number in places)
 
 
 def colour_shape(image: bytes) -> tuple[int, int, int]:

@@ -4,18 +4,21 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ...frames.resize import Size
+from .files import checked, reading, stamp
 from .tracks import Track
 
 if TYPE_CHECKING:
-    from ...frames.video_reader import VideoReader
+    from ...frames.video_reader import VideoIndex, VideoReader
 
-MAX_IDLE_DECODERS = 24
+_MOST_DECODERS = 256
 
+_room = 24  # for idle decoders
 _idle: list[tuple[tuple[str, str], "VideoReader"]] = []  # the one used last comes last
 _lock = threading.Lock()
 
@@ -23,13 +26,38 @@ _lock = threading.Lock()
 class VideoTrack(Track):
     """Frames at (time stamp, time stamp of the keyframe before)."""
 
+    @classmethod
+    def whole(cls, path: str) -> "VideoTrack":
+        """Every frame of a video."""
+        video = indexed_video(path)
+        return cls(path, (*video.size, 3), video.places)
+
     def fetch(self, places: list, size: Size | None) -> Iterator[np.ndarray]:
         with _decoder((self.path, self.version), places[0]) as decoder:
-            for place in places:
-                yield decoder.read(*place, size)
+            for shown, keyframe in places:
+                yield decoder.read(shown, keyframe, size)
 
     def needs_previous(self, step: int) -> bool:
         return bool(self.places[step, 0] != self.places[step, 1])
+
+
+def indexed_video(path: str) -> "VideoIndex":
+    """A video's table of frames. The last few are kept, since many episodes may share one video."""
+    return _indexed_video(checked(path), stamp(path))
+
+
+@lru_cache(maxsize=16)
+def _indexed_video(path: str, version: str) -> "VideoIndex":
+    from ...frames.video_reader import index_video  # imports PyAV, which numbers alone do not need
+
+    with reading(path):
+        return index_video(path)
+
+
+def make_room_for_decoders(count: int) -> None:
+    """Keep at least this many open, for callers that play many videos side by side."""
+    global _room
+    _room = min(max(_room, count), _MOST_DECODERS)
 
 
 @contextmanager
@@ -38,7 +66,7 @@ def _decoder(file: tuple[str, str], place: list[int]) -> Iterator["VideoReader"]
     from ...frames.video_reader import VideoReader
 
     with _lock:
-        candidates = [entry for entry in _idle if entry[0] == file]
+        candidates = [entry for entry in _idle if entry[0] == file and _may_take(entry[1], place)]
         best = min(candidates, key=lambda entry: entry[1].ticks_before(*place), default=None)
         if best:
             _idle.remove(best)
@@ -50,8 +78,13 @@ def _decoder(file: tuple[str, str], place: list[int]) -> Iterator["VideoReader"]
         raise
     with _lock:
         _idle.append((file, decoder))
-        if len(_idle) > MAX_IDLE_DECODERS:
+        if len(_idle) > _room:
             _idle.pop(0)[1].close()
+
+
+def _may_take(decoder: "VideoReader", place: list[int]) -> bool:
+    """While there is room for another, a decoder is not sent away from a place that is costly to come back to."""
+    return len(_idle) >= _room or not decoder.is_far_from_keyframe or decoder.ticks_before(*place) < float("inf")
 
 
 def _close_decoders() -> None:

@@ -39,7 +39,7 @@ class Metadata:
         self._tree = tree
         info_file = tree.spelled("meta/info.json")
         self.info = read_json(tree.confined(info_file))
-        self._episode_tables = [name for name in tree.below("meta/episodes/").with_suffix(".parquet")]
+        self._episode_tables = tree.below("meta/episodes/").with_suffix(".parquet")
         with reading(tree.path(info_file)):
             version = str(self.info.get("codebase_version", "v3" if self._episode_tables else "v2")).lstrip("vV")
             if not version.startswith(("2", "3")):

@@ -13,9 +13,9 @@ from ...columns import MAX_SENSOR_VALUES, action_columns, camera_names, joined, 
 from ...instructions import add_step_instructions
 from ...reader import ColumnKeys, Damage, Part, Reader, Scan, attempt
 from ...storage import parquet
-from ...storage.files import FileTree, checked, reading, stamp
+from ...storage.files import FileTree, reading
 from ...storage.tracks import Track
-from ...storage.video import VideoTrack
+from ...storage.video import VideoTrack, indexed_video
 from .metadata import Clip, Listing, Metadata
 from .pairing import frames_for_rows
 from .rows import DataFile
@@ -142,7 +142,7 @@ class LeRobot(Reader):
             if key in file.image_columns:  # whatever dtype is declared
                 scan.cameras[name] = parquet.image_track(file.path, file.group_sizes, key, rows)
             elif Path(path := self.tree.confined(clip.file)).exists():
-                with reading(f"{checked(path)}, episode {listing.number}"):
+                with reading(f"{path}, episode {listing.number}"):
                     scan.cameras[name] = _video_track(path, clip, len(rows), timestamps)
             else:
                 scan.absent_cameras[name] = f"{path}: the video of the camera {name} is missing"
@@ -171,12 +171,5 @@ def _ends(labels: dict[str, np.ndarray], *names: str) -> bool:
 
 
 def _video_track(path: str, clip: Clip, rows: int, timestamps: np.ndarray | None) -> Track:
-    video = _indexed_video(path, stamp(path))
+    video = indexed_video(path)
     return VideoTrack(path, (*video.size, 3), video.places[frames_for_rows(video.seconds, clip, rows, timestamps)])
-
-
-@lru_cache(maxsize=16)
-def _indexed_video(path: str, version: str) -> Any:
-    from ....frames.video_reader import index_video  # imports PyAV, which numbers alone do not need
-
-    return index_video(path)
