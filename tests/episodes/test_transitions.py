@@ -1,0 +1,101 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gymreel import open_dataset
+from helpers.recordings import (
+    RLDS_FEATURES,
+    number_in,
+    numbered_frames,
+    numbers,
+    rlds_episode,
+    write_agilex,
+    write_aloha,
+    write_rlds,
+)
+
+
+@pytest.fixture(scope="module")
+def ds(tmp_path_factory):
+    """Episodes of 1, 5 and 9 steps. Frames and actions count on through them."""
+    root = tmp_path_factory.mktemp("set")
+    for number, (first, length) in enumerate([(0, 1), (1, 5), (6, 9)]):
+        actions = np.arange(first, first + length, dtype=np.float32)[:, None].repeat(14, axis=1)
+        write_agilex(root / f"{number}.tfrecord", actions, cameras={"top": numbered_frames(length, first)})
+    return open_dataset(root, robot="raw")
+
+
+def test_an_unfinished_last_step_is_left_out(ds):
+    transitions = list(ds.transitions())
+    assert [t.action[0] for t in transitions] == [1, 2, 3, 4, *range(6, 14)]
+    for observation, action, reward, following, terminated, truncated in transitions:
+        assert (number_in(observation["top"]), number_in(following["top"])) == (action[0], action[0] + 1)
+        assert (reward, terminated, truncated) == (0, False, action[0] in (4, 13))
+
+
+def test_imitation_keeps_every_step(ds):
+    transitions = ds.transitions(next_observation=False, cameras=[], instruction_in_observation=True)
+    assert [(t.action[0], t.terminated) for t in transitions] == [(n, n in (0, 5, 14)) for n in range(15)]
+    assert transitions[-1].next_observation == {}
+    assert transitions.sample(2).observation["instruction"] == ["fold the towel"] * 2
+    with pytest.raises(IndexError):
+        transitions[15]
+
+
+@given(st.integers(1, 12), st.booleans())
+def test_chunks_stay_inside_their_episode(ds, horizon, with_next):
+    for chunk in ds.transitions(horizon, with_next, cameras=[]):
+        start = int(chunk.observation["state"][0])
+        end = next(end for end in (1, 6, 15) if end > start) - with_next
+        real = list(range(start, min(start + horizon, end)))
+        assert chunk.action[:, 0].tolist() == real + real[-1:] * (horizon - len(real))
+        assert chunk.mask.tolist() == [step < len(real) for step in range(horizon)]
+        assert not with_next or chunk.next_observation["state"][0] == real[-1] + 1
+
+
+def test_a_recorded_final_observation_makes_a_last_transition(tmp_path):
+    episode = rlds_episode(numbers(4), numbers(4, seed=1), numbered_frames(4), is_terminal=True)
+    transitions = open_dataset(write_rlds(tmp_path, RLDS_FEATURES, {"train": [[episode]]})).transitions()
+    assert [(t.reward, t.terminated, t.truncated) for t in transitions] == [(0, 0, 0), (1, 0, 0), (2, 1, 0)]
+    assert number_in(transitions[-1].next_observation["top"]) == 3
+
+
+def test_samples_are_seeded_and_stacked(ds):
+    first, second = ds.transitions(image_size=(16, 24), seed=3), ds.transitions(cameras=[], seed=3)
+    batch = first.sample(40)
+    assert batch.observation["top"].shape == (40, 16, 24, 3)
+    assert [number_in(frame) - 1 for frame in batch.next_observation["top"]] == batch.action[:, 0].tolist()
+    np.testing.assert_array_equal(batch.action, second.sample(40).action)
+    assert (batch.action != second.sample(40).action).any()
+    np.testing.assert_array_equal(first.sample(9, seed=1).action, second.sample(9, seed=1).action)
+
+
+@pytest.mark.parametrize("start_method", ["fork", "spawn"])
+def test_it_feeds_torch_workers(ds, start_method):
+    data = pytest.importorskip("torch.utils.data")
+    transitions = ds.transitions(horizon=2)
+    transitions.sample(4)  # decoding threads are running when the workers start
+    batches = list(data.DataLoader(transitions, batch_size=5, num_workers=1, multiprocessing_context=start_method))
+    assert [number_in(f.numpy()) for batch in batches for f in batch.observation["top"]] == [1, 2, 3, 4, *range(6, 14)]
+    assert batches[0].mask.shape == (5, 2)
+
+
+def test_split_divides_by_episode(ds):
+    first, second = ds.split(0.67, seed=1)
+    assert (len(first), sorted(first.ids + second.ids)) == (2, ds.ids)
+    assert ds.split(0.67, seed=1)[0].ids == first.ids
+    assert len({ds.split(0.01, seed)[0].ids[0] for seed in range(20)}) == 3
+
+
+@pytest.mark.parametrize("lengths", [(1,), (1, 5, 9), (30_000, 7, 25_000, 100)])
+def test_stats_equal_numpys_over_the_real_rows(tmp_path, lengths):
+    episodes = [numbers(length, 3, seed) + seed for seed, length in enumerate(lengths)]
+    for number, actions in enumerate(episodes):
+        write_aloha(tmp_path / f"{number}.hdf5", actions, actions * 2)
+    stats, rows = open_dataset(tmp_path).stats, np.concatenate(episodes, dtype=float)
+    expected = {name: getattr(rows, name)(axis=0) for name in ("mean", "std", "min", "max")}
+    expected["q01"], expected["q99"] = np.quantile(rows, [0.01, 0.99], axis=0)
+    for name, values in expected.items():
+        np.testing.assert_allclose(stats["action"][name], values, atol=1e-12)
+        np.testing.assert_allclose(stats.state[name], values * 2, atol=1e-12)
