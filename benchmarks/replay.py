@@ -1,0 +1,115 @@
+"""Replaying AgileX TFRecords, beside tf.data."""
+
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import cv2
+import gymnasium
+import numpy as np
+import tensorflow as tf
+
+import gymreel
+
+from .harness import Comparison, rate, report, take_turns
+from .recordings import CAMERAS, agilex, agilex_10000, agilex_tenfold, empty_cache, made, play
+
+ENV, SMALL = "gymreel/BimanualReplay-v0", (224, 224)
+
+
+def tf_data(folder: Path, cameras: tuple[str, ...] = CAMERAS, size: tuple[int, int] | None = None) -> tf.data.Dataset:
+    """The same steps from tf.data, with parallel reads and map, prefetch, and shrinking inside the DCT."""
+    spec = {key: tf.io.FixedLenFeature([], tf.string) for key in ("action", "qpos", "qvel", *cameras)}
+
+    def parse(record: tf.Tensor) -> dict[str, tf.Tensor]:
+        fields = tf.io.parse_single_example(record, spec)
+        step = {key: tf.io.parse_tensor(fields[key], tf.float32) for key in ("action", "qpos", "qvel")}
+        for camera in cameras:
+            jpeg = tf.io.parse_tensor(fields[camera], tf.string)
+            image = tf.io.decode_jpeg(jpeg, 3, ratio=2 if size else 1, dct_method="INTEGER_ACCURATE")
+            if size:
+                image = tf.cast(tf.image.resize(image, size) + 0.5, tf.uint8)
+            step[camera] = tf.reverse(image, [2])
+        return step
+
+    records = tf.data.TFRecordDataset(sorted(map(str, folder.iterdir())), buffer_size=8 << 20)
+    return records.map(parse, num_parallel_calls=tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE)
+
+
+def drain(steps: tf.data.Dataset) -> int:
+    return sum(1 for _ in steps.as_numpy_iterator())
+
+
+def first_pass(folder: Path, **options: object) -> float:
+    with empty_cache():
+        return rate(lambda: play(gymnasium.make(ENV, dataset=folder, **options)))
+
+
+def check_pictures(folder: Path) -> None:
+    """Both sides must give the same full frames, and ours must shrink them well."""
+    episode, lowest = gymreel.open_dataset(folder)[0], np.inf
+    for step, theirs in enumerate(tf_data(folder).take(len(episode)).as_numpy_iterator()):
+        for camera in CAMERAS if step % 10 == 0 else ():
+            np.testing.assert_array_equal(episode.frames(camera)[step], theirs[camera])
+            exact = cv2.resize(theirs[camera], SMALL, interpolation=cv2.INTER_AREA)
+            lowest = min(lowest, cv2.PSNR(episode.frames(camera, SMALL)[step], exact))
+    print(f"Full frames equal TensorFlow's. Lowest PSNR at 224×224: {lowest:.1f} dB (target 38)")
+
+
+def compare(folder: Path) -> list[Comparison]:
+    opened, numbers = gymnasium.make(ENV, dataset=folder, cameras=[]), tf_data(folder, ())
+    cached = gymnasium.make(ENV, dataset=folder, image_size=SMALL, cache_mb=600)
+    play(cached)
+    speeds = take_turns(
+        {
+            "full": lambda: first_pass(folder),
+            "tf full": lambda: rate(lambda: drain(tf_data(folder))),
+            "small": lambda: first_pass(folder, image_size=SMALL),
+            "tf small": lambda: rate(lambda: drain(tf_data(folder, size=SMALL))),
+            "numbers": lambda: rate(lambda: play(opened)),
+            "tf numbers": lambda: rate(lambda: drain(numbers)),
+            "cached": lambda: rate(lambda: play(cached)),
+        },
+        rounds=int(sys.argv[1]) if sys.argv[1:] else 5,
+    )
+    return [
+        Comparison("TFRecord replay, full frames", "tf.data", speeds["full"], speeds["tf full"], 2.2),
+        Comparison("TFRecord replay, 224×224", "tf.data", speeds["small"], speeds["tf small"], 2.2),
+        Comparison("TFRecord replay, no cameras", "tf.data", speeds["numbers"], speeds["tf numbers"], 3),
+        Comparison("TFRecord replay, 224×224, cached", "tf.data", speeds["cached"], speeds["tf small"], 10),
+    ]
+
+
+def in_new_process(code: str) -> str:
+    return subprocess.check_output([sys.executable, "-c", code], text=True).strip()
+
+
+def scale() -> None:
+    """Start-up, memory, and many episodes, each in a process of its own."""
+    timed = "import time; {}; start = time.perf_counter(); {}; print(time.perf_counter() - start)"
+    seconds = sorted(float(in_new_process(timed.format("pass", "import gymreel"))) for _ in range(5))[2]
+    print(f"import gymreel: {seconds:.2f} s (target 0.3)")
+    with empty_cache():
+        opening = timed.format("import gymreel", f"gymreel.open_dataset({str(made(agilex_10000))!r})")
+        first, second = (float(in_new_process(opening)) for _ in range(2))
+        print(f"Opening 10,000 episodes: {first:.1f} s, and {second:.2f} s the second time (target 1)")
+        for write in (agilex, agilex_tenfold, agilex_10000):
+            start = time.perf_counter()
+            steps, peak = in_new_process(
+                "import gymnasium; from benchmarks.recordings import play\n"
+                f"steps = play(gymnasium.make({ENV!r}, dataset={str(made(write))!r}))\n"
+                "print(steps, open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+            ).split()
+            seconds = time.perf_counter() - start
+            print(f"{write.__name__}: {steps} steps in {seconds:.1f} s, at most {int(peak) / 1024:.0f} MB (target 300)")
+
+
+def main() -> None:
+    check_pictures(made(agilex))
+    report("replay", compare(made(agilex)))
+    scale()
+
+
+if __name__ == "__main__":
+    main()
