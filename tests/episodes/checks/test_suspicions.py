@@ -1,0 +1,197 @@
+import numpy as np
+import pytest
+
+from gymreel import open_dataset
+from gymreel.episodes.checks import check_dataset, check_recording
+from helpers.checked_recordings import STEPS, sound_episode, write_episodes
+from helpers.lerobot_sets import TOP, episodes_of, write_v2
+
+SECOND = "episode_1.hdf5"
+
+
+@pytest.fixture
+def episodes():
+    return [sound_episode(seed) for seed in range(3)]
+
+
+@pytest.fixture
+def found(tmp_path, episodes):
+    """The findings in `episodes` as the test has left them, which must include no damage."""
+
+    def check():
+        result = check_recording(write_episodes(tmp_path, episodes))
+        assert not result.damage
+        return result.findings
+
+    return check
+
+
+def places(findings):
+    return [(finding.kind, finding.episode, finding.step, finding.last_step) for finding in findings]
+
+
+@pytest.mark.parametrize("noise", [0, 0.003, 0.05])
+@pytest.mark.parametrize("first_seed", [0, 10, 20])
+def test_sound_motion_gives_no_finding(found, episodes, first_seed, noise):
+    episodes[:] = [sound_episode(first_seed + number) for number in range(4)]
+    for episode in episodes:
+        episode["state"] += np.random.default_rng(first_seed).normal(0, noise, (STEPS, 14)).astype(np.float32)
+    assert found() == []
+
+
+@pytest.mark.parametrize(("colour", "word"), [((3, 2, 5), "black"), ((0, 135, 0), "flat colour")])
+def test_blank_frames(found, episodes, colour, word):
+    episodes[1]["cameras"]["top"][30:60] = colour
+    findings = found()
+    assert places(findings) == [("black_camera", SECOND, 30, 59)]
+    assert word in findings[0].message
+
+
+def test_frozen_camera(found, episodes):
+    episodes[1]["cameras"]["top"][40:70] = episodes[1]["cameras"]["top"][40]
+    assert places(found()) == [("frozen_camera", SECOND, 40, 69)]
+
+
+def test_a_still_picture_of_a_still_robot_is_not_frozen(found, episodes):
+    order = np.r_[0:40, [40] * 30, 40:90]
+    episode = episodes[1]
+    episode.update(
+        {key: episode[key][order] for key in ("actions", "state")}, cameras={"top": episode["cameras"]["top"][order]}
+    )
+    assert found() == []
+
+
+def test_slow_change_is_not_frozen(found, episodes):
+    frames = episodes[1]["cameras"]["top"]
+    frames[:] = frames[1] // 2 + np.arange(STEPS, dtype=np.uint8)[:, None, None, None]
+    assert found() == []
+
+
+def test_frozen_camera_in_a_lossy_video(tmp_path):
+    episodes = episodes_of([60])
+    episodes[0][TOP][20:50] = episodes[0][TOP][20]
+    (finding,) = check_recording(write_v2(tmp_path, episodes)).findings
+    assert places([finding]) == [("frozen_camera", "0", 20, 49)]
+
+
+def test_a_resting_arms_wrist_camera_is_not_frozen(found, episodes):
+    for episode in episodes:
+        for values in (episode["actions"][:, :7], episode["state"][:, :7], episode["cameras"]["top"]):
+            values[:] = values[np.r_[0:40, [40] * 30, 40:90]]
+        episode["cameras"] = {"cam_left_wrist": episode["cameras"]["top"]}
+    assert found() == []
+
+
+def test_joint_that_is_constant_throughout(found, episodes):
+    for episode in episodes:
+        episode["actions"][:, 2] = 0.5
+    (finding,) = found()
+    assert (finding.kind, finding.episode) == ("constant_joint", None)
+    assert "action" in finding.message
+    assert finding.message.endswith(": left_elbow")
+
+
+@pytest.mark.parametrize("column", ["actions", "state"])
+def test_joint_that_is_stuck_in_one_episode(found, episodes, column):
+    episodes[1][column][:, 8] = 0.1
+    findings = found()
+    assert places(findings) == [("constant_joint", SECOND, None, None)]
+    assert findings[0].message.endswith(": right_shoulder")
+
+
+@pytest.mark.parametrize(("steps", "expected"), [(slice(50, None), (50, 50)), (slice(50, 51), (50, 51))])
+@pytest.mark.parametrize("column", ["actions", "state"])
+def test_jump_and_spike(found, episodes, column, steps, expected):
+    episodes[1][column][steps, 3] += 1.5
+    findings = found()
+    assert places(findings) == [("jump", SECOND, *expected)]
+    assert findings[0].message.endswith(": left_forearm_roll")
+
+
+def test_a_switch_does_not_jump(found, episodes):
+    for episode in episodes:
+        episode["actions"][:, 3] = episode["state"][:, 3] = np.arange(STEPS) // 40 % 2
+    assert found() == []
+
+
+def test_idle_start_with_sensor_noise(found, episodes):
+    order = np.r_[[0] * 70, 1:51]
+    episodes[1]["actions"] = episodes[1]["actions"][order]
+    episodes[1]["state"] = episodes[1]["state"][order] + np.random.default_rng(0).normal(0, 1e-3, (STEPS, 14))
+    assert places(found()) == [("idle_start", SECOND, 0, 69)]
+
+
+def test_a_long_slow_ramp_is_not_idle(tmp_path):
+    ramp = np.linspace(0, 1, 20_001)[:, None] * np.ones(14)
+    assert check_recording(write_episodes(tmp_path, [{"actions": ramp[1:], "state": ramp[:-1]}])).findings == []
+
+
+def test_duplicate(found, episodes):
+    episodes.append(episodes[1])
+    findings = found()
+    assert places(findings) == [("duplicate_episode", "episode_3.hdf5", None, None)]
+    assert SECOND in findings[0].message
+
+
+def test_action_equal_to_state(found, episodes):
+    episodes[1]["state"] = episodes[1]["actions"]
+    assert places(found()) == [("action_equals_state", SECOND, None, None)]
+
+
+def test_action_that_is_the_next_state_is_usual(found, episodes):
+    episodes[1]["state"][1:] = episodes[1]["actions"][:-1]
+    assert found() == []
+
+
+def test_gripper_on_another_scale(found, episodes):
+    for episode in episodes:
+        episode["actions"][:, 6] *= 2.5
+    (finding,) = found()
+    assert (finding.kind, finding.episode) == ("scale_mismatch", None)
+    assert "left_gripper (2.5" in finding.message
+
+
+def test_one_episode_in_degrees(found, episodes):
+    episodes[1]["actions"] = np.degrees(episodes[1]["actions"])
+    assert places(found()) == [("scale_mismatch", SECOND, None, None)]
+
+
+def test_actions_that_are_changes_of_pose_are_not_out_of_scale(found, episodes):
+    for episode in episodes:
+        episode["actions"] = episode["actions"] - episode["state"]
+    assert found() == []
+
+
+def test_a_gripper_that_closes_on_an_object_is_not_out_of_scale(found, episodes):
+    for episode in episodes:
+        episode["actions"][:, 6] = np.arange(STEPS) < 60
+        episode["state"][:, 6] = np.maximum(episode["actions"][:, 6], 0.6)
+    assert found() == []
+
+
+GRID = np.arange(90) / 30
+JITTER = np.random.default_rng(0).uniform(-0.005, 0.005, 90)
+
+
+@pytest.mark.parametrize(
+    ("times", "expected"),
+    [
+        (GRID + 1.7e9 + JITTER, []),
+        ((GRID * 1e9).astype(np.int64), []),
+        (GRID * 1.04, [(38, "drifts from the rate of 30 Hz, by +0.119 s")]),
+        (GRID + 0.1 * (GRID > 1.01), [(31, "has a gap of 4 steps")]),
+        (GRID - 0.1 * (GRID > 1.01), [(31, "runs backwards")]),
+        (GRID * 0, [(1, "stands still, the first of 89 times")]),
+    ],
+)
+def test_clocks(tmp_path, times, expected):
+    episodes = episodes_of([90], cameras=())
+    episodes[0]["timestamp"] = times
+    findings = check_dataset(open_dataset(write_v2(tmp_path, episodes))).findings
+    assert [(f.kind, f.step, f.message) for f in findings] == [("clock", s, f"timestamp {m}") for s, m in expected]
+
+
+@pytest.mark.parametrize("steps", [1, 2, 3])
+def test_very_short_episodes(found, episodes, steps):
+    episodes[:] = [sound_episode(seed, steps) for seed in range(2)]
+    assert found() == []
