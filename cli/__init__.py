@@ -2,14 +2,23 @@
 
 import click
 
-from .commands.demo import demo
+from .commands import check, convert, demo, evaluate, inspect, replay, show, tokenize
 from .program import Program
 
 
 @click.group(
     "gymreel",
     cls=Program,
-    commands=[demo],
+    commands=[
+        demo.demo,
+        inspect.inspect,
+        check.check,
+        replay.replay,
+        tokenize.tokenize,
+        evaluate.evaluate,
+        convert.convert,
+        show.show,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="gymreel")

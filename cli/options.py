@@ -2,16 +2,16 @@
 
 import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import click
 
-if TYPE_CHECKING:
-    from ..episodes import Dataset
-
 Command = TypeVar("Command", bound=Callable[..., Any])
 
-_MOST_IN_A_RANGE = 10_000_000
+HTML = (".html", ".htm")
+COUNT = click.IntRange(min=1)
+
+_MOST_IN_A_RANGE = 1_000_000
 
 
 def together(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
@@ -61,6 +61,22 @@ cameras = together(
     _listed("--cameras", "The cameras to use, with commas between; by default all.", "NAMES"),
     click.option("--no-cameras", is_flag=True, help="Use no camera."),
 )
+quick = click.option("--quick", is_flag=True, help="Check the numbers only, without decoding every frame.")
+report = together(
+    click.option("--report", metavar="FILE.html", help="Write a report that opens in a browser, offline."),
+    click.option("--play", metavar="ID", help="The episode that the report plays; by default the first."),
+    quick,
+)
+env = together(
+    click.option("--env-id", metavar="ID", help="Another env for the config, such as ALE/Breakout-v5."),
+    click.option(
+        "--set",
+        "settings",
+        multiple=True,
+        metavar="KEY=VALUE",
+        help="A keyword of gymreel.make, with a YAML value: dataset=recordings, or 'WarpFrame={width: 96}'.",
+    ),
+)
 on_error = click.option(
     "--on-error",
     type=click.Choice(["raise", "skip"], case_sensitive=False),
@@ -86,25 +102,6 @@ def recording(
     )
 
 
-def existing(path: str) -> str:
-    """`path`, if it can name a recording. A mistyped one is wrong use, and must not pass for damage."""
-    from pathlib import Path
-
-    from ..episodes.hub import is_hub_id
-    from ..support.errors import ConfigError
-
-    if not path or not (Path(path).expanduser().exists() or is_hub_id(path)):
-        raise ConfigError(f"{path or repr(path)}: no such file or folder")
-    return path
-
-
-def opened(path: str, reading: dict[str, Any]) -> "Dataset":
-    """The recording, with a word on stderr about what is left out of it."""
-    from ..episodes import open_dataset
-    from .terminal import counted, printable
-
-    dataset = open_dataset(existing(path), **reading)
-    if dataset.skipped:
-        first = printable(dataset.skipped[0].reason)
-        click.echo(f"Skipping {counted(len(dataset.skipped), 'damaged episode')}. The first: {first}", err=True)
-    return dataset
+def check_report_options(report: str | None, play: str | None, quick: bool) -> None:
+    if report is None and (play is not None or quick):
+        raise click.UsageError(f"{'--quick' if quick else '--play'} needs --report", click.get_current_context())

@@ -17,7 +17,10 @@ from .terminal import printable
 FAILED, MISUSED, INTERRUPTED, PIPE_CLOSED, TERMINATED = 1, 2, 130, 141, 143
 
 _KEYWORD = re.compile(r"""(?<=\s)([a-z_]+)=(?:"(\w+)"|(\[\])|(?=[\s,.:;]|$))""")
-_NOT_THE_USERS = (Path(__file__).resolve().parents[1], *map(sysconfig.get_path, ("stdlib", "purelib")))
+_NOT_THE_USERS = (
+    Path(__file__).resolve().parents[1],
+    *(Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib")),
+)
 
 
 class Program(click.Group):
@@ -73,7 +76,7 @@ def _users_line(error: Exception) -> str:
     """Where the user's own policy or wrapper raised, if it did."""
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         file = Path(frame.filename)
-        if file.is_file() and not any(file.resolve().is_relative_to(Path(top).resolve()) for top in _NOT_THE_USERS):
+        if file.is_file() and not any(file.resolve().is_relative_to(top) for top in _NOT_THE_USERS):
             return f"{file}, line {frame.lineno}, in {frame.name}: "
     return ""
 

@@ -32,7 +32,9 @@ def table(rows: Iterable[Sequence[object]], numbers: Sequence[int] = ()) -> str:
     cells = [[printable(figure(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     aligns = [str.rjust if position in numbers else str.ljust for position in range(len(widths))]
-    lines = ("  ".join(align(*cell) for align, *cell in zip(aligns, row, widths, strict=True)) for row in cells)
+    lines = (
+        "  ".join(align(cell, width) for align, cell, width in zip(aligns, row, widths, strict=True)) for row in cells
+    )
     return "\n".join(line.rstrip() for line in lines)
 
 
@@ -45,3 +47,8 @@ def figure(value: object) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def remark(text: str) -> None:
+    """Print one line beside the result, on stderr."""
+    click.echo(printable(text), err=True)

@@ -5,6 +5,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from ...frames.resize import Size, resize
 from ...support.files import atomic_path
 
 Colour = tuple[int, int, int]
@@ -22,7 +23,15 @@ def blank(height: int, width: int, colour: Colour = PAGE) -> np.ndarray:
 
 
 def paste(canvas: np.ndarray, image: np.ndarray, left: int, top: int) -> None:
-    canvas[top : top + image.shape[0], left : left + image.shape[1]] = image
+    place = canvas[top : top + image.shape[0], left : left + image.shape[1]]
+    place[:] = image[: place.shape[0], : place.shape[1]]
+
+
+def scaled(image: np.ndarray, size: Size) -> np.ndarray:
+    """An image at another size. A small one keeps its pixels sharp, since they are what a policy sees."""
+    if size[0] >= 2 * len(image):
+        return cv2.resize(image, size[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+    return resize(image, size, bilinear=size[0] > len(image))
 
 
 def text_width(text: str, scale: float) -> int:
@@ -35,7 +44,8 @@ def write(canvas: np.ndarray, text: str, left: int, baseline: int, scale: float,
 
 def wrapped(text: str, width: int, scale: float, most_lines: int) -> list[str]:
     """`text` in lines that fit `width`, ending in dots if there is more."""
-    rest, lines = _drawable(text), []
+    rest = _drawable(text)
+    lines: list[str] = []
     while len(lines) < most_lines - 1 and text_width(rest, scale) > width:
         fits = _fitting(rest, width, scale)
         cut = rest.rfind(" ", 1, fits + 1)

@@ -1,0 +1,78 @@
+"""`gymreel evaluate`."""
+
+import sys
+from contextlib import redirect_stdout
+from dataclasses import fields
+from typing import Any
+
+import click
+
+from .. import options
+from ..terminal import say, say_json
+
+_CLOSED_LOOP = ("env_id", "settings", "num_envs", "workers", "max_steps", "videos")
+
+
+@click.command(short_help="Score a policy on a recording, or in an env.")
+@click.argument("target")
+@click.option(
+    "--policy", "-p", required=True, metavar="POLICY", help="module:function, file.py:function, hold or random."
+)
+@click.option("--tokenizer", metavar="FILE.json", help="For a token policy, the tokenizer that it was trained with.")
+@click.option("--seed", type=click.IntRange(min=0), default=0, help="Seeds the episodes and the random policy.")
+@click.option("--output", "-o", metavar="FILE", help="Save the result as .json or .csv.")
+@click.option("--resume", metavar="FILE", help="Note each finished episode here, and go on from those in it.")
+@options.force
+@options.as_json
+@options.report
+@click.option(
+    "--horizon", type=options.COUNT, help="Recording: how many steps of a prediction to score; by default all."
+)
+@click.option("--stride", type=options.COUNT, default=1, help="Recording: ask the policy at every this many steps.")
+@click.option("--history", type=options.COUNT, help="Recording: show the policy this many steps at once.")
+@click.option("--batch-size", type=options.COUNT, default=8, help="Recording: rows in the policy's batch.")
+@options.cameras
+@options.image_size
+@options.recording(episodes="For an env, how many to play (100). For a recording, which to score")
+@options.on_error
+@options.env
+@click.option("--num-envs", type=options.COUNT, default=8, help="Env: rows in the policy's batch.")
+@click.option("--workers", type=click.IntRange(min=0), help="Env: processes that step the envs.")
+@click.option("--max-steps", type=options.COUNT, help="Env: cut an episode off after this many steps.")
+@click.option("--videos", metavar="FOLDER", help="Env: save the worst, median and best episode here.")
+def evaluate(as_json: bool, **given: Any) -> None:
+    """Score a policy on TARGET: open loop on a recording, closed loop on a preset, a YAML config or an env id.
+
+    A policy is a function from a batch of observations to a batch of actions. Its module may lie in the current
+    folder. Two are built in: hold stays where the robot is (or takes action zero), and random acts at random.
+
+    \b
+    Examples:
+      gymreel evaluate recordings/ --policy hold
+      gymreel evaluate recordings/ --policy my_module:act --image-size 224x224 --report report.html
+      gymreel evaluate atari_dqn --env-id ALE/Breakout-v5 --policy random --episodes 10
+    """
+    from ..evaluation import Evaluation, is_config
+    from ..inputs import import_from_here
+
+    job = Evaluation(**{field.name: given.pop(field.name) for field in fields(Evaluation)})
+    for_env = {name: given.pop(name) for name in _CLOSED_LOOP}
+    is_env = is_config(job.target)
+    _refuse(given if is_env else for_env, f"{job.target} is {'an env' if is_env else 'a recording'}")
+    import_from_here()
+    with redirect_stdout(sys.stderr):  # what a policy prints is no part of the result
+        result = job.closed_loop(**for_env) if is_env else job.open_loop(**given)
+    if as_json:
+        say_json(result.to_dict())
+    else:
+        files = [f"{label}: {name}" for label, name in (("Result", job.output), ("Report", job.report)) if name]
+        say(str(result), "\n".join(files))
+
+
+def _refuse(unused: dict[str, Any], why: str) -> None:
+    """An option of the other kind of evaluation must not be passed over in silence."""
+    context = click.get_current_context()
+    for option in context.command.params:
+        is_given = context.get_parameter_source(str(option.name)) is click.core.ParameterSource.COMMANDLINE
+        if option.name in unused and is_given:
+            raise click.UsageError(f"{option.opts[0]} does not apply, since {why}", context)

@@ -1,0 +1,47 @@
+"""`gymreel inspect`."""
+
+from typing import Any
+
+import click
+
+from .. import options
+from ..terminal import say, say_json
+
+
+@click.command(short_help="Show what is in a recording, as text or as an HTML report.")
+@click.argument("path")
+@options.report
+@options.force
+@options.as_json
+@options.recording()
+@options.on_error
+def inspect(
+    path: str, report: str | None, play: str | None, quick: bool, force: bool, as_json: bool, **reading: Any
+) -> None:
+    """Show the format, episodes, cameras, joints, ranges and tasks of the recording at PATH.
+
+    PATH is a folder, one episode's file, or the hub id of a LeRobot set. The report adds the findings of
+    'gymreel check', a table of the episodes, a playable episode, and what tokenizing the actions costs.
+
+    \b
+    Examples:
+      gymreel inspect recordings/
+      gymreel inspect recordings/ --report report.html
+      gymreel inspect recordings/ --split val --json
+    """
+    from ..inputs import opened, position_of
+    from ..outputs import output_file
+    from ..summary import paragraphs, summarize
+
+    options.check_report_options(report, play, quick)
+    dataset = opened(path, reading)
+    summary = summarize(dataset)
+    if report is not None:
+        from ..report.recording import write_recording_report
+
+        target = output_file(report, options.HTML, force, dataset.path)
+        write_recording_report(target, dataset, summary, position_of(dataset, play), quick)
+    if as_json:
+        say_json({**summary, "report": report})
+    else:
+        say(*paragraphs(summary), f"Report: {report}" if report else "")

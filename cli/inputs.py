@@ -1,0 +1,71 @@
+"""From what the user typed to recordings, episodes and env settings."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+import yaml
+
+from ..configs.yaml_file import Loader
+from ..episodes import Dataset, open_dataset
+from ..episodes.hub import is_hub_id
+from ..episodes.reader import DamageError
+from ..episodes.selection import positions_of
+from ..support.errors import ConfigError, DatasetError
+from .terminal import counted, remark
+
+
+def existing(path: str) -> str:
+    """`path`, if it can name a recording. A mistyped one is wrong use, and must not pass for damage."""
+    if not path or not (Path(path).expanduser().exists() or is_hub_id(path)):
+        raise ConfigError(f"{path or repr(path)}: no such file or folder")
+    return path
+
+
+def opened(path: str, reading: dict[str, Any]) -> Dataset:
+    """The recording, with a remark on what is left out of it."""
+    try:
+        dataset = open_dataset(existing(path), **reading)
+    except DamageError as error:
+        advice = "" if reading["on_error"] == "skip" else ", and --on-error skip goes on without it"
+        raise DatasetError(f"{str(error).rstrip('.')}. 'gymreel check' lists all damage{advice}.") from error
+    if dataset.skipped:
+        remark(f"Skipping {counted(len(dataset.skipped), 'damaged episode')}. The first: {dataset.skipped[0].reason}")
+    if len(dataset.splits) > 1 and reading["split"] is None and dataset.split_name != "all":
+        remark(
+            f"Using the {dataset.split_name} split, of {', '.join(dataset.splits)}; --split chooses another, or all."
+        )
+    return dataset
+
+
+def position_of(dataset: Dataset, episode: str | None) -> int:
+    """Where the episode that the user named stands; by default first."""
+    return 0 if episode is None else positions_of(dataset.ids, [episode], dataset.path)[0]
+
+
+def asked_cameras(cameras: list[str] | None, no_cameras: bool) -> list[str] | None:
+    if cameras and no_cameras:
+        raise click.UsageError("give --cameras or --no-cameras, not both", click.get_current_context())
+    return [] if no_cameras else cameras
+
+
+def env_overrides(env_id: str | None, settings: Sequence[str]) -> dict[str, Any]:
+    """The keywords for `make`."""
+    overrides: dict[str, Any] = {} if env_id is None else {"env_id": env_id}
+    for setting in settings:
+        key, is_pair, text = setting.partition("=")
+        if not is_pair or not key.strip():
+            raise ConfigError(f"--set takes KEY=VALUE, not {setting!r}")
+        try:
+            overrides[key.strip()] = yaml.load(text, Loader)
+        except yaml.YAMLError as error:
+            raise ConfigError(f"--set {key}: {text!r} is not YAML: {getattr(error, 'problem', error)}") from None
+    return overrides
+
+
+def import_from_here() -> None:
+    """Let "module:name" find a module in the current folder, as it would under `python -m`."""
+    if str(Path.cwd()) not in sys.path:
+        sys.path.insert(0, str(Path.cwd()))

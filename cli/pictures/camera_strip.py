@@ -1,0 +1,67 @@
+"""An episode's cameras side by side, in rows of a given width."""
+
+import math
+from collections.abc import Generator, Sequence
+from contextlib import closing
+
+import numpy as np
+
+from ...episodes import Dataset, ObservationStream
+from ...frames.montage import as_rgb
+from .drawing import CARD, GAP, INK, blank, paste, scaled, shortened, text_width, write
+
+_MOST_IN_A_ROW = 4
+_UNKNOWN_RATE = 10
+
+
+def playable_cameras(dataset: Dataset) -> list[str]:
+    return [name for name in dataset.cameras if name not in dataset.absent_cameras]
+
+
+def playing_rate(dataset: Dataset) -> float:
+    return dataset.fps or _UNKNOWN_RATE
+
+
+class CameraStrip:
+    """The layout of `cameras` within `width`, each row at most `tallest`. It plays the dataset's first episode."""
+
+    def __init__(self, dataset: Dataset, cameras: Sequence[str], width: int, tallest: int) -> None:
+        self._episode = dataset[0]
+        space = dataset.observation_space(cameras)
+        recorded = {name: (space[name].shape or ())[:2] for name in cameras}
+        aspects = {name: wide / high for name, (high, wide) in recorded.items()}
+        in_a_row = math.ceil(len(cameras) / math.ceil(len(cameras) / _MOST_IN_A_ROW))
+        rows = [cameras[start : start + in_a_row] for start in range(0, len(cameras), in_a_row)]
+        fitting = ((width - GAP * (len(row) - 1)) / sum(aspects[name] for name in row) for row in rows)
+        height = max(1, int(min(tallest, *fitting)))
+        self._places: dict[str, tuple[int, int, int, int]] = {}  # left, top, height, width
+        for number, row in enumerate(rows):
+            left = 0
+            for name in row:
+                self._places[name] = left, number * (height + GAP), height, max(1, int(height * aspects[name]))
+                left += self._places[name][3] + GAP
+        self.height = len(rows) * (height + GAP) - GAP
+        self.width = max(left + wide for left, _, _, wide in self._places.values())
+        sizes = {place[2:] for place in self._places.values()}
+        only_shrinks = len(sizes) == 1 and all(high >= height for high, _ in recorded.values())
+        self._decoded_size = sizes.pop() if only_shrinks else None  # shrinking while decoding is cheaper
+        self._labels = {name: _label(name, place[3]) for name, place in self._places.items() if min(place[2:]) > 60}
+
+    def frames(self, steps: Sequence[int]) -> Generator[np.ndarray, None, None]:
+        """The strip at each step. It is the same array every time."""
+        canvas = blank(self.height, self.width)
+        moments = ((self._episode, step) for step in steps)
+        with closing(ObservationStream(moments, list(self._places), self._decoded_size)) as stream:
+            for observation in stream:
+                for name, (left, top, height, width) in self._places.items():
+                    paste(canvas, scaled(as_rgb(observation[name]), (height, width)), left, top)
+                    if name in self._labels:
+                        paste(canvas, self._labels[name], left + 6, top + 6)
+                yield canvas
+
+
+def _label(name: str, room: int) -> np.ndarray:
+    text = shortened(name, room - 24, 0.45)
+    label = blank(20, text_width(text, 0.45) + 12, INK)
+    write(label, text, 6, 14, 0.45, CARD)
+    return label

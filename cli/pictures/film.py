@@ -1,0 +1,65 @@
+"""An episode as a video: the instruction above, the cameras, and the joints below."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
+from functools import lru_cache
+from itertools import repeat
+from pathlib import Path
+
+import numpy as np
+
+from ...episodes import Dataset
+from ...episodes.checks.findings import episode_name
+from ...frames import VideoWriter
+from ...support.progress import progress
+from ..traces import joint_traces
+from .camera_strip import CameraStrip
+from .drawing import ACTION, GAP, MARGIN, MUTED, STATE, blank, paste, shortened, text_width, wrapped, write
+from .joint_panels import JointPanels
+
+_WIDTH, _TALLEST_CAMERA = 1280, 420
+_INNER = _WIDTH - 2 * MARGIN
+_TITLE, _TITLE_LINE, _SMALL = 0.7, 28, 0.48
+
+
+def write_film(path: Path, dataset: Dataset, cameras: Sequence[str], fps: float) -> None:
+    """Film the dataset's first episode, one frame a step."""
+    episode = dataset[0]
+    steps = range(len(episode))
+    traces = joint_traces(dataset, episode)
+    panels = JointPanels(traces, _INNER)
+    strip = CameraStrip(dataset, cameras, _INNER, _TALLEST_CAMERA) if cameras else None
+    instructions = [episode.instruction_at(step) or "No instruction" for step in steps]
+    header = _TITLE_LINE * max(len(_title(text)) for text in set(instructions)) + 42
+    below_cameras = header + (strip.height + GAP if strip else 0)
+    canvas = blank(below_cameras + panels.height + MARGIN, _WIDTH)
+    name = shortened(episode_name(episode.id), _INNER // 2, _SMALL)
+    with VideoWriter(path, fps) as video, ExitStack() as cleanup:
+        views: Iterator[np.ndarray | None] = (
+            cleanup.enter_context(closing(strip.frames(steps))) if strip else repeat(None)
+        )
+        for step, view in zip(progress(steps, "Filming", "step"), views, strict=False):
+            paste(canvas, blank(header, _WIDTH), 0, 0)
+            for number, line in enumerate(_title(instructions[step]), start=1):
+                write(canvas, line, MARGIN, 4 + number * _TITLE_LINE, _TITLE)
+            time = f"    {step / dataset.fps:.2f} s" if dataset.fps else ""
+            write(canvas, f"{name}    step {step} of {len(episode)}{time}", MARGIN, header - 14, _SMALL, MUTED)
+            _legend(canvas, header - 14, has_state=any(trace.state is not None for trace in traces))
+            if view is not None:
+                paste(canvas, view, (_WIDTH - view.shape[1]) // 2, header)
+            paste(canvas, panels.at(step), MARGIN, below_cameras)
+            video.write(canvas)
+
+
+@lru_cache(maxsize=8)
+def _title(instruction: str) -> list[str]:
+    return wrapped(instruction, _INNER, _TITLE, most_lines=2)
+
+
+def _legend(canvas: np.ndarray, baseline: int, has_state: bool) -> None:
+    right = _WIDTH - MARGIN
+    for name, colour in (("state", STATE), ("action", ACTION))[not has_state :]:
+        right -= text_width(name, _SMALL)
+        write(canvas, name, right, baseline, _SMALL, MUTED)
+        paste(canvas, blank(3, 16, colour), right - 22, baseline - 6)
+        right -= 40

@@ -1,0 +1,107 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from gymreel import fit_tokenizer, open_dataset
+from gymreel.evaluation import load_result
+from helpers.checked_recordings import sound_episode
+from helpers.recordings import numbers, write_aloha
+
+POLICIES = """
+import numpy as np
+
+def zeros(batch):
+    print("thinking")
+    assert batch["top"].shape[1:] == (8, 12, 3) and batch["instruction"][0] == "fold the towel"
+    return np.zeros((len(batch["state"]), 14))
+
+def broken(batch):
+    return batch["stat"]
+
+class Lean:
+    def __call__(self, batch):
+        return (batch[:, 2] + batch[:, 3] > 0).astype(int)
+"""
+
+
+@pytest.fixture(autouse=True)
+def policies(empty_folder):
+    Path("mine.py").write_text(POLICIES)
+
+
+def mean_error(predict):
+    episodes = [sound_episode(seed, 30) for seed in range(3)]
+    return pytest.approx(np.mean([np.abs(episode["actions"] - predict(episode)) for episode in episodes]), rel=1e-5)
+
+
+@pytest.mark.parametrize("name", ["mine:zeros", "mine.py:zeros"])
+def test_a_policy_in_the_current_folder(gymreel, recording, name):
+    result = gymreel.json(f"evaluate recording --policy {name} --image-size 8x12 -o result.json")
+    assert result["mae"] == load_result("result.json").mae == mean_error(lambda episode: 0)
+
+
+def test_built_in_policies_on_a_recording(gymreel, recording):
+    held = gymreel.json("evaluate recording -p hold")["mae"]
+    assert held == mean_error(lambda episode: episode["state"])
+    assert gymreel.json("evaluate recording -p hold --horizon 4")["horizon"] == 4
+    first, again, other = (gymreel.json(f"evaluate recording -p random --seed {seed}")["mae"] for seed in (0, 0, 1))
+    assert held < first == again != other
+
+
+@pytest.mark.parametrize(("kind", "options"), [("uniform", {"relative": True}), ("fast", {"horizon": 1})])
+def test_built_in_policies_speak_tokens(gymreel, recording, kind, options):
+    fit_tokenizer(kind, open_dataset(recording), **options).save("tokens.json")
+    result = gymreel.json("evaluate recording -p hold --tokenizer tokens.json")
+    assert result["mae"] == pytest.approx(result["baselines"]["hold"]["mae"], abs=0.03)
+    assert result["token_accuracy"] is not None
+    played = gymreel.json("evaluate aloha --set dataset=recording -p hold --tokenizer tokens.json --workers 0")
+    assert (len(played["episodes"]), played["summary"]["failure_rate"]) == (3, 0)
+
+
+def test_closed_loop_on_a_yaml_file(gymreel):
+    Path("pole.yaml").write_text("env_id: CartPole-v1\n")
+    results = {
+        name: gymreel.json(f"evaluate pole.yaml -p {name} --episodes 3 --max-steps 100 --workers 0")["episodes"]
+        for name in ("mine:Lean", "hold", "random")
+    }
+    assert [episode["score"] for episode in results["mine:Lean"]] == [100] * 3
+    assert all(8 <= episode["score"] <= 11 for episode in results["hold"])  # it always pushes left
+    assert len(results["random"]) == 3
+
+
+def test_videos_replace_nothing_unasked(gymreel, recording):
+    line = "evaluate aloha --set dataset=recording -p random --workers 0 --videos"
+    gymreel(f"{line} films")
+    assert sorted(path.name for path in Path("films").iterdir()) == ["best.mp4", "median.mp4", "worst.mp4"]
+    assert "--force" in gymreel.error(f"{line} films")
+    assert "inside the recording" in gymreel.error(f"{line} recording")
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("recording -p hlod", "did you mean 'hold'"),
+        ("recording -p theirs:act", "there is no module theirs"),
+        ("recording -p ./mine:zeros", "module:function"),
+        ("recording -p mine:zero", "did you mean 'zeros'"),
+        ("recording -p hold --max-steps 5", "--max-steps does not apply"),
+        ("recording -p hold --resume recording/log", "inside the recording"),
+        ("CartPole-v1 -p hold --stride 2", "--stride does not apply"),
+        ("CartPole-v1 -p hold --episodes 1,2", "how many"),
+        ("CartPole-v1 -p hold --set nothing", "KEY=VALUE"),
+        ("atari_dqm -p hold", "did you mean 'atari_dqn'"),
+        ("uneven -p hold", "the state has 3 values"),
+    ],
+)
+def test_wrong_use(gymreel, recording, line, words):
+    write_aloha("uneven/episode_0.hdf5", numbers(4), numbers(4, 3))
+    assert words in gymreel.error(f"evaluate {line}")
+
+
+def test_a_fault_in_the_policy_is_placed(gymreel, recording):
+    assert "mine.py, line 10, in broken: KeyError: 'stat'" in gymreel.error("evaluate recording -p mine:broken", 1)
+    with pytest.raises(KeyError):
+        gymreel("--debug evaluate recording -p mine:broken")
+    Path("needy.py").write_text("import not_installed")
+    assert "needy.py, line 1" in gymreel.error("evaluate recording -p needy:act", 1)

@@ -1,0 +1,114 @@
+from pathlib import Path
+
+import av
+import numpy as np
+import pytest
+
+from gymreel import load_tokenizer, open_dataset
+from helpers.checked_recordings import sound_episode, write_episodes
+from helpers.lerobot_sets import TOP, WRIST, episodes_of, write_v2
+from helpers.recordings import is_red, number_in, numbered_frames, numbers, write_aloha, write_carla
+
+
+def cut(path):
+    path.write_bytes(path.read_bytes()[:5000])
+
+
+def video_frames(path):
+    with av.open(path) as container:
+        return [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
+
+
+def write_drives():
+    for number, folder in enumerate(["SeqTrain", "SeqTrain", "SeqVal"]):
+        write_carla(f"carla/{folder}/data_{number:05}.h5", numbers(6, 2, number), numbered_frames(6))
+
+
+def test_inspect(gymreel, recording):
+    summary = gymreel.json("inspect recording")
+    actions = np.concatenate([sound_episode(seed, 30)["actions"] for seed in range(3)])
+    assert (summary["format"], summary["episodes"], summary["steps"]) == ("aloha", 3, 90)
+    assert summary["cameras"] == {"top": [32, 48, 3]}
+    assert summary["action"][2] == {"name": "left_elbow", "min": actions[:, 2].min(), "max": actions[:, 2].max()}
+    assert summary["tasks"] == [{"instruction": "fold the towel", "episodes": 3}]
+    text = gymreel("inspect recording").stdout
+    assert all(words in text for words in ("aloha", "top 32x48x3", "left_elbow", "3  fold the towel"))
+    assert gymreel.json("inspect recording --episodes 2,0-1")["episode_ids"] == [f"episode_{n}.hdf5" for n in (2, 0, 1)]
+
+
+def test_inspect_says_which_split_it_shows_and_check_covers_all(gymreel):
+    write_drives()
+    default, every = gymreel.json("inspect carla"), gymreel.json("inspect carla --split all")
+    assert [(summary["split"], summary["episodes"]) for summary in (default, every)] == [("train", 2), ("all", 3)]
+    assert "Using the train split" in gymreel("tokenize carla --no-compare").stderr
+    assert gymreel.json("check carla")["episodes"] == 3
+
+
+def test_damage_stops_a_command_unless_skipped(gymreel, recording):
+    cut(recording / "episode_1.hdf5")
+    message = gymreel.error("inspect recording", 1)
+    assert "episode_1.hdf5" in message
+    assert "--on-error skip" in message
+    assert "Skipping 1 damaged episode" in gymreel("inspect recording --on-error skip").stderr
+    gymreel("replay recording --episode 2 -o a.mp4")
+
+
+def test_check_exits_with_1_on_damage_only(gymreel, recording):
+    assert "no damage, nothing suspicious" in gymreel("check recording --strict").stdout
+    write_episodes(recording / "copies", [sound_episode(0, 30)] * 7)
+    assert "and 2 more" in gymreel("check recording").stdout
+    assert gymreel("check recording --all --strict", 1).stdout.count("same actions") == 7
+    cut(recording / "episode_1.hdf5")
+    assert "DAMAGE" in gymreel("check recording", 1).stdout
+    first = gymreel.json("check recording", 1)["findings"][0]
+    assert (first["severity"], first["episode"]) == ("damage", "episode_1.hdf5")
+
+
+def test_replay_shows_each_steps_own_frame_and_a_moving_cursor(gymreel):
+    write_v2(Path("set"), episodes_of([5, 9]))
+    assert gymreel.json("replay set -o a.mp4 --episode 1")["fps"] == 30
+    frames = video_frames("a.mp4")
+    cameras = [frame[72:488, 327:953] for frame in frames]
+    assert [number_in(camera) for camera in cameras] == list(range(5, 14))
+    assert all(map(is_red, cameras))
+    assert np.abs(frames[0][500:].astype(int) - frames[4][500:]).max() > 100
+
+
+def test_replay_leaves_out_a_missing_camera_unless_it_is_asked_for(gymreel):
+    write_v2(Path("set"), episodes_of([5], cameras=(TOP, WRIST)))
+    next(Path("set").glob(f"videos/*/{WRIST}/*")).unlink()
+    assert "wrist" in gymreel("replay set -o a.mp4").stderr
+    assert "is missing" in gymreel.error("replay set -o b.mp4 --cameras wrist", 1)
+    assert "Valid ids: 0" in gymreel.error("replay set -o b.mp4 --episode 4", 1)
+
+
+@pytest.mark.parametrize(("joints", "sizes"), [(1, []), (100, [(8, 8), (40, 900), (90, 20), (32, 48), (32, 48)])])
+def test_replay_of_unusual_shapes(gymreel, joints, sizes):
+    cameras = {f"camera_{number}": numbered_frames(1, size=size) for number, size in enumerate(sizes)}
+    write_aloha("odd/episode_0.hdf5", numbers(1, joints), cameras=cameras, instruction="把" * 50 + "long " * 500)
+    gymreel("replay odd -o a.mp4")
+    assert len(video_frames("a.mp4")) == 1
+
+
+def test_tokenize(gymreel, recording):
+    result = gymreel.json("tokenize recording -o tokens.json --kind fitted --relative --vocab-size 16")
+    tokenizer = load_tokenizer("tokens.json")
+    assert (tokenizer.kind, tokenizer.relative, tokenizer.vocab_size) == ("fitted", True, 16)
+    error = tokenizer.audit(open_dataset(recording)).pooled_error
+    errors = {kind["name"]: kind["error"] for kind in result["comparison"]["kinds"]}
+    assert result["audit"]["pooled_error"] == errors["fitted, relative"] == error
+    assert list(errors.values()) == sorted(errors.values())
+    assert {"uniform", "quantile", "rt1", "openvla", "fast"} <= set(errors)
+    assert "did you mean 'fitted'" in gymreel.error("tokenize recording --kind fited")
+
+
+def test_convert_carla(gymreel, monkeypatch):
+    minari = pytest.importorskip("minari")
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(Path("minari").absolute()))
+    write_drives()
+    assert gymreel.json("convert carla --to minari --split all --jpeg")["id"] == "carla-v0"
+    converted = minari.load_dataset("carla-v0")
+    assert converted.total_episodes == 3
+    np.testing.assert_allclose(converted[2].actions, open_dataset("carla", split="val")[0].actions[:-1])
+    assert "exists already" in gymreel.error("convert carla --to minari --split all --jpeg")
+    assert "inside the recording" in gymreel.error("convert carla --to minari --split all --jpeg -o carla")
