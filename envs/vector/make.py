@@ -45,7 +45,7 @@ def make_vec(
     method = one_of("start_method", start_method or multiprocessing.get_start_method(True) or methods[0], methods)
     functions = _env_functions(config, num_envs, overrides)
     if workers is None:
-        workers = default_workers(functions[0], len(functions))
+        workers = default_workers(functions[0], len(functions), method)
     return VectorEnv(functions, min(whole_number("workers", workers, 0, MAX_WORKERS), len(functions)), mode, method)
 
 

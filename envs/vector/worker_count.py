@@ -12,8 +12,10 @@ import gymnasium
 
 from ...support.cores import usable_cores
 from ...wrappers.base import layers
-from .group import EnvFunction
+from .group import EnvFunction, EnvGroup
 from .observations import ObservationLayout
+from .pool import WorkerPool
+from .remote_errors import WorkerError
 from .transport import dumps
 
 # What workers add to a step. The figures are on the high side, so that a close call stays in this process.
@@ -25,14 +27,22 @@ _TRIAL_STEPS = 9
 _TRIAL_SECONDS = 0.05
 
 
-def default_workers(function: EnvFunction, num_envs: int) -> int:
+def default_workers(function: EnvFunction, num_envs: int, start_method: str) -> int:
     """One worker for each core if a trial env steps slowly enough to gain from them, else 0."""
     workers = min(usable_cores(), num_envs)
     if workers < 2 or multiprocessing.current_process().daemon or os.name != "posix":
         return 0
-    with closing(function()) as env:
-        step_seconds, info_seconds = _trial(env)
-        copy_seconds = ObservationLayout(env.observation_space).array_bytes(1) / _COPIED_BYTES_PER_SECOND
+    # What a step leaves behind (an OpenGL context, OpenMP threads) would break later forks, so it gets its own.
+    trial = WorkerPool(1, start_method) if start_method == "fork" else EnvGroup()
+    with closing(trial):
+        try:
+            trial.build([function])
+        except WorkerError:
+            raise
+        except Exception:  # the env cannot live in a fork, or has a fault that building it here will show
+            return 0
+        ((step_seconds, info_seconds),) = trial.apply([_trial])
+    copy_seconds = ObservationLayout(trial.traits.observation_space).array_bytes(1) / _COPIED_BYTES_PER_SECOND
     saved = step_seconds * (num_envs - math.ceil(num_envs / workers))
     added = _ROUND_TRIP_SECONDS + (_SECONDS_PER_ENV + info_seconds + copy_seconds) * num_envs
     return workers if saved > added else 0
@@ -60,7 +70,7 @@ def _best_times(env: gymnasium.Env) -> tuple[float, float]:
     ended = True
     while len(stepping) < _TRIAL_STEPS and sum(stepping[1:]) < _TRIAL_SECONDS:
         if ended:
-            env.reset(seed=0)
+            env.reset()
         action = env.action_space.sample()
         start = time.perf_counter()
         _, _, terminated, truncated, info = env.step(action)

@@ -27,7 +27,7 @@ def default_workers(config, num_envs=8, **overrides):
 @pytest.mark.usefixtures("four_cores")
 class TestDefaultWorkers:
     def test_cheap_envs_stay_in_this_process(self):
-        assert default_workers("CartPole-v1") == 0
+        assert default_workers("CartPole-v1") == default_workers("CartPole-v1", start_method="spawn") == 0
 
     def test_slow_envs_get_a_worker_for_each_core_or_env(self):
         slow = partial(Walk, pause=0.005)
@@ -37,17 +37,28 @@ class TestDefaultWorkers:
         assert default_workers(lambda: FrameSkip(Walk(10**6), skip=1000)) == 4
 
     def test_wrappers_that_keep_records_do_not_see_the_trial(self, tmp_path):
-        seen = []
-
         class Logged(gymnasium.ObservationWrapper):
             def observation(self, observation):
-                seen.append(observation)
+                (tmp_path / "log").touch()
                 return observation
 
         assert default_workers(lambda: Logged(Walk(pause=0.005))) == 4
         assert default_workers(lambda: RecordVideo(Walk(pause=0.005), tmp_path)) == 4
-        assert not seen
         assert not list(tmp_path.iterdir())
+
+    def test_the_trial_leaves_nothing_in_a_process_that_will_fork(self):
+        built_here = []
+        assert default_workers(lambda: built_here.append(1) or Walk(pause=0.005), start_method="fork") == 4
+        assert not built_here
+
+    def test_an_env_that_cannot_be_forked_stays_in_this_process(self):
+        def like_cuda():
+            if multiprocessing.parent_process() is not mine:
+                raise RuntimeError("cannot start again in a fork")
+            return Walk(pause=0.005)
+
+        mine = multiprocessing.parent_process()
+        assert default_workers(like_cuda, start_method="fork") == 0
 
     def test_an_env_may_refuse_the_trial(self):
         assert default_workers(partial(Walk, pause="never")) == 0

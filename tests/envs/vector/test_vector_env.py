@@ -184,10 +184,10 @@ def test_attributes_are_reached_through_wrappers(workers):
 @anywhere
 def test_gymnasiums_vector_wrappers_accept_it(workers):
     envs = gymnasium.wrappers.vector.RecordEpisodeStatistics(make_vec(partial(Walk, 2), 2, workers))
-    envs = gymnasium.wrappers.vector.DictInfoToList(gymnasium.wrappers.vector.FlattenObservation(envs))
+    envs = gymnasium.wrappers.vector.FlattenObservation(envs)
     envs.reset(seed=0)
     envs.step(np.array([0, 2]))
-    assert [info["episode"]["r"] for info in envs.step(np.array([0, 2]))[4]] == [1, 5]
+    assert envs.step(np.array([0, 2]))[4]["episode"]["r"].tolist() == [1, 5]
     envs.close()
 
 
