@@ -137,6 +137,8 @@ def race(contenders: Callable[[str], dict[str, Play]], games: list[str], turns: 
     speeds = []
     for game in games:
         players = contenders(game)
+        for play in players.values():
+            play([0] * STEPS_A_TURN)  # a warm-up, while the C++ rivals' threads start
         gc.collect()  # or one contender pays for a sweep through all that the rivals import
         seconds = dict.fromkeys(players, 0.0)
         choices = action_count(game)

@@ -64,6 +64,9 @@ def _adopt(env: gymnasium.Env, recipe: Recipe, overrides: Mapping[str, Any]) -> 
 
 def _warn_of_other_settings(env: gymnasium.Env, recipe: Recipe) -> None:
     settings = _settings(env)
+    own_cap = settings.get("max_num_frames_per_episode")
+    if own_cap and own_cap < (recipe.max_episode_frames or 0):
+        warnings.warn(f"max_episode_frames is never reached: the env has an inner limit of {own_cap}", stacklevel=3)
     for key, wanted in recipe.env_kwargs.items():
         if isinstance(wanted, str | int | float) and settings.get(key, wanted) != wanted:
             warnings.warn(

@@ -15,6 +15,7 @@ from ..support.arguments import one_of, whole_number
 from ..support.errors import ConfigError, unknown
 from ..wrappers.fire_reset import has_fire
 from .base_env import make_base_env
+from .registration import ATARI_PRESETS
 
 MODES = ("train", "eval")
 WRAPPER_NAMES: list[str] = wrappers.__all__  # type: ignore[attr-defined]
@@ -66,6 +67,8 @@ class Recipe:
 def resolve(config: ConfigSource, mode: str = "train", **overrides: Any) -> Recipe:
     """The recipe that `make` follows for these arguments. Nothing is built."""
     one_of("mode", mode, MODES)
+    if isinstance(config, str) and config.startswith("gymreel/"):  # or the preset behind the id would miss `mode`
+        config = ATARI_PRESETS.get(config.removeprefix("gymreel/"), config)
     settings = layered(read_config(config), {key: overrides[key] for key in overrides if key in KEYS})
     wrapper_names = {*WRAPPER_NAMES, *map(entry_name, settings["wrappers"])}
     edits = {key: value for key, value in overrides.items() if key in wrapper_names}

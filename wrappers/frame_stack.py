@@ -22,10 +22,11 @@ class FrameStack(FrameWrapper):
         self.size = whole_number("size", size, 1, MAX_SIZE)
         self.padding = one_of("padding", padding, ("first", "zero"))
         self.observation_space = self._frames.space_after(self._stacked_space)
-        self._history: dict[Place, list[np.ndarray]] = {}
+        self._rings: dict[Place, tuple[np.ndarray, int]] = {}  # the frames, and which of them is the oldest
+        self._orders = [np.roll(np.arange(self.size), -oldest) for oldest in range(self.size)]
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> Reset:
-        self._history.clear()
+        self._rings.clear()
         return super().reset(seed=seed, options=options)
 
     def _stacked_space(self, box: gymnasium.spaces.Box) -> gymnasium.spaces.Box:
@@ -35,10 +36,14 @@ class FrameStack(FrameWrapper):
         return gymnasium.spaces.Box(np.stack([low] * self.size), np.stack([high] * self.size), dtype=box.dtype.type)
 
     def _convert(self, frame: np.ndarray, place: Place) -> np.ndarray:
-        frame = np.array(frame, self._frames.boxes[place].dtype)  # a copy: an env may draw each frame in one array
-        if place not in self._history:
-            self._history[place] = [frame if self.padding == "first" else np.zeros_like(frame)] * self.size
-        history = self._history[place]
-        del history[0]
-        history.append(frame)
-        return np.array(history)
+        if place not in self._rings:
+            box = self._frames.boxes[place]
+            ring = np.zeros((self.size, *box.shape), box.dtype)
+            if self.padding == "first":
+                ring[:] = frame
+            self._rings[place] = ring, 0
+        ring, oldest = self._rings[place]
+        ring[oldest] = frame
+        oldest = (oldest + 1) % self.size
+        self._rings[place] = ring, oldest
+        return ring.take(self._orders[oldest], 0)

@@ -26,7 +26,8 @@ class Canvas:
         self._colours = self._pooled(palette[:, None], palette[None, :])
         self._picture = np.zeros((*shape[:2], self._colours.shape[2]), np.uint8)
         self._shape = warp.shape if warp else shape
-        self._shrunk = np.zeros((*self._shape[:2], self._colours.shape[2]), np.uint8)
+        self._shrunk = np.zeros((self._shape[0], self._shape[1] * self._colours.shape[2]), np.uint8)
+        self._narrowed = np.zeros((shape[0], self._shrunk.shape[1]), np.float32)
         self._rows, self._columns = _covers(shape[0], self._shape[0]), _covers(shape[1], self._shape[1])
         if warp is None or not self._equals_resize(warp):
             self._rows = self._rows[:0]  # no row is shrunk in part
@@ -36,7 +37,7 @@ class Canvas:
         self._colours[index] = self._colours[:, index] = self._pooled(palette[index], palette[None, :])[0]
 
     def paint(self, frames: np.ndarray, changed: np.ndarray) -> np.ndarray:
-        repaint(frames, changed, self._colours, self._picture, self._rows, self._columns, self._shrunk)
+        repaint(frames, changed, self._colours, self._picture, self._rows, self._columns, self._narrowed, self._shrunk)
         if len(self._rows):
             return self._shrunk.reshape(self._shape).copy()
         return self.warp.resize(self._picture) if self.warp else self._picture.reshape(self._shape).copy()
@@ -47,7 +48,9 @@ class Canvas:
 
     def _equals_resize(self, warp: "Warp") -> bool:
         noise = np.random.default_rng(0).integers(0, 256, self._picture.shape, np.uint8)
-        shrink_changed(noise, np.full(len(noise), -1, np.int64), self._rows, self._columns, self._shrunk)
+        shrink_changed(
+            noise, np.full(len(noise), -1, np.int64), self._rows, self._columns, self._narrowed, self._shrunk
+        )
         return self._shrunk.tobytes() == warp.resize(noise).tobytes()
 
 

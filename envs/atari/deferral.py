@@ -55,6 +55,8 @@ class DeferScreens(Wrapper):
         game = self._game
         ale = game.ale
         reward = float(ale.act(game._action_set[action]))
+        if not ale.game_over():
+            return self._screen, reward, False, False, game._get_info()
         return self._screen, reward, ale.game_over(with_truncation=False), ale.game_truncated(), game._get_info()
 
 

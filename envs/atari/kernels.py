@@ -38,6 +38,7 @@ def repaint(
     picture: np.ndarray,
     rows: np.ndarray,
     columns: np.ndarray,
+    narrowed: np.ndarray,
     shrunk: np.ndarray,
 ) -> None:
     """Bring `picture` up to `colours[frames[0], frames[1]]` and `shrunk` up to it, then clear `changed`."""
@@ -48,34 +49,46 @@ def repaint(
                     for channel in range(picture.shape[2]):
                         for x in range(np.uint64(WORD * word), np.uint64(WORD * (word + 1))):
                             picture[y, x, channel] = colours[frames[0, y, x], frames[1, y, x], channel]
-    shrink_changed(picture, changed, rows, columns, shrunk)
+    if len(rows):
+        shrink_changed(picture, changed, rows, columns, narrowed, shrunk)
     for y in range(len(changed)):
         changed[y] = 0
 
 
 @njit(cache=True)
 def shrink_changed(
-    picture: np.ndarray, changed: np.ndarray, rows: np.ndarray, columns: np.ndarray, shrunk: np.ndarray
+    picture: np.ndarray,
+    changed: np.ndarray,
+    rows: np.ndarray,
+    columns: np.ndarray,
+    narrowed: np.ndarray,
+    shrunk: np.ndarray,
 ) -> None:
-    """Average again each pixel of `shrunk` that covers a changed word, adding in OpenCV's order and precision."""
+    """Average what changed across into `narrowed`, then down into `shrunk`, in OpenCV's order and precision."""
+    channels = picture.shape[2]
+    for y in range(len(narrowed)):
+        words = changed[y]
+        if words:
+            for x in range(len(columns)):
+                column = columns[x]
+                if words & column.words:
+                    for channel in range(channels):
+                        mean = np.float32(0)
+                        for source in range(column.start, column.stop):
+                            mean += np.float32(picture[y, source, channel]) * column.weights[source - column.start]
+                        narrowed[y, np.uint64(x * channels + channel)] = mean
+
+    line = np.empty(shrunk.shape[1], np.float32)
     for y in range(len(rows)):
         row = rows[y]
         words = 0
-        for source_y in range(row.start, row.stop):
-            words |= changed[source_y]
-        if not words:
-            continue
-        for x in range(len(columns)):
-            column = columns[x]
-            if not words & column.words:
-                continue
-            for channel in range(picture.shape[2]):
-                total = np.float32(0)
-                for source_y in range(row.start, row.stop):
-                    line = np.float32(0)
-                    for source_x in range(column.start, column.stop):
-                        line += (
-                            np.float32(picture[source_y, source_x, channel]) * column.weights[source_x - column.start]
-                        )
-                    total += line * row.weights[source_y - row.start]
-                shrunk[y, x, channel] = np.rint(total)
+        for source in range(row.start, row.stop):
+            words |= changed[source]
+        if words:
+            line[:] = 0
+            for source in range(row.start, row.stop):
+                weight = row.weights[source - row.start]
+                for x in range(len(line)):
+                    line[x] += narrowed[source, x] * weight
+            for x in range(len(line)):
+                shrunk[y, x] = np.int32(np.rint(line[x]))

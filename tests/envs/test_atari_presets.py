@@ -77,6 +77,11 @@ def test_a_ready_made_env_that_skips_is_refused_and_one_that_sticks_is_pointed_o
         gymreel.make("atari_dqn", env=gymnasium.make("ALE/Breakout-v5", frameskip=1))
 
 
+def test_a_ready_made_envs_own_cap_is_pointed_out():
+    with pytest.warns(UserWarning, match="inner limit of 108000"):
+        gymreel.make("atari_dqn", env=gymnasium.make("BreakoutNoFrameskip-v4"), max_episode_frames=200_000)
+
+
 def test_a_game_without_fire():
     env = gymreel.make("atari_dqn", env_id="ALE/Freeway-v5")
     assert "FireReset" not in str(env)

@@ -38,6 +38,7 @@ def test_a_preset_under_gymnasium_make():
     env = gymnasium.make("gymreel/AtariDQN-v0", env_id="ALE/Breakout-v5", mode="eval")
     assert_same_run(env, gymreel.make("atari_dqn", "eval", env_id="ALE/Breakout-v5"), 40)
     assert_same_run(env, gymnasium.make(env.spec), 40)
+    assert_same_run(env, gymreel.make("gymreel/AtariDQN-v0", "eval", env_id="ALE/Breakout-v5"), 40)
 
 
 @pytest.mark.parametrize("imports", ["gym", "gymreel, gym", "gym, gymreel"])
