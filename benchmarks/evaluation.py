@@ -12,8 +12,16 @@ import gymreel
 from .harness import Comparison, rate, report, samples, take_turns
 
 NUM_ENVS = 8
-GAMES = {"Pong": 16, "Breakout": 64}
-RECORDINGS = [("agilex-tfrecord", None), ("agilex-tfrecord", 224), ("aloha-hdf5", None), ("lerobot-v30", None)]
+GAMES = {"Pong": 8, "Breakout": 32}
+RECORDINGS = [
+    {"name": "agilex-tfrecord"},
+    {"name": "agilex-tfrecord", "repeats": 6},
+    {"name": "agilex-tfrecord", "repeats": 4, "size": 224},
+    {"name": "lerobot-v30"},
+    {"name": "lerobot-v30", "repeats": 5},
+    {"name": "aloha-hdf5"},
+    {"name": "aloha-hdf5", "repeats": 8, "cameras": []},
+]
 FRAMES_A_STEP = 4
 
 
@@ -59,14 +67,15 @@ def atari(game, episodes):
     return Comparison(f"{game}, {episodes} games", f"SB3 evaluate_policy, {faster}", speed, speeds[faster], 1.5)
 
 
-def open_loop(name, size, cameras=None):
+def open_loop(name, repeats=1, size=None, cameras=None):
     """Both sides go through every episode once, from an open dataset, and decode every frame."""
     ds = gymreel.open_dataset(samples() / name)
+    ds = ds.select([*range(len(ds))] * repeats)
 
     def ours():
         return gymreel.evaluate_open_loop(lambda batch: batch["state"], ds, cameras=cameras, image_size=size).samples
 
-    def replay():
+    def play(env):
         for _ in ds:
             observation, _ = env.reset()
             over = False
@@ -75,17 +84,15 @@ def open_loop(name, size, cameras=None):
                 over = terminated or truncated
         return ds.lengths.sum()
 
-    def fresh_replay():
-        """A new env, built off the clock, so that it has decoded nothing ahead."""
-        nonlocal env
-        env = gymnasium.make("gymreel/Replay-v0", dataset=ds, cameras=cameras, image_size=size, cache_mb=0)
-        with closing(env):
-            return rate(replay)
+    def replay():
+        """A new env, so that it has decoded nothing ahead. Building it is off the clock."""
+        with gymnasium.make("gymreel/Replay-v0", dataset=ds, cameras=cameras, image_size=size, cache_mb=0) as env:
+            return rate(partial(play, env))
 
-    env = None
-    speeds = take_turns({"ours": partial(rate, ours), "replay": fresh_replay})
+    speeds = take_turns({"ours": partial(rate, ours), "replay": replay})
     shown = "no cameras" if cameras == [] else f"{size}×{size}" if size else "full size"
-    return Comparison(f"open loop, {name}, {shown}", "plain replay", speeds["ours"], speeds["replay"], 0.9)
+    work = f"open loop, {name}, {ds.lengths.sum():,} steps, {shown}"
+    return Comparison(work, "plain replay", speeds["ours"], speeds["replay"], 0.9)
 
 
 def main(parts=("atari", "open-loop")):
@@ -93,7 +100,7 @@ def main(parts=("atari", "open-loop")):
     if "atari" in parts:
         rows += [atari(game, episodes) for game, episodes in GAMES.items()]
     if "open-loop" in parts:
-        rows += [*(open_loop(name, size) for name, size in RECORDINGS), open_loop("aloha-hdf5", None, cameras=[])]
+        rows += [open_loop(**recording) for recording in RECORDINGS]
     report("evaluation", rows)
 
 

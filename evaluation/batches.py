@@ -12,11 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..episodes import Dataset, Episode, ObservationStream
-from ..episodes.storage.video import make_room_for_decoders
+from ..episodes.storage.video import VideoTrack, make_room_for_decoders
 from ..frames.resize import Size
 from .frame_batches import FrameBatches
 
-_AHEAD_MB = 96
+# Decoded ahead for each row. Video is cheaper in longer runs of frames; for stills more memory only costs time.
+_AHEAD_MB, _AHEAD_MB_OF_VIDEO = 12, 32
 
 Window = deque[dict[str, Any]]
 
@@ -45,6 +46,13 @@ class View:
         return range(max(0, step + 1 - min(self.history or 1, self.stride)), step + 1)
 
 
+def observation_shapes(dataset: Dataset, cameras: Sequence[str], size: Size | None) -> dict[str, tuple[int, ...]]:
+    """The shapes of `dataset.observation_space`, without the 10 ms that it spends on the bounds of frames."""
+    recorded = {camera: dataset[0].track(camera).shape for camera in cameras}
+    sensors = {key: space.shape or () for key, space in dataset.observation_space([]).items()}
+    return sensors | {camera: (*(size or shape[:2]), *shape[2:]) for camera, shape in recorded.items()}
+
+
 def batches(
     dataset: Dataset, positions: Sequence[int], rows: int, view: View
 ) -> Generator[tuple[list[Place | None], dict[str, Any]], None, None]:
@@ -54,8 +62,9 @@ def batches(
     """
     make_room_for_decoders(2 * rows * len(view.cameras))  # each row's videos, and its next episode's
     depth = view.history or 1
-    moment_mb = sum(math.prod(view.shapes[camera]) for camera in view.cameras) / 2**20
-    ahead_mb = max(_AHEAD_MB / rows, 2 * moment_mb * min(depth, view.stride))  # the next batch at least
+    new_mb = min(depth, view.stride) * sum(math.prod(view.shapes[camera]) for camera in view.cameras) / 2**20
+    is_video = any(isinstance(dataset[0].track(camera), VideoTrack) for camera in view.cameras)
+    ahead_mb = max(_AHEAD_MB_OF_VIDEO if is_video else _AHEAD_MB, 2 * new_mb)  # the next batch at least
     frames = {camera: FrameBatches(rows, depth, view.shapes[camera]) for camera in view.cameras}
     windows: list[Window] = [deque(maxlen=depth) for _ in range(rows)]
     instructions = [""] * rows

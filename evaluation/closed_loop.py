@@ -22,7 +22,7 @@ from .policies import as_policy
 from .quick_resets import atari_game
 from .result import EpisodeResult, Result
 from .rollouts import Rollouts
-from .settings import describe, describe_policy
+from .settings import describe, describe_weights
 
 DEFAULT_EPISODES = 100
 
@@ -75,8 +75,10 @@ def evaluate(
         adds_instruction = replay is not None and any(episode.instruction for episode in replay.dataset)
         game = atari_game(env)
         settings = {"env": env, "dataset": replay and replay.dataset, "tokenizer": tokenizer}
-        settings = describe({**settings, "episodes": count, "seed": rules.seed, "max_steps": max_steps})
-    settings.update(describe_policy(policy, policy_name))
+        settings = describe(
+            dict(settings, episodes=count, seed=rules.seed, max_steps=max_steps, policy_name=policy_name)
+        )
+    weights = None if output is None else describe_weights(policy)
     job = Rollouts(policy, build, rules, num_envs, workers if executor == "local" else 0, tokenizer, adds_instruction)
 
     with ExitStack() as cleanup:
@@ -86,7 +88,11 @@ def evaluate(
             folder.mkdir(parents=True, exist_ok=True)
             # Every episode's actions wait on disk, until it is known which three are wanted.
             output = output or Path(cleanup.enter_context(tempfile.TemporaryDirectory()), "episodes.jsonl")
-        journal = None if output is None else Journal(output, {**settings, "videos": rules.keep_actions})
+        journal = (
+            None
+            if output is None
+            else Journal(output, dict(settings, policy_weights=weights, videos=rules.keep_actions))
+        )
         records = cleanup.enter_context(closing(runner.records(job, count, journal)))
         played = tuple(sorted(map(EpisodeResult.from_dict, records), key=lambda episode: episode.index))
         if videos is None or journal is None:

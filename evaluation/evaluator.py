@@ -13,7 +13,7 @@ from ..support.arguments import one_of, whole_number
 from ..support.errors import ConfigError
 from .closed_loop import evaluate
 from .journal import logger
-from .metrics import Metric
+from .metrics import Metric, name_of
 from .open_loop import evaluate_open_loop
 from .report import OpenLoopReport
 from .result import Result
@@ -58,8 +58,8 @@ class Evaluator:
         if is_open and isinstance(metric, Metric):
             others = [other for other in options.get("metrics", ()) if other != metric]
             options["metrics"] = [*others, metric]
-            self._name, self._better = metric.name, metric.better
-            self._read = lambda result: result.metrics[metric.name]
+            self._name, self._better = name_of(metric), metric.better
+            self._read = lambda result: result.metrics[name_of(metric)]
         else:
             figures = _OPEN_LOOP if is_open else _CLOSED_LOOP
             self._name = one_of("metric", metric or next(iter(figures)), figures)

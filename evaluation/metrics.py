@@ -8,12 +8,7 @@ import numpy as np
 
 @runtime_checkable
 class Metric(Protocol):
-    """A measure of predicted against recorded actions. A subclass needs only `name` and `score`."""
-
-    @property
-    def name(self) -> str:
-        """Its key in `report.metrics`."""
-        return type(self).__name__
+    """A measure of predicted against recorded actions. A subclass needs only `score`."""
 
     def score(self, predicted: np.ndarray, recorded: np.ndarray, mask: np.ndarray) -> np.ndarray:
         """One number per sample, for actions of shape (N, horizon, A). `mask` (N, horizon) is false on padding."""
@@ -25,6 +20,11 @@ class Metric(Protocol):
     def better(self, new: float, old: float) -> bool:
         """Whether `new` is strictly better than `old`."""
         return new < old
+
+
+def name_of(metric: Metric) -> str:
+    """A metric's key in `report.metrics`: its `name` if it has one, else that of its class."""
+    return getattr(metric, "name", type(metric).__name__)
 
 
 @dataclass(frozen=True)

@@ -12,15 +12,15 @@ from ..support.arguments import whole_number
 from ..support.errors import ConfigError, listed
 from ..support.files import PathLike
 from .baselines import mean_action
-from .batches import View
+from .batches import View, observation_shapes
 from .executors import Executor
 from .journal import Journal
-from .metrics import Metric
+from .metrics import Metric, name_of
 from .policies import as_policy
 from .predictions import Predictions
 from .report import OpenLoopReport
 from .scoring import Scoring
-from .settings import describe, describe_policy
+from .settings import describe, describe_weights
 from .totals import summarize
 
 
@@ -77,21 +77,27 @@ def evaluate_open_loop(
     kept = sorted({whole_number("each of traces", position, 0, len(dataset) - 1) for position in traces})
     image_size = as_size("image_size", image_size)
     cameras = dataset.choose_cameras(cameras)
-    shapes = {key: tuple(part.shape or ()) for key, part in dataset.observation_space(cameras, image_size).items()}
+    shapes = observation_shapes(dataset, cameras, image_size)
     tokenizer = None if tokenizer is None else _checked_tokenizer(tokenizer, dataset, horizon)
     scoring = Scoring(dataset, horizon, stride, tokenizer, _checked_metrics(metrics), mean_action(dataset), kept)
     view = View(shapes, cameras, image_size, history, stride, any(episode.instruction for episode in dataset))
-    settings = {
-        "dataset": dataset,
-        "observations": shapes,
-        "horizon": horizon,
-        "stride": stride,
-        "history": history,
-        "tokenizer": tokenizer,
-        "metrics": [metric.name for metric in scoring.metrics],
-    }
-    settings = {**describe(settings), **describe_policy(policy, policy_name)}
-    journal = None if output is None else Journal(output, {**settings, "traces": kept})
+    settings = describe(
+        {
+            "dataset": dataset,
+            "observations": shapes,
+            "horizon": horizon,
+            "stride": stride,
+            "history": history,
+            "tokenizer": tokenizer,
+            "metrics": [name_of(metric) for metric in scoring.metrics],
+            "policy_name": policy_name,
+        }
+    )
+    journal = (
+        None
+        if output is None
+        else Journal(output, dict(settings, policy_weights=describe_weights(policy), traces=kept))
+    )
     with closing(runner.records(Predictions(policy, scoring, view, batch_size), len(dataset), journal)) as records:
         return summarize(records, scoring, settings)
 
@@ -113,8 +119,8 @@ def _checked_metrics(given: Iterable[Metric]) -> list[Metric]:
     metrics = list(given) if isinstance(given, Iterable) else [given]
     for metric in metrics:
         if not isinstance(metric, Metric) or isinstance(metric, type):
-            raise ConfigError(f"a metric is an object with name, score, reduce and better, not {metric!r}")
-    names = [metric.name for metric in metrics]
+            raise ConfigError(f"a metric is an object with score, reduce and better, not {metric!r}")
+    names = [name_of(metric) for metric in metrics]
     if len(set(names)) < len(names):
         raise ConfigError(f"metrics must have different names, not {listed(names)}")
     return metrics

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
 from ..support.errors import ConfigError
 from .batches import View, batches
@@ -72,7 +71,7 @@ class Predictions:
         dataset = self.scoring.dataset
         width = len(self.scoring.mean_action)
         array = as_numbers(dataset.action_layout.flatten(output) if isinstance(output, dict) else output, rows)
-        if array.dtype.kind in "iu" and _is_continuous(dataset.action_space):
+        if array.dtype.kind in "iu" and all("float" in part.dtype for part in dataset.action_layout.parts):
             raise ConfigError(
                 "the policy returned integers for continuous actions. If they are tokens, give the tokenizer "
                 "that it was trained with as tokenizer=; if they are actions, return floats"
@@ -82,7 +81,3 @@ class Predictions:
                 f"the policy returned shape {array.shape}, not ({rows}, {width}) or ({rows}, horizon, {width})"
             )
         return array.reshape(rows, -1, width).copy()
-
-
-def _is_continuous(space: Any) -> bool:
-    return any(map(_is_continuous, space.values())) if isinstance(space, spaces.Dict) else space.dtype.kind == "f"

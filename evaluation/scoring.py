@@ -11,7 +11,7 @@ from ..actions import Tokenizer
 from ..episodes import Dataset, Episode
 from .baselines import baseline_actions, flat_actions
 from .journal import Record
-from .metrics import Metric
+from .metrics import Metric, name_of
 from .outputs import as_numpy
 from .tokens import COUNTS, count_tokens, decode_predictions
 
@@ -112,9 +112,9 @@ class EpisodeScorer:
             scores = np.asarray(as_numpy(metric.score(padded[whole], recorded[whole], mask[whole])), float)
             if scores.shape != (whole.sum(),):
                 raise ValueError(
-                    f"the metric {metric.name} must score each of {whole.sum()} samples, not give shape {scores.shape}"
+                    f"the metric {name_of(metric)} must score each sample: it gave {scores.shape} for {whole.sum()}"
                 )
-            self._scores[name][metric.name] += scores.tolist()
+            self._scores[name][name_of(metric)] += scores.tolist()
         return errors
 
     def _note_worst(self, errors: np.ndarray, mask: np.ndarray, steps: np.ndarray) -> None:

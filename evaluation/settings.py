@@ -45,10 +45,11 @@ def describe(value: Any) -> Any:
     return getattr(value, "__name__", type(value).__name__)
 
 
-def describe_policy(policy: Policy, name: str | None) -> dict[str, Any]:
-    """What tells one policy from another: the user's name for it, and its weights where it has a `state_dict`."""
-    weights = _digest(*as_numpy(policy.state_dict()).values()) if hasattr(policy, "state_dict") else None
-    return {"policy_name": describe(name), "policy_weights": weights}
+def describe_weights(policy: Policy) -> str | None:
+    """A digest of the policy's `state_dict`, if it has one. It reads every weight."""
+    if not hasattr(policy, "state_dict"):
+        return None
+    return _digest(*(_digest(as_numpy(weights)) for weights in policy.state_dict().values()))
 
 
 def _describe_env(env: gymnasium.Env) -> list[Any]:
@@ -56,7 +57,10 @@ def _describe_env(env: gymnasium.Env) -> list[Any]:
     innermost, spec = env.unwrapped, env.unwrapped.spec
     return [
         {spec.id: describe(spec.kwargs)} if spec else type(innermost).__name__,
-        *({type(wrapper).__name__: describe(vars(wrapper).get("_saved_kwargs"))} for wrapper in reversed(wrappers)),
+        *(
+            {type(wrapper).__name__: describe(getattr(wrapper, "_saved_kwargs", None))}
+            for wrapper in reversed(wrappers)
+        ),
     ]
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from .baselines import BASELINES, baseline_actions, flat_actions, why_no_hold
 from .journal import Record
+from .metrics import name_of
 from .report import Errors, Labelled, Moment, OpenLoopReport, Trace
 from .scoring import WORST_MOMENTS, Scoring
 
@@ -78,8 +79,8 @@ class _Totals:
             fields[f"{prefix}per_episode"] = self._per_episode[kind]
             fields[f"{prefix}per_horizon"] = list(map(_mean, self.sums[f"{kind}_by_step"], steps * self._width))
         for metric in self._scoring.metrics:
-            scores = self._scores[metric.name]
-            fields["metrics"][metric.name] = float(metric.reduce(np.concatenate(scores))) if scores else np.nan
+            scores = self._scores[name_of(metric)]
+            fields["metrics"][name_of(metric)] = float(metric.reduce(np.concatenate(scores))) if scores else np.nan
         return fields
 
 

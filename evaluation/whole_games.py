@@ -62,7 +62,7 @@ class WholeGames(gymnasium.Wrapper):
             (wrapper, name, value)
             for wrapper in wrappers
             for name, value in _EVALUATION_SETTINGS.items()
-            if name in vars(wrapper)
+            if hasattr(wrapper, name)
         ]
         self.game = self._scorer.game
 

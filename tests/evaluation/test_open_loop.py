@@ -10,7 +10,15 @@ from hypothesis import strategies as st
 from gymreel import ConfigError, evaluate_open_loop, fit_tokenizer, open_dataset
 from gymreel.evaluation import Metric, Moment, WithinTolerance, per_observation
 from helpers.labelled_recordings import oracle, write_labelled
-from helpers.recordings import number_in, numbered_frames, write_aloha
+from helpers.recordings import (
+    RLDS_FEATURES,
+    number_in,
+    numbered_frames,
+    rlds_episode,
+    rlds_tensor,
+    write_aloha,
+    write_rlds,
+)
 
 LENGTHS = (1, 5, 9, 300)
 
@@ -268,6 +276,26 @@ class TestTokens:
             evaluate_open_loop(hold, ds, tokenizer="uniform")
         with pytest.raises(ConfigError, match="shape"):
             evaluate_open_loop(hold, ds, tokenizer=fit_tokenizer("uniform", np.eye(3)))
+
+
+def test_discrete_actions_have_an_accuracy(tmp_path):
+    write_aloha(tmp_path / "episode_0.hdf5", np.array([0, 1, 1, 2]), np.zeros((4, 3)))
+    report = evaluate_open_loop(lambda batch: [1], tmp_path, metrics=[WithinTolerance(0)])
+    assert (report.mae, report.metrics["within 0"], report.baselines["previous"].metrics["within 0"]) == (
+        0.5,
+        0.5,
+        0.25,
+    )
+
+
+def test_dict_actions_are_scored_joint_by_joint(tmp_path):
+    features = {**RLDS_FEATURES, "action/move": rlds_tensor("float32", 2), "action/grip": rlds_tensor("float32")}
+    episode = rlds_episode(np.zeros((4, 14)), np.zeros((4, 14)), numbered_frames(4))
+    episode |= {"action/move": np.full((4, 2), [1.0, 2.0]), "action/grip": np.full(4, 3.0)}
+    del features["action"], episode["action"]
+    ds = open_dataset(write_rlds(tmp_path, features, {"train": [[episode]]}))
+    report = evaluate_open_loop(per_observation(lambda _: {"move": np.zeros(2), "grip": 0.0}), ds)
+    assert report.per_joint == {"grip": 3, "move_0": 1, "move_1": 2}
 
 
 class BatchMean(Metric):
