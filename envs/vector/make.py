@@ -6,13 +6,11 @@ from functools import partial
 from typing import Any
 
 import gymnasium
-from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import AutoresetMode
 
 from ...support.arguments import one_of, whole_number
 from ...support.errors import ConfigError, listed, unknown
-from ..factory import make
-from ..recipe import resolve
+from .config_envs import ConfigEnvs
 from .group import EnvFunction
 from .vector_env import VectorEnv
 from .worker_count import default_workers
@@ -71,21 +69,8 @@ def _env_functions(config: Any, num_envs: int | None, overrides: dict[str, Any])
         raise ConfigError("one ready-made env cannot fill a vector env; pass a function that makes a new env")
     if "api" in overrides:
         raise ConfigError("api= is for single envs; a vector env has Gymnasium's interface, or SB3's by to_sb3()")
-    function = config if callable(config) else _config_function(config, overrides)
+    function = config if callable(config) else ConfigEnvs(config, overrides)
     return [partial(_one_of_many, function, index, count) for index in range(count)]
-
-
-def _config_function(config: Any, overrides: dict[str, Any]) -> EnvFunction:
-    spec = gymnasium.registry.get(resolve(config, **overrides).env_id or "")
-    return partial(_from_config, config, overrides, spec)
-
-
-def _from_config(config: Any, overrides: dict[str, Any], spec: EnvSpec | None) -> gymnasium.Env:
-    if spec is not None and spec.id not in gymnasium.registry:  # a spawned worker lacks what the caller registered
-        if isinstance(spec.entry_point, str):
-            load_env_creator(spec.entry_point)  # its package may register it
-        gymnasium.registry.setdefault(spec.id, spec)
-    return make(config, **overrides)
 
 
 def _checked(function: EnvFunction) -> gymnasium.Env:

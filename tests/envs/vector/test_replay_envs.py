@@ -59,3 +59,13 @@ def test_each_env_plays_the_episode_it_is_told_to_and_frames_may_be_compressed(r
     with replay(recording, 3, 2, JpegCompression={}) as envs:
         observations, _ = envs.reset(options=[{"episode": 5}, {"episode": 5, "start": 1}, {"episode": 0}])
     assert [number_in(gymreel.frames.decode(data)) for data in observations["cam_high"]] == [15, 16, 0]
+
+
+@pytest.mark.parametrize("env_id", ["gymreel/Replay-v0", "gymreel/BimanualReplay-v0"])
+def test_a_recording_is_opened_once_with_its_options(recording, env_id):
+    options = {"dataset": recording, "episodes": [4, 1, 6], "swap_red_blue": True, "state_key": "action"}
+    if "Bimanual" in env_id:
+        options |= {"tokenizer": "quantile", "vocab_size": 16}
+    with make_vec(env_id, 3, 0, **options) as once, make_vec(lambda: gymreel.make(env_id, **options), 3, 0) as thrice:
+        assert len(set(map(id, once.get_attr("dataset")))) == 1
+        assert data_equivalence(once.reset(seed=0), thrice.reset(seed=0), exact=True)
