@@ -5,6 +5,7 @@ python -m benchmarks.atari [dqn] [presets] [--games Pong Breakout ...]
 
 import argparse
 import gc
+import random
 import statistics
 import time
 from collections.abc import Callable
@@ -133,8 +134,8 @@ def preset_contenders(name: str, game: str) -> dict[str, Play]:
 
 
 def race(contenders: Callable[[str], dict[str, Play]], games: list[str], turns: int) -> dict[str, float]:
-    """Each contender's mean speed over the games. They take short turns at the same random actions."""
-    speeds = []
+    """Each contender's mean speed over the games. They take short turns, in shuffled order, at the same actions."""
+    speeds, order = [], random.Random(0)
     for game in games:
         players = contenders(game)
         for play in players.values():
@@ -143,9 +144,9 @@ def race(contenders: Callable[[str], dict[str, Play]], games: list[str], turns: 
         seconds = dict.fromkeys(players, 0.0)
         choices = action_count(game)
         for actions in np.random.default_rng(0).integers(choices, size=(turns, STEPS_A_TURN)).tolist():
-            for name, play in players.items():
+            for name in order.sample(list(players), len(players)):
                 start = time.perf_counter()
-                play(actions)
+                players[name](actions)
                 seconds[name] += time.perf_counter() - start
         speeds.append({name: turns * STEPS_A_TURN / total for name, total in seconds.items()})
         print(game, {name: round(speed) for name, speed in speeds[-1].items()}, flush=True)

@@ -7,8 +7,6 @@ from typing import Any, SupportsFloat
 import gymnasium
 from gymnasium.utils import RecordConstructorArgs
 
-from ..support.errors import ConfigError
-
 Info = dict[str, Any]
 Reset = tuple[Any, Info]
 Step = tuple[Any, SupportsFloat, bool, bool, Info]
@@ -34,13 +32,6 @@ def check_gymnasium_api(env: Any, user: str) -> None:
         f"{user} takes an env of the Gymnasium API (reset takes a seed, step gives five values), but {env} "
         "has the old Gym API: wrap it in gymreel.wrappers.GymToGymnasium first"
     )
-
-
-def flag(name: str, value: Any) -> bool:
-    """`value` as a bool. Text is refused, since "false" would count as true."""
-    if value not in (True, False):
-        raise ConfigError(f"{name} must be true or false, not {value!r}")
-    return bool(value)
 
 
 def layers(env: Any) -> Iterator[Any]:

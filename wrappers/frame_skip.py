@@ -1,13 +1,14 @@
 """Action repeat."""
 
+from numbers import Integral
 from typing import Any
 
 import gymnasium
 import numpy as np
 
-from ..support.arguments import whole_number
+from ..support.arguments import flag, whole_number
 from ..support.errors import ConfigError
-from .base import Step, Wrapper, flag, layers
+from .base import Step, Wrapper, layers
 from .selection import Keys, Place, Selection, is_image
 
 MAX_SKIP = 100_000
@@ -67,7 +68,8 @@ def _refuse_skipping(env: gymnasium.Env) -> None:
     for layer in layers(env):
         is_wrapper = isinstance(layer, gymnasium.Wrapper)
         for name in _SKIPS_OF_WRAPPERS if is_wrapper else _SKIPS_OF_ENVS:
-            if (skip := vars(layer).get(name, 1)) != 1:
+            skip = getattr(layer, name, 1)
+            if isinstance(skip, Integral | tuple) and skip != 1:
                 fix = f"remove one of FrameSkip and the inner {type(layer).__name__}"
                 raise ConfigError(
                     f"FrameSkip: the env already skips {skip} frames a step, and skips multiply: "

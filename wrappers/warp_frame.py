@@ -8,8 +8,7 @@ import gymnasium
 import numpy as np
 
 from ..frames.resize import MAX_SIDE
-from ..support.arguments import one_of, whole_number
-from .base import flag
+from ..support.arguments import flag, one_of, whole_number
 from .frame_wrapper import FrameWrapper
 from .selection import Keys, Place
 
