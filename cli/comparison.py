@@ -9,7 +9,7 @@ from ..actions import KINDS, fit_tokenizer
 from ..episodes import Dataset
 from ..support.progress import progress
 
-MOST_STEPS = 30_000
+MOST_STEPS = 15_000
 _RELATIVE_KINDS = ("uniform", "quantile", "fitted")
 OWN_VOCABULARY = ("openvla", "fast")
 

@@ -13,7 +13,7 @@ from ..episodes.hub import is_hub_id
 from ..evaluation import OpenLoopReport, Result, evaluate, evaluate_open_loop
 from ..support.errors import ConfigError, unknown
 from . import policies
-from .inputs import asked_cameras, env_overrides, opened, position_of
+from .inputs import asked_cameras, env_overrides, opened, position_of, remark_on_absent_cameras
 from .options import HTML, check_report_options
 from .outputs import check_place, output_file
 from .summary import summarize
@@ -78,6 +78,8 @@ class Evaluation:
                 cameras = []  # it looks at no image
         else:
             policy = policies.load_policy(self.policy)
+            if cameras is None and dataset.absent_cameras.keys().isdisjoint(dataset.cameras):
+                remark_on_absent_cameras(dataset)
         scores = evaluate_open_loop(
             policy,
             dataset,

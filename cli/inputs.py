@@ -13,7 +13,7 @@ from ..episodes import Dataset, open_dataset
 from ..episodes.hub import is_hub_id
 from ..episodes.reader import DamageError
 from ..episodes.selection import positions_of
-from ..support.errors import ConfigError, DatasetError
+from ..support.errors import ConfigError, DatasetError, listed
 from .terminal import counted, remark
 
 
@@ -38,6 +38,12 @@ def opened(path: str, reading: dict[str, Any]) -> Dataset:
             f"Using the {dataset.split_name} split, of {', '.join(dataset.splits)}; --split chooses another, or all."
         )
     return dataset
+
+
+def remark_on_absent_cameras(dataset: Dataset) -> None:
+    if dataset.absent_cameras:
+        names, first = listed(dataset.absent_cameras), next(iter(dataset.absent_cameras.values()))
+        remark(f"Leaving out cameras that lack their files ({names}). The first: {first}")
 
 
 def position_of(dataset: Dataset, episode: str | None) -> int:

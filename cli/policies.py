@@ -77,7 +77,8 @@ def for_env(name: str, env: gymnasium.Env, seed: int) -> Policy:
     space.seed(seed)
     commands = tokenizer.action_space if tokenizer else space
     seen = env.observation_space
-    holds_state = isinstance(seen, spaces.Dict) and "state" in seen.spaces and seen["state"].shape == commands.shape
+    state_space = seen.get("state") if isinstance(seen, spaces.Dict) else None
+    holds_state = isinstance(commands, spaces.Box) and state_space is not None and state_space.shape == commands.shape
     is_array = isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary)
     if name == "hold" and not holds_state and (tokenizer or not is_array):
         raise ConfigError(f"the policy hold needs a state like the action, or an action of zeros, but has {commands}")

@@ -46,11 +46,14 @@ def convert(
       gymreel convert recordings/ --to minari --image-size 224x224 --jpeg
     """
     from ...episodes import export_minari
-    from ..inputs import asked_cameras, opened
+    from ..inputs import asked_cameras, opened, remark_on_absent_cameras
 
     dataset = opened(path, reading)
     dataset_id = dataset_id or _default_id(dataset.path if Path(path).expanduser().exists() else Path(path))
-    folder = export_minari(dataset, dataset_id, output, asked_cameras(cameras, no_cameras), image_size, jpeg)
+    cameras = asked_cameras(cameras, no_cameras)
+    folder = export_minari(dataset, dataset_id, output, cameras, image_size, jpeg)
+    if cameras is None:
+        remark_on_absent_cameras(dataset)
     if as_json:
         say_json({"format": to, "id": dataset_id, "path": str(folder), "source_episodes": len(dataset)})
     else:

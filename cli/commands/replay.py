@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from .. import options
-from ..terminal import counted, printable, remark, say, say_json
+from ..terminal import counted, printable, say, say_json
 
 
 @click.command(short_help="Make a video of an episode.")
@@ -37,7 +37,7 @@ def replay(
       gymreel replay recordings/ -o episode.mp4 --episode 3 --cameras cam_high
     """
     from ...episodes.checks.findings import episode_name
-    from ..inputs import asked_cameras, opened, position_of
+    from ..inputs import asked_cameras, opened, position_of, remark_on_absent_cameras
     from ..outputs import output_file
     from ..pictures.camera_strip import playable_cameras, playing_rate
     from ..pictures.film import write_film
@@ -48,8 +48,8 @@ def replay(
     target = output_file(output, (".mp4",), force, dataset.path)
     chosen = dataset.select([position_of(dataset, episode)])
     asked = asked_cameras(cameras, no_cameras)
-    for why in chosen.absent_cameras.values() if asked is None else ():
-        remark(f"Leaving a camera out: {why}")
+    if asked is None:
+        remark_on_absent_cameras(chosen)
     shown = playable_cameras(chosen) if asked is None else chosen.choose_cameras(asked)
     fps = fps or playing_rate(dataset)
     write_film(target, chosen, shown, fps)

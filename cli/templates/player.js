@@ -24,7 +24,7 @@
   }
 
   function draw() {
-    const shapes = marks.map(([first, last]) => ({
+    const shapes = marks.filter(([first, last]) => first > 0 || last < lastStep).map(([first, last]) => ({
       type: "rect", x0: first - 0.5, x1: last + 0.5, yref: "paper", y0: 0, y1: 1,
       fillcolor: "#f59e0b", opacity: 0.16, line: { width: 0 }, layer: "below",
     }));
