@@ -83,7 +83,7 @@ def against_gymnasium(work, function, num_envs, steps, rivals):
 
     for envs in contenders.values():
         envs.reset(seed=0)
-    speeds = take_turns({name: partial(rate, partial(play, envs)) for name, envs in contenders.items()})
+    speeds = take_turns({name: partial(rate, partial(play, envs)) for name, envs in contenders.items()}, 7)
     for envs in contenders.values():
         envs.close()
     ours = speeds.pop("gymreel")
@@ -105,7 +105,7 @@ def compare_cheap(games):
 
 def compare_cameras(games):
     function = partial(gymreel.make, "gymreel/BimanualReplay-v0")
-    return against_gymnasium("replay, 3 cameras", function, 4, 100, [SyncVectorEnv, AsyncVectorEnv])
+    return against_gymnasium("replay, 3 cameras", function, 4, 200, [SyncVectorEnv, AsyncVectorEnv])
 
 
 PARTS = {"atari": compare_atari, "cheap": compare_cheap, "cameras": compare_cameras}
