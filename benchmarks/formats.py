@@ -19,7 +19,7 @@ PASSES, BATCHES, BATCH_SIZE = 3, 8, 32
 def gymreel_env(folder: str) -> Any:
     import gymnasium
 
-    return gymnasium.make("gymreel:gymreel/BimanualReplay-v0", dataset=folder)
+    return gymnasium.make("gymreel:gymreel/BimanualReplay-v0", dataset=folder, shuffle=False)
 
 
 def gymreel_in_order(folder: str) -> float:

@@ -22,8 +22,10 @@ class RobotProfile:
     fps: float | None = None
 
 
-def load_robot(robot: PathLike) -> RobotProfile:
-    """A built-in profile by name, or one from a YAML file."""
+def load_robot(robot: PathLike) -> RobotProfile | None:
+    """A built-in profile by name, or one from a YAML file. "raw" is none."""
+    if str(robot).lower() == "raw":
+        return None
     built_in = {path.stem: path for path in sorted(_BUILT_IN.glob("*.yaml"))}
     path = built_in.get(str(robot).lower(), Path(robot).expanduser())
     if not path.suffix and not path.is_file():

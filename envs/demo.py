@@ -59,6 +59,7 @@ def _examples(steps: int, random: np.random.Generator) -> Iterator[bytes]:
     from .demo_scene import draw_cameras, plan_motion  # imports OpenCV, which a demo that is there already can spare
 
     robot, motion = load_robot("agilex"), plan_motion(steps + 1, random)
+    assert robot and robot.fps
     action_scale, state_scale = (
         np.array([divisors.get(joint, 1) for joint in robot.joints])
         for divisors in (robot.action_divisors, robot.state_divisors)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from contextlib import closing
 from copy import deepcopy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, overload
@@ -12,9 +12,11 @@ import numpy as np
 from easydict import EasyDict
 from gymnasium import spaces
 
+from ..configs.robot import load_robot
 from ..frames.resize import Size, as_size
 from ..support.arguments import one_of
 from ..support.errors import ConfigError, DatasetError, unknown
+from ..support.files import PathLike
 from .action_layout import ActionLayout
 from .episode import Episode
 from .index import Entry
@@ -26,18 +28,18 @@ from .statistics import column_statistics
 from .transitions import Transitions
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class Dataset(Sequence[Episode]):
     """Episodes of one recording, as `open_dataset` gives them. It keeps no file open, and pickles."""
 
     path: Path
     ids: list[str]
     skipped: list[Damage]
-    splits: list[str] = field(compare=False)  # of the whole recording
-    split_name: str | None = field(compare=False)  # the one that is open, or "all"; None where there are none
-    _recording: Recording = field(compare=False)
-    _entries: list[Entry] = field(compare=False)
-    _is_whole: bool = field(compare=False)
+    splits: list[str]  # of the whole recording
+    split_name: str | None  # the one that is open, or "all"; None where there are none
+    _recording: Recording
+    _entries: list[Entry]
+    _is_whole: bool
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -171,6 +173,13 @@ class Dataset(Sequence[Episode]):
         positions = list(positions)
         ids, entries = [self.ids[i] for i in positions], [self._entries[i] for i in positions]
         return replace(self, ids=ids, _entries=entries, _is_whole=False)
+
+    def with_robot(self, robot: PathLike) -> "Dataset":
+        """The same episodes under another profile, or "raw"."""
+        recording = self._recording.with_robot(load_robot(robot))
+        for reason in filter(None, map(recording.misfit, self._entries)):
+            raise DatasetError(reason)
+        return replace(self, _recording=recording)
 
     def split(self, fraction: float, seed: int = 0) -> tuple["Dataset", "Dataset"]:
         """A random `fraction` of the episodes, and the rest. Each gets at least one, and keeps their order."""

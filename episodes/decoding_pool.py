@@ -31,6 +31,16 @@ def submit(job: Callable[..., Any], *arguments: Any) -> Future:
         return _pool.submit(job, *arguments)
 
 
+def run_here(job: Callable[..., Any], *arguments: Any) -> Future:
+    """Run `job` at once in this thread, and give its outcome as `submit` would."""
+    outcome: Future = Future()
+    try:
+        outcome.set_result(job(*arguments))
+    except Exception as error:
+        outcome.set_exception(error)
+    return outcome
+
+
 def _keep_freed_frames_mapped() -> None:
     # glibc returns freed memory to the system until it has seen a larger block freed. Faulting it in again for
     # every frame would cost a third of the time.

@@ -20,7 +20,7 @@ from ..support.progress import progress
 from .packing import Summary, pack
 from .reader import Damage, Part, Reader, attempt
 from .storage.byte_sources import open_bytes
-from .storage.files import reading, stamp
+from .storage.files import let_clock_tick, reading, stamp
 
 _VERSION = 1  # raise it when scans or their packing change outside a reader's own file
 
@@ -46,6 +46,7 @@ class Index:
         catalogue = self._read_catalogue()
         stamps = {part.name: self._stamp(part.files) for part in parts}
         outdated = [part for part in parts if catalogue.get(part.name, [None])[0] != stamps[part.name]]
+        let_clock_tick(text for part in outdated for text in stamps[part.name].split())
         bar = iter(progress(outdated, f"Indexing {self.reader.tree.root.name}", "file") if outdated else ())
         try:
             for part in parts:

@@ -1,10 +1,10 @@
 """`open_dataset`: from a path to the episodes that were asked for."""
 
 from collections.abc import Iterable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
-from ..configs.robot import RobotProfile, load_robot
+from ..configs.robot import load_robot
 from ..support.arguments import flag, one_of
 from ..support.errors import ConfigError, DatasetError
 from ..support.files import PathLike
@@ -12,7 +12,7 @@ from .dataset import Dataset
 from .formats import find_reader
 from .hub import fetch_episodes, fetch_metadata, is_hub_id
 from .index import Entry, Index
-from .reader import ColumnKeys, Damage, DamageError, Reader
+from .reader import ColumnKeys, Damage, DamageError
 from .recording import Recording
 from .schema import Schema
 from .selection import Choice, Selection
@@ -46,10 +46,10 @@ def open_dataset(
     """
     skip = one_of("on_error", on_error, ("raise", "skip")) == "skip"
     swap_red_blue = None if swap_red_blue is None else flag("swap_red_blue", swap_red_blue)
+    profile = None if robot is None else load_robot(robot)
     keys = ColumnKeys(_as_names(action_key), _as_names(state_key))
     location = fetch_metadata(str(path)) if is_hub_id(path) else _existing(path)
     reader = find_reader(FileTree.walk(location), keys, format)
-    profile = _profile(robot, reader)
     selection = Selection(reader, split, episodes)
     if is_hub_id(path):
         reader = fetch_episodes(str(path), reader, [choice.stored_id for choice in selection.chosen])
@@ -61,6 +61,9 @@ def open_dataset(
     if not readable:
         raise _nothing_readable(location, [damage for damage in found if isinstance(damage, Damage)])
     recording = Recording(index, Schema(entry.summary.schema for entry in readable), profile, swap_red_blue)
+    if robot is None and reader.usual_robot and not any(keys):
+        with suppress(DatasetError):  # the usual profile is only for recordings of the usual shape
+            recording = recording.with_robot(load_robot(reader.usual_robot))
 
     ids, entries, skipped = [], [], []
     for choice, entry in zip(selection.chosen, found, strict=True):
@@ -93,12 +96,6 @@ def _existing(path: PathLike) -> Path:
 
 def _as_names(key: str | Sequence[str] | None) -> tuple[str, ...]:
     return (key,) if isinstance(key, str) else tuple(key or ())
-
-
-def _profile(robot: PathLike | None, reader: Reader) -> RobotProfile | None:
-    if robot is None and not any(reader.keys):  # the usual profile is for the usual columns
-        robot = reader.usual_robot
-    return None if robot is None or str(robot).lower() == "raw" else load_robot(robot)
 
 
 def _scan(index: Index, chosen: list[Choice], skip: bool) -> list[Entry | Damage]:

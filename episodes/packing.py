@@ -48,7 +48,7 @@ def pack(scan: Scan) -> tuple[Summary, bytes]:
     layout = ActionLayout.of(scan.actions)
     columns = _checked_columns(scan, layout)
     shapes: dict[str, Any] = {f"{ACTION} {part.name}".strip(): part.shape for part in layout.parts}
-    shapes |= {name: values.shape[1:] for name, values in columns.items() if name.startswith(OBSERVATION)}
+    shapes |= {name: values.shape[1:] for name, values in columns.items() if name.startswith((OBSERVATION, REWARD))}
     shapes |= {CAMERA + name: track.shape for name, track in scan.cameras.items()}
     shapes |= {CAMERA + name: None for name in scan.absent_cameras}
     schema = {

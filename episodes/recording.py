@@ -35,6 +35,9 @@ class Recording:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _serial_number=next(_serial_numbers))  # another process numbers its own
 
+    def with_robot(self, robot: RobotProfile | None) -> "Recording":
+        return Recording(self.index, self.schema, robot, self._swap_red_blue)
+
     def misfit(self, entry: Entry) -> str | None:
         """Why an episode cannot stand beside the others, if it cannot."""
         why = self.schema.disagreement(entry.summary.schema)

@@ -24,6 +24,9 @@ class Selection:
     def __init__(self, reader: Reader, split: str | None, episodes: Iterable[int | str] | None) -> None:
         self._root = reader.tree.root
         everything = [Choice(i, part, i, reader.split_of(part, i)) for part in reader.parts() for i in part.ids]
+        if all(choice.id.isdigit() for choice in everything):  # files need not hold their episodes in order
+            splits = list(dict.fromkeys(choice.split for choice in everything)) if reader.default_split else []
+            everything.sort(key=lambda choice: (splits.index(choice.split) if splits else 0, int(choice.id)))
         self.splits = [name for name in dict.fromkeys(choice.split for choice in everything) if name]
         if split is None and reader.default_split in self.splits:
             split = reader.default_split

@@ -22,6 +22,7 @@ Moment = tuple[Episode, int]
 _BYTES_A_JOB = 6 << 20
 _MOST_STEPS_A_JOB = 32
 _JOBS_AHEAD_A_THREAD = 2
+_TINY_FRAME_BYTES = 84 * 84 * 3  # such a frame decodes faster than the GIL changes hands
 
 
 @dataclass
@@ -130,18 +131,21 @@ class ObservationStream(Iterator[dict[str, Any]]):
         for camera, track in tracks.items():
             cached = self._cache.lookup(track, block.steps) if self._cache else None
             into = [next(self._into[camera]) for _ in block.steps] if camera in self._into else None
-            block.frames[camera] = cached or decoding_pool.submit(
+            start = decoding_pool.submit if math.prod(track.shape) > _TINY_FRAME_BYTES else decoding_pool.run_here
+            block.frames[camera] = cached or start(
                 _decode, track, block.steps, self._size, into, self._cache, self._job_before(block, camera)
             )
         return block
 
     def _job_before(self, block: _Block, camera: str) -> Future | None:
         """The job whose decoder this block's should take over, rather than decode the same frames again."""
-        if block.episode.track(camera).needs_previous(block.steps[0]):
-            for earlier in reversed(self._blocks):
-                job = earlier.frames[camera]
-                if earlier.episode is block.episode and earlier.steps[-1] <= block.steps[0] and isinstance(job, Future):
-                    return job
+        track = block.episode.track(camera)
+        for earlier in reversed(self._blocks):
+            job = earlier.frames.get(camera)
+            if isinstance(job, Future) and track.builds_on(
+                block.steps[0], earlier.episode.track(camera), earlier.steps[-1]
+            ):
+                return job
         return None
 
 

@@ -57,12 +57,6 @@ class VideoReader:
         self._converter = VideoReformatter()
         self._frames: Iterator[av.VideoFrame] = iter(())
         self._last: Any = None
-        self._keyframe = 0
-
-    @property
-    def is_far_from_keyframe(self) -> bool:
-        """Whether coming back here after a seek would mean decoding many frames again."""
-        return self._last is not None and self._last.pts - self._keyframe > 4 * (self._last.duration or 0)
 
     def ticks_before(self, stamp: int, keyframe: int) -> float:
         """How far decoding must go on to reach a frame; infinite where seeking is better."""
@@ -75,7 +69,6 @@ class VideoReader:
         if self.ticks_before(stamp, keyframe) == float("inf"):
             self._container.seek(keyframe, stream=self._stream)
             self._frames, self._last = self._container.decode(self._stream), None
-        self._keyframe = keyframe
         while self._last is None or self._last.pts < stamp:
             self._last = next(self._frames, None)
             if self._last is None or self._last.is_corrupt or self._last.pts > stamp:

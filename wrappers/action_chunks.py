@@ -69,7 +69,7 @@ def is_replay(env: gymnasium.Env) -> bool:
 def require_single_steps(env: gymnasium.Env, user: str) -> None:
     """A chunk of labels holds consecutive recorded steps, so it is wrong for an env that takes several at a time."""
     for layer in layers(env):
-        steps = vars(layer).get("skip") or getattr(vars(layer).get("tokenizer", layer), "horizon", None)
+        steps = getattr(layer, "skip", None) or getattr(getattr(layer, "tokenizer", layer), "horizon", None)
         if steps and steps > 1:
             raise ConfigError(
                 f"{user}: {type(layer).__name__} already plays {steps} recorded steps at a time; use one or the other"

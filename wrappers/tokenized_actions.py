@@ -31,7 +31,7 @@ class TokenizedActions(Wrapper):
         self, env: gymnasium.Env, tokenizer: Tokenizer | PathLike, state_key: str = "state", **options: Any
     ) -> None:
         super().__init__(env, tokenizer=tokenizer, state_key=state_key, **options)
-        if any(isinstance(vars(layer).get("tokenizer"), Tokenizer) for layer in layers(env)):
+        if any(isinstance(getattr(layer, "tokenizer", None), Tokenizer) for layer in layers(env)):
             raise ConfigError("TokenizedActions: the env takes tokens already; gymreel/Replay-v0 takes plain actions")
         chunks = next((layer for layer in layers(env) if isinstance(layer, ActionChunks)), None)
         step_space = (chunks.env if chunks else env).action_space

@@ -236,7 +236,9 @@ def _opened(dataset: Any, robot: Any, episodes: Any, on_error: str, reading: dic
             dataset = demo_recording()
         return open_dataset(dataset, robot, episodes=episodes, on_error=on_error, **reading)
     given = [name for name, value in reading.items() if value is not None]
-    if robot is not None and str(robot) != (dataset.robot or "raw"):
+    if robot is not None and dataset.robot is None:
+        dataset = dataset.with_robot(robot)
+    elif robot is not None and str(robot) != dataset.robot:
         given.append("robot")
     if given:
         raise ConfigError(f"{listed(given)} cannot change a Dataset that is open already; give that to open_dataset")

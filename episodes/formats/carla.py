@@ -41,7 +41,13 @@ class Carla(FlatHdf5):
         }
         actions = np.stack([targets[:, _GAS] - targets[:, _BRAKE], targets[:, _STEER]], axis=1)
         images = "images_center" if "images_center" in arrays and "rgb" not in arrays else "rgb"
-        scan = Scan(name, actions, sensors, {"forward_camera": hdf5.camera_track(arrays[images])}, {"targets": targets})
+        scan = Scan(
+            name,
+            actions,
+            sensors,
+            {"forward_camera": hdf5.camera_track(self.tree.path(name), arrays[images])},
+            {"targets": targets},
+        )
         scan.action_names = ["gas_minus_brake", "steer"]
         scan.left_out = [key for key in arrays if key not in (images, "targets")]
         return scan

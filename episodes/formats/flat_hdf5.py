@@ -65,7 +65,7 @@ class FlatHdf5(FilePerEpisode):
         values.pop("compress_len", None)  # cameras × steps, so at times mistaken for a column
         sensors, labels = sort_columns(values, action, state)
         cameras = {
-            camera: hdf5.camera_track(arrays[key], self.swaps_encoded_images)
+            camera: hdf5.camera_track(self.tree.path(name), arrays[key], self.swaps_encoded_images)
             for key, camera in camera_names(images).items()
         }
         scan = Scan(name, joined(values, action), sensors, cameras, labels)

@@ -84,7 +84,7 @@ class Minari(Reader):
         scan.action_names, scan.state_names = self._extras.get("action_names"), self._extras.get("state_names")
         for key, space in self._observed.items():
             if _is_image(space) and self._is_hdf5:
-                scan.cameras[_name(key, "image")] = hdf5.camera_track(arrays[key], shape=space.shape)
+                scan.cameras[_name(key, "image")] = hdf5.camera_track(path, arrays[key], shape=space.shape)
             elif _is_image(space):
                 scan.cameras[_name(key, "image")] = ArrowTrack(path, space.shape, np.arange(len(arrays[key])), key)
             elif space.shape is not None:
@@ -112,6 +112,11 @@ class ArrowTrack(Track):
 def _read_arrow(folder: str) -> dict[str, Any]:
     """An episode's arrays, under the names that they would have in the HDF5 storage."""
     storage = require("minari.dataset.minari_storage", "minari").MinariStorage.read(Path(folder).parent)
+    # Arrow trusts the offsets in a file, and a damaged one would end the process.
+    files = require("pyarrow.dataset", "lerobot").dataset(
+        folder, format=storage.FORMAT, ignore_prefixes=["_", ".", _METADATA]
+    )
+    files.to_table(use_threads=False).validate(full=True)
     (episode,) = storage.get_episodes([int(Path(folder).name)])
     return {key: array for name, value in episode.items() for key, array in _leaves(value, name).items()}
 

@@ -43,7 +43,10 @@ class RoboTwin(FlatHdf5):
             key.removeprefix("endpose/"): hdf5.read_array(arrays[key]) for key in arrays if key.startswith("endpose/")
         }
         images = camera_names([key for key in arrays if key.startswith("observation/") and key.endswith("/rgb")])
-        cameras = {camera: hdf5.camera_track(arrays[key], swap_encoded=True) for key, camera in images.items()}
+        cameras = {
+            camera: hdf5.camera_track(self.tree.path(name), arrays[key], swap_encoded=True)
+            for key, camera in images.items()
+        }
         scan = Scan(name, joints[1:], {"state": joints, **poses}, cameras, has_final_observation=True)
         names = [name for key in _PARTS if key in arrays for name in _joint_names(key, arrays[key])]
         scan.action_names = scan.state_names = names if len(names) == joints.shape[1] else None

@@ -3,7 +3,8 @@
 import json
 import os
 import re
-from collections.abc import Iterator
+import time
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +14,7 @@ from ...support.errors import ConfigError, DatasetError
 
 MAX_FOLDER_DEPTH = 32
 MAX_METADATA_BYTES = 256 << 20
+_CLOCK_TICK_NS = 16_000_000  # of file times, at its coarsest on Linux and Windows
 _DIGITS = re.compile(r"(\d+)")
 
 
@@ -83,6 +85,12 @@ def stamp(path: str) -> str:
     except OSError:
         return ""
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
+
+def let_clock_tick(stamps: Iterable[str]) -> None:
+    """Wait until these files' last change is a clock tick old, so that a further change must show in their stamps."""
+    newest = max((int(text.rpartition(":")[2]) for text in stamps if text), default=0)
+    time.sleep(min(max(0, newest + _CLOCK_TICK_NS - time.time_ns()), _CLOCK_TICK_NS) / 1e9)
 
 
 def content_stamp(path: str) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 from ...frames.images import is_image
 from ...frames.resize import Size
 from .files import checked, reading
+from .hdf5_heap import HeapCheckingFile
 from .tracks import EncodedTrack, RawTrack, Track, colour_shape
 
 SUFFIXES = (".hdf5", ".h5", ".hdf")
@@ -24,10 +25,12 @@ def open_hdf5(path: str) -> Iterator[Any]:
     """An HDF5 file to read. Whatever goes wrong inside the block names the file."""
     import h5py
 
-    with reading(f"{checked(path)}: cut off, corrupt or not HDF5"):
-        file = h5py.File(path, "r", locking=False)
-    with reading(path), file:
-        yield file
+    # Through a Python file the library also takes no lock, so it cannot clash with the user's own h5py.
+    with reading(checked(path)), HeapCheckingFile(path) as raw:
+        with reading(f"{path}: cut off, corrupt or not HDF5"):
+            file = h5py.File(raw, "r")
+        with file:
+            yield file
 
 
 def member(group: Any, name: str) -> Any:
@@ -83,12 +86,12 @@ def holds_raw_images(array: Any) -> bool:
     return array.ndim == 4 and array.dtype == np.uint8 and 3 in (array.shape[1], array.shape[3])
 
 
-def camera_track(array: Any, swap_encoded: bool = False, shape: tuple[int, ...] | None = None) -> Track:
+def camera_track(path: str, array: Any, swap_encoded: bool = False, shape: tuple[int, ...] | None = None) -> Track:
     """A dataset of images as a track. Where rows lie whole in the file, replay reads them without HDF5 and its lock."""
     if len(array) > MAX_ROWS:
         raise ValueError(f"{array.name} has {len(array)} rows, past the limit of {MAX_ROWS}")
     _check_written(array)
-    path, places, rows = array.file.filename, _row_places(array), np.arange(len(array))
+    places, rows = _row_places(array), np.arange(len(array))
     if array.ndim <= 2:
         shape = shape or colour_shape(_row_bytes(array, 0))
         if places is None or array.compression:
@@ -102,7 +105,7 @@ def camera_track(array: Any, swap_encoded: bool = False, shape: tuple[int, ...] 
 
 
 class Hdf5Track(Track):
-    """Rows of the dataset `key`. The file is not kept open, since HDF5 would then refuse to rewrite it."""
+    """Rows of the dataset `key`."""
 
     def fetch(self, places: list, size: Size | None) -> Iterator[bytes | np.ndarray]:
         with open_hdf5(self.path) as file:

@@ -42,8 +42,8 @@ class Track:
         """Per place a JPEG, a PNG, or a new array, which may have `size` already."""
         raise NotImplementedError
 
-    def needs_previous(self, step: int) -> bool:
-        """Whether a frame is much cheaper to read after the one before it."""
+    def builds_on(self, step: int, other: "Track", other_step: int) -> bool:
+        """Whether a frame is much cheaper to read once that other frame has been read."""
         return False
 
     def read(

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 _MOST_DECODERS = 256
 
-_room = 24  # for idle decoders
+_room = 9  # for idle decoders, which take about 8 MB each at 480×640
 _idle: list[tuple[tuple[str, str], "VideoReader"]] = []  # the one used last comes last
 _lock = threading.Lock()
 
@@ -37,8 +37,9 @@ class VideoTrack(Track):
             for shown, keyframe in places:
                 yield decoder.read(shown, keyframe, size)
 
-    def needs_previous(self, step: int) -> bool:
-        return bool(self.places[step, 0] != self.places[step, 1])
+    def builds_on(self, step: int, other: Track, other_step: int) -> bool:
+        shown, keyframe = self.places[step]
+        return other.path == self.path and keyframe < shown and keyframe <= other.places[other_step, 0] <= shown
 
 
 def indexed_video(path: str) -> "VideoIndex":
@@ -66,8 +67,10 @@ def _decoder(file: tuple[str, str], place: list[int]) -> Iterator["VideoReader"]
     from ...frames.video_reader import VideoReader
 
     with _lock:
-        candidates = [entry for entry in _idle if entry[0] == file and _may_take(entry[1], place)]
+        candidates = [entry for entry in _idle if entry[0] == file]
         best = min(candidates, key=lambda entry: entry[1].ticks_before(*place), default=None)
+        if best and best[1].ticks_before(*place) == float("inf") and len(_idle) < _room:
+            best = None  # while there is room, it stays where another reader may want it
         if best:
             _idle.remove(best)
     decoder = best[1] if best else VideoReader(file[0])
@@ -80,11 +83,6 @@ def _decoder(file: tuple[str, str], place: list[int]) -> Iterator["VideoReader"]
         _idle.append((file, decoder))
         if len(_idle) > _room:
             _idle.pop(0)[1].close()
-
-
-def _may_take(decoder: "VideoReader", place: list[int]) -> bool:
-    """While there is room for another, a decoder is not sent away from a place that is costly to come back to."""
-    return len(_idle) >= _room or not decoder.is_far_from_keyframe or decoder.ticks_before(*place) < float("inf")
 
 
 def _close_decoders() -> None:

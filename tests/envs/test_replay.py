@@ -21,9 +21,13 @@ FIRSTS, LENGTHS = (0, 1, 6, 15), (1, 5, 9, 40)
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
+    """One camera is large enough to be decoded on threads, and the other is not."""
     root = tmp_path_factory.mktemp("set")
     for number, (first, length) in enumerate(zip(FIRSTS, LENGTHS, strict=True)):
-        cameras = {"top": r.numbered_frames(length, first), "wrist": r.numbered_frames(length, 100 + first, (16, 32))}
+        cameras = {
+            "top": r.numbered_frames(length, first, (96, 96)),
+            "wrist": r.numbered_frames(length, 100 + first, (16, 32)),
+        }
         r.write_aloha(
             root / f"episode_{number}.hdf5", r.numbers(length, seed=number), None, cameras, f"täsk {number}!", True
         )
@@ -65,7 +69,7 @@ def test_resets_walk_a_seeded_shuffle_without_repeats(folder):
     assert order(5, shuffle=False) == [0, 1, 2, 3] * 6
 
 
-@pytest.mark.parametrize("cache_mb", [0, 0.05, 10])
+@pytest.mark.parametrize("cache_mb", [0, 0.5, 10])
 def test_any_mix_of_resets_gives_the_right_frames(folder, cache_mb):
     env, chance = gymnasium.make(TOKENS, dataset=folder, cache_mb=cache_mb), np.random.default_rng(0)
     env.reset(seed=0)
@@ -124,6 +128,13 @@ def test_bounds_are_the_whole_recordings_and_a_saved_tokenizer_loads(folder, tmp
     assert (env.action_space.nvec.max(), play(env)) == (16, expected(3))
 
 
+def test_a_preset_gives_its_robot_to_an_open_dataset_that_has_none(folder):
+    ds = gymreel.make("agilex", dataset=gymreel.open_dataset(folder)).unwrapped.dataset
+    np.testing.assert_array_equal(ds[1].actions, gymreel.open_dataset(folder, robot="agilex")[1].actions)
+    with pytest.raises(ConfigError, match="robot cannot change"):
+        gymreel.make("aloha", dataset=ds)
+
+
 def test_mixed_instructions_are_drawn_by_kind_and_point_at_their_embedding(tmp_path):
     r.write_agilex(tmp_path / "0.tfrecord", r.numbers(1))
     texts = {
@@ -150,7 +161,7 @@ def test_cameras_render_side_by_side(folder):
     env = gymnasium.make(PLAIN, dataset=folder, render_mode="rgb_array")
     env.reset(options={"episode": 2, "start": 3})[0]["top"][:] = 0
     picture = env.render()
-    assert (picture.shape, r.number_in(picture[:, :48]), r.number_in(picture[:, 48:])) == ((32, 112, 3), 9, 109)
+    assert (picture.shape, r.number_in(picture[:, :96]), r.number_in(picture[:, 96:])) == ((96, 288, 3), 9, 109)
     assert env.metadata["render_fps"] == 50
 
 
@@ -230,7 +241,7 @@ def test_wrong_use_is_named(folder):
         ({"cameras": ["tpo"]}, "did you mean 'top'"),
         ({"tokenizer": "unifrom"}, "did you mean 'uniform'"),
         ({"image_size": (0, 3)}, "image_size"),
-        ({"dataset": env.unwrapped.dataset, "robot": "agilex"}, "open already"),
+        ({"dataset": env.unwrapped.dataset, "swap_red_blue": True}, "open already"),
     ]:
         with pytest.raises(ValueError, match=cause):
             gymnasium.make(TOKENS, **{"dataset": folder, **options})

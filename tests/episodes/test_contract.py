@@ -82,7 +82,9 @@ def test_it_pickles_and_outlives_its_cache(built, tmp_path, monkeypatch):
 
 @pytest.mark.filterwarnings("ignore:.*(infinity|symmetric|different from the unwrapped)")
 @pytest.mark.parametrize("env_id", ["gymreel/Replay-v0", "gymreel/BimanualReplay-v0"])
-def test_it_replays(built, env_id):
+def test_it_replays(built, env_id, monkeypatch):
+    if "Bimanual" in env_id:  # sends even these tiny frames to the decoding threads
+        monkeypatch.setattr("gymreel.episodes.stream._TINY_FRAME_BYTES", 0)
     root, expected, _ = built
     env = gymnasium.make(env_id, dataset=root, shuffle=False)
     camera, label = env.unwrapped.cameras[0], "recorded_tokens" if "Bimanual" in env_id else "recorded_action"

@@ -17,6 +17,11 @@ def test_agilex_is_applied_unasked_to_tfrecords_only(tmp_path):
     np.testing.assert_array_equal(open_dataset(hdf5, robot="agilex")[0].actions, scaled.actions)
 
 
+def test_tfrecords_of_another_width_are_read_as_stored(tmp_path):
+    ds = open_dataset(write_agilex(tmp_path / "0.tfrecord", numbers(3, 7)))
+    assert (ds.robot, ds[0].actions.tolist()) == (None, numbers(3, 7).tolist())
+
+
 def test_mobile_aloha_appends_the_base(tmp_path):
     joints, base = numbers(4), numbers(4, 2, seed=1)
     write_aloha(tmp_path / "0.hdf5", joints, extra={"base_action": base})

@@ -13,7 +13,7 @@ from helpers import recordings as r
 @pytest.mark.parametrize("name", ["aloha-hdf5", "aloha-hdf5-raw"])
 def test_the_aloha_samples_equal_h5py_and_opencv(samples, name):
     ds = open_dataset(samples / name)
-    with h5py.File(ds[0].path, locking=False) as file:
+    with h5py.File(ds[0].path) as file:
         np.testing.assert_array_equal(ds[0].actions, file["action"])
         np.testing.assert_array_equal(ds[0].observations["state"], file["observations/qpos"])
         for camera in ds.cameras:
@@ -69,6 +69,16 @@ def test_hostile_files_are_refused(tmp_path, edit, cause):
         edit(file)
     with pytest.raises(DatasetError, match=cause):
         open_dataset(tmp_path)
+
+
+@pytest.mark.parametrize("place", [24, 48, 49])
+def test_a_damaged_heap_of_strings_does_not_hang(tmp_path, place):
+    path = r.write_aloha(tmp_path / "0.hdf5", r.numbers(3), instruction="hello")
+    content = bytearray(path.read_bytes())
+    content[content.index(b"GCOL") + place] ^= 15 if place == 49 else 64
+    path.write_bytes(content)
+    with pytest.raises(DatasetError, match="heap"):
+        open_dataset(path)
 
 
 def test_flat_files_take_column_names(tmp_path):

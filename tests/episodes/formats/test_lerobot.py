@@ -86,6 +86,14 @@ def test_rows_are_found_in_another_file_than_the_one_named(tmp_path):
         open_dataset(tmp_path)
 
 
+def test_episodes_keep_their_order_whatever_files_they_point_at(tmp_path):
+    def point_last_at_first(row):
+        row["data/file_index"] %= 2
+
+    sets.write_v3(tmp_path, sets.episodes_of([2, 3, 4]), {"data": 1}, point_last_at_first)
+    assert shown(open_dataset(tmp_path)) == list(range(9))
+
+
 def test_drifting_clocks_are_ignored_where_every_row_has_a_frame(tmp_path):
     episodes = edited((40,), timestamp=lambda e: 1.7e9 + e["frame_index"] * (1 / 30 + 0.05))
     assert shown(open_dataset(sets.write_v2(tmp_path, episodes))) == list(range(40))
