@@ -15,7 +15,7 @@ from ..terminal import counted, say, say_json, table
 ENV_ID = "gymreel/BimanualReplay-v0"
 
 _FOLDER, _RECORDING, _PICTURE = "gymreel-demo", "recording", "demo.png"
-_PICTURED_STEPS = (0, 26, 46, 90)
+_PICTURED_STEPS = (0, 26, 54, 90)
 
 
 @click.command(short_help="Make a small two-armed recording and replay it.")

@@ -102,6 +102,13 @@ def test_tokenize(gymreel, recording):
     assert "did you mean 'fitted'" in gymreel.error("tokenize recording --kind fited")
 
 
+def test_convert_says_which_cameras_it_leaves_out(gymreel):
+    pytest.importorskip("minari")
+    write_v2(Path("set"), episodes_of([5]))
+    next(Path("set").glob("videos/*/*/*")).unlink()
+    assert "lack their files (top)" in gymreel("convert set --to minari -o out").stderr
+
+
 def test_convert_carla(gymreel, monkeypatch):
     minari = pytest.importorskip("minari")
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(Path("minari").absolute()))
