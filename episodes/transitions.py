@@ -102,7 +102,7 @@ class Transitions(Sequence[Any]):
                 yield self._transition(span, observation, following)
 
     def _spans(self, indices: list[int]) -> list[_Span]:
-        positions = (np.searchsorted(self._starts, np.array(indices, int), side="right") - 1).tolist()
+        positions = [int(end) - 1 for end in np.searchsorted(self._starts, indices, side="right")]
         episodes = {position: self._episodes[position] for position in set(positions)}
         spans = []
         for index, position in zip(indices, positions, strict=True):
