@@ -94,7 +94,7 @@ class Transitions(Sequence[Any]):
     def _read(self, indices: Iterable[int]) -> Iterator[Any]:
         spans = self._spans([range(len(self))[index] for index in indices])
         ends = slice(2 if self._with_next else 1)
-        moments = ((span.episode, step) for span in spans for step in (span.start, span.stop)[ends])
+        moments = ((span.episode, step) for span in spans for step in [span.start, span.stop][ends])
         with closing(ObservationStream(moments, self._cameras, self._image_size)) as stream:
             for span in spans:
                 observation = self._observe(stream, span.episode, span.start)
