@@ -20,8 +20,11 @@ def is_hub_id(path: object) -> bool:
 
 def fetch_metadata(hub_id: str) -> Path:
     """The folder in the hub's cache that now holds the set's metadata."""
-    with reading(f"{hub_id}: no such folder here, and the hub did not give a dataset of that id"):
-        folder = _download(hub_id, hub_id.partition("@")[2] or None, ["meta/*"])
+    try:
+        with reading(f"{hub_id}: no such folder here, and the hub did not give a dataset of that id"):
+            folder = _download(hub_id, hub_id.partition("@")[2] or None, ["meta/*"])
+    except ModuleNotFoundError as error:  # most likely a mistyped path
+        raise DatasetError(f"{hub_id}: no such folder here. If it is a hub id: {error}") from error
     if not (folder / "meta" / "info.json").is_file():
         raise DatasetError(f"{hub_id}: only LeRobot sets open by hub id, and this one has no meta/info.json")
     return folder

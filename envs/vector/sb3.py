@@ -21,7 +21,7 @@ class SB3VecEnv(VecEnv):
     def __init__(self, envs: VectorEnv) -> None:
         self.vector_env = envs
         super().__init__(envs.num_envs, envs.single_observation_space, envs.single_action_space)
-        self.metadata = envs.metadata | self.metadata
+        self.metadata: dict[str, Any] = envs.metadata | self.metadata
 
     def reset(self) -> Any:
         observations, infos = self.vector_env.reset_each(self._seeds, [options or None for options in self._options])

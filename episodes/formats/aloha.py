@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from ..reader import Scan
 from .flat_hdf5 import FlatHdf5
 
@@ -11,13 +13,13 @@ _JOINTS = [f"{side}_{joint}" for side in ("left", "right") for joint in _ARM]
 
 class Aloha(FlatHdf5):
     name = "aloha"
-    signature = frozenset({"action", "observations/qpos"})
+    signature = frozenset({"observations/qpos"})
     swaps_encoded_images = True  # the recorders hand RGB to OpenCV's encoder, which expects BGR
     usual_fps = 50
 
     def scan_arrays(self, name: str, arrays: dict[str, Any]) -> Scan:
         scan = super().scan_arrays(name, arrays)
-        if not self.keys.action and arrays["action"].shape[1:] == (len(_JOINTS),):
+        if not self.keys.action and np.shape(scan.actions)[1:] == (len(_JOINTS),):
             scan.action_names = _JOINTS
         if not self.keys.state and arrays["observations/qpos"].shape[1:] == (len(_JOINTS),):
             scan.state_names = _JOINTS

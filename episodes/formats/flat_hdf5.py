@@ -6,13 +6,14 @@ from functools import lru_cache
 from typing import Any, ClassVar
 
 from ...support.errors import DatasetError
-from ..columns import MAX_SENSOR_VALUES, action_columns, camera_names, is_sensor, joined, sort_columns, state_columns
+from ..columns import MAX_SENSOR_VALUES, action_columns, camera_names, joined, sensor_name, sort_columns, state_columns
 from ..instructions import add_rdt_instructions, rdt_instruction_file
 from ..reader import FilePerEpisode, Scan
 from ..storage import hdf5
 from ..storage.files import FileTree, stamp
 
 _FILES_SAMPLED = 20
+_PER_STEP = ("qvel", "effort")  # any other array of another length is taken for a constant, such as a calibration
 _INSTRUCTION_NAMES = ("instruction", "language_instruction", "language_raw", "task")
 
 
@@ -59,7 +60,7 @@ class FlatHdf5(FilePerEpisode):
         }
         action, state = action_columns(numeric, self.keys.action), state_columns(numeric, self.keys.state)
         steps = len(numeric[action[0]])
-        per_step = [key for key, array in numeric.items() if is_sensor(key) or len(array) == steps]
+        per_step = [key for key, array in numeric.items() if len(array) == steps or sensor_name(key) in _PER_STEP]
         small = [key for key in per_step if math.prod(numeric[key].shape[1:]) <= MAX_SENSOR_VALUES]
         values = {key: hdf5.read_array(numeric[key]) for key in dict.fromkeys([*action, *state, *small])}
         values.pop("compress_len", None)  # cameras × steps, so at times mistaken for a column
@@ -70,7 +71,7 @@ class FlatHdf5(FilePerEpisode):
         }
         scan = Scan(name, joined(values, action), sensors, cameras, labels)
         scan.rewards = labels.pop("rewards", labels.pop("reward", None))
-        scan.left_out = [key for key in per_step if key not in values and key != "compress_len"]
+        scan.left_out = [key for key in numeric if key not in values and key != "compress_len"]
         return scan
 
     def is_camera(self, key: str, array: Any) -> bool:

@@ -71,9 +71,9 @@ def read_array(array: Any) -> np.ndarray:
 
 
 def read_text(value: Any) -> str:
-    """The first string of a dataset or of an attribute's value."""
+    """The first string of a dataset or of an attribute's value; numbers give none."""
     first = next(iter(np.ravel(read_array(value) if hasattr(value, "id") else value)), "")
-    return first.decode(errors="replace") if isinstance(first, bytes) else str(first)
+    return first.decode(errors="replace") if isinstance(first, bytes) else str(first) if isinstance(first, str) else ""
 
 
 def holds_encoded_images(array: Any) -> bool:

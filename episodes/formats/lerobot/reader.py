@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from functools import lru_cache
+from contextlib import suppress
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ....support.errors import listed
+from ....support.errors import DatasetError, listed
 from ...columns import MAX_SENSOR_VALUES, action_columns, camera_names, joined, sort_columns, state_columns
 from ...instructions import add_step_instructions
 from ...reader import ColumnKeys, Damage, Part, Reader, Scan, attempt
@@ -93,16 +94,24 @@ class LeRobot(Reader):
             return file, rows
         numbers = file.episode_numbers
         if self._meta.shares_files:
-            for name in self.tree.below("data/").with_suffix(".parquet"):
-                other = attempt(name, name, open_file, f"data/{name}")
-                if isinstance(other, DataFile) and listing.number in other.episode_numbers:
-                    return other, other.rows_of(listing, [listing])
+            if listing.number in self._true_files:
+                other = open_file(self._true_files[listing.number])
+                return other, other.rows_of(listing, [listing])
         elif len(numbers) == 1:
             # Merged sets rename files and keep the old number inside. The length must rule out that old episode.
             namesake = self._meta.listings.get(numbers[0])
             if listing.length and (namesake is None or namesake.length != listing.length):
                 return file, file.in_order(file.all_rows)
         raise ValueError(f"the file has no rows of this episode; its episode_index values are {listed(numbers)}")
+
+    @cached_property
+    def _true_files(self) -> dict[int, str]:
+        """The data file that really holds each episode."""
+        homes: dict[int, str] = {}
+        for name in self.tree.below("data/").with_suffix(".parquet"):
+            with suppress(DatasetError):  # it is reported with its own episodes
+                homes |= dict.fromkeys(DataFile(self.tree.confined(f"data/{name}")).episode_numbers, f"data/{name}")
+        return homes
 
     def _choose(self, kind: str, choose: Callable[..., list[str]], columns: dict[str, Any]) -> list[str]:
         """The action's or the state's columns: the user's, else GR00T's, else those with the usual names."""

@@ -48,6 +48,15 @@ def test_depth_maps_are_left_out_and_said_to_be(tmp_path):
     assert ds.notes == ["the column observations/images_depth/top is left out"]
 
 
+def test_constants_are_left_out_but_a_short_sensor_is_damage(tmp_path):
+    path = r.write_aloha(tmp_path / "0.hdf5", r.numbers(5), extra={"observations/intrinsics": np.eye(3), "task": 7})
+    ds = open_dataset(path)
+    assert (ds.notes, ds[0].instruction) == (["the column observations/intrinsics is left out"], "")
+    r.write_aloha(path, r.numbers(5), extra={"observations/qvel": r.numbers(4)})
+    with pytest.raises(DatasetError, match="qvel has 4 rows"):
+        open_dataset(path)
+
+
 def test_frames_that_were_never_written_are_not_played_as_black(tmp_path):
     with h5py.File(r.write_aloha(tmp_path / "0.hdf5", r.numbers(4)), "a") as file:
         file.create_dataset("observations/images/top", (4, *r.SIZE, 3), np.uint8, chunks=(1, *r.SIZE, 3))[:2] = 9
