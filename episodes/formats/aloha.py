@@ -19,7 +19,7 @@ class Aloha(FlatHdf5):
 
     def scan_arrays(self, name: str, arrays: dict[str, Any]) -> Scan:
         scan = super().scan_arrays(name, arrays)
-        if not self.keys.action and np.shape(scan.actions)[1:] == (len(_JOINTS),):
+        if not self.keys.action and np.asarray(scan.actions).shape[1:] == (len(_JOINTS),):
             scan.action_names = _JOINTS
         if not self.keys.state and arrays["observations/qpos"].shape[1:] == (len(_JOINTS),):
             scan.state_names = _JOINTS
