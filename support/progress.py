@@ -1,5 +1,6 @@
 """Progress bars, shown only on a terminal."""
 
+import shutil
 import sys
 from collections.abc import Iterable
 from typing import TypeVar
@@ -13,4 +14,6 @@ def progress(items: Iterable[Item], description: str, unit: str, total: int | No
         return items
     from tqdm import tqdm
 
-    return tqdm(items, desc=description, unit=unit, total=total, leave=False)
+    # tqdm draws nothing on a terminal that reports no size, as some in containers do.
+    columns, rows = shutil.get_terminal_size()
+    return tqdm(items, description, total, leave=False, unit=unit, ncols=columns or 80, nrows=rows or 24)

@@ -156,6 +156,18 @@ def test_a_format_of_ones_own_is_scanned_once(tmp_path, monkeypatch):
     assert scanned == ["a.csv"]
 
 
+def test_only_the_first_scan_shows_a_progress_bar_on_a_terminal(folder):
+    def shown():
+        ours, theirs = os.openpty()
+        code = f"import gymreel; gymreel.open_dataset({str(folder)!r}); print('open')"
+        subprocess.run([sys.executable, "-c", code], stdout=theirs, stderr=theirs, cwd=folder, check=True)
+        os.close(theirs)
+        with os.fdopen(ours, "rb", buffering=0) as terminal:
+            return terminal.read(4096)
+
+    assert [b"Indexing set" in shown() for _ in range(2)] == [True, False]
+
+
 def test_importing_loads_nothing_heavy():
     heavy = {"cv2", "av", "h5py", "pyarrow", "numba", "scipy", "torch", "google.protobuf"}
     code = f"import sys, {gymreel.__name__} as g; g.open_dataset; print(sorted({heavy} & set(sys.modules)))"
