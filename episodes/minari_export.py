@@ -1,23 +1,23 @@
 """Writing any dataset as a Minari dataset."""
 
 import inspect
+import math
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import closing
-from itertools import islice
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
-from ..frames.resize import Size
+from ..frames.resize import Size, as_size
 from ..support.errors import ConfigError, DatasetError
 from ..support.extras import require
 from ..support.files import PathLike
 from ..support.progress import progress
 from .dataset import Dataset
-from .episode import Episode
-from .stream import ObservationStream
+from .episode import Episode, Frames
 
 _BYTES_AT_ONCE = 32 << 20
 
@@ -50,14 +50,14 @@ def export_minari(
         draft = Path(scratch, "draft")
         draft.mkdir()
         storage = _new_storage(minari, draft / "data", dataset, cameras, image_size, jpeg)
+        # Minari 0.5.3 makes JPEGs of any list or array of images, and of nothing else. Later ones take a lazy sequence.
+        gather: Any = deque if not jpeg else (lambda frames: frames) if hasattr(storage, "jpeg_encoding") else list
         extras = {"fps": dataset.fps, "action_names": dataset.action_names, "state_names": dataset.state_names}
         storage.update_metadata({"dataset_id": dataset_id, "minari_version": minari.__version__, "gymreel": extras})
         for number, position in enumerate(progress(usable, "Converting", "episode")):
             episode = dataset[position]
-            moments = ((episode, step) for step in range(_transition_count(episode) + 1))
-            with closing(ObservationStream(moments, cameras, image_size)) as stream:
-                pieces = _pieces(dataset, episode, stream, storage.observation_space, is_appendable=not jpeg)
-                storage.update_episodes(minari.data_collector.EpisodeBuffer(number, **piece) for piece in pieces)
+            pieces = _pieces(dataset, episode, cameras, as_size("image_size", image_size), jpeg, gather)
+            storage.update_episodes(minari.data_collector.EpisodeBuffer(number, **piece) for piece in pieces)
             details = {
                 "total_steps": _transition_count(episode),
                 "instruction": episode.instruction,
@@ -85,10 +85,13 @@ def _new_storage(
     minari: Any, folder: Path, dataset: Dataset, cameras: list[str], image_size: Size | None, jpeg: bool
 ) -> Any:
     new = minari.dataset.minari_storage.MinariStorage.new
-    options = {"jpeg_encoding": jpeg} if "jpeg_encoding" in inspect.signature(new).parameters else {}
-    if cameras and not jpeg and not options:
-        raise ConfigError("lossless images need Minari 0.5.4, and so Python 3.11; or ask for JPEG, or for no cameras")
-    return new(folder, dataset.observation_space(cameras, image_size), dataset.action_space, **options)
+    observed = dataset.observation_space(cameras, image_size)
+    if "jpeg_encoding" in inspect.signature(new).parameters:
+        return new(folder, observed, dataset.action_space, jpeg_encoding=jpeg)
+    # Minari 0.5.3, the last for Python 3.10, reads every image that is declared as uint8 as a JPEG.
+    for camera in () if jpeg else cameras:
+        observed[camera] = spaces.Box(0, 255, observed[camera].shape, np.uint16)
+    return new(folder, observed, dataset.action_space)
 
 
 def _transition_count(episode: Episode) -> int:
@@ -96,20 +99,27 @@ def _transition_count(episode: Episode) -> int:
 
 
 def _pieces(
-    dataset: Dataset, episode: Episode, stream: ObservationStream, space: Any, is_appendable: bool
+    dataset: Dataset,
+    episode: Episode,
+    cameras: list[str],
+    size: Size | None,
+    jpeg: bool,
+    gather: Callable[[Frames], Any],
 ) -> Iterator[dict[str, Any]]:
     """An episode as the fields of buffers that Minari joins, so that its images are never all in memory."""
-    steps = _transition_count(episode)
-    step_bytes = sum(entry.low.nbytes for entry in space.values())
-    at_once = max(1, _BYTES_AT_ONCE // max(1, step_bytes)) if is_appendable else steps
+    steps, tracks = _transition_count(episode), {camera: episode.track(camera) for camera in cameras}
+    step_bytes = sum(3 * math.prod(size or track.shape[:2]) for track in tracks.values())
+    at_once = steps if jpeg else max(1, _BYTES_AT_ONCE // max(1, step_bytes))  # Minari cannot append to JPEGs
     terminated = episode.terminated and steps == len(episode)
     rewards = np.zeros(steps) if episode.rewards is None else episode.rewards
     for start in range(0, steps, at_once):
         taken = np.arange(start, min(start + at_once, steps))
-        observed = np.append(taken, taken[-1] + 1)[bool(start) :]
-        observations = list(islice(stream, len(observed)))
+        observed = range(start + bool(start), taken[-1] + 2)
+        sensors = [episode.sensors_at(step) for step in observed]
+        observations = {name: deque(row[name] for row in sensors) for name in episode.observations}
+        observations |= {camera: gather(Frames(track, observed, size)) for camera, track in tracks.items()}
         yield {
-            "observations": {key: [observation[key] for observation in observations] for key in space},
+            "observations": observations,
             "actions": dataset.action_layout.structure(episode.actions[taken]),
             "rewards": rewards[taken],
             "terminations": (taken == steps - 1) & terminated,

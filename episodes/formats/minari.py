@@ -83,9 +83,9 @@ class Minari(Reader):
         scan.instruction = hdf5.read_text(details.get("instruction", ""))
         scan.action_names, scan.state_names = self._extras.get("action_names"), self._extras.get("state_names")
         for key, space in self._observed.items():
-            if _is_image(space) and self._is_hdf5:
+            if _is_image(space, arrays[key]) and self._is_hdf5:
                 scan.cameras[_name(key, "image")] = hdf5.camera_track(path, arrays[key], shape=space.shape)
-            elif _is_image(space):
+            elif _is_image(space, arrays[key]):
                 scan.cameras[_name(key, "image")] = ArrowTrack(path, space.shape, np.arange(len(arrays[key])), key)
             elif space.shape is not None:
                 scan.observations[_name(key, "state")] = read(arrays[key]).astype(space.dtype)
@@ -136,13 +136,10 @@ def _name(path: str, if_bare: str) -> str:
     return path.partition("/")[2].replace("_index_", "").replace("/", ".") or if_bare
 
 
-def _is_image(space: spaces.Space) -> bool:
-    if (
-        not isinstance(space, spaces.Box)
-        or space.dtype != np.uint8
-        or (space.low != 0).any()
-        or (space.high != 255).any()
-    ):
+def _is_image(space: spaces.Space, stored: Any) -> bool:
+    if not isinstance(space, spaces.Box) or np.uint8 not in (space.dtype, stored.dtype):
+        return False
+    if (space.low != 0).any() or (space.high != 255).any():
         return False
     is_gray = len(space.shape) >= 2 and space.shape[2:] in ((), (1,)) and min(space.shape[:2]) >= 32
     return is_gray or space.shape[2:] == (3,)

@@ -1,4 +1,3 @@
-import inspect
 import json
 
 import gymnasium
@@ -12,10 +11,6 @@ from helpers.every_format import BUILDERS, write_minari
 from helpers.recordings import numbered_frames, numbers, write_agilex
 
 minari = pytest.importorskip("minari")
-needs_lossless = pytest.mark.skipif(
-    "jpeg_encoding" not in inspect.signature(minari.create_dataset_from_buffers).parameters,
-    reason="this Minari stores images only as JPEG",
-)
 
 
 @pytest.fixture(autouse=True)
@@ -69,7 +64,6 @@ def test_the_env_that_a_file_names_is_never_made(tmp_path):
         open_dataset(tmp_path / "a-v0")
 
 
-@needs_lossless
 @pytest.mark.parametrize("name", ["agilex", "carla", "lerobot-v3", "rlds", "robotwin", "minari"])
 def test_an_export_is_lossless_in_minari_and_back_here(tmp_path, monkeypatch, name):
     monkeypatch.setattr(minari_export, "_BYTES_AT_ONCE", 20_000)  # several pieces an episode
