@@ -16,8 +16,10 @@ lint: $(VENV)/.dev
 	PATH="$(abspath $(BIN)):$$PATH" .ci/types
 
 # The rivals are large and pin older libraries, so they get an environment of their own. lerobot needs Python 3.12.
+# moviepy, which Gymnasium's RecordVideo uses, pins an older Pillow than lerobot allows; the extra lists what it needs.
 bench:
 	$(MAKE) VENV=.venv-bench .venv-bench/.bench
+	.venv-bench/bin/python -m pip install --quiet --no-deps moviepy
 	.venv-bench/bin/python -m benchmarks
 
 clean:

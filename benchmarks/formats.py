@@ -132,7 +132,7 @@ def main() -> None:
         contenders = {
             name: partial(measure, function, folder) for name, function in {"gymreel": ours, **rivals}.items()
         }
-        speeds = take_turns(contenders, rounds=int(sys.argv[1]) if sys.argv[1:] else 3)
+        speeds = take_turns(contenders, rounds=3)
         unit = "starts/s" if ours is gymreel_start else "steps/s"
         rows += [Comparison(work, name, speeds["gymreel"], speeds[name], target, unit) for name in rivals]
     report("formats", rows)

@@ -3,6 +3,8 @@
 import subprocess
 import sys
 import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import cv2
@@ -11,6 +13,8 @@ import numpy as np
 import tensorflow as tf
 
 import gymreel
+from gymreel.frames.images import decode_image
+from gymreel.support.cores import usable_cores
 
 from .harness import Comparison, rate, report, take_turns
 from .recordings import CAMERAS, agilex, agilex_10000, agilex_tenfold, empty_cache, made, play
@@ -46,6 +50,23 @@ def first_pass(folder: Path, **options: object) -> float:
         return rate(lambda: play(gymnasium.make(ENV, dataset=folder, **options)))
 
 
+def decoding_alone(folder: Path, size: tuple[int, int] | None) -> Callable[[], float]:
+    """The ceiling: nothing but decoding, on every core, of JPEGs that are in memory already."""
+    tracks = [episode.track(camera) for episode in gymreel.open_dataset(folder) for camera in CAMERAS]
+    jpegs, cores = [jpeg for track in tracks for jpeg in track.fetch(track.places.tolist(), None)], usable_cores()
+
+    def decode(share: int) -> None:
+        for jpeg in jpegs[share::cores]:
+            decode_image(jpeg, size)
+
+    def work() -> int:
+        with ThreadPoolExecutor(cores) as pool:
+            list(pool.map(decode, range(cores)))
+        return len(jpegs) // len(CAMERAS)
+
+    return lambda: rate(work)
+
+
 def check_pictures(folder: Path) -> None:
     """Both sides must give the same full frames, and ours must shrink them well."""
     episode, lowest = gymreel.open_dataset(folder)[0], np.inf
@@ -67,12 +88,14 @@ def compare(folder: Path) -> list[Comparison]:
             "tf full": lambda: rate(lambda: drain(tf_data(folder))),
             "small": lambda: first_pass(folder, image_size=SMALL),
             "tf small": lambda: rate(lambda: drain(tf_data(folder, size=SMALL))),
+            "alone full": decoding_alone(folder, None),
+            "alone small": decoding_alone(folder, SMALL),
             "numbers": lambda: rate(lambda: play(opened)),
             "tf numbers": lambda: rate(lambda: drain(numbers)),
             "cached": lambda: rate(lambda: play(cached)),
         },
-        rounds=int(sys.argv[1]) if sys.argv[1:] else 5,
     )
+    print(f"Decoding alone: {speeds['alone full']:.0f} steps/s, and {speeds['alone small']:.0f} at 224×224")
     return [
         Comparison("TFRecord replay, full frames", "tf.data", speeds["full"], speeds["tf full"], 2.2),
         Comparison("TFRecord replay, 224×224", "tf.data", speeds["small"], speeds["tf small"], 2.2),
