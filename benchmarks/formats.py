@@ -3,17 +3,15 @@
 Each measurement runs in a process of its own, since torch and TensorFlow do not share one well.
 """
 
-import subprocess
-import sys
 import time
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from .harness import Comparison, rate, report, samples, take_turns
+from .harness import Comparison, in_new_process, rate, report, samples, take_turns
 
-PASSES, BATCHES, BATCH_SIZE = 3, 8, 32
+PASSES, BATCHES, BATCH_SIZE = 4, 8, 32
 
 
 def gymreel_env(folder: str) -> Any:
@@ -104,7 +102,7 @@ def measure(function: Callable[[str], float], folder: Path) -> float:
     code = f"from benchmarks.formats import {function.__name__} as f; print(f({str(folder)!r}))"
     with empty_cache():
         start = time.time()
-        output = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+        output = in_new_process(code)
     result = float(output.split()[-1])
     return 1 / (result - start) if function.__name__.endswith("_start") else result
 

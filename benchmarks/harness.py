@@ -3,6 +3,7 @@
 import json
 import os
 import statistics
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping
@@ -37,6 +38,11 @@ def rate(work: Callable[[], int]) -> float:
     """Items a second, for a function that returns how many it did."""
     start = time.perf_counter()
     return work() / (time.perf_counter() - start)
+
+
+def in_new_process(code: str) -> str:
+    """What a piece of Python prints."""
+    return subprocess.run([sys.executable, "-c", code], stdout=subprocess.PIPE, text=True, check=True).stdout.strip()
 
 
 def take_turns(contenders: Mapping[str, Callable[[], float]], rounds: int = 5) -> dict[str, float]:

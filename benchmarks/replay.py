@@ -1,29 +1,35 @@
-"""Replaying AgileX TFRecords, beside tf.data."""
+"""Replaying AgileX TFRecords, beside tf.data.
 
-import subprocess
-import sys
+Each measurement runs in a process of its own, with an empty cache. Set-up is timed; imports are not.
+"""
+
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import cv2
 import gymnasium
 import numpy as np
-import tensorflow as tf
 
 import gymreel
+import gymreel.envs.bimanual
 from gymreel.frames.images import decode_image
 from gymreel.support.cores import usable_cores
 
-from .harness import Comparison, rate, report, take_turns
+from .harness import Comparison, in_new_process, rate, report, take_turns
 from .recordings import CAMERAS, agilex, agilex_10000, agilex_tenfold, empty_cache, made, play
 
 ENV, SMALL = "gymreel/BimanualReplay-v0", (224, 224)
+Size = tuple[int, int] | None
 
 
-def tf_data(folder: Path, cameras: tuple[str, ...] = CAMERAS, size: tuple[int, int] | None = None) -> tf.data.Dataset:
+def tf_data(folder: Path, cameras: tuple[str, ...] = CAMERAS, size: Size = None) -> Any:
     """The same steps from tf.data, with parallel reads and map, prefetch, and shrinking inside the DCT."""
+    import tensorflow as tf
+
     spec = {key: tf.io.FixedLenFeature([], tf.string) for key in ("action", "qpos", "qvel", *cameras)}
 
     def parse(record: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -41,30 +47,46 @@ def tf_data(folder: Path, cameras: tuple[str, ...] = CAMERAS, size: tuple[int, i
     return records.map(parse, num_parallel_calls=tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE)
 
 
-def drain(steps: tf.data.Dataset) -> int:
+def drain(steps: Any) -> int:
     return sum(1 for _ in steps.as_numpy_iterator())
 
 
-def first_pass(folder: Path, **options: object) -> float:
-    with empty_cache():
-        return rate(lambda: play(gymnasium.make(ENV, dataset=folder, **options)))
+def tf_first_pass(size: Size) -> float:
+    drain(tf_data(made(agilex), ()).take(1))  # finishes TensorFlow's lazy imports
+    return rate(lambda: drain(tf_data(made(agilex), size=size)))
 
 
-def decoding_alone(folder: Path, size: tuple[int, int] | None) -> Callable[[], float]:
+def tf_without_cameras() -> float:
+    drain(steps := tf_data(made(agilex), ()))
+    return rate(lambda: drain(steps))
+
+
+def first_pass(size: Size) -> float:
+    return rate(lambda: play(gymnasium.make(ENV, dataset=made(agilex), image_size=size)))
+
+
+def second_pass(options: dict[str, Any]) -> float:
+    play(env := gymnasium.make(ENV, dataset=made(agilex), **options))
+    return rate(lambda: play(env))
+
+
+def decoding_alone(size: Size) -> float:
     """The ceiling: nothing but decoding, on every core, of JPEGs that are in memory already."""
-    tracks = [episode.track(camera) for episode in gymreel.open_dataset(folder) for camera in CAMERAS]
+    tracks = [episode.track(camera) for episode in gymreel.open_dataset(made(agilex)) for camera in CAMERAS]
     jpegs, cores = [jpeg for track in tracks for jpeg in track.fetch(track.places.tolist(), None)], usable_cores()
 
-    def decode(share: int) -> None:
-        for jpeg in jpegs[share::cores]:
-            decode_image(jpeg, size)
+    def decode(share: int) -> int:
+        return sum(decode_image(jpeg, size) is not None for jpeg in jpegs[share::cores])
 
-    def work() -> int:
-        with ThreadPoolExecutor(cores) as pool:
-            list(pool.map(decode, range(cores)))
-        return len(jpegs) // len(CAMERAS)
+    with ThreadPoolExecutor(cores) as pool:
+        return rate(lambda: sum(pool.map(decode, range(cores))) // len(CAMERAS))
 
-    return lambda: rate(work)
+
+def measure(function: Callable[..., float], *arguments: Any) -> float:
+    with empty_cache():
+        return float(
+            in_new_process(f"from benchmarks.replay import {function.__name__} as f; print(f(*{arguments!r}))")
+        )
 
 
 def check_pictures(folder: Path) -> None:
@@ -78,23 +100,19 @@ def check_pictures(folder: Path) -> None:
     print(f"Full frames equal TensorFlow's. Lowest PSNR at 224×224: {lowest:.1f} dB (target 38)")
 
 
-def compare(folder: Path) -> list[Comparison]:
-    opened, numbers = gymnasium.make(ENV, dataset=folder, cameras=[]), tf_data(folder, ())
-    cached = gymnasium.make(ENV, dataset=folder, image_size=SMALL, cache_mb=600)
-    play(cached)
-    speeds = take_turns(
-        {
-            "full": lambda: first_pass(folder),
-            "tf full": lambda: rate(lambda: drain(tf_data(folder))),
-            "small": lambda: first_pass(folder, image_size=SMALL),
-            "tf small": lambda: rate(lambda: drain(tf_data(folder, size=SMALL))),
-            "alone full": decoding_alone(folder, None),
-            "alone small": decoding_alone(folder, SMALL),
-            "numbers": lambda: rate(lambda: play(opened)),
-            "tf numbers": lambda: rate(lambda: drain(numbers)),
-            "cached": lambda: rate(lambda: play(cached)),
-        },
-    )
+def compare() -> list[Comparison]:
+    contenders = {
+        "full": (first_pass, None),
+        "tf full": (tf_first_pass, None),
+        "alone full": (decoding_alone, None),
+        "small": (first_pass, SMALL),
+        "tf small": (tf_first_pass, SMALL),
+        "alone small": (decoding_alone, SMALL),
+        "numbers": (second_pass, {"cameras": []}),
+        "tf numbers": (tf_without_cameras,),
+        "cached": (second_pass, {"image_size": SMALL, "cache_mb": 600}),
+    }
+    speeds = take_turns({name: partial(measure, *call) for name, call in contenders.items()})
     print(f"Decoding alone: {speeds['alone full']:.0f} steps/s, and {speeds['alone small']:.0f} at 224×224")
     return [
         Comparison("TFRecord replay, full frames", "tf.data", speeds["full"], speeds["tf full"], 2.2),
@@ -102,10 +120,6 @@ def compare(folder: Path) -> list[Comparison]:
         Comparison("TFRecord replay, no cameras", "tf.data", speeds["numbers"], speeds["tf numbers"], 3),
         Comparison("TFRecord replay, 224×224, cached", "tf.data", speeds["cached"], speeds["tf small"], 10),
     ]
-
-
-def in_new_process(code: str) -> str:
-    return subprocess.check_output([sys.executable, "-c", code], text=True).strip()
 
 
 def scale() -> None:
@@ -130,7 +144,7 @@ def scale() -> None:
 
 def main() -> None:
     check_pictures(made(agilex))
-    report("replay", compare(made(agilex)))
+    report("replay", compare())
     scale()
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from types import MappingProxyType
 from typing import Any, overload
 
@@ -14,6 +13,7 @@ from ..support.errors import DatasetError, unknown
 from .index import Entry
 from .packing import ACTION, LABEL, OBSERVATION, REWARD, Content
 from .recording import Recording
+from .storage.files import stamp
 from .storage.tracks import Track
 
 _FRAMES_AT_ONCE = 8
@@ -87,8 +87,8 @@ class Episode:
 
     def language_embedding(self, wording: int = 0) -> str | None:
         """The path of RDT's `lang_embed_N.pt` for the N-th of all `wordings`, if there is such a file."""
-        path = Path(self.path).with_name(f"lang_embed_{wording}.pt")
-        return str(path) if path.is_file() else None
+        path = f"{self.path.rpartition('/')[0]}/lang_embed_{wording}.pt"
+        return path if stamp(path) else None
 
     def sensors_at(self, step: int) -> dict[str, np.ndarray]:
         """A new observation without the cameras."""

@@ -78,10 +78,8 @@ class ObservationStream(Iterator[dict[str, Any]]):
         if block.used == len(block.steps):
             self._blocks.popleft()
         observation = block.episode.sensors_at(block.steps[position])
-        for camera, frames in block.frames.items():
-            observation[camera] = (
-                self._frame(block, camera, position) if isinstance(frames, Future) else frames[position].copy()
-            )
+        for camera in block.frames:
+            observation[camera] = self._frame(block, camera, position)
         return observation
 
     def close(self) -> None:
@@ -93,10 +91,13 @@ class ObservationStream(Iterator[dict[str, Any]]):
         self._waiting = None
 
     def _frame(self, block: _Block, camera: str, position: int) -> np.ndarray:
-        job: Any = block.frames[camera]
-        if isinstance(job.exception(), DatasetError):  # the damage may be in another frame of the job
+        frames = block.frames[camera]
+        if isinstance(frames, list):
+            return frames[position].copy()  # the cache's own
+        try:
+            return frames.result()[position]
+        except DatasetError:  # the damage may be in another frame of the job
             return block.episode.track(camera).read([block.steps[position]], self._size)[0]
-        return job.result()[position]
 
     def _plan_ahead(self) -> None:
         most_jobs = _JOBS_AHEAD_A_THREAD * decoding_pool.thread_count()

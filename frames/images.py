@@ -35,13 +35,20 @@ def check_size(size: Size) -> None:
 
 
 def decode_image(
-    data: bytes, size: Size | None = None, swap_red_blue: bool = False, room: np.ndarray | None = None
+    data: bytes,
+    size: Size | None = None,
+    swap_red_blue: bool = False,
+    room: np.ndarray | None = None,
+    expected: Size | None = None,
 ) -> np.ndarray:
     """A JPEG or PNG as RGB. Padding after the image is ignored, and damage is a ValueError.
 
-    A JPEG is decoded into the memory of `room`, if that is given.
+    A JPEG is decoded into the memory of `room`, if that is given. An image that is not of the `expected` size is
+    refused before it is decoded.
     """
-    height, width = image_size(data)
+    height, width = found = image_size(data)
+    if expected not in (None, found):
+        raise ValueError(f"its size is {found}, not {expected}")
     if data.startswith(_PNG_MAGIC):
         return resize(_decode_png(data, swap_red_blue), size)
     factor = shrink_factor((height, width), size)

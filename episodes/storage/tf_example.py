@@ -33,8 +33,8 @@ def features(record: Record) -> dict[str, Any]:
 def numbers(feature: Any) -> np.ndarray:
     """A feature's float32 or int64 values."""
     if feature.HasField("float_list"):
-        return np.array(feature.float_list.value, np.float32)
-    return np.array(feature.int64_list.value, np.int64)
+        return np.array(feature.float_list.value[:], np.float32)
+    return np.array(feature.int64_list.value[:], np.int64)
 
 
 def tensor_values(data: bytes) -> np.ndarray | bytes:

@@ -54,8 +54,11 @@ class Track:
             raise DatasetError(f"{self.path}: the file was changed or removed after the recording was opened")
         stored, frames = self.fetch(self.places[list(steps)].tolist(), size), []
         for step, target in zip_longest(steps, into or ()):
-            with reading(f"{self.path}, frame {step}"):
+            try:
                 frame = self._pixels(next(stored), size, target)
+            except Exception:
+                with reading(f"{self.path}, frame {step}"):  # entered only now, as it would slow tiny frames down
+                    raise
             if target is not None and not np.may_share_memory(frame, target):
                 target[...] = frame
             frames.append(frame if target is None else target)
@@ -63,13 +66,12 @@ class Track:
         return frames
 
     def _pixels(self, stored: bytes | np.ndarray, size: Size | None, room: np.ndarray | None) -> np.ndarray:
-        found = image_size(stored) if isinstance(stored, bytes) else stored.shape[:2]
-        if found != self.shape[:2] and (found != size or isinstance(stored, bytes)):
-            raise ValueError(f"its size is {found}, but the camera's first frame has {self.shape[:2]}")
-        is_colour = self.shape[2:] == (3,)
+        recorded, is_colour = self.shape[:2], self.shape[2:] == (3,)
         if isinstance(stored, bytes):
-            image = decode_image(stored, size, self.swapped, room if is_colour and size is None else None)
+            image = decode_image(stored, size, self.swapped, room if is_colour and size is None else None, recorded)
             return image if is_colour else image[..., 0].reshape(image.shape[:2] + self.shape[2:]).copy()
+        if stored.shape[:2] not in (recorded, size):
+            raise ValueError(f"its size is {stored.shape[:2]}, not {recorded}")
         image = resize(stored, size)
         return image[..., ::-1].copy() if self.swapped and is_colour else image
 

@@ -57,6 +57,13 @@ def test_constants_are_left_out_but_a_short_sensor_is_damage(tmp_path):
         open_dataset(path)
 
 
+def test_a_frame_of_another_size_is_refused(tmp_path):
+    images = np.array([r.jpeg(r.numbered_frames(1, size=size)[0]) for size in ((32, 48), (64, 48))])
+    frames = open_dataset(r.write_aloha(tmp_path / "0.hdf5", r.numbers(2), extra={"observations/images/top": images}))
+    with pytest.raises(DatasetError, match=r"frame 1: its size is \(64, 48\), not \(32, 48\)"):
+        list(frames[0].frames("top", (64, 48)))
+
+
 def test_frames_that_were_never_written_are_not_played_as_black(tmp_path):
     with h5py.File(r.write_aloha(tmp_path / "0.hdf5", r.numbers(4)), "a") as file:
         file.create_dataset("observations/images/top", (4, *r.SIZE, 3), np.uint8, chunks=(1, *r.SIZE, 3))[:2] = 9
