@@ -19,7 +19,7 @@ import gymreel.envs.bimanual
 from gymreel.frames.images import decode_image
 from gymreel.support.cores import usable_cores
 
-from .harness import Comparison, in_new_process, rate, report, take_turns
+from .harness import Comparison, in_new_process, keep_freed_memory, rate, report, take_turns
 from .recordings import CAMERAS, agilex, agilex_10000, agilex_tenfold, empty_cache, made, play
 
 ENV, SMALL = "gymreel/BimanualReplay-v0", (224, 224)
@@ -52,6 +52,7 @@ def drain(steps: Any) -> int:
 
 
 def tf_first_pass(size: Size) -> float:
+    keep_freed_memory()
     drain(tf_data(made(agilex), ()).take(1))  # finishes TensorFlow's lazy imports
     return rate(lambda: drain(tf_data(made(agilex), size=size)))
 

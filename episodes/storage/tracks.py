@@ -66,7 +66,7 @@ class Track:
         return frames
 
     def _pixels(self, stored: bytes | np.ndarray, size: Size | None, room: np.ndarray | None) -> np.ndarray:
-        recorded, is_colour = self.shape[:2], self.shape[2:] == (3,)
+        recorded, is_colour = (self.shape[0], self.shape[1]), self.shape[2:] == (3,)
         if isinstance(stored, bytes):
             image = decode_image(stored, size, self.swapped, room if is_colour and size is None else None, recorded)
             return image if is_colour else image[..., 0].reshape(image.shape[:2] + self.shape[2:]).copy()
