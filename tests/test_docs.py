@@ -22,7 +22,8 @@ def examples_in(page):
 @pytest.mark.parametrize("page", [page for page in PAGES if examples_in(page)], ids=lambda page: page.name)
 def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
-    shutil.copytree(demo_recording(), tmp_path / "recordings")
+    for folder in ("recordings", "gymreel-demo/recording"):
+        shutil.copytree(demo_recording(), tmp_path / folder)
     (tmp_path / "examples.py").write_text(examples_in(page), encoding="utf-8")
     result = subprocess.run([sys.executable, "examples.py"], cwd=tmp_path, capture_output=True, text=True, timeout=600)
     assert result.returncode == 0, result.stderr
