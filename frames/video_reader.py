@@ -83,7 +83,7 @@ class VideoReader:
 
 
 def _open(path: str) -> Any:
-    container = av.open(f"file:{path}", container_options=_CONTAINERS, metadata_errors="ignore")
+    container = av.open(f"file:{path}", container_options=_CONTAINERS)
     if not container.streams.video or container.streams.video[0].codec_context is None:
         container.close()
         raise ValueError("the file holds no video that can be decoded")
