@@ -96,7 +96,7 @@ def lerobot_long_gop(folder: Path) -> None:
         info["features"][f"observation.images.{camera}"]["info"] |= {"video.codec": "h264", "video.g": 250}
         with av.open(str(next(folder.glob(f"videos/*.{camera}/*/*.mp4"))), "w") as video:
             stream = video.add_stream("libx264", info["fps"], options={"g": "250", "sc_threshold": "0"})
-            stream.height, stream.width = 480, 640
+            stream.codec_context.height, stream.codec_context.width = 480, 640
             for image in islice(footage(camera), 300, 300 + info["total_frames"]):
                 video.mux(stream.encode(av.VideoFrame.from_ndarray(image, format="rgb24")))
             video.mux(stream.encode())

@@ -61,7 +61,8 @@ class VideoWriter:
         container = av.open(str(draft), "w", format="mp4", options={"movflags": "+faststart"})
         self._open.enter_context(container)
         stream = container.add_stream("libx264", self._rate, options={"crf": str(self._crf), "preset": "veryfast"})
-        stream.height, stream.width, stream.pix_fmt = height, width, "yuv420p"
+        encoder = stream.codec_context
+        encoder.height, encoder.width, encoder.pix_fmt = height, width, "yuv420p"
         self._open.callback(lambda: container.mux(stream.encode()))
         self._container, self._stream = container, stream
 
