@@ -17,7 +17,7 @@ from ..episodes import Dataset
 from ..evaluation.baselines import why_no_hold
 from ..evaluation.outputs import stacked
 from ..evaluation.player import action_tokenizer
-from ..evaluation.policies import Policy
+from ..evaluation.policies import Policy, rows_of
 from ..support.errors import ConfigError, unknown
 
 BUILT_IN = ("hold", "random")
@@ -56,7 +56,7 @@ def for_recording(name: str, dataset: Dataset, horizon: int | None, tokenizer: T
     random, (low, high) = np.random.default_rng(seed), dataset.bounds("action")
 
     def policy(batch: Mapping[str, Any]) -> Any:
-        rows = _rows(batch)
+        rows = len(rows_of(batch))
         state = np.asarray(batch["state"], float).reshape(rows, 1, -1) if "state" in batch else None
         if name == "hold" and state is not None:
             actions = state.repeat(steps, axis=1)
@@ -84,7 +84,7 @@ def for_env(name: str, env: gymnasium.Env, seed: int) -> Policy:
         raise ConfigError(f"the policy hold needs a state like the action, or an action of zeros, but has {commands}")
 
     def policy(batch: Any) -> Any:
-        rows = _rows(batch)
+        rows = len(rows_of(batch))
         if name == "random":
             return stacked(space, [space.sample() for _ in range(rows)])
         if not holds_state:
@@ -100,9 +100,3 @@ def for_env(name: str, env: gymnasium.Env, seed: int) -> Policy:
         return tokenizer.encode(state[:, None].repeat(tokenizer.horizon, 1) if tokenizer.horizon else state, state)
 
     return policy
-
-
-def _rows(batch: Any) -> int:
-    if isinstance(batch, Mapping):
-        return _rows(next(iter(batch.values())))
-    return _rows(batch[0]) if isinstance(batch, tuple) and not isinstance(batch[0], str | bytes) else len(batch)

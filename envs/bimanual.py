@@ -49,11 +49,10 @@ class BimanualReplayEnv(ReplayEnv):
         self.tokenizer = _tokenizer_for(self.dataset, *self._asked_for)
         self.action_space: spaces.MultiDiscrete = self.tokenizer.token_space
         self._steps_an_action = self.tokenizer.horizon or 1
-        ranges = _ranges(self.tokenizer.action_space, self.dataset)
-        if ranges is None:
-            low, high = self.dataset.whole.bounds("action")
-            return high.astype(float) - low
-        return ranges
+        space = self.tokenizer.action_space
+        if isinstance(space, spaces.Box) and space.is_bounded():
+            return (space.high.astype(float) - space.low).reshape(self._layout.width)
+        return self._recorded_ranges()
 
     def _begin_episode(self) -> None:
         super()._begin_episode()
@@ -106,10 +105,3 @@ def _tokenizer_for(dataset: Dataset, asked_for: Any, vocab_size: int | None) -> 
         raise ConfigError(f"vocab_size is {vocab_size}, but the tokenizer has {tokenizer.vocab_size} tokens")
     tokenizer.check_fits(dataset)
     return tokenizer
-
-
-def _ranges(space: spaces.Space, dataset: Dataset) -> np.ndarray | None:
-    """Each joint's range as a tokenizer's space has it, where it has one for all."""
-    if not isinstance(space, spaces.Box) or not space.is_bounded():
-        return None
-    return (space.high.astype(float) - space.low).reshape(dataset.action_layout.width)

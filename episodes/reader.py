@@ -11,6 +11,8 @@ from ..support.errors import DatasetError
 from .storage.files import FileTree, reading
 from .storage.tracks import Track
 
+MAX_EPISODES = 5_000_000  # for formats whose metadata counts episodes before any is seen
+
 Result = TypeVar("Result")
 
 

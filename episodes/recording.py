@@ -57,8 +57,9 @@ class Recording:
         """The (2, width) bounds of the action or the state. Rounding treats them as it does the values."""
         summaries = [entry.summary for entry in entries]
         stored = {name: joint_bounds(summaries, name) for name in (column, *self._appended)}
-        declared = self.index.reader.declared_bounds("action" if column == ACTION else "state")
-        if with_declared and declared is not None and declared.shape == stored[column].shape:
+        kind = "action" if column == ACTION else "state"
+        declared = self.index.reader.declared_bounds(kind) if with_declared else None
+        if declared is not None and declared.shape == stored[column].shape:
             stored[column] = np.stack(
                 [np.fmin(stored[column][0], declared[0]), np.fmax(stored[column][1], declared[1])]
             )

@@ -17,7 +17,7 @@ def per_observation(act: Callable[[Any], Any]) -> Policy:
 
     @functools.wraps(act, updated=())
     def policy(batch: Any) -> list[Any]:
-        return [act(observation) for observation in _rows(batch)]
+        return [act(observation) for observation in rows_of(batch)]
 
     return policy
 
@@ -82,9 +82,10 @@ def reset_rows(policy: Policy, mask: np.ndarray) -> None:
         policy.reset(mask.copy())
 
 
-def _rows(batch: Any) -> list[Any]:
+def rows_of(batch: Any) -> list[Any]:
+    """Each observation of a batch."""
     if isinstance(batch, Mapping):
-        return [dict(zip(batch, row, strict=True)) for row in zip(*map(_rows, batch.values()), strict=True)]
+        return [dict(zip(batch, row, strict=True)) for row in zip(*map(rows_of, batch.values()), strict=True)]
     if isinstance(batch, tuple) and not isinstance(batch[0], str | bytes):
-        return list(zip(*map(_rows, batch), strict=True))
+        return list(zip(*map(rows_of, batch), strict=True))
     return list(batch)

@@ -162,6 +162,9 @@ class ReplayEnv(gymnasium.Env[Observation, Any]):
     def _set_up_actions(self) -> np.ndarray:
         """Set the action space, and give each joint's range."""
         self.action_space = self.dataset.action_space
+        return self._recorded_ranges()
+
+    def _recorded_ranges(self) -> np.ndarray:
         low, high = self.dataset.whole.bounds("action")
         return high.astype(float) - low
 
