@@ -4,6 +4,7 @@ from . import envs as envs
 from . import episodes as episodes
 from . import evaluation as evaluation
 from . import frames as frames
+from . import samples as samples
 from . import wrappers as wrappers
 from .actions import OpenVLATokenizer as OpenVLATokenizer
 from .actions import RT1Tokenizer as RT1Tokenizer
@@ -23,3 +24,5 @@ from .evaluation import evaluate as evaluate
 from .evaluation import evaluate_open_loop as evaluate_open_loop
 from .support.errors import ConfigError as ConfigError
 from .support.errors import DatasetError as DatasetError
+
+__version__: str

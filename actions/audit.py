@@ -1,10 +1,13 @@
 """What a tokenizer costs in precision, joint by joint."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from ..support.json_files import plain
+from ..support.tables import table
 
 
 class RoundTrip(NamedTuple):
@@ -40,9 +43,7 @@ class Audit:
 
     def to_dict(self) -> dict[str, Any]:
         """The same fields as plain JSON."""
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        plain = {key: value.tolist() if isinstance(value, np.ndarray) else value for key, value in values.items()}
-        return {**plain, "tokens_per_step": self.tokens_per_step}
+        return {**plain(self), "tokens_per_step": self.tokens_per_step}
 
     def __repr__(self) -> str:
         columns = [
@@ -53,20 +54,13 @@ class Audit:
             ("bins used", self.bins_used, "d"),
             ("repeat accuracy", self.repeat_accuracy, ".1%"),
         ]
-        table = [["joint", *self.names]]
-        table += [
-            [title, *(format(v, style) for v in values)] for title, values, style in columns if values is not None
-        ]
-        widths = [max(map(len, column)) for column in table]
-        rows = [
-            "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
-            for name, *cells in zip(*table, strict=True)
-        ]
+        shown = [[title, *(format(v, style) for v in values)] for title, values, style in columns if values is not None]
+        rows = table(zip(["joint", *self.names], *shown, strict=True), numbers=range(1, len(shown) + 1))
         summary = f"{self.kind} tokens on {self.steps:,} steps: RMS error {self.pooled_error:.3%} of a joint's range"
         if self.horizon:
             binned = self.horizon * len(self.names)
             summary += f"; {self.tokens_per_chunk:.1f} tokens a chunk of {self.horizon} steps (binning takes {binned})"
-        return "\n".join([summary, *rows])
+        return f"{summary}\n{rows}"
 
 
 def measure(kind: str, names: list[str], horizon: int | None, trips: Iterable[RoundTrip]) -> Audit:

@@ -1,7 +1,8 @@
-"""An action space seen as a row of numbers: one column a joint."""
+"""Actions as one flat row, one column a joint, and back in their own structure."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,8 +10,11 @@ from gymnasium import spaces
 
 from ..support.errors import ConfigError, listed
 
+StoredPart = tuple[str, tuple[int, ...], str]
+"""A recorded action's entry: its name ("" where the action is no dict), the shape of a step, and its dtype."""
 
-class Entry(NamedTuple):
+
+class ActionPart(NamedTuple):
     """A leaf of the action space, with its keys from the root."""
 
     path: tuple[str, ...]
@@ -23,12 +27,14 @@ class Entry(NamedTuple):
         return "/".join(self.path) or "action"
 
 
-class Layout:
+class ActionLayout:
     """Turns actions into columns and back. With `one_hot`, a vector of flags is one column that holds its class."""
+
+    is_discrete = False  # A recorded action that is one whole number. Its flat form has no axis of columns.
 
     def __init__(self, space: spaces.Space, names: Sequence[str] | None = None, one_hot: bool = False) -> None:
         self.space = space
-        self.entries: list[Entry] = []
+        self.parts: list[ActionPart] = []
         columns: list[tuple[str, float, float, bool]] = []
         for path, leaf in leaves(space):
             low, high = _bounds(leaf)
@@ -36,10 +42,10 @@ class Layout:
             is_one_hot = one_hot and whole and _is_flags(leaf)
             if is_one_hot:
                 low, high = np.zeros(1), np.array([low.size - 1])
-            entry = Entry(path, leaf, slice(len(columns), len(columns) + low.size), is_one_hot)
-            self.entries.append(entry)
+            part = ActionPart(path, leaf, slice(len(columns), len(columns) + low.size), is_one_hot)
+            self.parts.append(part)
             for index in range(low.size):
-                label = entry.name if low.size == 1 else f"{entry.name}_{index}"
+                label = part.name if low.size == 1 else f"{part.name}_{index}"
                 columns.append((label, low[index], high[index], whole))
         if not columns:
             raise ConfigError(f"the action space {space} is empty")
@@ -49,8 +55,26 @@ class Layout:
             raise ConfigError(f"names must list the action's {self.width} joints, not {names!r}")
         self.labels = list(labels if names is None else map(str, names))
         self.low, self.high, self.whole = np.array(lows, float), np.array(highs, float), np.array(wholes)
-        self.dtype = np.dtype(float if any(entry.space.dtype == float for entry in self.entries) else np.float32)
+        self.dtype = np.dtype(float if any(part.space.dtype == float for part in self.parts) else np.float32)
         self.is_vector = isinstance(space, spaces.Box) and len(space.shape) == 1 and space.dtype == self.dtype
+
+    @staticmethod
+    @cache
+    def recorded(parts: tuple[StoredPart, ...]) -> "ActionLayout":
+        """The layout of a recording's actions. It knows no bounds; `space_within` adds them."""
+        by_name = [(name, unbounded_box(shape, _action_dtype(shape, np.dtype(dtype)))) for name, shape, dtype in parts]
+        layout = ActionLayout(spaces.Dict(by_name) if parts[0][0] else by_name[0][1])
+        layout.is_discrete = layout.space.shape == ()
+        return layout
+
+    @property
+    def is_dict(self) -> bool:
+        return bool(self.parts[0].path)
+
+    def space_within(self, low: np.ndarray, high: np.ndarray) -> spaces.Space:
+        """The smallest space that holds a recording's flat actions between these bounds."""
+        narrowed = {part.name: _within(part, low[part.columns], high[part.columns]) for part in self.parts}
+        return spaces.Dict(narrowed) if self.is_dict else narrowed["action"]
 
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
         """Each column's least and greatest value, which must be finite."""
@@ -65,10 +89,10 @@ class Layout:
     def classes(self, vocab_size: int) -> np.ndarray:
         """For each column, how many whole values it takes if each can have its own token, else 0."""
         counts = np.where(self.whole, self.high - self.low + 1, 0)
-        for entry in self.entries:
-            most = counts[entry.columns].max(initial=0)
-            if most > vocab_size and (entry.one_hot or not isinstance(entry.space, spaces.Box)):
-                raise ConfigError(f"{entry.name} has {most:.0f} classes, more than vocab_size={vocab_size}")
+        for part in self.parts:
+            most = counts[part.columns].max(initial=0)
+            if most > vocab_size and (part.one_hot or not isinstance(part.space, spaces.Box)):
+                raise ConfigError(f"{part.name} has {most:.0f} classes, more than vocab_size={vocab_size}")
         return np.where(counts <= vocab_size, counts, 0).astype(int)
 
     def named(self, mask: np.ndarray) -> str:
@@ -84,48 +108,70 @@ class Layout:
 
     def flatten(self, action: Any) -> np.ndarray:
         """An array of shape (..., width). It may be the caller's own, so it is not to be written to."""
-        return self.join(self.split(action))
+        return np.asarray(action) if self.is_discrete else self.join(self.split(action))
 
     def split(self, action: Any) -> list[np.ndarray]:
-        """Each entry's numbers along a last axis. This checks shapes only, and copies nothing."""
+        """Each part's numbers along a last axis. This checks shapes only, and copies nothing."""
         is_plain = self.is_vector and type(action) is np.ndarray and action.dtype == self.dtype
         if is_plain and action.shape[-1:] == (self.width,):
             return [action]
-        parts = [_numbers(entry, action) for entry in self.entries]
-        if len({part.shape[:-1] for part in parts}) > 1:
-            shapes = (f"{entry.name} {part.shape[:-1]}" for entry, part in zip(self.entries, parts, strict=True))
+        pieces = [_numbers(part, action) for part in self.parts]
+        if len({piece.shape[:-1] for piece in pieces}) > 1:
+            shapes = (f"{part.name} {piece.shape[:-1]}" for part, piece in zip(self.parts, pieces, strict=True))
             raise ValueError(f"the action's entries differ in their leading axes: {listed(shapes)}")
-        return parts
+        return pieces
 
-    def join(self, parts: list[np.ndarray]) -> np.ndarray:
+    def join(self, pieces: list[np.ndarray]) -> np.ndarray:
         """The columns of what `split` gave, or of some of its rows."""
         if self.is_vector:
-            return parts[0]
-        parts = [_columns(entry, part) for entry, part in zip(self.entries, parts, strict=True)]
-        if parts[0].size < 1000:
-            return np.concatenate(parts, axis=-1, dtype=self.dtype)
+            return pieces[0]
+        pieces = [_columns(part, piece) for part, piece in zip(self.parts, pieces, strict=True)]
+        if pieces[0].size < 1000:
+            return np.concatenate(pieces, axis=-1, dtype=self.dtype)
         # Long columns are copied faster than many short rows.
-        columns = [part[..., index] for part in parts for index in range(part.shape[-1])]
+        columns = [piece[..., index] for piece in pieces for index in range(piece.shape[-1])]
         return np.stack(columns, axis=-1, dtype=self.dtype)
 
-    def structure(self, flat: np.ndarray) -> Any:
+    def structure(self, flat: np.ndarray, copy: bool = True) -> Any:
         """The action that `flat` stands for, in the shapes and dtypes of the space."""
+        flat = np.asarray(flat)
         if self.is_vector:
-            return flat.astype(self.dtype, copy=False)
+            return flat.astype(self.dtype, copy=copy)
+        if self.is_discrete:
+            return flat.astype(np.int64)[()]
         root: dict[str, Any] = {}
-        for entry in self.entries:
-            values = flat[..., entry.columns]
-            if entry.space.dtype.kind != "f":
-                values = np.rint(values).clip(self.low[entry.columns], self.high[entry.columns])
-            if entry.one_hot:
-                values = values == np.arange(entry.space.shape[0])
-            *parents, key = ("action", *entry.path)
+        for part in self.parts:
+            values = flat[..., part.columns]
+            is_whole = part.space.dtype.kind != "f"
+            if is_whole and values.dtype.kind == "f":
+                values = np.rint(values).clip(self.low[part.columns], self.high[part.columns])
+            if part.one_hot:
+                values = values == np.arange(part.space.shape[0])
+            *parents, key = ("action", *part.path)
             branch = root
             for parent in parents:
                 branch = branch.setdefault(parent, {})
-            values = values.astype(entry.space.dtype).reshape(flat.shape[:-1] + entry.space.shape)
-            branch[key] = values[()] if isinstance(entry.space, spaces.Discrete) else values
+            values = values.astype(part.space.dtype).reshape(flat.shape[:-1] + part.space.shape)
+            branch[key] = values[()] if is_whole else values
         return root["action"]
+
+
+def stored_parts(actions: np.ndarray | Mapping[str, np.ndarray]) -> tuple[StoredPart, ...]:
+    """What `ActionLayout.recorded` needs to know of an episode's actions. A dict's keys are sorted."""
+    if isinstance(actions, Mapping):
+        return tuple((key, values.shape[1:], values.dtype.name) for key, values in sorted(actions.items()))
+    is_one_float = actions.ndim == 1 and actions.dtype.kind == "f"
+    return (("", (1,) if is_one_float else actions.shape[1:], actions.dtype.name),)
+
+
+def unbounded_box(shape: tuple[int, ...], dtype: np.dtype) -> spaces.Box:
+    """The Box of all arrays of this shape and dtype."""
+    if dtype.kind == "f":
+        return spaces.Box(-np.inf, np.inf, shape, dtype.type)
+    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    if dtype.itemsize == 8:  # Box.sample goes through float64, and overflows at the very ends
+        low, high = low // 2, high // 2
+    return spaces.Box(low, high, shape, dtype.type)
 
 
 def leaves(space: spaces.Space, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
@@ -146,6 +192,20 @@ def shapes(space: spaces.Space) -> dict[str, tuple[int, ...]]:
     return {"/".join(path) or "action": leaf.shape for path, leaf in leaves(space)}
 
 
+def _action_dtype(shape: tuple[int, ...], stored: np.dtype) -> np.dtype:
+    return np.dtype(np.int64) if stored.kind == "b" or (stored.kind != "f" and not shape) else stored
+
+
+def _within(part: ActionPart, low: np.ndarray, high: np.ndarray) -> spaces.Space:
+    shape, dtype = part.space.shape, part.space.dtype
+    if dtype.kind != "f" and not shape:
+        start = min(0, int(low[0]))
+        return spaces.Discrete(max(1, int(high[0])) - start + 1, start=start)
+    if dtype.kind != "f" and part.path and len(shape) == 1 and low.min() >= 0 and high.max() <= 1:
+        return spaces.MultiBinary(shape[0])
+    return spaces.Box(low.reshape(shape).astype(dtype), high.reshape(shape).astype(dtype), dtype=dtype.type)
+
+
 def _bounds(leaf: Any) -> tuple[np.ndarray, np.ndarray]:
     if isinstance(leaf, spaces.Box):
         return leaf.low.ravel(), leaf.high.ravel()
@@ -161,38 +221,38 @@ def _is_flags(leaf: Any) -> bool:
     return bool(is_vector and low.min() >= 0 and high.max() <= 1)
 
 
-def _numbers(entry: Entry, action: Any) -> np.ndarray:
-    for key in entry.path:
+def _numbers(part: ActionPart, action: Any) -> np.ndarray:
+    for key in part.path:
         if not isinstance(action, Mapping) or key not in action:
             found = f"has {listed(action)}" if isinstance(action, Mapping) else f"is of type {type(action).__name__}"
-            raise ValueError(f"the action must be a dict with the entry {entry.name!r}, but {found}")
+            raise ValueError(f"the action must be a dict with the entry {part.name!r}, but {found}")
         action = action[key]
-    values, shape = np.asarray(action), entry.space.shape
+    values, shape = np.asarray(action), part.space.shape
     if values.dtype.kind not in "fiub":
-        raise ValueError(f"{entry.name} must be an array of numbers, not {action!r:.80}")
+        raise ValueError(f"{part.name} must be an array of numbers, not {action!r:.80}")
     if shape == (1,) and values.ndim == 0:
         values = values[None]
     leading = values.shape[: values.ndim - len(shape)]
     if leading + shape != values.shape:
-        raise ValueError(f"{entry.name} must have the shape {shape} after any leading axes, not {values.shape}")
+        raise ValueError(f"{part.name} must have the shape {shape} after any leading axes, not {values.shape}")
     return values.reshape(*leading, math.prod(shape))
 
 
-def _columns(entry: Entry, values: np.ndarray) -> np.ndarray:
-    if entry.one_hot:
-        return _class_of(entry, values)
-    if not isinstance(entry.space, spaces.Box):
-        low, high = _bounds(entry.space)
+def _columns(part: ActionPart, values: np.ndarray) -> np.ndarray:
+    if part.one_hot:
+        return _class_of(part, values)
+    if not isinstance(part.space, spaces.Box):
+        low, high = _bounds(part.space)
         wrong = values != np.rint(values).clip(low, high)
         if wrong.any():
-            raise ValueError(f"{entry.name} holds {values[wrong][0]}, which is not in {entry.space}")
+            raise ValueError(f"{part.name} holds {values[wrong][0]}, which is not in {part.space}")
     return values
 
 
-def _class_of(entry: Entry, flags: np.ndarray) -> np.ndarray:
+def _class_of(part: ActionPart, flags: np.ndarray) -> np.ndarray:
     # Products with vectors are much faster than sums or argmax along a short axis.
     numbers, count = flags.astype(np.float32), flags.shape[-1]
     not_flag, not_one = (numbers != 0) & (numbers != 1), numbers @ np.ones(count, np.float32) != 1
     if not_flag.any() or not_one.any():
-        raise ValueError(f"{entry.name} must be one-hot, not {flags[not_flag.any(axis=-1) | not_one][0].tolist()}")
+        raise ValueError(f"{part.name} must be one-hot, not {flags[not_flag.any(axis=-1) | not_one][0].tolist()}")
     return (numbers @ np.arange(count, dtype=np.float32))[..., None]

@@ -10,12 +10,13 @@ from gymnasium import spaces
 from ..support.arguments import one_of, whole_number
 from ..support.errors import ConfigError, listed, unknown
 from ..support.files import PathLike
-from .fast import FASTTokenizer
+from ..support.json_files import loading, read_json
+from .binned.openvla import OpenVLATokenizer
+from .fast.tokenizer import FASTTokenizer
 from .kinds import CLASSES, KINDS, fit_tokenizer
-from .openvla import OpenVLATokenizer
-from .published import FAST_CONFIG, OPENVLA_STATISTICS, openvla_statistics, read_fast_folder, read_json
+from .published import FAST_CONFIG, OPENVLA_STATISTICS, openvla_statistics, read_fast_folder
 from .space_json import space_from_json
-from .tokenizer import FORMAT, VERSION, Tokenizer
+from .tokenizer import TOKENIZER_FILE, Tokenizer
 
 
 def load_tokenizer(path: PathLike, **options: Any) -> Tokenizer:
@@ -26,12 +27,8 @@ def load_tokenizer(path: PathLike, **options: Any) -> Tokenizer:
             `space=`, or `q01=` and `q99=`. Both also take their constructor's keywords.
     """
     path = Path(path).expanduser()
-    try:
+    with loading(path):
         return _load(path, options)
-    except KeyError as error:
-        raise ConfigError(f"{path}: the entry {error} is missing") from error
-    except (AttributeError, IndexError, OverflowError, TypeError, ValueError) as error:
-        raise ConfigError(f"{path}: {error}") from error
 
 
 def as_tokenizer(tokenizer: Tokenizer | PathLike, data: Any, **options: Any) -> Tokenizer:
@@ -57,23 +54,21 @@ def _load(path: Path, options: dict[str, Any]) -> Tokenizer:
             raise ConfigError(f"the folder has neither FAST's {FAST_CONFIG} nor OpenVLA's {OPENVLA_STATISTICS}")
         path = files[0]
     fields = read_json(path)
-    if fields.get("format") == FORMAT:
+    if TOKENIZER_FILE.matches(fields):
         if options:
             raise ConfigError(f"a saved tokenizer is complete and takes no options, but got {listed(options)}")
-        return _saved(fields)
+        return tokenizer_from_dict(fields)
     statistics = openvla_statistics(fields, options.pop("unnorm_key", None))
     if statistics is None:
         raise ConfigError("this is neither a saved tokenizer nor OpenVLA's statistics; for FAST, give the folder")
     return OpenVLATokenizer.from_statistics(statistics, **options)
 
 
-def _saved(fields: dict[str, Any]) -> Tokenizer:
-    version = whole_number("version", fields["version"])
-    if version > VERSION:
-        raise ConfigError(f"the file is of version {version}, and this gymreel reads up to {VERSION}; upgrade gymreel")
-    cls: Any = CLASSES[one_of("kind", fields["kind"], KINDS)]
-    arguments = {key: value for key, value in fields.items() if key not in ("format", "version", "kind", "space")}
-    tokenizer = cls(space_from_json(fields["space"]), **arguments)
+def tokenizer_from_dict(fields: dict[str, Any]) -> Tokenizer:
+    """The tokenizer whose `to_dict` gave `fields`."""
+    arguments = TOKENIZER_FILE.content(fields)
+    cls: Any = CLASSES[one_of("kind", arguments.pop("kind"), KINDS)]
+    tokenizer = cls(space_from_json(arguments.pop("space")), **arguments)
     # A default in place of a lost entry would give the tokens another meaning.
     for key in tokenizer.to_dict().keys() - fields.keys():
         raise KeyError(key)

@@ -1,30 +1,14 @@
 """Reading the files that come with other people's models."""
 
-import json
 from pathlib import Path
 from typing import Any
 
 from ..support.errors import ConfigError, listed, unknown
 from ..support.files import PathLike
+from ..support.json_files import read_json
 
 FAST_CONFIG = "processor_config.json"
 OPENVLA_STATISTICS = "dataset_statistics.json"
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise ConfigError(f"cannot read {path.name}: {error.strerror}") from error
-    if content.startswith(b"version https://git-lfs"):
-        raise ConfigError(f"{path.name} is a Git LFS pointer; fetch the file with `git lfs pull`")
-    try:
-        fields = json.loads(content)
-    except (ValueError, RecursionError) as error:
-        raise ConfigError(f"{path.name} is not valid JSON: {error}") from error
-    if not isinstance(fields, dict):
-        raise ConfigError(f"{path.name} holds no JSON object")
-    return fields
 
 
 def read_fast_folder(path: PathLike) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from ..support.errors import ConfigError
-from .layout import Layout
+from .layout import ActionLayout
 
 # Fits look at an even sample of about this many numbers, so that their memory does not grow with the dataset.
 _MOST_NUMBERS = 8_000_000
@@ -46,7 +46,7 @@ class Samples:
         self.names = None if names is None else list(names)
         self.space = self._covering_space() if space is None else space
 
-    def episodes(self, layout: Layout, with_state: bool = False) -> Iterator[tuple[np.ndarray, Any]]:
+    def episodes(self, layout: ActionLayout, with_state: bool = False) -> Iterator[tuple[np.ndarray, Any]]:
         """Each episode's (T, width) actions, with its states or None."""
         if not self.lengths:
             raise ConfigError("this needs recorded actions, as an array or a dataset; a space has only bounds")
@@ -66,7 +66,9 @@ class Samples:
             if len(flat):
                 yield flat, state if with_state else None
 
-    def survey(self, layout: Layout, relative: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def survey(
+        self, layout: ActionLayout, relative: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """An even sample of rows, and the exact least and greatest of all. `relative` marks columns less the state."""
         stride, seen, rows = _stride(sum(self.lengths) * layout.width, _MOST_NUMBERS), 0, []
         low, high = np.full(layout.width, np.inf), np.full(layout.width, -np.inf)
@@ -79,7 +81,7 @@ class Samples:
             seen += len(values)
         return np.concatenate(rows), low, high
 
-    def percentiles(self, layout: Layout, farthest: float = np.inf) -> tuple[np.ndarray, np.ndarray]:
+    def percentiles(self, layout: ActionLayout, farthest: float = np.inf) -> tuple[np.ndarray, np.ndarray]:
         """Each joint's q01 and q99, moved apart where a value lies over `farthest` half-spans from their middle."""
         rows, low, high = self.survey(layout)
         q01, q99 = np.quantile(rows, [0.01, 0.99], axis=0).astype(float)
@@ -89,7 +91,7 @@ class Samples:
         lacking = np.maximum(np.maximum(high - middle, middle - low) / farthest - (q99 - middle), 0)
         return q01 - lacking, q99 + lacking
 
-    def chunks(self, layout: Layout, horizon: int, most: int) -> np.ndarray:
+    def chunks(self, layout: ActionLayout, horizon: int, most: int) -> np.ndarray:
         """An even sample of windows, about `most` numbers in all. None crosses an episode's end."""
         windows = sum(max(1, length - horizon + 1) for length in self.lengths)
         stride, seen, chunks = _stride(windows * horizon * layout.width, most), 0, []
@@ -105,7 +107,7 @@ class Samples:
             low, high = map(self.dataset.action_layout.structure, self.dataset.bounds("action"))
             return _narrowed(self.dataset.action_space, low, high)
         unbounded = _unbounded_space(self._arrays[0])
-        layout = Layout(unbounded, self.names)
+        layout = ActionLayout(unbounded, self.names)
         _, low, high = self.survey(layout)
         return _narrowed(unbounded, layout.structure(low), layout.structure(high))
 
@@ -113,10 +115,10 @@ class Samples:
 def recorded_names(dataset: Any) -> list[str] | None:
     """The dataset's joint names, unless they are only numbered for want of any."""
     names = list(dataset.action_names)
-    return None if names == dataset.action_layout.names() else names
+    return None if names == dataset.action_layout.labels else names
 
 
-def offsets(layout: Layout, state: Any, relative: np.ndarray) -> np.ndarray:
+def offsets(layout: ActionLayout, state: Any, relative: np.ndarray) -> np.ndarray:
     """What a relative tokenizer takes from an action: the state in the `relative` columns, and 0 in the rest."""
     if state is None:
         raise ConfigError("relative tokens need the current state: pass state=, or use a recording that has one")

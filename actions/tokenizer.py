@@ -1,6 +1,5 @@
 """What every tokenizer can do."""
 
-import json
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -9,14 +8,14 @@ import numpy as np
 from gymnasium import spaces
 
 from ..support.errors import ConfigError, listed
-from ..support.files import PathLike, write_text
+from ..support.files import PathLike
+from ..support.json_files import FileFormat, write_json
 from .audit import Audit, RoundTrip, measure
-from .layout import Layout, shapes
+from .layout import ActionLayout, shapes
 from .samples import Samples, is_dataset, recorded_names
 from .space_json import space_to_json
 
-FORMAT = "gymreel-tokenizer"
-VERSION = 1
+TOKENIZER_FILE = FileFormat("gymreel-tokenizer", 1, "a saved tokenizer")
 
 
 class Tokenizer(ABC):
@@ -30,7 +29,7 @@ class Tokenizer(ABC):
     _may_skip_entries = False  # Whether a dataset may have more entries than the tokenizer. An env never may.
 
     def __init__(self, space: spaces.Space, names: Sequence[str] | None, one_hot: bool = False) -> None:
-        self._layout = Layout(space, names, one_hot)
+        self._layout = ActionLayout(space, names, one_hot)
         self.action_space = space
         self.names = None if names is None else self._layout.labels
 
@@ -93,12 +92,11 @@ class Tokenizer(ABC):
 
     def save(self, path: PathLike) -> None:
         """Write a JSON file, from which `load_tokenizer` gives back the very same tokenizer."""
-        fields = (f" {json.dumps(key)}: {json.dumps(value, allow_nan=False)}" for key, value in self.to_dict().items())
-        write_text(path, "{\n" + ",\n".join(fields) + "\n}\n")
+        write_json(path, self.to_dict())
 
     def to_dict(self) -> dict[str, Any]:
         """What `save` writes."""
-        header = {"format": FORMAT, "version": VERSION, "kind": self.kind, "names": self.names}
+        header = {**TOKENIZER_FILE.header, "kind": self.kind, "names": self.names}
         return {**header, "space": space_to_json(self.action_space), **self._settings()}
 
     def __eq__(self, other: object) -> bool:

@@ -15,7 +15,7 @@ import cv2
 import gymnasium
 import numpy as np
 
-from gymreel.envs.demo import agilex_example
+from gymreel.envs.replay.demo import agilex_example
 from gymreel.episodes.storage.tfrecord import frame_record
 
 from .harness import RESULTS, samples

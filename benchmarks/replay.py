@@ -15,7 +15,7 @@ import gymnasium
 import numpy as np
 
 import gymreel
-import gymreel.envs.bimanual
+import gymreel.envs.replay.token_env
 from gymreel.frames.images import decode_image
 from gymreel.support.cores import usable_cores
 

@@ -8,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from gymreel.envs.demo import write_demo
+from gymreel.envs.replay.demo import write_demo
 
 EPISODES, STEPS, DISTINCT = 1000, 40, 4
 MOST_MEGABYTES = 20

@@ -10,11 +10,12 @@ import yaml
 
 from ..configs.yaml_file import Loader
 from ..episodes import Dataset, open_dataset
+from ..episodes.formats.reader import DamageError
 from ..episodes.hub import is_hub_id
-from ..episodes.reader import DamageError
 from ..episodes.selection import positions_of
 from ..support.errors import ConfigError, DatasetError, listed
-from .terminal import counted, remark
+from ..support.tables import counted
+from .terminal import remark
 
 
 def existing(path: str) -> str:

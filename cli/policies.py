@@ -14,10 +14,10 @@ from gymnasium import spaces
 
 from ..actions import Tokenizer
 from ..episodes import Dataset
-from ..evaluation.baselines import why_no_hold
-from ..evaluation.outputs import stacked
-from ..evaluation.player import action_tokenizer
-from ..evaluation.policies import Policy, rows_of
+from ..evaluation.closed_loop.player import action_tokenizer
+from ..evaluation.open_loop.baselines import why_no_hold
+from ..evaluation.policies.adapters import Policy, rows_of
+from ..evaluation.policies.outputs import stacked
 from ..support.errors import ConfigError, unknown
 
 BUILT_IN = ("hold", "random")

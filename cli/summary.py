@@ -4,7 +4,7 @@ from collections import Counter
 from typing import Any
 
 from ..episodes import Dataset
-from .terminal import counted, figure, printable, table
+from ..support.tables import counted, figure, printable, table
 
 _MOST_TASKS, _MOST_JOINTS = 10, 64
 

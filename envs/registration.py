@@ -5,7 +5,7 @@ from typing import Any
 
 REPLAY_ENVS = {
     "Replay-v0": "gymreel.envs.replay:ReplayEnv",
-    "BimanualReplay-v0": "gymreel.envs.bimanual:BimanualReplayEnv",
+    "BimanualReplay-v0": "gymreel.envs.replay.token_env:BimanualReplayEnv",
 }
 ATARI_PRESETS = {
     "AtariDQN-v0": "atari_dqn",

@@ -12,20 +12,23 @@ import numpy as np
 from easydict import EasyDict
 from gymnasium import spaces
 
+from ..actions.layout import ActionLayout, unbounded_box
+from ..actions.positions import Positions, position_columns
 from ..configs.robot import load_robot
 from ..frames.resize import Size, as_size
 from ..support.arguments import one_of
 from ..support.errors import ConfigError, DatasetError, unknown
 from ..support.files import PathLike
-from .action_layout import ActionLayout
 from .episode import Episode
-from .index import Entry
-from .packing import ACTION, OBSERVATION, STATE
-from .reader import Damage
+from .formats.reader import Damage
+from .index.cache import Entry
+from .index.packing import ACTION, OBSERVATION, STATE
+from .index.schema import arms_by_name
 from .recording import Recording
-from .schema import arms_by_name
 from .statistics import column_statistics
 from .transitions import Transitions
+
+_EPISODES_TO_PAIR = 16
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -107,6 +110,17 @@ class Dataset(Sequence[Episode]):
     def action_layout(self) -> ActionLayout:
         return self._recording.layout
 
+    def position_columns(self, same_units: bool = True) -> Positions:
+        """For each action column, the state column that holds its position, or None. A few episodes are read.
+
+        `same_units=False` also pairs a joint whose state has another scale, offset or sign than its action.
+        """
+        if not self.state_names or not len(self) or self.action_layout.whole.all():
+            return (None,) * self.action_layout.width
+        sample = self.select(np.linspace(0, len(self) - 1, min(len(self), _EPISODES_TO_PAIR)).astype(int).tolist())
+        pairs = [(e.actions, e.observations["state"].reshape(len(e), -1)) for e in sample]
+        return position_columns(pairs, self.action_names, self.state_names, same_units)
+
     @property
     def lengths(self) -> np.ndarray:
         return np.array([entry.summary.steps for entry in self._entries], np.int64)
@@ -115,13 +129,13 @@ class Dataset(Sequence[Episode]):
     def action_space(self) -> spaces.Space:
         """The space that the recording declares, else the smallest that holds all of its actions."""
         declared = None if self._recording.robot else self._recording.index.reader.action_space
-        return self.action_layout.space(*self.whole.bounds("action")) if declared is None else deepcopy(declared)
+        return self.action_layout.space_within(*self.whole.bounds("action")) if declared is None else deepcopy(declared)
 
     def observation_space(self, cameras: Sequence[str] | None = None, image_size: Size | None = None) -> spaces.Dict:
         """The space of observations with these cameras. Sensors are unbounded, so that recordings share a space."""
         schema, size = self._recording.schema, as_size("image_size", image_size)
         entries: dict[str, spaces.Space] = {
-            name: _unbounded(shape, self._recording.dtypes[OBSERVATION + name])
+            name: unbounded_box(shape, self._recording.dtypes[OBSERVATION + name])
             for name, shape in schema.sensors.items()
         }
         for name in self.choose_cameras(cameras):
@@ -201,16 +215,5 @@ class Dataset(Sequence[Episode]):
         seed: int | None = None,
     ) -> Transitions:
         """The dataset as a lazy replay buffer; see `Transitions`."""
-        has_next = np.array([entry.summary.has_final_observation for entry in self._entries], bool)
-        usable = self.lengths - (next_observation & ~has_next)
         view = self.choose_cameras(cameras), as_size("image_size", image_size), instruction_in_observation
-        return Transitions(self, self.action_layout, usable, horizon, next_observation, *view, seed)
-
-
-def _unbounded(shape: tuple[int, ...], dtype: np.dtype) -> spaces.Box:
-    if dtype.kind == "f":
-        return spaces.Box(-np.inf, np.inf, shape, dtype.type)
-    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    if dtype.itemsize == 8:  # Box.sample goes through float64, and overflows at the very ends
-        low, high = low // 2, high // 2
-    return spaces.Box(low, high, shape, dtype.type)
+        return Transitions(self, self.action_layout, horizon, next_observation, *view, seed)

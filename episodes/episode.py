@@ -10,8 +10,8 @@ import numpy as np
 
 from ..frames.resize import Size, as_size
 from ..support.errors import DatasetError, unknown
-from .index import Entry
-from .packing import ACTION, LABEL, OBSERVATION, REWARD, Content
+from .index.cache import Entry
+from .index.packing import ACTION, LABEL, OBSERVATION, REWARD, Content
 from .recording import Recording
 from .storage.files import stamp
 from .storage.tracks import Track
@@ -123,7 +123,7 @@ class Frames(Sequence[np.ndarray]):
     """A lazy sequence of frames. Each access decodes a new array."""
 
     _track: Track
-    _steps: range
+    _steps: Sequence[int]
     _size: Size | None
 
     def __len__(self) -> int:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..support.errors import DatasetError
 from ..support.extras import require
-from .reader import Reader
+from .formats.reader import Reader
 from .storage.files import FileTree, reading
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*(@[\w./-]+)?")

@@ -10,11 +10,11 @@ from ..support.errors import ConfigError, DatasetError
 from ..support.files import PathLike
 from .dataset import Dataset
 from .formats import find_reader
+from .formats.reader import ColumnKeys, Damage, DamageError
 from .hub import fetch_episodes, fetch_metadata, is_hub_id
-from .index import Entry, Index
-from .reader import ColumnKeys, Damage, DamageError
+from .index.cache import Entry, Index
+from .index.schema import Schema
 from .recording import Recording
-from .schema import Schema
 from .selection import Choice, Selection
 from .storage.files import FileTree
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from ..actions.layout import ActionLayout
 from ..configs.robot import RobotProfile
 from ..support.errors import DatasetError
-from .action_layout import ActionLayout, ActionPart
-from .index import Entry, Index
-from .packing import ACTION, LABEL, STATE, Content, joint_bounds, unpack
-from .schema import Schema
+from .index.cache import Entry, Index
+from .index.packing import ACTION, LABEL, STATE, Content, joint_bounds, unpack
+from .index.schema import Schema
 from .storage.memory import RecentlyUsed
 
 _contents: RecentlyUsed[Content] = RecentlyUsed(32 << 20, lambda content: content.nbytes)
@@ -78,7 +78,7 @@ class Recording:
             self._appended = [LABEL + label for label in robot.append_to_action]
         self.action_names = joints + appended
         self._divide(ACTION, self.action_names, robot.action_divisors)
-        self.layout = ActionLayout((ActionPart("", (len(self.action_names),), self.dtypes[ACTION].name),))
+        self.layout = ActionLayout.recorded((("", (len(self.action_names),), self.dtypes[ACTION].name),))
         if self.schema.sensors.get("state") == (len(joints),):
             self.state_names = joints
             self._divide(STATE, joints, robot.state_divisors)

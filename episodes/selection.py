@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..support.errors import ConfigError, DatasetError, listed, unknown
-from .reader import Part, Reader
+from .formats.reader import Part, Reader
 
 _SPLIT_SPELLINGS = {"seqtrain": "train", "seqval": "val", "validation": "val"}
 

@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..actions.layout import ActionLayout
 from ..frames.resize import Size
 from ..support.arguments import whole_number
 from ..support.errors import DatasetError
-from .action_layout import ActionLayout
+from .decoding.stream import ObservationStream
 from .episode import Episode
-from .stream import ObservationStream
+from .windows import last_observed_step, padded_chunk, transition_count
 
 
 class Transition(NamedTuple):
@@ -41,11 +42,16 @@ class _Span(NamedTuple):
     stop: int
     is_last: bool
 
+    @property
+    def next_step(self) -> int:
+        return min(self.stop, last_observed_step(self.episode))
+
 
 class Transitions(Sequence[Any]):
     """Every step of a dataset by number, read when asked for. It works as a map-style dataset for torch.
 
-    A last step whose next observation was not recorded is left out, and the step before it is truncated.
+    A last step whose next observation was not recorded repeats its own. It is left out only if it is truncated and has
+    no reward; the step before it is then truncated.
     With `next_observation=False` every step is kept, and `next_observation` is an empty dict.
     """
 
@@ -53,7 +59,6 @@ class Transitions(Sequence[Any]):
         self,
         episodes: Sequence[Episode],
         layout: ActionLayout,
-        usable_steps: np.ndarray,
         horizon: int | None,
         next_observation: bool,
         cameras: list[str],
@@ -62,7 +67,9 @@ class Transitions(Sequence[Any]):
         seed: int | None,
     ) -> None:
         self._episodes, self._layout = episodes, layout
-        self._starts = np.append(0, np.cumsum(usable_steps))
+        self._starts = np.append(
+            0, np.cumsum([*map(transition_count if next_observation else len, episodes)], dtype=int)
+        )
         self._horizon = None if horizon is None else whole_number("horizon", horizon, most=100_000)
         self._with_next, self._with_instruction = next_observation, instruction_in_observation
         self._cameras, self._image_size = cameras, image_size
@@ -94,11 +101,11 @@ class Transitions(Sequence[Any]):
     def _read(self, indices: Iterable[int]) -> Iterator[Any]:
         spans = self._spans([range(len(self))[index] for index in indices])
         ends = slice(2 if self._with_next else 1)
-        moments = ((span.episode, step) for span in spans for step in [span.start, span.stop][ends])
+        moments = ((span.episode, step) for span in spans for step in [span.start, span.next_step][ends])
         with closing(ObservationStream(moments, self._cameras, self._image_size)) as stream:
             for span in spans:
                 observation = self._observe(stream, span.episode, span.start)
-                following = self._observe(stream, span.episode, span.stop) if self._with_next else {}
+                following = self._observe(stream, span.episode, span.next_step) if self._with_next else {}
                 yield self._transition(span, observation, following)
 
     def _spans(self, indices: list[int]) -> list[_Span]:
@@ -123,12 +130,6 @@ class Transitions(Sequence[Any]):
             return Transition(observation, self._layout.structure(episode.actions[start]), *outcome)
         actions, mask = padded_chunk(episode.actions[:stop], start, self._horizon)
         return ChunkTransition(observation, self._layout.structure(actions), *outcome, mask)
-
-
-def padded_chunk(rows: np.ndarray, start: int, horizon: int) -> tuple[np.ndarray, np.ndarray]:
-    """`horizon` rows from `start`, padded with the last row, and a mask that is true for the real ones."""
-    steps = np.arange(start, start + horizon)
-    return rows[np.minimum(steps, len(rows) - 1)], steps < len(rows)
 
 
 def _stack(values: Sequence[Any]) -> Any:

@@ -11,12 +11,12 @@ from typing import Any
 from ..episodes import Dataset
 from ..support.arguments import one_of, whole_number
 from ..support.errors import ConfigError
-from .closed_loop import evaluate
-from .journal import logger
-from .metrics import Metric, name_of
-from .open_loop import evaluate_open_loop
-from .report import OpenLoopReport
-from .result import Result
+from .closed_loop.evaluate import evaluate
+from .closed_loop.result import Result
+from .open_loop.evaluate import evaluate_open_loop
+from .open_loop.metrics import Metric, name_of
+from .open_loop.report import OpenLoopReport
+from .running.journal import logger
 
 Better = Callable[[float, float], bool]
 

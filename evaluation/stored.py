@@ -1,26 +1,18 @@
 """Opening saved results."""
 
-import json
-from pathlib import Path
-
 from ..support.errors import ConfigError
 from ..support.files import PathLike
-from . import report, result
-from .plain import VERSION
-
-_KINDS: dict[str, type[result.Result | report.OpenLoopReport]] = {
-    result.FORMAT: result.Result,
-    report.FORMAT: report.OpenLoopReport,
-}
+from ..support.json_files import loading, read_json
+from .closed_loop.result import RESULT_FILE, Result
+from .open_loop.report import REPORT_FILE, OpenLoopReport
 
 
-def load_result(path: PathLike) -> result.Result | report.OpenLoopReport:
+def load_result(path: PathLike) -> Result | OpenLoopReport:
     """Open a .json file that `save` wrote, of either kind of evaluation."""
-    try:
-        document = json.loads(Path(path).expanduser().read_bytes())
-        kind, version = _KINDS[document["format"]], document["version"]
-        if version <= VERSION:
-            return kind.from_dict(document)
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise ConfigError(f"{path} is not a result that save() wrote as JSON ({error!r})") from error
-    raise ConfigError(f"{path} has format version {version}, and this gymreel reads up to {VERSION}; upgrade gymreel")
+    with loading(path):
+        document = read_json(path)
+        if RESULT_FILE.matches(document):
+            return Result.from_dict(RESULT_FILE.content(document))
+        if REPORT_FILE.matches(document):
+            return OpenLoopReport.from_dict(REPORT_FILE.content(document))
+        raise ConfigError("not a result that save() wrote as JSON")

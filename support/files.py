@@ -7,6 +7,8 @@ from pathlib import Path
 
 PathLike = str | os.PathLike[str]
 
+LFS_POINTER, LFS_ADVICE = b"version https://git-lfs", "a Git LFS pointer; fetch the file with `git lfs pull`"
+
 
 @contextmanager
 def atomic_path(path: PathLike, overwrite: bool = True) -> Iterator[Path]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from gymreel.envs.demo import demo_recording
+from gymreel.envs.replay.demo import demo_recording
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

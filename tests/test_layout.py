@@ -9,11 +9,12 @@ import pytest
 ROOT = Path(__file__).parent.parent
 _BASE = {"configs", "actions", "frames"}
 MAY_IMPORT = {
-    "cli": {"evaluation", "envs", "wrappers", "episodes", *_BASE},
-    "evaluation": {"envs", "wrappers", "episodes", *_BASE},
-    "envs": {"wrappers", "episodes", *_BASE},
-    "wrappers": {"actions", "frames"},
-    "episodes": {"configs", "frames"},
+    "cli": {"evaluation", "envs", "wrappers", "samples", "episodes", *_BASE},
+    "evaluation": {"envs", "wrappers", "samples", "episodes", *_BASE},
+    "envs": {"wrappers", "samples", "episodes", *_BASE},
+    "wrappers": {"samples", "episodes", *_BASE},
+    "samples": {"episodes", "actions", "frames"},
+    "episodes": _BASE,
     **{folder: set() for folder in (*_BASE, "support")},
 }
 

@@ -10,7 +10,7 @@ from gymnasium.vector.utils import batch_space, iterate
 
 from ..support.arguments import whole_number
 from ..support.errors import ConfigError
-from .base import Info, Reset, Step, Wrapper, layers
+from .parts.base import Info, Reset, Step, Wrapper, layers
 
 _MOST_STEPS = 10_000
 

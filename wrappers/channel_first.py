@@ -4,8 +4,8 @@ import cv2
 import gymnasium
 import numpy as np
 
-from .frame_wrapper import FrameWrapper
-from .selection import Keys, Place
+from .parts.frame_keys import KeyPath, Keys
+from .parts.frame_wrapper import FrameWrapper
 
 MAX_CHANNELS = 4
 
@@ -24,7 +24,7 @@ class ChannelFirst(FrameWrapper):
             lambda box: gymnasium.spaces.Box(self._convert(box.low), self._convert(box.high), dtype=box.dtype.type)
         )
 
-    def _convert(self, frame: np.ndarray, place: Place = ()) -> np.ndarray:
+    def _convert(self, frame: np.ndarray, place: KeyPath = ()) -> np.ndarray:
         if frame.ndim == 3 and frame.dtype == np.uint8:  # OpenCV is four times faster at the usual case
             planes = np.empty((frame.shape[2], *frame.shape[:2]), np.uint8)
             cv2.split(frame, list(planes))

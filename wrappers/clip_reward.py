@@ -4,7 +4,7 @@ from typing import Any
 
 import gymnasium
 
-from .base import Step, Wrapper
+from .parts.base import Step, Wrapper
 
 
 class ClipReward(Wrapper):

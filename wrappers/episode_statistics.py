@@ -5,9 +5,9 @@ from typing import Any
 import gymnasium
 
 from ..support.errors import ConfigError
-from .base import Info, Reset, Step, Wrapper, layers
 from .clip_reward import ClipReward
 from .episodic_life import EpisodicLife
+from .parts.base import Info, Reset, Step, Wrapper, layers
 
 
 class EpisodeStatistics(Wrapper):

@@ -5,8 +5,8 @@ from typing import Any
 import gymnasium
 
 from ..support.errors import ConfigError, listed
-from .base import Info, Reset, Step, Wrapper, play_opening
 from .episodic_life import lost_life
+from .parts.base import Info, Reset, Step, Wrapper, play_opening
 
 PRESSES = (1, 2)
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from ..support.arguments import flag, whole_number
 from ..support.errors import ConfigError
-from .base import Step, Wrapper, layers
-from .selection import Keys, Place, Selection, is_image
+from .parts.base import Step, Wrapper, layers
+from .parts.frame_keys import FrameKeys, KeyPath, Keys, is_image
 
 MAX_SKIP = 100_000
 # Where our wrapper, Gymnasium's and Stable-Baselines3's keep their count, and where ale-py's env does.
@@ -31,7 +31,7 @@ class FrameSkip(Wrapper):
             _refuse_skipping(env)
         self._pooled: Any = _images_to_pool(env, keys) if flag("max_pool", max_pool) else None
         self._is_kept = [bool(max_pool) and frame == self.skip - 2 for frame in range(self.skip)]
-        self._earlier: dict[Place, Any] = {}
+        self._earlier: dict[KeyPath, Any] = {}
 
     def step(self, action: Any) -> Step:
         total = 0.0
@@ -46,18 +46,18 @@ class FrameSkip(Wrapper):
             observation = self._pooled.map(self._pool, observation)
         return observation, total, terminated, truncated, info
 
-    def _keep(self, frame: np.ndarray, place: Place) -> None:
+    def _keep(self, frame: np.ndarray, place: KeyPath) -> None:
         self._earlier[place] = frame.copy()  # an env may draw each frame in the same array
 
-    def _pool(self, frame: np.ndarray, place: Place) -> np.ndarray:
+    def _pool(self, frame: np.ndarray, place: KeyPath) -> np.ndarray:
         earlier = self._earlier.pop(place)
         if hasattr(earlier, "pooled"):  # a deferred Atari screen
             return earlier.pooled(frame)
         return np.maximum(earlier, frame, out=earlier)
 
 
-def _images_to_pool(env: gymnasium.Env, keys: Keys) -> Selection:
-    images = Selection("FrameSkip", env.observation_space, keys)
+def _images_to_pool(env: gymnasium.Env, keys: Keys) -> FrameKeys:
+    images = FrameKeys("FrameSkip", env.observation_space, keys)
     for place, box in images.boxes.items():
         if not is_image(box):
             raise images.refusal(place, f"is not an image but {box}: set max_pool=False")

@@ -4,9 +4,9 @@ import gymnasium
 import numpy as np
 
 from ..support.arguments import one_of, whole_number
-from .base import Info, Reset
-from .frame_wrapper import FrameWrapper
-from .selection import Keys, Place
+from .parts.base import Info, Reset
+from .parts.frame_keys import KeyPath, Keys
+from .parts.frame_wrapper import FrameWrapper
 
 MAX_SIZE = 1024
 
@@ -22,7 +22,7 @@ class FrameStack(FrameWrapper):
         self.size = whole_number("size", size, 1, MAX_SIZE)
         self.padding = one_of("padding", padding, ("first", "zero"))
         self.observation_space = self._frames.space_after(self._stacked_space)
-        self._rings: dict[Place, tuple[np.ndarray, int]] = {}  # the frames, and which of them is the oldest
+        self._rings: dict[KeyPath, tuple[np.ndarray, int]] = {}  # the frames, and which of them is the oldest
         self._orders = [np.roll(np.arange(self.size), -oldest) for oldest in range(self.size)]
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> Reset:
@@ -35,7 +35,7 @@ class FrameStack(FrameWrapper):
             low, high = np.minimum(low, 0), np.maximum(high, 0)
         return gymnasium.spaces.Box(np.stack([low] * self.size), np.stack([high] * self.size), dtype=box.dtype.type)
 
-    def _convert(self, frame: np.ndarray, place: Place) -> np.ndarray:
+    def _convert(self, frame: np.ndarray, place: KeyPath) -> np.ndarray:
         if place not in self._rings:
             box = self._frames.boxes[place]
             ring = np.zeros((self.size, *box.shape), box.dtype)

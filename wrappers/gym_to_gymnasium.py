@@ -5,8 +5,8 @@ from typing import Any
 
 import gymnasium
 
-from .base import Info, Reset, Step
-from .space_conversion import gym, to_gymnasium
+from .parts.base import Info, Reset, Step
+from .parts.space_conversion import gym, to_gymnasium
 
 
 class GymToGymnasium(gymnasium.Env):

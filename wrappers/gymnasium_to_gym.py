@@ -5,8 +5,8 @@ from typing import Any
 import gymnasium
 
 from ..support.arguments import one_of
-from .base import Info, check_gymnasium_api
-from .space_conversion import gym, to_gym
+from .parts.base import Info, check_gymnasium_api
+from .parts.space_conversion import gym, to_gym
 
 
 class GymnasiumToGym(gym.Env):  # type: ignore[name-defined]

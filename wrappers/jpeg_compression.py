@@ -5,9 +5,9 @@ import numpy as np
 
 from ..frames.compression import encode
 from ..support.arguments import whole_number
-from .frame_wrapper import FrameWrapper
-from .image_bytes import ImageBytes
-from .selection import Keys, Place
+from .parts.frame_keys import KeyPath, Keys
+from .parts.frame_wrapper import FrameWrapper
+from .parts.image_bytes import ImageBytes
 
 
 class JpegCompression(FrameWrapper):
@@ -20,5 +20,5 @@ class JpegCompression(FrameWrapper):
         self._frames.require_channels_last((1, 3))
         self.observation_space = self._frames.space_after(lambda box: ImageBytes(box.shape, self.quality))
 
-    def _convert(self, frame: np.ndarray, place: Place) -> bytes:
+    def _convert(self, frame: np.ndarray, place: KeyPath) -> bytes:
         return encode(frame, self.quality)

@@ -6,7 +6,7 @@ import gymnasium
 import numpy as np
 
 from ..support.errors import ConfigError
-from .base import Info, Reset, Step, Wrapper
+from .parts.base import Info, Reset, Step, Wrapper
 
 
 class LegalActions(Wrapper):

@@ -4,9 +4,9 @@ import gymnasium
 import numpy as np
 
 from ..frames.compression import encode
-from .frame_wrapper import FrameWrapper
-from .image_bytes import ImageBytes
-from .selection import Keys, Place
+from .parts.frame_keys import KeyPath, Keys
+from .parts.frame_wrapper import FrameWrapper
+from .parts.image_bytes import ImageBytes
 
 
 class LosslessCompression(FrameWrapper):
@@ -17,5 +17,5 @@ class LosslessCompression(FrameWrapper):
         self._frames.require_uint8()
         self.observation_space = self._frames.space_after(lambda box: ImageBytes(box.shape))
 
-    def _convert(self, frame: np.ndarray, place: Place) -> bytes:
+    def _convert(self, frame: np.ndarray, place: KeyPath) -> bytes:
         return encode(frame)

@@ -12,7 +12,7 @@ import numpy as np
 from .. import frames
 from ..support.errors import ConfigError
 from ..support.files import PathLike
-from .base import Info, Reset, Step, Wrapper
+from .parts.base import Info, Reset, Step, Wrapper
 
 
 class RecordVideo(Wrapper):

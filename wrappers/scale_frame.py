@@ -3,8 +3,8 @@
 import gymnasium
 import numpy as np
 
-from .frame_wrapper import FrameWrapper
-from .selection import Keys, Place
+from .parts.frame_keys import KeyPath, Keys
+from .parts.frame_wrapper import FrameWrapper
 
 _WHITE = np.float32(255)
 
@@ -17,7 +17,7 @@ class ScaleFrame(FrameWrapper):
         self._frames.require_uint8()
         self.observation_space = self._frames.space_after(lambda box: gymnasium.spaces.Box(0, 1, box.shape, np.float32))
 
-    def _convert(self, frame: np.ndarray, place: Place) -> np.ndarray:
+    def _convert(self, frame: np.ndarray, place: KeyPath) -> np.ndarray:
         scaled = frame.astype(np.float32)
         scaled /= _WHITE
         return scaled

@@ -6,9 +6,9 @@ from typing import Any
 import gymnasium
 
 from ..support.arguments import whole_number
-from .base import Info, Reset, Step, Wrapper, layers
 from .episodic_life import EpisodicLife
 from .frame_skip import FrameSkip
+from .parts.base import Info, Reset, Step, Wrapper, layers
 
 
 class TimeLimit(Wrapper):

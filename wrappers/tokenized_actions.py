@@ -12,7 +12,7 @@ from ..actions import Tokenizer, as_tokenizer
 from ..support.errors import ConfigError, unknown
 from ..support.files import PathLike
 from .action_chunks import ActionChunks, chunk_space, is_replay, play, require_single_steps
-from .base import Info, Reset, Step, Wrapper, layers
+from .parts.base import Info, Reset, Step, Wrapper, layers
 
 
 class TokenizedActions(Wrapper):

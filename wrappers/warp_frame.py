@@ -9,8 +9,8 @@ import numpy as np
 
 from ..frames.resize import MAX_SIDE
 from ..support.arguments import flag, one_of, whole_number
-from .frame_wrapper import FrameWrapper
-from .selection import Keys, Place
+from .parts.frame_keys import KeyPath, Keys
+from .parts.frame_wrapper import FrameWrapper
 
 _INTERPOLATIONS = {"area": cv2.INTER_AREA, "linear": cv2.INTER_LINEAR}
 
@@ -72,7 +72,7 @@ class WarpFrame(FrameWrapper):
             (self.height, self.width, *channel_axis), channels < channels_in, _INTERPOLATIONS[self.interpolation]
         )
 
-    def _convert(self, frame: Any, place: Place) -> np.ndarray:
+    def _convert(self, frame: Any, place: KeyPath) -> np.ndarray:
         warp = self._warps[place]
         if hasattr(frame, "warped"):  # a deferred Atari screen
             return frame.warped(warp)

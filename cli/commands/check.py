@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from ...support.tables import counted, printable
 from .. import options
-from ..terminal import counted, printable, say, say_json
+from ..terminal import say, say_json
 
 if TYPE_CHECKING:
     from ...episodes.checks import CheckResult

@@ -6,8 +6,9 @@ from typing import Any
 
 import click
 
+from ...support.tables import counted
 from .. import options
-from ..terminal import counted, say, say_json
+from ..terminal import say, say_json
 
 
 @click.command(short_help="Write a recording as a Minari dataset.")

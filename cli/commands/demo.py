@@ -9,8 +9,9 @@ from typing import Any
 
 import click
 
+from ...support.tables import counted, table
 from .. import options
-from ..terminal import counted, say, say_json, table
+from ..terminal import say, say_json
 
 ENV_ID = "gymreel/BimanualReplay-v0"
 
@@ -30,7 +31,7 @@ def demo(as_json: bool) -> None:
       gymreel demo
       gymreel inspect gymreel-demo/recording --report report.html
     """
-    from ...envs.demo import write_demo
+    from ...envs.replay.demo import write_demo
     from ..pictures.drawing import save_picture
 
     with tempfile.TemporaryDirectory(prefix=f".{_FOLDER}.", dir=".") as scratch:

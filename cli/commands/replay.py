@@ -4,8 +4,9 @@ from typing import Any
 
 import click
 
+from ...support.tables import counted, printable
 from .. import options
-from ..terminal import counted, printable, say, say_json
+from ..terminal import say, say_json
 
 
 @click.command(short_help="Make a video of an episode.")

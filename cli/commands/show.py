@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING
 
 import click
 
+from ...support.tables import printable, table
 from .. import options
-from ..terminal import printable, say, say_json, table
+from ..terminal import say, say_json
 
 if TYPE_CHECKING:
     from ..stack import Stage
@@ -80,7 +81,7 @@ def _list_presets(as_json: bool) -> None:
 
 
 def _as_json(stage: "Stage") -> dict[str, object]:
-    from ...evaluation.settings import describe
+    from ...evaluation.running.settings import describe
 
     spaces = {"observation_space": str(stage.observation_space), "action_space": str(stage.action_space)}
     return {"name": stage.name, "arguments": describe(stage.arguments), **spaces}

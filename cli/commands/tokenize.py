@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from ...support.tables import counted, table
 from .. import options
-from ..terminal import counted, say, say_json, table
+from ..terminal import say, say_json
 
 if TYPE_CHECKING:
     from ..comparison import Comparison

@@ -10,9 +10,9 @@ from markupsafe import Markup
 from plotly.offline import get_plotlyjs
 
 from ...episodes.checks.findings import episode_name
-from ...evaluation.plain import plain
 from ...support.files import atomic_path
-from ..terminal import counted, figure
+from ...support.json_files import plain
+from ...support.tables import counted, figure
 
 MOST_ROWS = 5000
 VIDEO_BYTES = 6 << 20  # with Plotly's 5 MB and the tables, this keeps a page under 20 MB

@@ -12,7 +12,7 @@ from ...episodes import Dataset
 from ...episodes.checks import CheckResult, check_dataset
 from ...episodes.checks.findings import TITLES
 from ...evaluation import OpenLoopReport
-from ...evaluation.report import CAVEAT
+from ...evaluation.open_loop.report import CAVEAT
 from ..comparison import compare_kinds, spread_sample
 from ..summary import duration, facts, range_tables
 from .page import MOST_ROWS, write_page

@@ -16,8 +16,8 @@ import gymnasium
 import numpy as np
 
 from ... import wrappers
-from ...wrappers.base import Info, Reset, Step, Wrapper, layers
-from ..recipe import Layer
+from ...wrappers.parts.base import Info, Reset, Step, Wrapper, layers
+from ..layer import Layer
 
 # Each of these passes on the latest observation of the env beneath it, and at most pools it with an earlier one.
 _BLIND = (

@@ -12,7 +12,7 @@ from gymnasium import spaces
 from ...episodes.dataset import Dataset
 from ...episodes.opening import open_dataset
 from ...episodes.selection import positions_of
-from ...episodes.transitions import padded_chunk
+from ...episodes.windows import padded_chunk
 from ...frames.montage import bars, side_by_side
 from ...frames.resize import Size, as_size
 from ...support.arguments import flag, one_of, whole_number
@@ -234,7 +234,7 @@ def _copied(observation: Observation) -> Observation:
 def _opened(dataset: Any, robot: Any, episodes: Any, on_error: str, reading: dict[str, Any]) -> Dataset:
     if not isinstance(dataset, Dataset):
         if dataset is None:
-            from ..demo import demo_recording
+            from .demo import demo_recording
 
             dataset = demo_recording()
         return open_dataset(dataset, robot, episodes=episodes, on_error=on_error, **reading)

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...episodes.dataset import Dataset
+from ...episodes.decoding.frame_cache import FrameCache
+from ...episodes.decoding.stream import EpisodeStep, ObservationStream
 from ...episodes.episode import Episode
-from ...episodes.frame_cache import FrameCache
 from ...episodes.storage.video import make_room_for_decoders
-from ...episodes.stream import Moment, ObservationStream
 from ...frames.resize import Size
 
 _AHEAD_MB, _LEAST_AHEAD_MB = 48, 12
@@ -47,7 +47,9 @@ class Feed:
         self._stream = None
 
 
-def _moments(dataset: Dataset, episode: Episode, start: int, coming: Iterator[int], stride: int) -> Iterator[Moment]:
+def _moments(
+    dataset: Dataset, episode: Episode, start: int, coming: Iterator[int], stride: int
+) -> Iterator[EpisodeStep]:
     while True:
         last = len(episode) - 1 + episode.has_final_observation
         yield from ((episode, step) for step in range(start, last, stride))

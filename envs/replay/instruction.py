@@ -9,7 +9,7 @@ from gymnasium import spaces
 from gymnasium.vector.utils import create_shared_memory, read_from_shared_memory, write_to_shared_memory
 
 from ...episodes.episode import Episode
-from ...wrappers.byte_slots import ByteSlots
+from ...wrappers.parts.byte_slots import ByteSlots
 
 MAX_INSTRUCTION_LENGTH = 16_384
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...episodes.action_layout import ActionLayout
+from ...actions.layout import ActionLayout
 
 
 class ErrorMeasure:

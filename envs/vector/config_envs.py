@@ -6,8 +6,8 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import load_env_creator
 
-from ..factory import make
-from ..recipe import resolve
+from ..factory.build import make
+from ..factory.recipe import resolve
 from ..registration import REPLAY_ENVS
 
 

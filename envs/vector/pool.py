@@ -23,7 +23,7 @@ from .group import EnvFunction, Traits
 from .observations import ObservationLayout
 from .remote_errors import Failure, WorkerError
 from .transport import accept_memory, dumps
-from .worker import Place, work
+from .worker import WorkerSlot, work
 
 _STUCK_SECONDS = 2  # at closing, for a command that is still under way
 _CLOSING_SECONDS = 30  # for the envs' own close, which may finish a video
@@ -45,8 +45,8 @@ if hasattr(os, "register_at_fork"):
 class _Worker:
     """One process, and the connection to it."""
 
-    def __init__(self, context: Any, place: Place, functions: Sequence[EnvFunction]) -> None:
-        self.number, self.envs = place.number, place.envs
+    def __init__(self, context: Any, slot: WorkerSlot, functions: Sequence[EnvFunction]) -> None:
+        self.number, self.envs = slot.number, slot.envs
         self.owes_reply = True
         self.connection, theirs = context.Pipe()
         _callers_ends.add(self.connection)
@@ -54,8 +54,8 @@ class _Worker:
         self._dumps = dumps if forks else cloudpickle.dumps  # a fresh process lacks what a notebook has defined
         self.process = context.Process(
             target=work,
-            args=(theirs, place, functions if forks else self._dumps(functions)),
-            name=f"gymreel-worker-{place.number}",
+            args=(theirs, slot, functions if forks else self._dumps(functions)),
+            name=f"gymreel-worker-{slot.number}",
         )
         with theirs:
             self.process.start()
@@ -105,8 +105,8 @@ class WorkerPool:
         cores = max(1, usable_cores() // self._count)
         with _opencv_threads_stopped():
             for number in range(self._count):
-                place = Place(number, self._count, slice(edges[number], edges[number + 1]), cores)
-                self._workers.append(_Worker(self._context, place, functions[place.envs]))
+                slot = WorkerSlot(number, self._count, slice(edges[number], edges[number + 1]), cores)
+                self._workers.append(_Worker(self._context, slot, functions[slot.envs]))
         traits: list[Traits] = self._replies()
         self.traits = traits[0]
         for other in traits[1:]:

@@ -26,7 +26,7 @@ _ORPHAN_SECONDS = 3
 _AWAKE_SECONDS = 500e-6
 
 
-class Place(NamedTuple):
+class WorkerSlot(NamedTuple):
     """A worker's part of a vector env."""
 
     number: int
@@ -35,17 +35,17 @@ class Place(NamedTuple):
     cores: int
 
 
-def work(connection: Connection, place: Place, functions: Sequence[EnvFunction] | bytes) -> None:
+def work(connection: Connection, slot: WorkerSlot, functions: Sequence[EnvFunction] | bytes) -> None:
     """Build some envs, then answer commands until the caller hangs up."""
-    _settle_in(place)
-    has_own_core = _claim_core(place)
+    _settle_in(slot)
+    has_own_core = _claim_core(slot)
     requests = select.poll()
     requests.register(connection, select.POLLIN)
     group = EnvGroup()
 
     def failure(error: Exception) -> bytes:
-        env = "" if group.current is None else f"env {place.envs.start + group.current} in "
-        return dumps(Failure.of(error, f"{env}worker {place.number}"))
+        env = "" if group.current is None else f"env {slot.envs.start + group.current} in "
+        return dumps(Failure.of(error, f"{env}worker {slot.number}"))
 
     with closing(group), suppress(EOFError, ConnectionError):
         try:
@@ -74,26 +74,26 @@ def work(connection: Connection, place: Place, functions: Sequence[EnvFunction] 
             connection.send_bytes(reply)
 
 
-def _settle_in(place: Place) -> None:
+def _settle_in(slot: WorkerSlot) -> None:
     gc.freeze()  # a fork holds copies of the caller's objects, whose files and threads are not ours to close
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the caller too, which then hangs up
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Thread(target=_end_with_caller, daemon=True).start()
-    np.random.seed([np.random.randint(2**31), place.number])  # forks would all draw the same global numbers
+    np.random.seed([np.random.randint(2**31), slot.number])  # forks would all draw the same global numbers
 
-    limit_cores(place.cores)
-    os.environ.update(dict.fromkeys(_THREAD_COUNT_VARIABLES, str(place.cores)))
+    limit_cores(slot.cores)
+    os.environ.update(dict.fromkeys(_THREAD_COUNT_VARIABLES, str(slot.cores)))
     if cv2 := sys.modules.get("cv2"):
-        cv2.setNumThreads(place.cores)
+        cv2.setNumThreads(slot.cores)
 
 
-def _claim_core(place: Place) -> bool:
+def _claim_core(slot: WorkerSlot) -> bool:
     """Keep to one core if there is one for each worker. Else Linux often wakes two on the same, and a step waits."""
     with suppress(AttributeError, OSError):  # other systems lack these calls, and a sandbox may forbid them
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))  # so that the caller can first wake the others
         cores = sorted(os.sched_getaffinity(0))
-        if len(cores) == place.workers:
-            os.sched_setaffinity(0, [cores[place.number]])
+        if len(cores) == slot.workers:
+            os.sched_setaffinity(0, [cores[slot.number]])
             return True
     return False
 

@@ -11,7 +11,7 @@ from itertools import takewhile
 import gymnasium
 
 from ...support.cores import usable_cores
-from ...wrappers.base import layers
+from ...wrappers.parts.base import layers
 from .group import EnvFunction, EnvGroup
 from .observations import ObservationLayout
 from .pool import WorkerPool

@@ -8,11 +8,11 @@ import numpy as np
 
 from ...support.errors import DatasetError
 from ..dataset import Dataset
+from ..decoding.stream import ObservationStream
 from ..episode import Episode
-from ..schema import arms_by_name
+from ..index.schema import arms_by_name
 from ..storage.tracks import Track
 from ..storage.video import VideoTrack
-from ..stream import ObservationStream
 from .findings import Finding
 from .motion import FEWEST_STEPS, Column, Motion, runs
 

@@ -7,8 +7,8 @@ from typing import Any
 from ...support.files import PathLike
 from ...support.progress import progress
 from ..dataset import Dataset
+from ..formats.reader import Damage, DamageError
 from ..opening import open_dataset
-from ..reader import Damage, DamageError
 from .cameras import absent_cameras, frames
 from .duplicates import Duplicates
 from .findings import CheckResult, Finding

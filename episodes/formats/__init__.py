@@ -2,7 +2,6 @@
 
 from ...support.arguments import one_of
 from ...support.errors import DatasetError, listed
-from ..reader import ColumnKeys, Reader
 from ..storage.files import FileTree, reading
 from .agilex import AgileX
 from .aloha import Aloha
@@ -10,6 +9,7 @@ from .carla import Carla
 from .flat_hdf5 import FlatHdf5
 from .lerobot import LeRobot
 from .minari import Minari
+from .reader import ColumnKeys, Reader
 from .rlds import Rlds
 from .robotwin import RoboTwin
 

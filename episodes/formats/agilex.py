@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from ...frames.images import is_image
-from ..columns import action_columns, joined, sort_columns, state_columns
-from ..instructions import add_rdt_instructions, rdt_instruction_file
-from ..reader import FilePerEpisode, Scan
 from ..storage.files import reading
 from ..storage.tfrecord import Record, read_records
 from ..storage.tracks import EncodedTrack, Track, colour_shape
+from .columns import action_columns, joined, sort_columns, state_columns
+from .instructions import add_rdt_instructions, rdt_instruction_file
+from .reader import FilePerEpisode, Scan
 
 _END = "terminate_episode"
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ..reader import Scan
 from .flat_hdf5 import FlatHdf5
+from .reader import Scan
 
 _ARM = ("waist", "shoulder", "elbow", "forearm_roll", "wrist_angle", "wrist_rotate", "gripper")
 _JOINTS = [f"{side}_{joint}" for side in ("left", "right") for joint in _ARM]

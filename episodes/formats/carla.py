@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from ..reader import Part, Scan
 from ..storage import hdf5
 from .flat_hdf5 import FlatHdf5
+from .reader import Part, Scan
 
 _STEER, _GAS, _BRAKE, _SPEED, _COMMAND = 0, 1, 2, 10, 24
 _COMMANDS = (0, 2, 3, 4, 5)  # none (which the reference agent takes as the next), follow lane, left, right, straight

@@ -6,11 +6,11 @@ from functools import lru_cache
 from typing import Any, ClassVar
 
 from ...support.errors import DatasetError
-from ..columns import MAX_SENSOR_VALUES, action_columns, camera_names, joined, sensor_name, sort_columns, state_columns
-from ..instructions import add_rdt_instructions, rdt_instruction_file
-from ..reader import FilePerEpisode, Scan
 from ..storage import hdf5
 from ..storage.files import FileTree, stamp
+from .columns import MAX_SENSOR_VALUES, action_columns, camera_names, joined, sensor_name, sort_columns, state_columns
+from .instructions import add_rdt_instructions, rdt_instruction_file
+from .reader import FilePerEpisode, Scan
 
 _FILES_SAMPLED = 20
 _PER_STEP = ("qvel", "effort")  # any other array of another length is taken for a constant, such as a calibration

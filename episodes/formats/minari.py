@@ -11,13 +11,13 @@ from gymnasium import spaces
 
 from ...frames.resize import Size
 from ...support.extras import require
-from ..columns import MAX_SENSOR_VALUES, joined, state_columns
-from ..instructions import add_step_instructions
-from ..reader import MAX_EPISODES, ColumnKeys, Damage, Part, Reader, Scan, attempt
 from ..storage import hdf5
 from ..storage.files import FileTree, read_json, reading
 from ..storage.memory import RecentlyUsed
 from ..storage.tracks import Track
+from .columns import MAX_SENSOR_VALUES, joined, state_columns
+from .instructions import add_step_instructions
+from .reader import MAX_EPISODES, ColumnKeys, Damage, Part, Reader, Scan, attempt
 
 _METADATA, _HDF5 = "metadata.json", "main_data.hdf5"
 

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from ..columns import MAX_SENSOR_VALUES, action_columns, camera_names, joined, sort_columns, state_columns
-from ..instructions import add_step_instructions
-from ..reader import MAX_EPISODES, ColumnKeys, Damage, Part, Reader, Scan, attempt
 from ..storage.files import FileTree, read_json, reading
 from ..storage.tfds_features import step_leaves, step_values
 from ..storage.tfrecord import Record, read_records
 from ..storage.tracks import EncodedTrack, RawTrack, Track, colour_shape
+from .columns import MAX_SENSOR_VALUES, action_columns, camera_names, joined, sort_columns, state_columns
+from .instructions import add_step_instructions
+from .reader import MAX_EPISODES, ColumnKeys, Damage, Part, Reader, Scan, attempt
 
 _SHARD_NAME = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 _FLAGS = ("is_first", "is_last", "is_terminal")

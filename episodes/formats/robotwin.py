@@ -5,12 +5,12 @@ import posixpath
 from pathlib import Path
 from typing import Any
 
-from ..columns import camera_names, joined
-from ..instructions import as_texts
-from ..reader import Scan
 from ..storage import hdf5
 from ..storage.files import read_json, reading
+from .columns import camera_names, joined
 from .flat_hdf5 import FlatHdf5
+from .instructions import as_texts
+from .reader import Scan
 
 _PARTS = [f"joint_action/{side}_{part}" for side in ("left", "right") for part in ("arm", "gripper")]
 _VECTOR = "joint_action/vector"

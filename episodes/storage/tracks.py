@@ -30,6 +30,7 @@ class Track:
     swapped: bool = False  # whether red and blue are stored in each other's place
     in_compressed_file: bool = False  # offsets then count in the inflated stream
     version: str = ""  # the file's stamp when the places were found
+    dtype: str = "uint8"  # any other makes a depth camera or an array, which comes back as stored
 
     def __init_subclass__(cls) -> None:
         Track.kinds[cls.__name__] = cls

@@ -6,7 +6,7 @@ import pytest
 
 import gymreel
 from gymreel.envs import resolve
-from gymreel.wrappers.base import layers
+from gymreel.wrappers.parts.base import layers
 from helpers.games import Game, play
 
 

@@ -5,7 +5,7 @@ from easydict import EasyDict
 
 import gymreel
 from gymreel.frames import decode
-from gymreel.wrappers.base import layers
+from gymreel.wrappers.parts.base import layers
 
 gym = pytest.importorskip("gym")
 pytest.importorskip("ale_py")

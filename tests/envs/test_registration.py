@@ -44,7 +44,7 @@ def test_a_preset_under_gymnasium_make():
 @pytest.mark.parametrize("imports", ["gym", "gymreel, gym", "gym, gymreel"])
 def test_replay_under_gym_make(imports, tmp_path):
     pytest.importorskip("gym")
-    from gymreel.envs.demo import write_demo
+    from gymreel.envs.replay.demo import write_demo
 
     messages = run(f"import sys, {imports}{REPLAY_UNDER_GYM}", write_demo(tmp_path / "demo", episodes=1, steps=3))
     assert "namespace" not in messages

@@ -1,3 +1,4 @@
+import h5py
 import numpy as np
 import pytest
 from hypothesis import given
@@ -26,12 +27,28 @@ def ds(tmp_path_factory):
     return open_dataset(root, robot="raw")
 
 
-def test_an_unfinished_last_step_is_left_out(ds):
+def test_a_terminal_last_step_is_kept_and_repeats_its_observation(ds):
     transitions = list(ds.transitions())
-    assert [t.action[0] for t in transitions] == [1, 2, 3, 4, *range(6, 14)]
+    assert [t.action[0] for t in transitions] == list(range(15))
     for observation, action, reward, following, terminated, truncated in transitions:
-        assert (number_in(observation["top"]), number_in(following["top"])) == (action[0], action[0] + 1)
-        assert (reward, terminated, truncated) == (0, False, action[0] in (4, 13))
+        is_last = action[0] in (0, 5, 14)
+        assert (number_in(observation["top"]), number_in(following["top"])) == (action[0], action[0] + (not is_last))
+        assert (reward, terminated, truncated) == (0, is_last, False)
+
+
+@pytest.mark.parametrize(("last_reward", "kept"), [(0, 3), (2, 4), (-1, 4)])
+def test_a_truncated_last_step_is_kept_for_its_reward_alone(tmp_path, last_reward, kept):
+    with h5py.File(tmp_path / "0.h5", "w") as file:
+        file.update(action=numbers(4), state=np.arange(4.0)[:, None], reward=[0.0, 1, 0, last_reward])
+    transitions = list(open_dataset(tmp_path).transitions())
+    assert [t.truncated for t in transitions] == [False] * (kept - 1) + [True]
+    assert sum(t.reward for t in transitions) == 1 + last_reward
+    assert transitions[-1].next_observation["state"] == 3
+
+
+def test_the_real_gr1_set_keeps_its_rewards_and_terminations(samples):
+    transitions = list(open_dataset(samples / "lerobot-v20-gr1").transitions(cameras=[]))
+    assert (sum(t.reward for t in transitions), sum(t.terminated for t in transitions)) == (5, 5)
 
 
 def test_imitation_keeps_every_step(ds):
@@ -47,11 +64,11 @@ def test_imitation_keeps_every_step(ds):
 def test_chunks_stay_inside_their_episode(ds, horizon, with_next):
     for chunk in ds.transitions(horizon, with_next, cameras=[]):
         start = int(chunk.observation["state"][0])
-        end = next(end for end in (1, 6, 15) if end > start) - with_next
+        end = next(end for end in (1, 6, 15) if end > start)
         real = list(range(start, min(start + horizon, end)))
         assert chunk.action[:, 0].tolist() == real + real[-1:] * (horizon - len(real))
         assert chunk.mask.tolist() == [step < len(real) for step in range(horizon)]
-        assert not with_next or chunk.next_observation["state"][0] == real[-1] + 1
+        assert not with_next or chunk.next_observation["state"][0] == min(real[-1] + 1, end - 1)
 
 
 def test_a_recorded_final_observation_makes_a_last_transition(tmp_path):
@@ -65,7 +82,7 @@ def test_samples_are_seeded_and_stacked(ds):
     first, second = ds.transitions(image_size=(16, 24), seed=3), ds.transitions(cameras=[], seed=3)
     batch = first.sample(40)
     assert batch.observation["top"].shape == (40, 16, 24, 3)
-    assert [number_in(frame) - 1 for frame in batch.next_observation["top"]] == batch.action[:, 0].tolist()
+    assert [number_in(frame) for frame in batch.observation["top"]] == batch.action[:, 0].tolist()
     np.testing.assert_array_equal(batch.action, second.sample(40).action)
     assert (batch.action != second.sample(40).action).any()
     np.testing.assert_array_equal(first.sample(9, seed=1).action, second.sample(9, seed=1).action)
@@ -77,7 +94,7 @@ def test_it_feeds_torch_workers(ds, start_method):
     transitions = ds.transitions(horizon=2)
     transitions.sample(4)  # decoding threads are running when the workers start
     batches = list(data.DataLoader(transitions, batch_size=5, num_workers=1, multiprocessing_context=start_method))
-    assert [number_in(f.numpy()) for batch in batches for f in batch.observation["top"]] == [1, 2, 3, 4, *range(6, 14)]
+    assert [number_in(f.numpy()) for batch in batches for f in batch.observation["top"]] == list(range(15))
     assert batches[0].mask.shape == (5, 2)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from gymreel import ConfigError, evaluate, evaluate_open_loop, open_dataset
-from gymreel.envs.demo import write_demo
+from gymreel.envs.replay.demo import write_demo
 from gymreel.evaluation import LazyPolicy
 from helpers import scored_envs
 from helpers.scored_envs import Countdown, balance, noop

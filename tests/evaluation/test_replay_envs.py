@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from gymreel import ConfigError, evaluate, fit_tokenizer, open_dataset
-from gymreel.envs.demo import write_demo
+from gymreel.envs.replay.demo import write_demo
 from gymreel.wrappers import ActionChunks
 from helpers.labelled_recordings import oracle, write_labelled
 from helpers.recordings import write_aloha

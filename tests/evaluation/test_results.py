@@ -111,9 +111,10 @@ def test_files_of_version_1_open(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("index,seed\n", "not a result"),
-        ("[]", "not a result"),
-        ('{"format": "gymreel.closed_loop", "version": 1}', "not a result"),
+        ("index,seed\n", "not valid JSON"),
+        ("[]", "no JSON object"),
+        ("{}", "not a result"),
+        ('{"format": "gymreel.closed_loop", "version": 1}', "'episodes' is missing"),
         ('{"format": "gymreel.closed_loop", "version": 2}', "upgrade"),
     ],
 )

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from ....support.errors import DatasetError, listed
-from ...columns import MAX_SENSOR_VALUES, action_columns, camera_names, joined, sort_columns, state_columns
-from ...instructions import add_step_instructions
-from ...reader import ColumnKeys, Damage, Part, Reader, Scan, attempt
 from ...storage import parquet
 from ...storage.files import FileTree, reading
 from ...storage.tracks import Track
 from ...storage.video import VideoTrack, indexed_video
+from ..columns import MAX_SENSOR_VALUES, action_columns, camera_names, joined, sort_columns, state_columns
+from ..instructions import add_step_instructions
+from ..reader import ColumnKeys, Damage, Part, Reader, Scan, attempt
 from .metadata import Clip, Listing, Metadata
 from .pairing import frames_for_rows
 from .rows import DataFile

@@ -6,7 +6,8 @@ import pytest
 from gymnasium import spaces
 
 from gymreel import ConfigError, DatasetError, open_dataset
-from gymreel.episodes import export_minari, minari_export
+from gymreel.episodes import export_minari
+from gymreel.episodes.export import minari as minari_export
 from helpers.every_format import BUILDERS, write_minari
 from helpers.recordings import numbered_frames, numbers, write_agilex
 
@@ -74,12 +75,12 @@ def test_an_export_is_lossless_in_minari_and_back_here(tmp_path, monkeypatch, na
     assert loaded.total_steps == len(source.transitions())
     assert (back.action_names, back.fps) == (source.action_names, source.fps)
     for original, theirs, ours in zip(source, loaded, back, strict=True):
-        steps = len(original) - 1 + original.has_final_observation
+        steps = len(original) - (not original.has_final_observation and not original.terminated)
         np.testing.assert_array_equal(theirs.actions, original.actions[:steps])
         np.testing.assert_array_equal(theirs.observations[camera][: len(original)], list(original.frames(camera)))
         assert (theirs.terminations | theirs.truncations).tolist() == [False] * (steps - 1) + [True]
         assert (ours.instruction, set(ours.labels)) == (original.instruction, set(original.labels))
-        assert ours.terminated == (original.terminated and original.has_final_observation)
+        assert ours.terminated == original.terminated
     for ours, original in zip(back.transitions(), source.transitions(), strict=True):
         np.testing.assert_equal(ours, original)
 

@@ -1,0 +1,1 @@
+"""Tokenizers that give each joint one token a step."""

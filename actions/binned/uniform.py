@@ -1,0 +1,85 @@
+"""The default tokenizer: the nearest value of an even grid."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from ...support.arguments import whole_number
+from ...support.errors import ConfigError
+from ..layout import ActionLayout
+from ..samples import Samples
+from .tokenizer import MOST_BINS, BinnedTokenizer, per_joint, relative_joints
+
+
+class UniformTokenizer(BinnedTokenizer):
+    """An even grid that covers each joint's range, with zero on it where the range spans zero.
+
+    The range is the space's, unless `low` and `high` give another, as they do for relative tokens.
+    """
+
+    kind = "uniform"
+
+    def __init__(
+        self,
+        space: spaces.Space,
+        vocab_size: int = 256,
+        *,
+        names: Sequence[str] | None = None,
+        low: Any = None,
+        high: Any = None,
+        relative_joints: Any = None,
+    ) -> None:
+        super().__init__(space, names)
+        layout = self._layout
+        self.vocab_size = whole_number("vocab_size", vocab_size, 2, MOST_BINS)
+        low = layout.bounds()[0] if low is None else per_joint(layout, "low", low)
+        high = layout.bounds()[1] if high is None else per_joint(layout, "high", high)
+        if (low > high).any():
+            raise ConfigError(f"low is above high for {layout.named(low > high)}")
+        classes = layout.classes(self.vocab_size)
+        grids = [
+            (least, 1.0, 0) if count else _grid(least, most, self.vocab_size - 1)
+            for least, most, count in zip(low, high, classes, strict=True)
+        ]
+        origin, step, below = np.array(grids).T
+        levels = origin[:, None] + (np.arange(self.vocab_size) - below[:, None]) * step[:, None]
+        counts = np.where(classes, classes, self.vocab_size)
+        self._set_bins(levels.clip(low[:, None], high[:, None]), (low, high), counts, relative_joints=relative_joints)
+        # Half a step is added so that cutting off the fraction rounds to the nearest.
+        self._constants = tuple(array.astype(layout.dtype) for array in (low, high, origin, step, below + 0.5))
+
+    @classmethod
+    def fit(cls, samples: Samples, vocab_size: int = 256, relative: bool = False) -> "UniformTokenizer":
+        layout, joints = ActionLayout(samples.space, samples.names), relative_joints(samples, relative)
+        if joints is None:
+            return cls(samples.space, vocab_size, names=samples.names)
+        _, low, high = samples.survey(layout, joints)
+        low, high = np.where(joints, low, layout.low), np.where(joints, high, layout.high)
+        return cls(samples.space, vocab_size, names=samples.names, low=low, high=high, relative_joints=joints)
+
+    def _quantize(self, values: np.ndarray, *constants: np.ndarray) -> np.ndarray:
+        low, high, origin, step, shift = constants
+        places = np.minimum(np.maximum(values, low), high)
+        places -= origin
+        places /= step
+        places += shift
+        return places
+
+    def _settings(self) -> dict[str, Any]:
+        low, high = self._covered
+        joints = None if self._relative is None else self._relative.tolist()
+        return {"vocab_size": self.vocab_size, "low": low.tolist(), "high": high.tolist(), "relative_joints": joints}
+
+
+def _grid(low: float, high: float, steps: int) -> tuple[float, float, int]:
+    """A value on the finest grid that covers the range, the grid's step, and how many steps lie below that value."""
+    if low == high:
+        return low, 1.0, 0
+    if not low < 0 < high or steps < 2:
+        return low, (high - low) / steps, 0
+    ideal = int(steps * -low / (high - low))
+    choices = (min(max(below, 1), steps - 1) for below in (ideal, ideal + 1))
+    step, below = min((max(-low / below, high / (steps - below)), below) for below in choices)
+    return 0.0, step, below

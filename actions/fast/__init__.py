@@ -1,0 +1,1 @@
+"""FAST: a chunk of actions as byte-pair tokens."""

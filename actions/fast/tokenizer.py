@@ -1,0 +1,261 @@
+"""FAST: a chunk of actions as byte-pair tokens of its rounded cosine transform."""
+
+import math
+from collections.abc import Callable, Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from ...support.arguments import flag, whole_number
+from ...support.errors import ConfigError
+from ...support.extras import require
+from ...support.files import PathLike
+from ..audit import RoundTrip
+from ..binned.tokenizer import per_joint
+from ..layout import ActionLayout
+from ..published import read_fast_folder
+from ..samples import Samples
+from ..tokenizer import Tokenizer
+from . import bpe as byte_pairs
+
+_MOST_STEPS = 10_000
+_MOST_TRAINED = 1_000_000  # Coefficients that the vocabulary is trained on.
+_FARTHEST = 4  # No action that was fitted to is normalised to more than this.
+# A coefficient is spelled as a character. These characters take two bytes in UTF-8, and these three.
+_TWO_BYTES, _THREE_BYTES = range(0x80, 0x800), range(0x800, 0xD800)
+
+
+class _ChunkTokens(spaces.MultiDiscrete):
+    """Hardly any random row of tokens spells a chunk, so `sample` draws a chunk and encodes it."""
+
+    def __init__(self, nvec: np.ndarray, draw: Callable[[np.random.Generator], np.ndarray]) -> None:
+        super().__init__(nvec)
+        self._draw = draw
+
+    def sample(self, mask: Any = None, probability: Any = None) -> np.ndarray:
+        return self._draw(self.np_random) if mask is None and probability is None else super().sample(mask, probability)
+
+
+class FASTTokenizer(Tokenizer):
+    """Codes `horizon` steps at once, in fewer tokens the smoother they are. `pad_token` fills up to a fixed length.
+
+    Args:
+        bpe: The contents of a tokenizer.json.
+        scale: Coefficients are rounded to multiples of its inverse.
+        min_token: The coefficient that character 0 stands for.
+        q01, q99: What is normalised to -1 and 1. Without them, actions are normalised already.
+        max_tokens: The fixed length. By default it is enough for any chunk.
+        clip: Clamp coefficients that the vocabulary cannot spell, instead of refusing the chunk.
+    """
+
+    kind = "fast"
+    horizon: int
+
+    def __init__(
+        self,
+        space: spaces.Space,
+        horizon: int,
+        *,
+        bpe: dict[str, Any],
+        scale: float,
+        min_token: int,
+        vocab_size: int,
+        q01: Any = None,
+        q99: Any = None,
+        names: Sequence[str] | None = None,
+        max_tokens: int | None = None,
+        clip: bool = False,
+    ) -> None:
+        super().__init__(space, names)
+        layout = self._layout
+        self.horizon = whole_number("horizon", horizon, 1, _MOST_STEPS)
+        self.scale = _checked_scale(scale)
+        self.min_token = whole_number("min_token", min_token, -_THREE_BYTES[-1], _THREE_BYTES[-1])
+        self.clip = flag("clip", clip)
+        is_normalised = q01 is None and q99 is None
+        self._range = None if is_normalised else (per_joint(layout, "q01", q01), per_joint(layout, "q99", q99))
+        if self._range is not None and np.greater(*self._range).any():
+            raise ConfigError(f"q01 is above q99 for {layout.named(np.greater(*self._range))}")
+        self._bpe = byte_pairs.BytePairs(bpe)
+        self.vocab_size = self.pad_token = max(whole_number("vocab_size", vocab_size, most=2**31), self._bpe.size)
+        characters = _TWO_BYTES if -self.min_token <= _middle(_TWO_BYTES) else _THREE_BYTES
+        self._can_spell = self._bpe.can_spell(characters.stop)
+        self._reach = np.flatnonzero(self._can_spell)[[0, -1]]
+        enough = self.horizon * layout.width * len(chr(characters[-1]).encode())
+        length = enough if max_tokens is None else whole_number("max_tokens", max_tokens, 1, 100 * enough)
+        self.token_space = _ChunkTokens(np.full(length, self.pad_token + 1), self._random_tokens)
+
+    @classmethod
+    def fit(
+        cls,
+        samples: Samples,
+        vocab_size: int | None = None,
+        horizon: int | None = None,
+        scale: float | None = None,
+        pretrained: PathLike | None = None,
+        max_tokens: int | None = None,
+        clip: bool = False,
+    ) -> "FASTTokenizer":
+        layout = ActionLayout(samples.space, samples.names)
+        q01, q99 = samples.percentiles(layout, farthest=_FARTHEST)
+        horizon = whole_number("horizon", _usual_horizon(samples) if horizon is None else horizon, 1, _MOST_STEPS)
+        if pretrained is None:
+            chunks = _normalised(samples.chunks(layout, horizon, _MOST_TRAINED), q01, q99)
+            vocabulary = _trained(chunks, 10 if scale is None else scale, 1024 if vocab_size is None else vocab_size)
+        elif vocab_size is None and scale is None:
+            vocabulary, _ = read_fast_folder(pretrained)
+        else:
+            raise ConfigError("a pretrained tokenizer has its own vocab_size and scale; leave them out")
+        options = {"names": samples.names, "max_tokens": max_tokens, "clip": clip, **vocabulary}
+        return cls(samples.space, horizon, q01=q01, q99=q99, **options)
+
+    def encode(self, action: Any, state: Any = None) -> np.ndarray:
+        chunks = self._layout.flatten(action)
+        if chunks.shape[-2:-1] != (self.horizon,):
+            raise ValueError(f"FAST codes chunks of shape {(self.horizon, self._layout.width)}, not {chunks.shape}")
+        self._layout.require_finite(chunks)
+        codes, _ = self._codes(chunks.reshape(-1, *chunks.shape[-2:]), self.clip)
+        tokens = np.full((len(codes), self.tokens_per_action), self.pad_token)
+        for row, text in zip(tokens, _texts(codes), strict=True):
+            ids = self._bpe.encode(text)
+            if len(ids) > len(row):
+                raise ValueError(f"a chunk takes {len(ids)} tokens, more than max_tokens={len(row)}")
+            row[: len(ids)] = ids
+        return tokens.reshape(*chunks.shape[:-2], self.tokens_per_action)
+
+    def decode(self, tokens: Any, state: Any = None) -> Any:
+        """Chunks from rows of tokens, each either padded as `encode` gives it or without any padding."""
+        leading, rows = _rows(tokens)
+        codes = np.array([self._read(row) for row in rows]).reshape(*leading, self.horizon, self._layout.width)
+        return self._layout.structure(self._actions(codes))
+
+    def valid(self, tokens: Any) -> np.ndarray:
+        leading, rows = _rows(tokens)
+        return np.array([self._is_readable(row) for row in rows], bool).reshape(leading)
+
+    def _random_tokens(self, rng: np.random.Generator) -> np.ndarray:
+        """The tokens of holding one random action."""
+        low, high = self._range or (-1, 1)
+        action = rng.uniform(low, high, self._layout.width)
+        return self.encode(self._layout.structure(np.tile(action, (self.horizon, 1))))
+
+    def _codes(self, chunks: np.ndarray, clip: bool) -> tuple[np.ndarray, np.ndarray]:
+        """The characters' codes for (chunks, horizon, joints), and which actions were clipped."""
+        constant = self._layout.low == self._layout.high
+        held = np.where(constant, self._layout.low, chunks) if constant.any() else chunks
+        values = held if self._range is None else _normalised(held, *self._range)
+        exact = _coefficients(values, self.scale) - self.min_token
+        codes = np.nan_to_num(exact).clip(*self._reach).astype(np.int64)
+        clamped = codes != exact
+        refused = ~self._can_spell[codes] | (clamped & (not clip))
+        if refused.any():
+            raise ValueError(
+                f"the chunk is out of the tokenizer's range at {self._layout.named(refused)}; "
+                "check the units and the normalisation, or make the tokenizer with clip=True"
+            )
+        return codes, clamped.any(axis=1, keepdims=True) | (held != chunks)
+
+    def _actions(self, codes: np.ndarray) -> np.ndarray:
+        coefficients = (codes.astype(float) + self.min_token) / self.scale
+        values = require("scipy.fft", "fast").idct(coefficients, axis=-2, norm="ortho")
+        if self._range is None:
+            return values
+        q01, q99 = self._range
+        return (values + 1) / 2 * np.where(q99 > q01, q99 - q01 + 1e-6, 0) + q01
+
+    def _read(self, row: np.ndarray) -> np.ndarray:
+        if row.ndim != 1 or row.dtype.kind not in "iuf":
+            raise ValueError(f"a chunk is a row of whole-number tokens, not {row!r:.80}")
+        length = np.count_nonzero(row != self.pad_token)
+        if length < len(row) != self.tokens_per_action:
+            raise ValueError(f"a padded chunk is {self.tokens_per_action} tokens long, not {len(row)}")
+        text = self._bpe.decode(row[:length].tolist())
+        if len(text) != self.horizon * self._layout.width:
+            raise ValueError(
+                f"the tokens are of the wrong length: they spell {len(text)} coefficients, but {self.horizon} steps "
+                f"of {self._layout.width} joints have {self.horizon * self._layout.width}"
+            )
+        return np.frombuffer(text.encode("utf-32-le"), "<u4")
+
+    def _is_readable(self, row: np.ndarray) -> bool:
+        try:
+            self._read(row)
+        except ValueError:
+            return False
+        return True
+
+    def _round_trip(self, actions: np.ndarray, state: Any) -> RoundTrip:
+        steps, width = actions.shape
+        chunks = np.pad(actions, ((0, -steps % self.horizon), (0, 0)), "edge").reshape(-1, self.horizon, width)
+        codes, clipped = self._codes(chunks, clip=True)
+        decoded, clipped = (array.reshape(-1, width)[:steps] for array in (self._actions(codes), clipped))
+        return RoundTrip(actions, decoded, clipped, None, sum(len(self._bpe.encode(text)) for text in _texts(codes)))
+
+    def _settings(self) -> dict[str, Any]:
+        q01, q99 = (None, None) if self._range is None else (bound.tolist() for bound in self._range)
+        return {
+            "vocab_size": self.vocab_size,
+            "horizon": self.horizon,
+            "scale": self.scale,
+            "min_token": self.min_token,
+            "max_tokens": self.tokens_per_action,
+            "clip": self.clip,
+            "q01": q01,
+            "q99": q99,
+            "bpe": self._bpe.spec,
+        }
+
+
+def _normalised(chunks: np.ndarray, q01: np.ndarray, q99: np.ndarray) -> np.ndarray:
+    return (chunks - q01) / (q99 - q01 + 1e-6) * 2 - 1
+
+
+def _coefficients(chunks: np.ndarray, scale: float) -> np.ndarray:
+    return np.rint(require("scipy.fft", "fast").dct(chunks, axis=-2, norm="ortho") * scale)
+
+
+def _texts(codes: np.ndarray) -> list[str]:
+    """Each chunk as text: all joints' lowest frequency first."""
+    return [chunk.tobytes().decode("utf-32-le") for chunk in codes.astype("<u4")]
+
+
+def _rows(tokens: Any) -> tuple[tuple[int, ...], list[np.ndarray]]:
+    """The leading shape and the rows of an array, or of a list of rows that differ in length."""
+    if isinstance(tokens, list | tuple) and tokens and np.ndim(tokens[0]) == 1:
+        return (len(tokens),), [np.asarray(row) for row in tokens]
+    array = np.asarray(tokens)
+    return array.shape[:-1], [array[index] for index in np.ndindex(array.shape[:-1])]
+
+
+def _trained(chunks: np.ndarray, scale: float, vocab_size: int) -> dict[str, Any]:
+    # There is room for twice the farthest action, and for every coefficient on the way, seen in training or not.
+    reach = 2 * _FARTHEST * _checked_scale(scale) * math.sqrt(chunks.shape[1])
+    characters = _TWO_BYTES if reach < len(_TWO_BYTES) / 2 else _THREE_BYTES
+    if reach > len(characters) / 2:
+        raise ConfigError(f"scale={scale} is too fine for chunks of {chunks.shape[1]} steps; use a binned kind")
+    alphabet = sorted(set("".join(map(chr, characters)).encode()))
+    vocab_size = whole_number("vocab_size", vocab_size, len(alphabet), 65_535)
+    codes = (_coefficients(chunks, scale) + _middle(characters)).clip(characters[0], characters[-1])
+    bpe = byte_pairs.train(_texts(codes), alphabet, vocab_size)
+    return {"bpe": bpe, "scale": scale, "min_token": -_middle(characters), "vocab_size": vocab_size}
+
+
+def _middle(characters: range) -> int:
+    return characters[len(characters) // 2]
+
+
+def _checked_scale(scale: Any) -> float:
+    if not isinstance(scale, Real) or not 0 < float(scale) < math.inf:
+        raise ConfigError(f"scale must be a positive number, not {scale!r}")
+    return float(scale)
+
+
+def _usual_horizon(samples: Samples) -> int:
+    """The length of data that comes in chunks; else a second, or 25 steps, but no more than the longest episode."""
+    longest = int(max(samples.lengths))
+    if samples.dataset is None and len(samples.lengths) > 1 and min(samples.lengths) == longest <= 100:
+        return longest
+    fps = samples.dataset.fps if samples.dataset is not None else None
+    return min(math.ceil(round(fps or 25, 1)), longest)

@@ -1,0 +1,5 @@
+"""Envs built from configs."""
+
+from .build import make
+
+__all__ = ["make"]

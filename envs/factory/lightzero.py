@@ -1,0 +1,82 @@
+"""LightZero's entry points, as calls of the factory."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ...configs.loader import read_config
+from ...configs.wrapper_list import entry_name
+from ...support.errors import ConfigError
+from .build import make
+
+_ATARI_FPS = 60
+
+
+def wrap_lightzero(config: Mapping[str, Any], episode_life: bool, clip_rewards: bool) -> Any:
+    """LightZero's Atari env from its own config: a four-value Gym env with (H, W, C) frames.
+
+    Keys that the env does not use are passed over, and missing ones take LightZero's defaults.
+    """
+
+    def setting(*spellings: str, default: Any = None) -> Any:
+        return next((config[key] for key in spellings if config.get(key) is not None), default)
+
+    env_id = setting("env_id", "env_name")
+    if env_id is None:
+        raise ConfigError("wrap_lightzero: the config has no env_id")
+    as_jpeg = bool(setting("transform2string", "cvt_string"))
+    warp = None
+    if setting("warp_frame", default=True):
+        shape = setting("observation_shape", "obs_shape", default=(4, 96, 96))
+        if not isinstance(shape, list | tuple) or len(shape) != 3:
+            raise ConfigError(f"observation_shape must be (channels, height, width), not {shape!r}")
+        warp = {"height": shape[1], "width": shape[2], "grayscale": setting("gray_scale", default=True)}
+
+    preset = read_config("atari_lightzero")
+    folder = setting("replay_path", "save_path")
+    if setting("save_replay", "save_video") and folder is not None:
+        prefix = "-".join(str(part) for part in (env_id, setting("uid")) if part is not None)
+        video = {"video_folder": folder, "name_prefix": prefix, "fps": _ATARI_FPS}
+        preset["wrappers"].insert(0, {"RecordVideo": video})  # innermost: whole games, with every frame
+    return make(
+        preset,
+        api="gym",
+        env_id=env_id,
+        render_mode="human" if setting("render_mode_human") else "rgb_array",
+        full_action_space=bool(setting("full_action_space")),
+        FrameSkip={"skip": setting("frame_skip", default=4)},
+        EpisodicLife=bool(episode_life),
+        TimeLimit={"max_episode_steps": setting("max_episode_steps")},
+        WarpFrame=warp,
+        ScaleFrame=bool(setting("scale", default=True)) and not as_jpeg,  # a JPEG holds the unscaled frame
+        ClipReward=bool(clip_rewards),
+        JpegCompression=as_jpeg,
+        LegalActions=bool(setting("game_wrapper", default=True)),
+    )
+
+
+def wrap_deepmind(
+    env_id: str,
+    episode_life: bool = True,
+    clip_rewards: bool = True,
+    frame_stack: int = 4,
+    scale: bool = True,
+    warp_frame: bool = True,
+) -> Any:
+    """The DQN protocol as a four-value Gym env with (frame_stack, 84, 84) frames. `frame_stack=0` stacks nothing."""
+    preset = read_config("atari_dqn")
+    if scale:
+        names = [entry_name(entry) for entry in preset["wrappers"]]
+        preset["wrappers"].insert(names.index("WarpFrame") + 1, "ScaleFrame")
+    return make(
+        preset,
+        api="gym",
+        env_id=env_id,
+        EpisodicLife=bool(episode_life),
+        WarpFrame=bool(warp_frame),
+        ClipReward=bool(clip_rewards),
+        FrameStack={"size": frame_stack} if frame_stack else None,
+    )
+
+
+# LightZero has a second name for Montezuma's Revenge, with the same stack.
+wrap_deepmind_mr = wrap_deepmind

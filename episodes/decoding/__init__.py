@@ -1,0 +1,1 @@
+"""Frames decoded ahead of their use."""

@@ -1,0 +1,166 @@
+"""Observations in any planned order, decoded ahead of their use."""
+
+import math
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, wait
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ...frames.resize import Size, as_size
+from ...support.errors import DatasetError
+from ..episode import Episode
+from ..storage.tracks import Track
+from . import pool
+from .frame_cache import FrameCache
+
+EpisodeStep = tuple[Episode, int]
+
+# A job is a few frames of one camera: enough to hide the cost of handing it to a thread.
+_BYTES_A_JOB = 6 << 20
+_MOST_STEPS_A_JOB = 32
+_JOBS_AHEAD_A_THREAD = 2
+_TINY_FRAME_BYTES = 84 * 84 * 3  # such a frame decodes faster than the GIL changes hands
+
+
+@dataclass
+class _Block:
+    """Neighbouring moments of one episode, and per camera their frames, decoded or on the way."""
+
+    episode: Episode
+    steps: list[int]
+    frames: dict[str, Future | list[np.ndarray]] = field(default_factory=dict)
+    nbytes: int = 0
+    used: int = 0
+
+
+class ObservationStream(Iterator[dict[str, Any]]):
+    """The observation of each (episode, step) in `moments`, which may be endless. Each is made of new arrays.
+
+    A frame that does not decode raises when its turn comes, not before. For a camera in `into`, each moment's frame is
+    written to the next of the contiguous arrays given there, unless it comes from the cache or must be read again.
+    """
+
+    def __init__(
+        self,
+        moments: Iterable[EpisodeStep],
+        cameras: Sequence[str] | None = None,
+        image_size: Size | None = None,
+        ahead_mb: float = 48,
+        cache: FrameCache | None = None,
+        into: Mapping[str, Iterator[np.ndarray]] | None = None,
+    ) -> None:
+        self._into = into or {}
+        self._moments = iter(moments)
+        self._cameras, self._size, self._cache = cameras, as_size("image_size", image_size), cache
+        self._most_bytes = ahead_mb * 2**20
+        self._waiting = next(self._moments, None)
+        self._blocks: deque[_Block] = deque()
+        self._blocks_made = 0
+
+    @property
+    def upcoming(self) -> EpisodeStep | None:
+        """The moment whose observation comes next."""
+        if not self._blocks:
+            return self._waiting
+        return self._blocks[0].episode, self._blocks[0].steps[self._blocks[0].used]
+
+    def __next__(self) -> dict[str, Any]:
+        if not self._blocks or not self._blocks[0].used:
+            self._plan_ahead()
+        if not self._blocks:
+            raise StopIteration
+        block = self._blocks[0]
+        position = block.used
+        block.used += 1
+        if block.used == len(block.steps):
+            self._blocks.popleft()
+        observation = block.episode.sensors_at(block.steps[position])
+        for camera in block.frames:
+            observation[camera] = self._frame(block, camera, position)
+        return observation
+
+    def close(self) -> None:
+        """Drop the work that has not begun."""
+        while self._blocks:
+            for frames in self._blocks.pop().frames.values():
+                if isinstance(frames, Future):
+                    frames.cancel()
+        self._waiting = None
+
+    def _frame(self, block: _Block, camera: str, position: int) -> np.ndarray:
+        frames = block.frames[camera]
+        if isinstance(frames, list):
+            return frames[position].copy()  # the cache's own
+        try:
+            return frames.result()[position]
+        except DatasetError:  # the damage may be in another frame of the job
+            return block.episode.track(camera).read([block.steps[position]], self._size)[0]
+
+    def _plan_ahead(self) -> None:
+        most_jobs = _JOBS_AHEAD_A_THREAD * pool.thread_count()
+        while self._waiting:
+            jobs = sum(len(block.frames) or most_jobs for block in self._blocks)
+            held = sum(block.nbytes for block in self._blocks)
+            if self._blocks and (jobs >= most_jobs + len(self._blocks[0].frames) or held >= self._most_bytes):
+                return
+            try:
+                self._blocks.append(self._start_block(self._waiting[0]))
+            except DatasetError:
+                if not self._blocks:
+                    raise
+                return
+
+    def _start_block(self, episode: Episode) -> _Block:
+        cameras = episode.cameras if self._cameras is None else self._cameras
+        tracks = {camera: episode.track(camera) for camera in cameras}
+        frame_bytes = [3 * math.prod(self._size or track.shape[:2]) for track in tracks.values()]
+        most_steps = min(
+            _BYTES_A_JOB // max([1, *(math.prod(track.shape) for track in tracks.values())]),
+            self._most_bytes / 2 / max(1, sum(frame_bytes)),
+            _MOST_STEPS_A_JOB,
+            1 + self._blocks_made,  # small at first, so that the first frame comes soon and a reset wastes little
+        )
+        block = _Block(episode, [])
+        while self._waiting and self._waiting[0] is episode and len(block.steps) < max(1, int(most_steps)):
+            block.steps.append(self._waiting[1])
+            self._waiting = next(self._moments, None)
+        block.nbytes = sum(frame_bytes) * len(block.steps)
+        self._blocks_made += 1
+        for camera, track in tracks.items():
+            cached = self._cache.lookup(track, block.steps) if self._cache else None
+            into = [next(self._into[camera]) for _ in block.steps] if camera in self._into else None
+            start = pool.submit if math.prod(track.shape) > _TINY_FRAME_BYTES else pool.run_here
+            block.frames[camera] = cached or start(
+                _decode, track, block.steps, self._size, into, self._cache, self._job_before(block, camera)
+            )
+        return block
+
+    def _job_before(self, block: _Block, camera: str) -> Future | None:
+        """The job whose decoder this block's should take over, rather than decode the same frames again."""
+        track = block.episode.track(camera)
+        for earlier in reversed(self._blocks):
+            job = earlier.frames.get(camera)
+            if isinstance(job, Future) and track.builds_on(
+                block.steps[0], earlier.episode.track(camera), earlier.steps[-1]
+            ):
+                return job
+        return None
+
+
+def _decode(
+    track: Track,
+    steps: list[int],
+    size: Size | None,
+    into: list[np.ndarray] | None,
+    cache: FrameCache | None,
+    before: Future | None,
+) -> list[np.ndarray]:
+    if before:
+        wait([before])
+    frames = track.read(steps, size, into)
+    if cache:
+        cache.offer(track, steps, frames)
+    return frames

@@ -1,0 +1,151 @@
+"""What a format's reader is asked, and what it answers."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple, TypeVar
+
+import numpy as np
+from gymnasium import Space
+
+from ...support.errors import DatasetError
+from ..storage.files import FileTree, reading
+from ..storage.tracks import Track
+
+MAX_EPISODES = 5_000_000  # for formats whose metadata counts episodes before any is seen
+
+Result = TypeVar("Result")
+
+
+class ColumnKeys(NamedTuple):
+    """The columns that the user named as action and state. Several are joined side by side."""
+
+    action: tuple[str, ...] = ()
+    state: tuple[str, ...] = ()
+
+
+class Part(NamedTuple):
+    """Episodes that are scanned together, and again whenever one of `files` changes."""
+
+    name: str
+    ids: Sequence[str]
+    files: Sequence[str]
+    split: str | None = None
+
+
+class Damage(NamedTuple):
+    """An episode that cannot be read, and why."""
+
+    id: str
+    reason: str
+
+
+class DamageError(DatasetError):
+    """A DatasetError about certain episodes, listed in `damage`."""
+
+    def __init__(self, message: str, damage: Sequence[Damage] = ()) -> None:
+        super().__init__(message)
+        self.damage = list(damage)
+
+
+def attempt(episode_id: str, where: str, work: Callable[..., Result], *arguments: Any) -> Result | Damage:
+    """The result of `work` on one episode, or the damage that stopped it."""
+    try:
+        with reading(where):
+            return work(*arguments)
+    except DatasetError as error:
+        return Damage(episode_id, str(error))
+
+
+@dataclass
+class Scan:
+    """One episode: its numbers, and where its frames lie. Every array has a row a step."""
+
+    id: str
+    actions: np.ndarray | dict[str, np.ndarray]
+    observations: dict[str, np.ndarray] = field(default_factory=dict)
+    cameras: dict[str, Track] = field(default_factory=dict)
+    labels: dict[str, np.ndarray] = field(default_factory=dict)
+    rewards: np.ndarray | None = None
+    terminated: bool = False
+    has_final_observation: bool = False  # observations and cameras then have one row more
+    instruction: str = ""
+    rewordings: list[list[str]] = field(default_factory=list)  # of the instruction, in groups of one kind
+    later_instructions: list[tuple[int, str]] = field(default_factory=list)  # each holds from its step on
+    action_names: list[str] | None = None
+    state_names: list[str] | None = None
+    absent_cameras: dict[str, str] = field(default_factory=dict)  # declared, but without a file; and why
+    arrays: dict[str, Track] = field(default_factory=dict)  # point clouds and other large columns, read when asked for
+    metadata: dict[str, Any] = field(default_factory=dict)  # what is stored once an episode, as JSON values
+    assumed: list[str] = field(default_factory=list)  # what the files cannot tell, such as the channel order
+    left_out: list[str] = field(default_factory=list)  # columns that are neither RGB frames nor a few numbers
+
+
+class Reader:
+    """A format. Building one must be cheap, since it happens at every opening; scans are cached."""
+
+    name: ClassVar[str]
+    usual_fps: ClassVar[float | None] = None  # for a format that stores no rate
+    usual_robot: ClassVar[str | None] = None  # a profile that applies unasked
+
+    fps: float | None = None
+    default_split: str | None = "train"  # opened where no split is named, if there is such a split
+    action_space: Space | None = None  # where the recording declares one
+    metadata_files: Sequence[str] = ()  # a change to one of these outdates every scan
+    notes: Sequence[str] = ()
+
+    def __init__(self, tree: FileTree, keys: ColumnKeys) -> None:
+        self.tree = tree
+        self.keys = keys
+
+    @classmethod
+    def find(cls, tree: FileTree) -> list[str]:
+        """The folders ("" or ending in a slash) that each hold one recording in this format."""
+        raise NotImplementedError
+
+    @classmethod
+    def claims(cls, folder: str, file: str) -> bool:
+        """Whether a file belongs to the recording found in `folder`, and so to no other."""
+        return file.startswith(folder)
+
+    def parts(self) -> list[Part]:
+        """The recording's parts, in order."""
+        raise NotImplementedError
+
+    def scan(self, part: Part) -> Iterator[Scan | Damage]:
+        """Each of a part's episodes, in order. An exception stands for damage to all that are not yet given."""
+        raise NotImplementedError
+
+    def split_of(self, part: Part, episode_id: str) -> str | None:
+        return part.split
+
+    def declared_bounds(self, column: str) -> np.ndarray | None:
+        """(low, high) of "action" or "state" as the metadata has them, for a recording that is only partly here."""
+        return None
+
+
+class FilePerEpisode(Reader):
+    """A format in which each file with one of `suffixes` is an episode."""
+
+    suffixes: ClassVar[tuple[str, ...]]
+
+    @classmethod
+    def find(cls, tree: FileTree) -> list[str]:
+        return [""] if any(cls.claims("", name) for name in tree.files) else []
+
+    @classmethod
+    def claims(cls, folder: str, file: str) -> bool:
+        return file.lower().endswith(cls.suffixes)
+
+    def parts(self) -> list[Part]:
+        return [Part(name, (name,), (name, *self.companions(name))) for name in self.tree.with_suffix(*self.suffixes)]
+
+    def scan(self, part: Part) -> Iterator[Scan]:
+        yield self.scan_file(part.name, self.tree.path(part.name))
+
+    def scan_file(self, name: str, path: str) -> Scan:
+        """The episode in one file. `name`, its relative path, is its id."""
+        raise NotImplementedError
+
+    def companions(self, name: str) -> list[str]:
+        """Other files, present or not, that an episode's scan reads."""
+        return []

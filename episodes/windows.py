@@ -1,0 +1,29 @@
+"""A window of an episode: the history up to a step, the chunk from it, and what becomes of the last step."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..actions.chunks import chunk_steps, padded_chunk
+from .episode import Episode
+
+__all__ = ["MAX_HISTORY", "chunk_steps", "history_steps", "last_observed_step", "padded_chunk", "transition_count"]
+
+MAX_HISTORY = 1024
+
+
+def history_steps(step: ArrayLike, history: int) -> np.ndarray:
+    """The `history` consecutive steps up to `step`, oldest first, padded with the first. It adds a last axis."""
+    return np.maximum(np.asarray(step)[..., None] + np.arange(1 - history, 1), 0)
+
+
+def last_observed_step(episode: Episode) -> int:
+    """The step whose observation follows the last action: the final one if that was recorded, else the last again."""
+    return len(episode) - 1 + episode.has_final_observation
+
+
+def transition_count(episode: Episode) -> int:
+    """How many steps make a transition. A last step without a next observation counts only if it has an outcome."""
+    is_kept = (
+        episode.has_final_observation or episode.terminated or (episode.rewards is not None and episode.rewards[-1])
+    )
+    return len(episode) - (not is_kept)

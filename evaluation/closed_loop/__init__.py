@@ -1,0 +1,1 @@
+"""Scoring a policy by playing episodes in an env."""

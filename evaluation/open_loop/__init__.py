@@ -1,0 +1,1 @@
+"""Scoring a policy's predictions against a recording."""

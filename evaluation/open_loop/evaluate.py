@@ -1,0 +1,126 @@
+"""Open-loop evaluation: the policy's predictions against a recording."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
+from typing import Any
+
+from ...actions import KINDS, Tokenizer, load_tokenizer
+from ...episodes import Dataset, open_dataset
+from ...frames.resize import as_size
+from ...support.arguments import whole_number
+from ...support.errors import ConfigError, listed
+from ...support.files import PathLike
+from ..policies.adapters import as_policy
+from ..running.executors import Executor
+from ..running.journal import Journal
+from ..running.settings import describe, describe_weights
+from .baselines import mean_action
+from .batches import View, observation_shapes
+from .metrics import Metric, name_of
+from .predictions import Predictions
+from .report import OpenLoopReport
+from .scoring import Scoring
+from .totals import summarize
+
+
+def evaluate_open_loop(
+    policy: Any,
+    ds: Dataset | PathLike,
+    horizon: int | None = None,
+    stride: int = 1,
+    history: int | None = None,
+    cameras: Sequence[str] | None = None,
+    image_size: Any = None,
+    tokenizer: Tokenizer | PathLike | None = None,
+    *,
+    batch_size: int = 8,
+    metrics: Iterable[Metric] = (),
+    traces: Iterable[int] = (),
+    output: PathLike | None = None,
+    policy_name: str | None = None,
+    executor: str = "local",
+    workers: int | None = None,
+    ray_options: Mapping[str, Any] | None = None,
+) -> OpenLoopReport:
+    """Score a policy's predictions against recorded actions, beside baselines that have learned nothing.
+
+    Args:
+        policy: A function from a batch of observations to (B, A) or (B, horizon, A) actions or their tokens, with
+            an optional `reset(mask)`.
+        ds: A dataset, or the path of one.
+        horizon: How many steps of each prediction are scored; by default all.
+        stride: The policy is asked at every `stride`th step.
+        history: Gives observations a second axis with this many consecutive steps, oldest first.
+        cameras: The cameras that the policy sees; by default all.
+        image_size: Their (height, width); by default as recorded.
+        tokenizer: For a token policy, the tokenizer that it was trained with, or its file.
+        batch_size: Rows in the policy's batch, each following one episode. It changes no result.
+        metrics: Further measures, for the policy and the baselines alike.
+        traces: Positions of the episodes whose predictions are kept, in `report.traces`.
+        output: A file that gets each finished episode. Running again with it resumes.
+        policy_name: Saved with the report. `output` is refused under another name.
+        executor: "local", or "ray" for the cluster that `ray.init` connected to.
+        workers: How many Ray workers; by default as many as the cluster has room for.
+        ray_options: Ray's options for each worker, such as {"num_gpus": 1}.
+    """
+    policy = as_policy(policy)
+    runner = Executor(executor, workers, ray_options)
+    if workers and executor == "local":
+        raise ConfigError('workers needs executor="ray"; frames are decoded on every core without it')
+    dataset = ds if isinstance(ds, Dataset) else open_dataset(ds)
+    if not len(dataset):
+        raise ConfigError(f"no episode of {dataset.path} is selected")
+    horizon = None if horizon is None else whole_number("horizon", horizon)
+    history = None if history is None else whole_number("history", history)
+    stride, batch_size = whole_number("stride", stride), whole_number("batch_size", batch_size)
+    kept = sorted({whole_number("each of traces", position, 0, len(dataset) - 1) for position in traces})
+    image_size = as_size("image_size", image_size)
+    cameras = dataset.choose_cameras(cameras)
+    shapes = observation_shapes(dataset, cameras, image_size)
+    tokenizer = None if tokenizer is None else _checked_tokenizer(tokenizer, dataset, horizon)
+    scoring = Scoring(dataset, horizon, stride, tokenizer, _checked_metrics(metrics), mean_action(dataset), kept)
+    view = View(shapes, cameras, image_size, history, stride, any(episode.instruction for episode in dataset))
+    settings = describe(
+        {
+            "dataset": dataset,
+            "observations": shapes,
+            "horizon": horizon,
+            "stride": stride,
+            "history": history,
+            "tokenizer": tokenizer,
+            "metrics": [name_of(metric) for metric in scoring.metrics],
+            "policy_name": policy_name,
+        }
+    )
+    journal = (
+        None
+        if output is None
+        else Journal(output, dict(settings, policy_weights=describe_weights(policy), traces=kept))
+    )
+    with closing(runner.records(Predictions(policy, scoring, view, batch_size), len(dataset), journal)) as records:
+        return summarize(records, scoring, settings)
+
+
+def _checked_tokenizer(given: Any, dataset: Dataset, horizon: int | None) -> Tokenizer:
+    if not isinstance(given, Tokenizer | str | os.PathLike) or given in KINDS:
+        raise ConfigError(
+            f"tokenizer must be the one that the policy was trained with, or its saved file, not {given!r}: "
+            "one fitted to this data would give the tokens another meaning"
+        )
+    tokenizer = given if isinstance(given, Tokenizer) else load_tokenizer(given)
+    tokenizer.check_fits(dataset)
+    if tokenizer.horizon and horizon and horizon > tokenizer.horizon:
+        raise ConfigError(f"horizon is {horizon}, but the tokenizer's chunks have {tokenizer.horizon} steps")
+    return tokenizer
+
+
+def _checked_metrics(given: Iterable[Metric]) -> list[Metric]:
+    metrics = list(given) if isinstance(given, Iterable) else [given]
+    for metric in metrics:
+        if not isinstance(metric, Metric) or isinstance(metric, type):
+            raise ConfigError(f"a metric is an object with score, reduce and better, not {metric!r}")
+    names = [name_of(metric) for metric in metrics]
+    if len(set(names)) < len(names):
+        raise ConfigError(f"metrics must have different names, not {listed(names)}")
+    return metrics

@@ -1,0 +1,205 @@
+"""The report of an open-loop evaluation."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+import numpy as np
+
+from ...support.errors import ConfigError
+from ...support.files import PathLike
+from ...support.json_files import FileFormat, number, plain
+from ...support.tables import table
+from ..saving import save
+from ..statistics import Difference
+
+REPORT_FILE = FileFormat("gymreel.open_loop", 1, "an open-loop report")
+
+CAVEAT = "Open loop: agreement with a recording. It does not measure task success."
+
+_MOST_SHOWN = 3
+
+
+class Labelled(dict[str, float]):
+    """Numbers by name. They can also be read by position, or as an array."""
+
+    def __missing__(self, key: Any) -> float:
+        if isinstance(key, str):
+            raise KeyError(key)
+        return list(self.values())[key]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(list(self.values()), dtype)
+
+
+@dataclass(frozen=True, repr=False)
+class Errors:
+    """One predictor's errors, in the recording's units. The `per_` entries are MAE."""
+
+    mae: float
+    per_joint: Labelled
+    per_arm: Labelled
+    per_episode: Labelled
+    per_horizon: list[float]
+    mse: float
+    mse_per_joint: Labelled
+    mse_per_arm: Labelled
+    mse_per_episode: Labelled
+    mse_per_horizon: list[float]
+    metrics: Labelled
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(mae={self.mae:.5g}, mse={self.mse:.5g})"
+
+
+@dataclass(frozen=True)
+class Moment:
+    """One prediction: its episode's id, its step, its MAE, and the joint that was furthest off."""
+
+    episode: str
+    step: int
+    mae: float
+    joint: str
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Trace:
+    """One episode's predictions, for plots.
+
+    `recorded` is (T, A). `predicted[i]`, of shape (horizon, A), was made at `steps[i]`, and is NaN where it failed.
+    Each baseline is (len(steps), A), and stays the same over the horizon.
+    """
+
+    episode: str
+    steps: np.ndarray
+    recorded: np.ndarray
+    predicted: np.ndarray
+    baselines: Mapping[str, np.ndarray]
+
+
+@dataclass(frozen=True, repr=False)
+class OpenLoopReport(Errors):
+    """A policy's errors beside the baselines'. A baseline is None where `unavailable` says why.
+
+    The token figures are None without a tokenizer. `traces` are keyed by position in the dataset, and are not saved.
+    """
+
+    baselines: Mapping[str, Errors | None]
+    unavailable: Mapping[str, str]
+    samples: int
+    token_accuracy: float | None
+    invalid_token_rate: float | None
+    failure_rate: float
+    worst_moments: list[Moment]
+    settings: Mapping[str, Any] = field(compare=False)
+    traces: Mapping[int, Trace] = field(default_factory=dict, compare=False)
+
+    @property
+    def horizon(self) -> int:
+        return len(self.per_horizon)
+
+    @property
+    def worst_episodes(self) -> list[str]:
+        """Every episode's id, highest MAE first. Those in which every prediction failed lead."""
+        return sorted(self.per_episode, key=lambda name: -np.nan_to_num(self.per_episode[name], nan=np.inf))
+
+    @property
+    def best_baseline(self) -> str:
+        """The name of the baseline with the lowest MAE."""
+        return min(self._available, key=lambda name: self._available[name].mae)
+
+    @property
+    def gain(self) -> float:
+        """The share of the best baseline's MAE that the policy removes: 1 is perfect, and 0 or less is no gain."""
+        rival = self._available[self.best_baseline].mae
+        if rival == 0:
+            return 0.0 if self.mae == 0 else -math.inf
+        return 1 - self.mae / rival
+
+    @property
+    def _available(self) -> dict[str, Errors]:
+        return {name: errors for name, errors in self.baselines.items() if errors is not None}
+
+    def compare(self, other: Errors) -> Difference:
+        """This MAE minus that of another report or of a baseline, over the episodes that both scored."""
+        if len(other.per_horizon) != self.horizon:
+            raise ConfigError(f"horizons of {self.horizon} and {len(other.per_horizon)} do not compare")
+        differences = [mae - other.per_episode.get(name, math.nan) for name, mae in self.per_episode.items()]
+        if np.isnan(differences).all():
+            raise ConfigError("the two reports share no scored episode")
+        return Difference.of([value for value in differences if not math.isnan(value)])
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything but the traces, as plain JSON values."""
+        derived = {name: getattr(self, name) for name in ("horizon", "best_baseline", "gain", "worst_episodes")}
+        stored = {entry.name: getattr(self, entry.name) for entry in fields(self) if entry.name != "traces"}
+        return plain({**REPORT_FILE.header, "note": CAVEAT, **derived, **stored})
+
+    @classmethod
+    def from_dict(cls, document: Mapping[str, Any]) -> "OpenLoopReport":
+        as_stored = ("unavailable", "samples", "token_accuracy", "invalid_token_rate", "failure_rate", "settings")
+        return cls(
+            **_error_fields(document),
+            **{name: document[name] for name in as_stored},
+            baselines={name: entry and Errors(**_error_fields(entry)) for name, entry in document["baselines"].items()},
+            worst_moments=[Moment(**entry) for entry in document["worst_moments"]],
+        )
+
+    def save(self, path: PathLike) -> None:
+        """Write a .json file that `load_result` opens, or a .csv file with a row per episode."""
+        rows: list[dict[str, Any]] = [{"episode": name} for name in self.per_episode]
+        for prefix, errors in {"": self, **{f"{name}_": errors for name, errors in self._available.items()}}.items():
+            for row in rows:
+                row[f"{prefix}mae"] = errors.per_episode[row["episode"]]
+                row[f"{prefix}mse"] = errors.mse_per_episode[row["episode"]]
+        save(path, self.to_dict(), rows)
+
+    def __str__(self) -> str:
+        heading = f"Episodes: {len(self.per_episode):,}. Predictions: {self.samples:,}. Horizon: {self.horizon}."
+        return "\n\n".join([f"{heading}\n{CAVEAT}", self._table(), "\n".join(self._remarks()), self._worst()]).strip()
+
+    def _table(self) -> str:
+        columns = {"policy": self, **self._available}
+
+        def lines(errors: Errors) -> list[tuple[str, float]]:
+            ends = dict.fromkeys([0, self.horizon - 1] if self.horizon > 1 else [])
+            return [
+                *{"MAE": errors.mae, "MSE": errors.mse}.items(),
+                *errors.metrics.items(),
+                *((f"MAE, {step} steps ahead", errors.per_horizon[step]) for step in ends),
+                *((f"MAE, {arm} arm", mae) for arm, mae in errors.per_arm.items()),
+                *((f"  {joint}", mae) for joint, mae in errors.per_joint.items()),
+            ]
+
+        rows = zip(*map(lines, columns.values()), strict=True)
+        return table([["", *columns], *([row[0][0], *(value for _, value in row)] for row in rows)], digits=5)
+
+    def _remarks(self) -> list[str]:
+        if self.gain >= 0.0005:
+            remarks = [f"The policy's MAE is {self.gain:.1%} below that of the best baseline, {self.best_baseline}."]
+        else:
+            remarks = [f"The policy shows no gain over the best baseline, {self.best_baseline}."]
+        remarks += [f"The baseline {name} is unavailable: {reason}." for name, reason in self.unavailable.items()]
+        if self.token_accuracy is not None:
+            remarks.append(f"Token accuracy {self.token_accuracy:.2%}, invalid tokens {self.invalid_token_rate:.2%}.")
+        if self.failure_rate:
+            remarks.append(f"{self.failure_rate:.2%} of predictions failed to decode; the policy's errors omit them.")
+        return remarks
+
+    def _worst(self) -> str:
+        rows = [("worst episode", name, self.per_episode[name]) for name in self.worst_episodes[:_MOST_SHOWN]]
+        rows += [
+            ("worst moment", f"{moment.episode}, step {moment.step}, {moment.joint}", moment.mae)
+            for moment in self.worst_moments[:_MOST_SHOWN]
+        ]
+        return table([(kind, place, f"MAE {mae:.5g}") for kind, place, mae in rows])
+
+
+def _error_fields(entry: Mapping[str, Any]) -> dict[str, Any]:
+    def restore(value: Any) -> Any:
+        if isinstance(value, dict):
+            return Labelled({name: number(item) for name, item in value.items()})
+        return [number(item) for item in value] if isinstance(value, list) else number(value)
+
+    return {part.name: restore(entry[part.name]) for part in fields(Errors)}

@@ -1,0 +1,106 @@
+"""From the episodes' records to a report."""
+
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from ..running.journal import EpisodeRecord
+from .baselines import BASELINES, baseline_actions, flat_actions, why_no_hold
+from .metrics import name_of
+from .report import Errors, Labelled, Moment, OpenLoopReport, Trace
+from .scoring import WORST_MOMENTS, Scoring
+
+
+def summarize(records: Iterable[EpisodeRecord], scoring: Scoring, settings: Mapping[str, Any]) -> OpenLoopReport:
+    """The report. EpisodeRecords may come in any order: they are summed in the dataset's, so every digit repeats."""
+    totals: dict[str, _Totals] = defaultdict(lambda: _Totals(scoring))
+    counts: Counter[str] = Counter()
+    moments: list[Moment] = []
+    traces = {}
+    joints = scoring.dataset.action_names
+    for record in _in_order(records):
+        for name, sums in record["sums"].items():
+            totals[name].add(record["id"], sums, record["scores"].get(name, {}))
+        counts.update(record["tokens"], samples=record["samples"], labelled=record["labelled_steps"])
+        moments += [Moment(record["id"], step, mae, joints[joint]) for mae, step, joint in record["worst"]]
+        moments = heapq.nlargest(WORST_MOMENTS, moments, key=lambda moment: moment.mae)
+        if record["trace"]:
+            traces[record["index"]] = _trace(record, scoring)
+    no_hold = why_no_hold(scoring.dataset)
+    return OpenLoopReport(
+        **totals["policy"].fields(),
+        baselines={name: Errors(**totals[name].fields()) if name in totals else None for name in BASELINES},
+        unavailable={"hold": no_hold} if no_hold else {},
+        samples=counts["samples"],
+        token_accuracy=counts["right"] / counts["labels"] if counts["labels"] else None,
+        invalid_token_rate=counts["invalid"] / counts["given"] if counts["given"] else None,
+        failure_rate=(counts["labelled"] - int(totals["policy"].sums["steps"].sum())) / counts["labelled"],
+        worst_moments=moments,
+        settings=settings,
+        traces=traces,
+    )
+
+
+class _Totals:
+    """One predictor's sums over the episodes so far."""
+
+    def __init__(self, scoring: Scoring) -> None:
+        self._scoring = scoring
+        self._width = len(scoring.mean_action)
+        self.sums: dict[str, np.ndarray] = {}
+        self._per_episode = {"absolute": Labelled(), "squared": Labelled()}
+        self._scores: dict[str, list[np.ndarray]] = defaultdict(list)
+
+    def add(self, episode: str, sums: Mapping[str, list[float]], scores: Mapping[str, list[float]]) -> None:
+        if self.sums and len(sums["steps"]) != len(self.sums["steps"]):
+            raise ValueError(
+                f"the policy predicted {len(self.sums['steps'])} steps at first, and {len(sums['steps'])} in {episode}"
+            )
+        for key, values in sums.items():
+            self.sums[key] = self.sums.get(key, 0) + np.array(values)
+        for kind, per_episode in self._per_episode.items():
+            per_episode[episode] = _mean(sum(sums[f"{kind}_by_joint"]), sum(sums["steps"]) * self._width)
+        for name, values in scores.items():
+            self._scores[name].append(np.array(values))
+
+    def fields(self) -> dict[str, Any]:
+        """The arguments of `Errors`."""
+        dataset, steps = self._scoring.dataset, self.sums["steps"]
+        fields: dict[str, Any] = {"metrics": Labelled()}
+        for kind, overall, prefix in (("absolute", "mae", ""), ("squared", "mse", "mse_")):
+            by_joint = np.array([_mean(total, steps.sum()) for total in self.sums[f"{kind}_by_joint"]])
+            arms = {arm: float(by_joint[joints].mean()) for arm, joints in dataset.arms.items()}
+            fields[overall] = float(by_joint.mean())
+            fields[f"{prefix}per_joint"] = Labelled(zip(dataset.action_names, by_joint.tolist(), strict=True))
+            fields[f"{prefix}per_arm"] = Labelled(arms)
+            fields[f"{prefix}per_episode"] = self._per_episode[kind]
+            fields[f"{prefix}per_horizon"] = list(map(_mean, self.sums[f"{kind}_by_step"], steps * self._width))
+        for metric in self._scoring.metrics:
+            scores = self._scores[name_of(metric)]
+            fields["metrics"][name_of(metric)] = float(metric.reduce(np.concatenate(scores))) if scores else np.nan
+        return fields
+
+
+def _in_order(records: Iterable[EpisodeRecord]) -> Iterator[EpisodeRecord]:
+    early: dict[int, EpisodeRecord] = {}
+    due = 0
+    for record in records:
+        early[record["index"]] = record
+        while due in early:
+            yield early.pop(due)
+            due += 1
+
+
+def _mean(total: float, count: float) -> float:
+    return float(total / count) if count else np.nan
+
+
+def _trace(record: EpisodeRecord, scoring: Scoring) -> Trace:
+    episode = scoring.dataset[record["index"]]
+    steps = np.arange(0, len(episode), scoring.stride)
+    baselines = baseline_actions(scoring.dataset, episode, scoring.mean_action)
+    at_steps = {name: actions[steps] for name, actions in baselines.items()}
+    return Trace(episode.id, steps, flat_actions(episode), np.array(record["trace"]), at_steps)

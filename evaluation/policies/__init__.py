@@ -1,0 +1,1 @@
+"""What a policy is, and adapters for the policies that people have."""

@@ -1,0 +1,100 @@
+"""Turning what a policy returns into checked arrays."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector.utils import concatenate, create_empty_array
+
+from ...actions import Tokenizer
+
+NO_TOKEN = -1
+
+
+def as_numpy(output: Any) -> Any:
+    """`output` with torch tensors as arrays, and a list of dicts as a dict of lists."""
+    if isinstance(output, np.ndarray):
+        return output
+    if hasattr(output, "detach"):
+        tensor = output.detach().cpu()
+        return (tensor.float() if "bfloat16" in str(tensor.dtype) else tensor).numpy()
+    if isinstance(output, Mapping):
+        return {key: as_numpy(part) for key, part in output.items()}
+    if isinstance(output, list) and output and isinstance(output[0], Mapping):
+        return {key: as_numpy([row[key] for row in output]) for key in output[0]}
+    if isinstance(output, list | tuple):
+        return (list if isinstance(output, list) else tuple)(map(as_numpy, output))
+    return output
+
+
+def as_numbers(output: Any, rows: int) -> np.ndarray:
+    """An array of numbers with `rows` rows."""
+    try:
+        array = np.asarray(output)
+    except ValueError as error:
+        raise ValueError("the policy must return one batch of actions of equal shape, and nothing else") from error
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"the policy must return a batch of numbers, not {output!r:.200}")
+    _check_rows(array.shape, rows)
+    return array
+
+
+def as_actions(output: Any, space: spaces.Space, rows: int) -> Any:
+    """A batch of `rows` actions with the shapes and dtypes of `space`."""
+    if isinstance(space, spaces.Dict):
+        if not isinstance(output, Mapping) or set(output) != set(space):
+            raise ValueError(f"the policy must return a dict with the keys {list(space)}, not {output!r:.200}")
+        return {key: as_actions(output[key], part, rows) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        parts = zip(*output, strict=True) if isinstance(output, list) else output
+        return tuple(as_actions(part, inner, rows) for part, inner in zip(parts, space, strict=True))
+    if space.shape is None or space.dtype is None:
+        return output
+    array = as_numbers(output, rows)
+    if array.shape[1:] != space.shape and _without_ones(array.shape[1:]) != _without_ones(space.shape):
+        raise ValueError(f"the policy returned shape {array.shape}; {space} needs {(rows, *space.shape)}")
+    if array.dtype.kind == "f":
+        if np.isnan(array).any():
+            raise ValueError("the policy returned NaN")
+        if space.dtype.kind != "f" and (array != array.round()).any():
+            raise ValueError(f"the policy returned fractions, but {space} holds whole numbers")
+    return array.astype(space.dtype).reshape(rows, *space.shape)
+
+
+def as_tokens(output: Any, tokenizer: Tokenizer, rows: int, steps: int | None) -> np.ndarray:
+    """Tokens as (rows, steps, K); `steps=None` takes what the rows usually hold.
+
+    What is no whole number becomes NO_TOKEN, as does all of a row that has the wrong length. FAST's rows
+    may come without their padding.
+    """
+    _check_rows((len(output),) if hasattr(output, "__len__") else (), rows)
+    given = [as_numbers([row], 1).ravel() for row in output]
+    width, padding = tokenizer.tokens_per_action, getattr(tokenizer, "pad_token", None)
+    steps = steps or max(1, round(np.median([len(row) for row in given]) / width))
+    tokens = np.full((rows, steps * width), NO_TOKEN, np.int64)
+    for target, row in zip(tokens, given, strict=True):
+        if padding is not None and len(row) < len(target):
+            row = np.pad(row.astype(float), (0, len(target) - len(row)), constant_values=padding)
+        if len(row) == len(target):
+            is_whole = row.dtype.kind != "f" or (row == row.round()) & (np.abs(row) < 2.0**53)
+            np.copyto(target, row, casting="unsafe", where=is_whole)
+    return tokens.reshape(rows, steps, width)
+
+
+def stacked(space: spaces.Space, actions: Sequence[Any]) -> Any:
+    """Actions of `space` along a new first axis."""
+    empty: Any = create_empty_array(space, len(actions))
+    return concatenate(space, actions, empty)
+
+
+def _check_rows(shape: tuple[int, ...], rows: int) -> None:
+    if shape[:1] != (rows,):
+        raise ValueError(
+            f"the policy got a batch of {rows} observations and returned shape {shape}. "
+            "Wrap a function of one observation in gymreel.evaluation.per_observation"
+        )
+
+
+def _without_ones(shape: tuple[int, ...]) -> list[int]:
+    return [side for side in shape if side != 1]

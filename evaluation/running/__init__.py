@@ -1,0 +1,1 @@
+"""Running an evaluation's episodes, here or on Ray, and resuming."""
