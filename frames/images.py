@@ -1,5 +1,6 @@
 """Still images to and from bytes."""
 
+import math
 import struct
 
 import numpy as np
@@ -39,7 +40,7 @@ def decode_image(
     size: Size | None = None,
     swap_red_blue: bool = False,
     room: np.ndarray | None = None,
-    expected: Size | None = None,
+    expected: tuple[int, ...] | None = None,
 ) -> np.ndarray:
     """A JPEG or PNG as RGB. Padding after the image is ignored, and damage is a ValueError.
 
@@ -77,6 +78,18 @@ def decode_channels(data: bytes) -> np.ndarray:
     image_size(data)
     image = np.atleast_3d(_decode_with_opencv(data, cv2.IMREAD_UNCHANGED))
     return image[..., [2, 1, 0, 3][: image.shape[2]]] if image.shape[2] > 2 else image
+
+
+def decode_exact(data: bytes, shape: tuple[int, ...], dtype: str) -> np.ndarray:
+    """The very numbers in an image: 8 or 16 bits, or float32 with its bytes as RGBA, as TensorFlow Datasets has it."""
+    if (found := image_size(data)) != shape[:2]:
+        raise ValueError(f"its size is {found}, not {shape[:2]}")
+    image = decode_channels(data)
+    if dtype == "float32" and image.dtype == np.uint8 and image.shape[2] == 4:
+        image = np.ascontiguousarray(image).view("<f4")
+    if not np.can_cast(image.dtype, dtype) or image.size != math.prod(shape):
+        raise ValueError(f"it holds {image.dtype} of shape {image.shape}, not {dtype} of shape {shape}")
+    return np.ascontiguousarray(image, dtype).reshape(shape)
 
 
 def _decode_with_opencv(data: bytes, flags: int) -> np.ndarray:

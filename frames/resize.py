@@ -36,6 +36,14 @@ def resize(image: np.ndarray, size: Size | None, bilinear: bool = False) -> np.n
     return cv2.resize(image, size[::-1], interpolation=method).reshape(*size, *image.shape[2:])
 
 
+def resize_nearest(image: np.ndarray, size: Size | None) -> np.ndarray:
+    """Take the pixel under each new pixel's centre. An average of two depths would be a surface that is not there."""
+    if size is None or image.shape[:2] == size:
+        return image
+    rows, columns = ((2 * np.arange(new) + 1) * old // (2 * new) for old, new in zip(image.shape, size, strict=False))
+    return image.take(rows, axis=0).take(columns, axis=1)
+
+
 def shrink_factor(source: Size, size: Size | None) -> int:
     """By which power of two an image may first be shrunk, cheaply, on its way to `size`."""
     if size is not None:

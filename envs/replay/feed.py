@@ -8,7 +8,8 @@ from ...episodes.decoding.frame_cache import FrameCache
 from ...episodes.decoding.stream import EpisodeStep, ObservationStream
 from ...episodes.episode import Episode
 from ...episodes.storage.video import make_room_for_decoders
-from ...frames.resize import Size
+from ...episodes.windows import last_observed_step
+from ...frames.sizing import Sizing
 
 _AHEAD_MB, _LEAST_AHEAD_MB = 48, 12
 
@@ -16,7 +17,7 @@ _AHEAD_MB, _LEAST_AHEAD_MB = 48, 12
 class Feed:
     """Gives any observation that is asked for, and the expected ones at once."""
 
-    def __init__(self, dataset: Dataset, cameras: list[str], size: Size | None, stride: int, cache_mb: float) -> None:
+    def __init__(self, dataset: Dataset, cameras: list[str], size: Sizing, stride: int, cache_mb: float) -> None:
         self._dataset, self._cameras, self._size, self._stride = dataset, cameras, size, stride
         self._cache_mb = cache_mb
         self._stream: ObservationStream | None = None
@@ -51,7 +52,7 @@ def _moments(
     dataset: Dataset, episode: Episode, start: int, coming: Iterator[int], stride: int
 ) -> Iterator[EpisodeStep]:
     while True:
-        last = len(episode) - 1 + episode.has_final_observation
+        last = last_observed_step(episode)
         yield from ((episode, step) for step in range(start, last, stride))
         yield episode, last
         episode, start = dataset[next(coming)], 0

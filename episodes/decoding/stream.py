@@ -5,11 +5,13 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
-from ...frames.resize import Size, as_size
+from ...frames.framing import Framing
+from ...frames.sizing import Sizing, framed_shape, framing_of
 from ...support.errors import DatasetError
 from ..episode import Episode
 from ..storage.tracks import Track
@@ -47,14 +49,15 @@ class ObservationStream(Iterator[dict[str, Any]]):
         self,
         moments: Iterable[EpisodeStep],
         cameras: Sequence[str] | None = None,
-        image_size: Size | None = None,
+        image_size: Sizing = None,
         ahead_mb: float = 48,
         cache: FrameCache | None = None,
         into: Mapping[str, Iterator[np.ndarray]] | None = None,
     ) -> None:
         self._into = into or {}
         self._moments = iter(moments)
-        self._cameras, self._size, self._cache = cameras, as_size("image_size", image_size), cache
+        self._cameras, self._cache = cameras, cache
+        self._framing = lru_cache(partial(framing_of, image_size))
         self._most_bytes = ahead_mb * 2**20
         self._waiting = next(self._moments, None)
         self._blocks: deque[_Block] = deque()
@@ -97,7 +100,7 @@ class ObservationStream(Iterator[dict[str, Any]]):
         try:
             return frames.result()[position]
         except DatasetError:  # the damage may be in another frame of the job
-            return block.episode.track(camera).read([block.steps[position]], self._size)[0]
+            return block.episode.track(camera).read([block.steps[position]], self._framing(camera))[0]
 
     def _plan_ahead(self) -> None:
         most_jobs = _JOBS_AHEAD_A_THREAD * pool.thread_count()
@@ -116,7 +119,7 @@ class ObservationStream(Iterator[dict[str, Any]]):
     def _start_block(self, episode: Episode) -> _Block:
         cameras = episode.cameras if self._cameras is None else self._cameras
         tracks = {camera: episode.track(camera) for camera in cameras}
-        frame_bytes = [3 * math.prod(self._size or track.shape[:2]) for track in tracks.values()]
+        frame_bytes = [math.prod(framed_shape(track.shape, self._framing(name))) for name, track in tracks.items()]
         most_steps = min(
             _BYTES_A_JOB // max([1, *(math.prod(track.shape) for track in tracks.values())]),
             self._most_bytes / 2 / max(1, sum(frame_bytes)),
@@ -134,7 +137,7 @@ class ObservationStream(Iterator[dict[str, Any]]):
             into = [next(self._into[camera]) for _ in block.steps] if camera in self._into else None
             start = pool.submit if math.prod(track.shape) > _TINY_FRAME_BYTES else pool.run_here
             block.frames[camera] = cached or start(
-                _decode, track, block.steps, self._size, into, self._cache, self._job_before(block, camera)
+                _decode, track, block.steps, self._framing(camera), into, self._cache, self._job_before(block, camera)
             )
         return block
 
@@ -153,7 +156,7 @@ class ObservationStream(Iterator[dict[str, Any]]):
 def _decode(
     track: Track,
     steps: list[int],
-    size: Size | None,
+    size: Framing | None,
     into: list[np.ndarray] | None,
     cache: FrameCache | None,
     before: Future | None,

@@ -10,18 +10,22 @@ from typing import ClassVar
 
 import numpy as np
 
-from ...frames.images import check_size, decode_image, image_size
-from ...frames.resize import Size, resize
+from ...frames.framing import Framing
+from ...frames.images import check_size, decode_exact, decode_image, image_size
+from ...frames.resize import Size, resize, resize_nearest
 from ...support.errors import DatasetError
 from .byte_sources import inflate, open_bytes
 from .files import checked, content_stamp, reading
+
+MAX_FRAME_BYTES = 1 << 30
 
 
 @dataclass(frozen=True, eq=False)
 class Track:
     """One camera in one episode. A subclass says how to `fetch` from its container, and adds no field."""
 
-    kinds: ClassVar[dict[str, type["Track"]]] = {}
+    kinds: ClassVar[dict[str, type["Track"]]] = {}  # every subclass by its `kind`
+    kind: ClassVar[str]  # the name under which an index stores the class
 
     path: str
     shape: tuple[int, ...]  # of a frame as recorded
@@ -33,11 +37,21 @@ class Track:
     dtype: str = "uint8"  # any other makes a depth camera or an array, which comes back as stored
 
     def __init_subclass__(cls) -> None:
-        Track.kinds[cls.__name__] = cls
+        cls.kind = f"{cls.__module__}.{cls.__qualname__}"
+        Track.kinds[cls.kind] = cls
+        Track.kinds.setdefault(cls.__name__, cls)
 
     def __post_init__(self) -> None:
-        check_size((self.shape[0], self.shape[1]))
+        if len(self.shape) == 3 and self.shape[2] in (1, 3):
+            check_size((self.shape[0], self.shape[1]))
+        if not 0 < self.frame_bytes <= MAX_FRAME_BYTES:
+            raise ValueError(f"an array of shape {self.shape} is outside the limit of {MAX_FRAME_BYTES >> 30} GiB")
         object.__setattr__(self, "version", self.version or content_stamp(self.path))
+
+    @property
+    def frame_bytes(self) -> int:
+        """The size of a decoded frame as recorded."""
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
     def fetch(self, places: list, size: Size | None) -> Iterator[bytes | np.ndarray]:
         """Per place a JPEG, a PNG, or a new array, which may have `size` already."""
@@ -48,27 +62,38 @@ class Track:
         return False
 
     def read(
-        self, steps: Sequence[int], size: Size | None, into: Sequence[np.ndarray] | None = None
+        self, steps: Sequence[int], size: Size | Framing | None = None, into: Sequence[np.ndarray] | None = None
     ) -> list[np.ndarray]:
         """The frames of these steps, as new arrays or in the contiguous arrays `into`."""
         if content_stamp(self.path) != self.version:
             raise DatasetError(f"{self.path}: the file was changed or removed after the recording was opened")
-        stored, frames = self.fetch(self.places[list(steps)].tolist(), size), []
+        framing = Framing(size) if isinstance(size, tuple) else size
+        if framing and framing.size == self.shape[:2]:
+            framing = None
+        scaled = framing.scaled_size((self.shape[0], self.shape[1])) if framing else None
+        stored, frames = self.fetch(self.places[list(steps)].tolist(), scaled if self.dtype == "uint8" else None), []
         for step, target in zip_longest(steps, into or ()):
             try:
-                frame = self._pixels(next(stored), size, target)
+                frame = self._pixels(next(stored), scaled, target)
             except Exception:
                 with reading(f"{self.path}, frame {step}"):  # entered only now, as it would slow tiny frames down
                     raise
-            if target is not None and not np.may_share_memory(frame, target):
+            if framing:
+                frame = framing.centred(frame, target)
+            elif target is not None and not np.may_share_memory(frame, target):
                 target[...] = frame
             frames.append(frame if target is None else target)
         next(stored, None)  # lets `fetch` put away what it opened
         return frames
 
     def _pixels(self, stored: bytes | np.ndarray, size: Size | None, room: np.ndarray | None) -> np.ndarray:
-        recorded, is_colour = (self.shape[0], self.shape[1]), self.shape[2:] == (3,)
+        if self.dtype != "uint8":
+            exact = decode_exact(stored, self.shape, self.dtype) if isinstance(stored, bytes) else stored
+            return resize_nearest(exact.astype(self.dtype, copy=False).reshape(self.shape), size)
+        recorded, is_colour = self.shape[:2], self.shape[2:] == (3,)
         if isinstance(stored, bytes):
+            if self.shape[2:] == (4,):
+                return resize(decode_exact(stored, self.shape, self.dtype), size)
             image = decode_image(stored, size, self.swapped, room if is_colour and size is None else None, recorded)
             return image if is_colour else image[..., 0].reshape(image.shape[:2] + self.shape[2:]).copy()
         if stored.shape[:2] not in (recorded, size):
@@ -86,13 +111,13 @@ class EncodedTrack(Track):
 
 
 class RawTrack(Track):
-    """Pixels at (offset, size). `key` is "zlib" where each frame is deflated."""
+    """Numbers of `dtype` at (offset, size). `key` is "zlib" where each frame is deflated."""
 
     def fetch(self, places: list, size: Size | None) -> Iterator[np.ndarray]:
         with open_bytes(self.path, self.in_compressed_file) as read:
             for place in places:
-                data = inflate(read(*place), math.prod(self.shape)) if self.key == "zlib" else read(*place)
-                yield np.frombuffer(data, np.uint8).reshape(self.shape).copy()
+                data = inflate(read(*place), self.frame_bytes) if self.key == "zlib" else read(*place)
+                yield np.frombuffer(data, self.dtype).reshape(self.shape).copy()
 
 
 class ImageFiles(Track):

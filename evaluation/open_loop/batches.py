@@ -13,7 +13,8 @@ import numpy as np
 
 from ...episodes import Dataset, Episode, ObservationStream
 from ...episodes.storage.video import VideoTrack, make_room_for_decoders
-from ...frames.resize import Size
+from ...episodes.windows import history_steps
+from ...frames.sizing import Sizing, framed_shape, framing_of
 from .frame_batches import FrameBatches
 
 # Decoded ahead for each row. Video is cheaper in longer runs of frames; for stills more memory only costs time.
@@ -36,21 +37,21 @@ class View:
 
     shapes: Mapping[str, tuple[int, ...]]
     cameras: Sequence[str]
-    image_size: Size | None
+    image_size: Sizing
     history: int | None
     stride: int
     instruction: bool
 
-    def unseen(self, step: int) -> range:
+    def unseen(self, step: int) -> list[int]:
         """The steps of the history at `step` that the prediction before it has not read."""
-        return range(max(0, step + 1 - min(self.history or 1, self.stride)), step + 1)
+        return sorted(set(history_steps(step, min(self.history or 1, self.stride)).tolist()))
 
 
-def observation_shapes(dataset: Dataset, cameras: Sequence[str], size: Size | None) -> dict[str, tuple[int, ...]]:
+def observation_shapes(dataset: Dataset, cameras: Sequence[str], size: Sizing) -> dict[str, tuple[int, ...]]:
     """The shapes of `dataset.observation_space`, without the 10 ms that it spends on the bounds of frames."""
     recorded = {camera: dataset[0].track(camera).shape for camera in cameras}
     sensors = {key: space.shape or () for key, space in dataset.observation_space([]).items()}
-    return sensors | {camera: (*(size or shape[:2]), *shape[2:]) for camera, shape in recorded.items()}
+    return sensors | {camera: framed_shape(shape, framing_of(size, camera)) for camera, shape in recorded.items()}
 
 
 def batches(
@@ -65,7 +66,7 @@ def batches(
     new_mb = min(depth, view.stride) * sum(math.prod(view.shapes[camera]) for camera in view.cameras) / 2**20
     is_video = any(isinstance(dataset[0].track(camera), VideoTrack) for camera in view.cameras)
     ahead_mb = max(_AHEAD_MB_OF_VIDEO if is_video else _AHEAD_MB, 2 * new_mb)  # the next batch at least
-    frames = {camera: FrameBatches(rows, depth, view.shapes[camera]) for camera in view.cameras}
+    frames = {key: FrameBatches(rows, depth, view.shapes[key], dataset[0].track(key).dtype) for key in view.cameras}
     windows: list[Window] = [deque(maxlen=depth) for _ in range(rows)]
     instructions = [""] * rows
     with ExitStack() as cleanup:

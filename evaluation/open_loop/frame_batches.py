@@ -22,7 +22,8 @@ class FrameBatches:
     cost half as much as decoding.
     """
 
-    def __init__(self, rows: int, depth: int, frame_shape: tuple[int, ...]) -> None:
+    def __init__(self, rows: int, depth: int, frame_shape: tuple[int, ...], dtype: str) -> None:
+        self._dtype = dtype
         self._shape = (rows, depth, *frame_shape)
         self._spare: list[_Memory] = []
         self._coming: dict[int, tuple[np.ndarray, _Memory]] = defaultdict(self._new)
@@ -43,7 +44,9 @@ class FrameBatches:
         return batch
 
     def _new(self) -> tuple[np.ndarray, _Memory]:
-        memory = self._spare.pop() if self._spare else _Memory(np.empty(math.prod(self._shape), np.uint8).data, set())
-        flat = np.frombuffer(memory.data, np.uint8)  # the base of every view, and so the last of them to go
+        memory = (
+            self._spare.pop() if self._spare else _Memory(np.empty(math.prod(self._shape), self._dtype).data, set())
+        )
+        flat = np.frombuffer(memory.data, self._dtype)  # the base of every view, and so the last of them to go
         weakref.finalize(flat, self._spare.append, memory)
         return flat.reshape(self._shape), memory
