@@ -1,6 +1,6 @@
 """A sequence of episodes, and what holds for all of them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from copy import deepcopy
 from dataclasses import dataclass, replace
@@ -19,12 +19,14 @@ from ..frames.resize import Size, as_size
 from ..support.arguments import one_of
 from ..support.errors import ConfigError, DatasetError, unknown
 from ..support.files import PathLike
+from .column import Column
 from .episode import Episode
 from .formats.reader import Damage
 from .index.cache import Entry
-from .index.packing import ACTION, OBSERVATION, STATE
+from .index.packing import ACTION, CAMERA, OBSERVATION, STATE
 from .index.schema import arms_by_name
 from .recording import Recording
+from .selection import positions_of
 from .statistics import column_statistics
 from .transitions import Transitions
 
@@ -43,6 +45,7 @@ class Dataset(Sequence[Episode]):
     _recording: Recording
     _entries: list[Entry]
     _is_whole: bool
+    _kept: Mapping[str, range] | None = None
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -55,7 +58,9 @@ class Dataset(Sequence[Episode]):
         if isinstance(index, slice):
             return self.select(range(len(self))[index])
         entry = self._entries[index]
-        return Episode(self.ids[index], self._recording.index.reader.tree.path(entry.part.name), self._recording, entry)
+        kept = (self._kept or {}).get(self.ids[index], range(entry.summary.steps))
+        path = self._recording.index.reader.tree.path(entry.part.name)
+        return Episode(self.ids[index], path, self._recording, entry, kept.start, kept.stop)
 
     def __repr__(self) -> str:
         return f"Dataset({str(self.path)!r}, {self.format}, {len(self)} episodes, {self.lengths.sum()} steps)"
@@ -80,7 +85,75 @@ class Dataset(Sequence[Episode]):
 
     @property
     def cameras(self) -> list[str]:
-        return list(self._recording.schema.cameras)
+        return self._recording.schema.cameras_of(colour=True)
+
+    @property
+    def depth_cameras(self) -> list[str]:
+        return self._recording.schema.cameras_of(colour=False)
+
+    @property
+    def arrays(self) -> list[str]:
+        return list(self._recording.schema.arrays)
+
+    @property
+    def assumed(self) -> list[str]:
+        return [*self._recording.index.reader.assumed, *self._recording.schema.assumed]
+
+    @property
+    def action_groups(self) -> dict[str, list[int]]:
+        return self._recording.schema.action_groups
+
+    @property
+    def state_groups(self) -> dict[str, list[int]]:
+        return self._recording.schema.state_groups
+
+    @cached_property
+    def action_column(self) -> Column:
+        return Column([e.actions for e in self], self.lengths)
+
+    @cached_property
+    def reward_column(self) -> Column | None:
+        rewards = [e.rewards for e in self if e.rewards is not None]
+        return Column(rewards, self.lengths) if rewards else None
+
+    @cached_property
+    def sensor_columns(self) -> dict[str, Column]:
+        return {name: Column([e._sensors[name] for e in self], self.lengths) for name in self._recording.schema.sensors}
+
+    @cached_property
+    def terminated(self) -> np.ndarray:
+        return np.array([e.terminated for e in self], bool)
+
+    @cached_property
+    def has_final_observation(self) -> np.ndarray:
+        return np.array([e.has_final_observation for e in self], bool)
+
+    @cached_property
+    def last_rewards(self) -> np.ndarray:
+        return np.array([0 if e.rewards is None else e.rewards[-1] for e in self], float)
+
+    @cached_property
+    def has_instruction(self) -> bool:
+        return any(entry.summary.instruction for entry in self._entries)
+
+    def instructions_at(self, episodes: Iterable[int], steps: Iterable[int]) -> list[str]:
+        return [self[e].instruction_at(t) for e, t in zip(episodes, steps, strict=True)]
+
+    def without(self, ids: Iterable[int | str]) -> "Dataset":
+        ids = [ids] if isinstance(ids, str | int) else list(ids)
+        dropped = set(positions_of(self.ids, ids, self.path) if ids else ())
+        return self.select(i for i in range(len(self)) if i not in dropped)
+
+    def trim(self, spans: Mapping[Any, tuple[int | None, int | None]]) -> "Dataset":
+        kept = dict(self._kept or {})
+        for position, span in zip(
+            positions_of(self.ids, spans, self.path) if spans else (), spans.values(), strict=True
+        ):
+            episode = self[position]
+            kept[episode.id] = range(episode.first_step, episode.first_step + len(episode))[slice(*span)]
+            if not kept[episode.id]:
+                raise ConfigError(f"trim: {span} leaves no step of episode {episode.id}")
+        return replace(self, _kept=kept, _is_whole=False)
 
     @cached_property
     def absent_cameras(self) -> dict[str, str]:
@@ -91,7 +164,7 @@ class Dataset(Sequence[Episode]):
     def notes(self) -> list[str]:
         """What is in the recording and was passed over."""
         left_out = [f"the column {name} is left out" for name in self._recording.schema.left_out]
-        return [*self._recording.index.reader.notes, *left_out]
+        return [*self._recording.index.reader.notes, *left_out, *(f"assumed: {text}" for text in self.assumed)]
 
     @property
     def action_names(self) -> list[str]:
@@ -123,7 +196,9 @@ class Dataset(Sequence[Episode]):
 
     @property
     def lengths(self) -> np.ndarray:
-        return np.array([entry.summary.steps for entry in self._entries], np.int64)
+        return np.array(
+            [len(e) for e in self] if self._kept else [entry.summary.steps for entry in self._entries], np.int64
+        )
 
     @property
     def action_space(self) -> spaces.Space:
@@ -140,7 +215,7 @@ class Dataset(Sequence[Episode]):
         }
         for name in self.choose_cameras(cameras):
             shape = schema.cameras[name]
-            entries[name] = spaces.Box(0, 255, (*(size or shape[:2]), *shape[2:]), np.uint8)
+            entries[name] = unbounded_box((*(size or shape[:2]), *shape[2:]), schema.dtypes[CAMERA + name])
         return spaces.Dict(entries)
 
     def choose_cameras(self, cameras: Sequence[str] | None) -> list[str]:
@@ -149,7 +224,7 @@ class Dataset(Sequence[Episode]):
         for name in chosen:
             if name in self.absent_cameras:
                 raise DatasetError(self.absent_cameras[name])
-            if name not in self.cameras:
+            if name not in self._recording.schema.cameras:
                 raise DatasetError(f"{self.path}: {unknown('camera', name, self.cameras)}")
         return list(dict.fromkeys(chosen))
 
@@ -163,13 +238,16 @@ class Dataset(Sequence[Episode]):
             found = [entry for _, episodes in scans for entry in episodes if isinstance(entry, Entry)]
         entries = [entry for entry in found if not recording.misfit(entry)]
         ids, split_name = [entry.summary.id for entry in entries], "all" if self.splits else None
-        return replace(self, ids=ids, skipped=[], split_name=split_name, _entries=entries, _is_whole=True)
+        return replace(self, ids=ids, skipped=[], split_name=split_name, _entries=entries, _is_whole=True, _kept=None)
 
     def bounds(self, column: str = "action") -> tuple[np.ndarray, np.ndarray]:
         """The least and greatest value of each column of the "action" or the "state". No episode is read."""
         name = {"action": ACTION, "state": STATE}[one_of("column", column, ("action", "state"))]
         if not self._entries or name not in self._entries[0].summary.bounds:
             raise DatasetError(f"{self.path}: there is no {column} vector in these {len(self)} episodes")
+        if self._kept:
+            values = (self.action_column if column == "action" else self.sensor_columns["state"]).read()
+            return np.atleast_1d(values.min(axis=0)), np.atleast_1d(values.max(axis=0))
         low, high = self._recording.bounds(self._entries, name, with_declared=self._is_whole)
         return low, high
 

@@ -1,7 +1,7 @@
 """One recorded episode."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any, overload
@@ -11,7 +11,7 @@ import numpy as np
 from ..frames.resize import Size, as_size
 from ..support.errors import DatasetError, unknown
 from .index.cache import Entry
-from .index.packing import ACTION, LABEL, OBSERVATION, REWARD, Content
+from .index.packing import ACTION, ARRAY, CAMERA, LABEL, OBSERVATION, REWARD, Content
 from .recording import Recording
 from .storage.files import stamp
 from .storage.tracks import Track
@@ -27,34 +27,43 @@ class Episode:
     path: str  # the file that holds its numbers
     _recording: Recording = field(compare=False)
     _entry: Entry = field(compare=False)
+    first_step: int
+    _stop: int
 
     def __len__(self) -> int:
-        return self._entry.summary.steps
+        return self._stop - self.first_step
 
     def __repr__(self) -> str:
         return f"Episode({self.id!r}, {len(self)} steps, {self.instruction!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Episode, (self.id, self.path, self._recording, self._entry)
+        return Episode, (self.id, self.path, self._recording, self._entry, self.first_step, self._stop)
 
     @property
     def instruction(self) -> str:
         """The task in words, or "" where the recording has none."""
-        return self._entry.summary.instruction
+        return self.instruction_at(0)
 
     @property
     def terminated(self) -> bool:
         """Whether the recording marks the end as a termination. That says nothing of success."""
-        return self._entry.summary.terminated
+        return self._entry.summary.terminated and self._stop == self._entry.summary.steps
 
     @property
     def has_final_observation(self) -> bool:
         """Whether the observation after the last action was recorded. It is then step T."""
-        return self._entry.summary.has_final_observation
+        return self._entry.summary.has_final_observation or self._stop < self._entry.summary.steps
 
     @property
     def cameras(self) -> list[str]:
-        return list(self._recording.schema.cameras)
+        return self._recording.schema.cameras_of(colour=True)
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        return dict(self._content.metadata)
+
+    def array(self, name: str) -> "Frames":
+        return Frames(self._content.tracks[ARRAY + name], range(len(self)), None)
 
     @property
     def actions(self) -> np.ndarray:
@@ -82,8 +91,8 @@ class Episode:
 
     def instruction_at(self, step: int) -> str:
         """The instruction in force at a step, for recordings in which it changes."""
-        later = [text for start, text in self._content.later_instructions if start <= step]
-        return later[-1] if later else self.instruction
+        later = [text for start, text in self._content.later_instructions if start <= step + self.first_step]
+        return later[-1] if later else self._entry.summary.instruction
 
     def language_embedding(self, wording: int = 0) -> str | None:
         """The path of RDT's `lang_embed_N.pt` for the N-th of all `wordings`, if there is such a file."""
@@ -100,14 +109,21 @@ class Episode:
 
     def track(self, camera: str) -> Track:
         """Where a camera's frames lie."""
-        if camera not in self._content.tracks:
+        if CAMERA + camera not in self._content.tracks:
             absent = self._entry.summary.absent_cameras
-            raise DatasetError(absent.get(camera) or f"{self.path}: {unknown('camera', camera, self._content.tracks)}")
-        return self._content.tracks[camera]
+            raise DatasetError(
+                absent.get(camera) or f"{self.path}: {unknown('camera', camera, self._recording.schema.cameras)}"
+            )
+        return self._content.tracks[CAMERA + camera]
 
     @cached_property
     def _content(self) -> Content:
-        return self._recording.content(self._entry)
+        content, start, stop = self._recording.content(self._entry), self.first_step, self._stop
+        if len(self) == self._entry.summary.steps:
+            return content
+        columns = {k: v[start : stop + k.startswith(OBSERVATION)] for k, v in content.columns.items()}
+        tracks = {k: replace(v, places=v.places[start : stop + 1]) for k, v in content.tracks.items()}
+        return content._replace(columns=columns, tracks=tracks)
 
     @cached_property
     def _sensors(self) -> dict[str, np.ndarray]:

@@ -10,7 +10,7 @@ from ..actions.layout import ActionLayout
 from ..configs.robot import RobotProfile
 from ..support.errors import DatasetError
 from .index.cache import Entry, Index
-from .index.packing import ACTION, LABEL, STATE, Content, joint_bounds, unpack
+from .index.packing import ACTION, CAMERA, LABEL, STATE, Content, joint_bounds, unpack
 from .index.schema import Schema
 from .storage.memory import RecentlyUsed
 
@@ -100,7 +100,10 @@ class Recording:
         columns = {name: self._convert_column(name, content.columns) for name in content.columns}
         tracks = content.tracks
         if self._swap_red_blue is not None:
-            tracks = {name: replace(track, swapped=self._swap_red_blue) for name, track in tracks.items()}
+            tracks = {
+                name: replace(track, swapped=self._swap_red_blue) if name.startswith(CAMERA) else track
+                for name, track in tracks.items()
+            }
         return content._replace(columns=columns, tracks=tracks)
 
     def _convert_column(self, name: str, stored: dict[str, np.ndarray]) -> np.ndarray:

@@ -73,6 +73,8 @@ class Scan:
     later_instructions: list[tuple[int, str]] = field(default_factory=list)  # each holds from its step on
     action_names: list[str] | None = None
     state_names: list[str] | None = None
+    action_groups: dict[str, list[int]] = field(default_factory=dict)  # named sets of columns, such as an arm
+    state_groups: dict[str, list[int]] = field(default_factory=dict)
     absent_cameras: dict[str, str] = field(default_factory=dict)  # declared, but without a file; and why
     arrays: dict[str, Track] = field(default_factory=dict)  # point clouds and other large columns, read when asked for
     metadata: dict[str, Any] = field(default_factory=dict)  # what is stored once an episode, as JSON values
@@ -92,6 +94,7 @@ class Reader:
     action_space: Space | None = None  # where the recording declares one
     metadata_files: Sequence[str] = ()  # a change to one of these outdates every scan
     notes: Sequence[str] = ()
+    assumed: Sequence[str] = ()  # what the files cannot tell, for all episodes
 
     def __init__(self, tree: FileTree, keys: ColumnKeys) -> None:
         self.tree = tree

@@ -22,7 +22,7 @@ from ..storage.byte_sources import open_bytes
 from ..storage.files import let_clock_tick, reading, stamp
 from .packing import Summary, pack
 
-_VERSION = 1  # raise it when scans or their packing change outside a reader's own file
+_VERSION = 2  # raise it when scans or their packing change outside a reader's own file
 
 
 class Entry(NamedTuple):

@@ -11,6 +11,7 @@ from ..formats.reader import Scan
 from ..storage.tracks import Track
 
 ACTION, REWARD, OBSERVATION, LABEL, CAMERA = "action", "reward", "observation/", "label/", "camera/"
+ARRAY = "array/"
 STATE = f"{OBSERVATION}state"
 _WIDEST_BOUNDED_LABEL = 64
 
@@ -35,6 +36,7 @@ class Content(NamedTuple):
     tracks: dict[str, Track]
     rewordings: list[list[str]]
     later_instructions: list[tuple[int, str]]
+    metadata: dict[str, Any]
 
     @property
     def nbytes(self) -> int:
@@ -51,9 +53,15 @@ def pack(scan: Scan) -> tuple[Summary, bytes]:
     shapes |= {name: values.shape[1:] for name, values in columns.items() if name.startswith((OBSERVATION, REWARD))}
     shapes |= {CAMERA + name: track.shape for name, track in scan.cameras.items()}
     shapes |= {CAMERA + name: None for name in scan.absent_cameras}
+    shapes |= {ARRAY + name: track.shape for name, track in scan.arrays.items()}
+    tracks = {CAMERA + name: track for name, track in scan.cameras.items()}
+    tracks |= {ARRAY + name: track for name, track in scan.arrays.items()}
     schema = {
+        "assumed": scan.assumed,
+        "groups": (scan.action_groups, scan.state_groups),
         "shapes": shapes,
-        "dtypes": {name: values.dtype.name for name, values in columns.items()},
+        "dtypes": {name: values.dtype.name for name, values in columns.items()}
+        | {name: track.dtype for name, track in tracks.items()},
         "action_parts": parts,
         "action_names": scan.action_names,
         "state_names": scan.state_names,
@@ -64,13 +72,11 @@ def pack(scan: Scan) -> tuple[Summary, bytes]:
     summary = Summary(
         scan.id, len(columns[ACTION]), scan.instruction, *flags, json.dumps(schema), bounds, scan.absent_cameras
     )
-    arrays = columns | {CAMERA + name: np.asarray(track.places, np.int64) for name, track in scan.cameras.items()}
+    arrays = columns | {name: np.asarray(track.places, np.int64) for name, track in tracks.items()}
     header = {
         "arrays": [(name, values.dtype.name, values.shape) for name, values in arrays.items()],
-        "tracks": {
-            name: (type(track).__name__, vars(track) | {"places": None}) for name, track in scan.cameras.items()
-        },
-        "texts": (scan.rewordings, scan.later_instructions),
+        "tracks": {name: (type(track).__name__, vars(track) | {"places": None}) for name, track in tracks.items()},
+        "texts": (scan.rewordings, scan.later_instructions, scan.metadata),
     }
     pieces = [f"{json.dumps(header)}\n".encode(), *(values.tobytes() for values in arrays.values())]
     return summary, b"".join(piece.ljust(_aligned(len(piece)), b"\0") for piece in pieces)
@@ -84,7 +90,7 @@ def unpack(packed: bytes) -> Content:
         columns[name] = np.ndarray(shape, dtype, packed, _aligned(offset))
         offset = _aligned(offset) + columns[name].nbytes
     tracks = {
-        name: Track.kinds[kind](**fields | {"shape": tuple(fields["shape"]), "places": columns.pop(CAMERA + name)})
+        name: Track.kinds[kind](**fields | {"shape": tuple(fields["shape"]), "places": columns.pop(name)})
         for name, (kind, fields) in header["tracks"].items()
     }
     return Content(columns, tracks, *header["texts"])

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...actions.layout import ActionLayout
-from .packing import ACTION, CAMERA, OBSERVATION
+from .packing import ACTION, ARRAY, CAMERA, OBSERVATION
 
 _NOT_AN_ARM = {"leg", "hip", "knee", "ankle", "foot", "wheel"}
 
@@ -29,7 +29,8 @@ class Schema:
         agreeing = [variant for text, variant in variants.items() if not self.disagreement(text)]
         self.dtypes = {
             name: np.result_type(*(variant["dtypes"].get(name, dtype) for variant in agreeing))
-            for name, dtype in usual["dtypes"].items()
+            for variant in reversed(agreeing)
+            for name, dtype in variant["dtypes"].items()
         }
         self.layout = ActionLayout.recorded(
             tuple(
@@ -39,10 +40,16 @@ class Schema:
         )
         self.sensors = self._shapes_of(OBSERVATION)
         self.cameras = self._shapes_of(CAMERA)
+        self.arrays = self._shapes_of(ARRAY)
+        self.action_groups, self.state_groups = usual["groups"]
+        self.assumed = list(dict.fromkeys(text for variant in agreeing for text in variant["assumed"]))
         self.action_names: list[str] = usual["action_names"] or self.layout.labels
         state_width = int(np.prod(self.sensors.get("state", 0)))
         self.state_names: list[str] = usual["state_names"] or [f"state_{number}" for number in range(state_width)]
         self.left_out: list[str] = usual["left_out"]
+
+    def cameras_of(self, colour: bool) -> list[str]:
+        return [name for name in self.cameras if (self.dtypes[CAMERA + name] == np.uint8) == colour]
 
     def disagreement(self, text: str) -> str | None:
         """How an episode with this schema differs in shape from the rest, if it does."""
