@@ -18,4 +18,5 @@ class Duplicates:
             columns = [motion.action] if is_telling else motion.columns
             digest = hashlib.sha256(b"".join(column.values.tobytes() for column in columns)).digest()
             if (first := self._first.setdefault(digest, motion.id)) != motion.id:
-                yield Finding("duplicate_episode", f"it has the same actions as {episode_name(first)}", motion.id)
+                message = f"it has the same actions as {episode_name(first)}"
+                yield Finding("duplicate_episode", message, motion.id, original=first)

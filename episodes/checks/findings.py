@@ -4,25 +4,10 @@ from collections import defaultdict
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-DAMAGE = {
-    "unreadable": "Episodes that cannot be read",
-    "missing_camera": "Missing camera files",
-    "bad_frame": "Frames that do not decode",
-    "not_finite": "NaN or infinity",
-}
-SUSPICIONS = {
-    "declared_camera": "Cameras that are only declared",
-    "black_camera": "Black or blank cameras",
-    "frozen_camera": "Frozen cameras",
-    "constant_joint": "Constant joints",
-    "jump": "Jumps",
-    "idle_start": "Idle starts",
-    "duplicate_episode": "Duplicate episodes",
-    "clock": "Drifting or irregular clocks",
-    "action_equals_state": "Action equal to state",
-    "scale_mismatch": "Action and state on different scales",
-}
-TITLES = DAMAGE | SUSPICIONS
+from .kinds import KINDS
+
+TITLES = {name: kind.title for name, kind in KINDS.items()}
+DAMAGE = [name for name, kind in KINDS.items() if kind.is_damage]
 
 
 def episode_name(episode_id: str) -> str:
@@ -32,13 +17,34 @@ def episode_name(episode_id: str) -> str:
 
 @dataclass(frozen=True)
 class Finding:
-    """One thing that is or may be wrong. `episode` is None for the whole recording, `step` for a whole episode."""
+    """One thing that is or may be wrong.
+
+    Attributes:
+        kind: A key of `KINDS`.
+        episode: Its id, or None for a finding about the whole recording.
+        step: The first step concerned, or None for the whole episode. `last_step` is the last, and included.
+        joints: The joints concerned, the worst first.
+        camera: The camera concerned.
+        column: "action", "state", or the name of another column.
+        original: For a duplicate, the episode that it copies.
+        cases: For a finding about the whole recording, the finding of each episode that has it.
+    """
 
     kind: str
     message: str
     episode: str | None = None
     step: int | None = None
     last_step: int | None = None
+    joints: tuple[str, ...] = ()
+    camera: str | None = None
+    column: str | None = None
+    original: str | None = None
+    cases: tuple["Finding", ...] = field(default=(), repr=False)
+
+    @property
+    def episodes(self) -> list[str]:
+        """The id of every episode concerned."""
+        return list(dict.fromkeys(case.episode for case in self.cases or [self] if case.episode is not None))
 
     @property
     def severity(self) -> str:
@@ -73,6 +79,11 @@ class CheckResult:
     @property
     def suspicions(self) -> list[Finding]:
         return [finding for finding in self.findings if finding.kind not in DAMAGE]
+
+    @property
+    def cases(self) -> list[Finding]:
+        """The findings, with those about the whole recording taken apart by episode."""
+        return [case for finding in self.findings for case in finding.cases or [finding]]
 
     def by_kind(self) -> dict[str, list[Finding]]:
         """The findings of each kind that occurs, damage first."""

@@ -57,7 +57,7 @@ def idle_start(motion: Motion, fps: float | None) -> Iterator[Finding]:
     has_moved = motion.pose.distance_from_start() > _IDLE_DISTANCE
     idle = int(has_moved.argmax())
     if not has_moved.any():
-        yield Finding("idle_start", f"the {motion.pose.name} never changes", motion.id, 0, len(motion) - 1)
+        yield Finding("idle_episode", f"the {motion.pose.name} never changes", motion.id, 0, len(motion) - 1)
     # Any slow motion takes a small share of the episode to get that far.
     elif idle >= max(_IDLE_SECONDS * fps if fps else _IDLE_STEPS, FEWEST_STEPS, 5 * _IDLE_DISTANCE * len(motion)):
         seconds = f" ({idle / fps:.1f} s)" if fps else ""

@@ -1,13 +1,13 @@
 """The report of an open-loop evaluation."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
 import numpy as np
 
-from ...support.errors import ConfigError
+from ...support.errors import ConfigError, listed
 from ...support.files import PathLike
 from ...support.json_files import FileFormat, number, plain
 from ...support.tables import table
@@ -55,12 +55,38 @@ class Errors:
 
 @dataclass(frozen=True)
 class Moment:
-    """One prediction: its episode's id, its step, its MAE, and the joint that was furthest off."""
+    """One bad prediction: its episode's id, its step, its MAE over all joints, and the joint that was furthest off.
+
+    The other fields are empty in a file from a release that did not store them.
+
+    Attributes:
+        joint_error: That joint's error.
+        recorded: That joint's recorded action, `ahead` steps after `step`.
+        predicted: The policy's value for it.
+        baselines: Each baseline's error on that joint.
+        baseline_values: Each baseline's value for it.
+        ahead: The step of the chunk at which the joint was furthest off.
+        chunk: The whole prediction, as (horizon, A).
+    """
 
     episode: str
     step: int
     mae: float
     joint: str
+    joint_error: float | None = field(default=None, compare=False)
+    recorded: float | None = field(default=None, compare=False)
+    predicted: float | None = field(default=None, compare=False)
+    baselines: Mapping[str, float] = field(default_factory=dict, compare=False)
+    baseline_values: Mapping[str, float] = field(default_factory=dict, compare=False)
+    ahead: int = field(default=0, compare=False)
+    chunk: Sequence[Sequence[float]] = field(default=(), compare=False, repr=False)
+
+    def __str__(self) -> str:
+        place = f"{self.episode}, step {self.step}"
+        if self.joint_error is None:
+            return f"{place}: MAE {self.mae:.5g} over all joints, most in {self.joint}"
+        rivals = ", ".join(f"{name} {error:.5g}" for name, error in self.baselines.items())
+        return f"{place}: {self.joint} is off by {self.joint_error:.5g}" + (f" ({rivals})" if rivals else "")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -82,7 +108,8 @@ class Trace:
 class OpenLoopReport(Errors):
     """A policy's errors beside the baselines'. A baseline is None where `unavailable` says why.
 
-    The token figures are None without a tokenizer. `traces` are keyed by position in the dataset, and are not saved.
+    The token figures are None without a tokenizer. `clipped_label_rate` is the share of labels outside its range.
+    `traces` are keyed by position in the dataset, and are not saved.
     """
 
     baselines: Mapping[str, Errors | None]
@@ -94,6 +121,7 @@ class OpenLoopReport(Errors):
     worst_moments: list[Moment]
     settings: Mapping[str, Any] = field(compare=False)
     traces: Mapping[int, Trace] = field(default_factory=dict, compare=False)
+    clipped_label_rate: float | None = None
 
     @property
     def horizon(self) -> int:
@@ -118,17 +146,62 @@ class OpenLoopReport(Errors):
         return 1 - self.mae / rival
 
     @property
+    def verdict(self) -> str:
+        """How the policy stands against the best baseline, as a sentence."""
+        rival = f"the best baseline, {self.best_baseline}"
+        if math.isnan(self.mae):
+            return "No prediction of the policy could be scored."
+        if self.gain == -math.inf:
+            return f"The policy is worse than {rival}, which has no error."
+        if self.gain <= -0.1:
+            return f"The policy has {1 - self.gain:,.1f} times the error of {rival}."
+        if abs(self.gain) < 0.0005:
+            return f"The policy shows no gain over {rival}."
+        return f"The policy's MAE is {abs(self.gain):.1%} {'below' if self.gain > 0 else 'above'} that of {rival}."
+
+    @property
+    def remarks(self) -> list[str]:
+        """What else one must know to read the errors, as sentences."""
+        remarks = [f"The baseline {name} is unavailable: {reason}." for name, reason in self.unavailable.items()]
+        if self.token_accuracy is not None:
+            remarks.append(f"Token accuracy {self.token_accuracy:.2%}, invalid tokens {self.invalid_token_rate:.2%}.")
+        if self.clipped_label_rate:
+            remarks.append(f"{self.clipped_label_rate:.2%} of the labels lie outside the tokenizer's range.")
+        if self.failure_rate:
+            remarks.append(f"{self.failure_rate:.2%} of predictions failed to decode; the policy's errors omit them.")
+        return remarks
+
+    @property
     def _available(self) -> dict[str, Errors]:
         return {name: errors for name, errors in self.baselines.items() if errors is not None}
 
     def compare(self, other: Errors) -> Difference:
-        """This MAE minus that of another report or of a baseline, over the episodes that both scored."""
+        """This MAE minus that of another report or of a baseline, over the episodes that both scored.
+
+        Reports of different recordings, joints or horizons are refused.
+        """
         if len(other.per_horizon) != self.horizon:
             raise ConfigError(f"horizons of {self.horizon} and {len(other.per_horizon)} do not compare")
+        if list(other.per_joint) != list(self.per_joint):
+            joints = f"{listed(self.per_joint)} against {listed(other.per_joint)}"
+            raise ConfigError(f"the two reports are of different joints: {joints}")
         differences = [mae - other.per_episode.get(name, math.nan) for name, mae in self.per_episode.items()]
         if np.isnan(differences).all():
             raise ConfigError("the two reports share no scored episode")
+        if isinstance(other, OpenLoopReport) and not self._has_same_data(other):
+            paths = " and ".join(dict.fromkeys(report.settings["dataset"]["path"] for report in (self, other)))
+            raise ConfigError(f"the two reports are of different recordings, splits or robot profiles ({paths})")
         return Difference.of([value for value in differences if not math.isnan(value)])
+
+    def _has_same_data(self, other: "OpenLoopReport") -> bool:
+        """A baseline's errors depend on the data alone, so they identify a recording even after it was moved."""
+        witness = "mean" if self.per_episode.keys() == other.per_episode.keys() else "hold"
+        ours, theirs = self.baselines.get(witness), other.baselines.get(witness)
+        if ours and theirs and self.settings["stride"] == other.settings["stride"]:
+            shared = ours.per_episode.keys() & theirs.per_episode.keys()
+            return all(math.isclose(ours.per_episode[i], theirs.per_episode[i], rel_tol=1e-6) for i in shared)
+        here, there = self.settings["dataset"], other.settings["dataset"]
+        return here["digest"] == there["digest"] or all(here.get(k) == there.get(k) for k in ("path", "split", "robot"))
 
     def to_dict(self) -> dict[str, Any]:
         """Everything but the traces, as plain JSON values."""
@@ -142,6 +215,7 @@ class OpenLoopReport(Errors):
         return cls(
             **_error_fields(document),
             **{name: document[name] for name in as_stored},
+            clipped_label_rate=document.get("clipped_label_rate"),
             baselines={name: entry and Errors(**_error_fields(entry)) for name, entry in document["baselines"].items()},
             worst_moments=[Moment(**entry) for entry in document["worst_moments"]],
         )
@@ -157,7 +231,8 @@ class OpenLoopReport(Errors):
 
     def __str__(self) -> str:
         heading = f"Episodes: {len(self.per_episode):,}. Predictions: {self.samples:,}. Horizon: {self.horizon}."
-        return "\n\n".join([f"{heading}\n{CAVEAT}", self._table(), "\n".join(self._remarks()), self._worst()]).strip()
+        remarks = "\n".join([self.verdict, *self.remarks])
+        return "\n\n".join([f"{heading}\n{CAVEAT}", self._table(), remarks, self._worst()]).strip()
 
     def _table(self) -> str:
         columns = {"policy": self, **self._available}
@@ -175,25 +250,10 @@ class OpenLoopReport(Errors):
         rows = zip(*map(lines, columns.values()), strict=True)
         return table([["", *columns], *([row[0][0], *(value for _, value in row)] for row in rows)], digits=5)
 
-    def _remarks(self) -> list[str]:
-        if self.gain >= 0.0005:
-            remarks = [f"The policy's MAE is {self.gain:.1%} below that of the best baseline, {self.best_baseline}."]
-        else:
-            remarks = [f"The policy shows no gain over the best baseline, {self.best_baseline}."]
-        remarks += [f"The baseline {name} is unavailable: {reason}." for name, reason in self.unavailable.items()]
-        if self.token_accuracy is not None:
-            remarks.append(f"Token accuracy {self.token_accuracy:.2%}, invalid tokens {self.invalid_token_rate:.2%}.")
-        if self.failure_rate:
-            remarks.append(f"{self.failure_rate:.2%} of predictions failed to decode; the policy's errors omit them.")
-        return remarks
-
     def _worst(self) -> str:
-        rows = [("worst episode", name, self.per_episode[name]) for name in self.worst_episodes[:_MOST_SHOWN]]
-        rows += [
-            ("worst moment", f"{moment.episode}, step {moment.step}, {moment.joint}", moment.mae)
-            for moment in self.worst_moments[:_MOST_SHOWN]
-        ]
-        return table([(kind, place, f"MAE {mae:.5g}") for kind, place, mae in rows])
+        episodes = self.worst_episodes[:_MOST_SHOWN]
+        rows = [("worst episode", f"{name}: MAE {self.per_episode[name]:.5g}") for name in episodes]
+        return table([*rows, *(("worst moment", moment) for moment in self.worst_moments[:_MOST_SHOWN])])
 
 
 def _error_fields(entry: Mapping[str, Any]) -> dict[str, Any]:
