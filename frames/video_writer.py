@@ -1,9 +1,10 @@
 """Streaming frames into an MP4 file."""
 
 import os
+import sys
 import weakref
-from contextlib import ExitStack
-from fractions import Fraction
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import av
@@ -11,20 +12,64 @@ import numpy as np
 
 from ..support.files import PathLike, atomic_path
 from .montage import as_rgb
+from .rates import frame_rate
+
+ENCODERS = {"h264": ("libx264", "veryfast"), "av1": ("libsvtav1", "12")}  # each with its preset
+
+
+@contextmanager
+def new_mp4(path: PathLike) -> Iterator[Any]:
+    """A container that becomes `path` if the block succeeds.
+
+    An error must end the block: FFmpeg crashes if it is given a packet after a write has failed.
+    """
+    with atomic_path(path) as draft:
+        container = av.open(name := f"file:{draft}", "w", format="mp4", options={"movflags": "+faststart"})
+        try:
+            yield container
+            container.close()
+        except BaseException as error:
+            with suppress(OSError, av.FFmpegError):  # the first error tells more
+                container.close()
+            if isinstance(error, OSError) and error.filename == name:
+                raise OSError(error.errno, error.strerror, os.fspath(path)) from error
+            raise
 
 
 class VideoWriter:
-    """Writes H.264 that browsers play, a frame at a time.
+    """Writes a video a frame at a time, by default H.264 that browsers play.
 
     The file appears, whole, at `close`, or at exit if the writer was never closed. No frames make no file,
-    nor does a `with` block that raises. A lower `crf` gives a larger and finer video.
+    nor does a `with` block that raises, nor a write that fails.
+
+    Args:
+        crf: A lower one gives a larger and finer video.
+        codec: "h264" or "av1".
+        keyframe_interval: The most frames from one keyframe to the next. A short one makes seeking fast.
+        threads: The encoder's; by default its own choice.
+        pad: Whether an odd size is padded to an even one, as browsers need, or kept, which only H.264 can.
     """
 
-    def __init__(self, path: PathLike, fps: float, crf: int = 20) -> None:
+    def __init__(
+        self,
+        path: PathLike,
+        fps: float,
+        crf: int = 20,
+        *,
+        codec: str = "h264",
+        keyframe_interval: int | None = None,
+        threads: int | None = None,
+        pad: bool = True,
+    ) -> None:
         self.path = path
         self.frames = 0
-        self._rate = Fraction(fps).limit_denominator(1001)
-        self._crf = crf
+        self._rate, self._pads = frame_rate(fps), pad
+        self._encoder, preset = ENCODERS[codec]
+        self._options = {"crf": str(crf), "preset": preset}
+        if keyframe_interval:
+            self._options |= {"g": str(keyframe_interval), "bf": "0"}
+        if threads:
+            self._options |= {"svtav1-params": f"lp={threads}"} if codec == "av1" else {"threads": str(threads)}
         self._open = ExitStack()
         self._finish = weakref.finalize(self, _close_in_owner, self._open, os.getpid())
 
@@ -36,13 +81,17 @@ class VideoWriter:
             raise ValueError(f"{self.path}: the video is closed")
         image = as_rgb(image)
         height, width = image.shape[:2]
-        if height % 2 or width % 2:  # yuv420p has no odd sizes
+        if self._pads and (height % 2 or width % 2):
             image = np.pad(image, ((0, height % 2), (0, width % 2), (0, 0)), mode="edge")
-        if not self.frames:
-            self._start(*image.shape[:2])
         frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(image), format="rgb24")
         frame.pts = self.frames
-        self._container.mux(self._stream.encode(frame))
+        try:
+            if not self.frames:
+                self._start(*image.shape[:2])
+            self._container.mux(self._stream.encode(frame))
+        except (OSError, av.FFmpegError):
+            self.__exit__(*sys.exc_info())
+            raise
         self.frames += 1
 
     def close(self) -> None:
@@ -53,17 +102,18 @@ class VideoWriter:
         return self
 
     def __exit__(self, *error: Any) -> None:
-        self._open.__exit__(*error)
-        self.close()
+        try:
+            self._open.__exit__(*error)
+        finally:
+            self.close()
 
     def _start(self, height: int, width: int) -> None:
-        draft = self._open.enter_context(atomic_path(self.path))
-        container = av.open(str(draft), "w", format="mp4", options={"movflags": "+faststart"})
-        self._open.enter_context(container)
-        stream = container.add_stream("libx264", self._rate, options={"crf": str(self._crf), "preset": "veryfast"})
+        container = self._open.enter_context(new_mp4(self.path))
+        stream = container.add_stream(self._encoder, self._rate, options=self._options)
         encoder = stream.codec_context
-        encoder.height, encoder.width, encoder.pix_fmt = height, width, "yuv420p"
-        self._open.callback(lambda: container.mux(stream.encode()))
+        encoder.height, encoder.width = height, width
+        encoder.pix_fmt = "yuv444p" if height % 2 or width % 2 else "yuv420p"
+        self._open.push(lambda error, *_: None if error else container.mux(stream.encode()))
         self._container, self._stream = container, stream
 
 

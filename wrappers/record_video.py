@@ -10,6 +10,7 @@ import gymnasium
 import numpy as np
 
 from .. import frames
+from ..frames.rates import checked_fps
 from ..support.errors import ConfigError
 from ..support.files import PathLike
 from .parts.base import Info, Reset, Step, Wrapper
@@ -34,8 +35,6 @@ class RecordVideo(Wrapper):
         super().__init__(env, video_folder=folder, episode_trigger=episode_trigger, name_prefix=name_prefix, fps=fps)
         if env.render_mode != "rgb_array":
             raise ConfigError(f'RecordVideo needs an env made with render_mode="rgb_array", not {env.render_mode!r}')
-        if fps is not None and not (isinstance(fps, int | float | np.number) and 0 < fps <= 1000):
-            raise ConfigError(f"fps must be above 0 and at most 1000, not {fps!r}")
         if episode_trigger is not None and not callable(episode_trigger):
             raise ConfigError(f"episode_trigger must be a function of the episode's number, not {episode_trigger!r}")
         self.video_folder = Path(folder).expanduser().absolute()
@@ -43,7 +42,7 @@ class RecordVideo(Wrapper):
             self.video_folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise ConfigError(f"video_folder {folder}: {error.strerror}") from error
-        self.fps = float(fps or env.metadata.get("render_fps") or 30)
+        self.fps = checked_fps(fps, env.metadata.get("render_fps"))
         self.paths: list[Path] = []
         self._trigger = episode_trigger
         self._prefix = str(name_prefix).replace("/", "-").replace("\\", "-")
@@ -65,10 +64,10 @@ class RecordVideo(Wrapper):
         if self._first_frame is not None:
             name = f"{self._prefix}-{self._run}-{self._episode - 1:05d}.mp4"
             self._writer = frames.VideoWriter(self.video_folder / name, self.fps)
-            self._writer.write(self._first_frame)
-            self._first_frame = None
+            first, self._first_frame = self._first_frame, None
+            self._write(first)
         if self._writer is not None:
-            self._writer.write(np.asarray(self.env.render()))
+            self._write(np.asarray(self.env.render()))
             if terminated or truncated:
                 self._finish()
         return observation, reward, terminated, truncated, info
@@ -79,11 +78,24 @@ class RecordVideo(Wrapper):
         finally:
             self.env.close()
 
+    def get_snapshot(self) -> None:
+        """Files are not rewound."""
+
+    def set_snapshot(self, state: None) -> None:
+        """End the video, so that it shows no jump. The next begins at a reset."""
+        self._finish()
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _run=_new_run())
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "paths": [], "_writer": None, "_first_frame": None}
+
+    def _write(self, frame: np.ndarray) -> None:
+        writer, self._writer = self._writer, None  # a video that fails is over, and the env plays on without it
+        if writer is not None:
+            writer.write(frame)
+            self._writer = writer
 
     def _finish(self) -> None:
         writer, self._writer, self._first_frame = self._writer, None, None

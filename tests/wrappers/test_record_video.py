@@ -84,3 +84,32 @@ def test_the_factory_turns_rendering_on(tmp_path):
     env = gymreel.make("Game-v0", end_at=2, RecordVideo={"video_folder": tmp_path})
     list(play(env, 2))
     assert [shown(path) for path in env.paths] == [[0, 1, 2]]
+
+
+FULL_DISK = """
+import resource, sys, numpy as np
+from helpers.games import Game, play
+from gymreel.wrappers import RecordVideo
+game = Game(render_mode="rgb_array")
+game.render = lambda: np.random.default_rng(0).integers(0, 255, (96, 96, 3), np.uint8)
+env = RecordVideo(game, sys.argv[1])
+resource.setrlimit(resource.RLIMIT_FSIZE, (int(sys.argv[2]),) * 2)
+try:
+    list(play(env, 100))
+    env.close()
+except OSError as error:
+    print(error.filename)
+env.step(0)
+env.close()
+print(env.paths)
+"""
+
+
+@pytest.mark.parametrize("room", [0, 2000])
+def test_a_full_disk_is_an_oserror_and_leaves_no_file(tmp_path, room):
+    pytest.importorskip("resource")
+    command = [sys.executable, "-c", FULL_DISK, tmp_path, str(room)]
+    result = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True, check=True)
+    named, paths = result.stdout.splitlines()
+    assert Path(named).name.startswith("episode-")
+    assert (paths, list(tmp_path.iterdir()), result.stderr) == ("[]", [], "")
