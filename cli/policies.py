@@ -16,8 +16,9 @@ from ..actions import Tokenizer
 from ..episodes import Dataset
 from ..evaluation.closed_loop.player import action_tokenizer
 from ..evaluation.open_loop.baselines import why_no_hold
-from ..evaluation.policies.adapters import Policy, rows_of
 from ..evaluation.policies.outputs import stacked
+from ..evaluation.policies.per_observation import rows_of
+from ..evaluation.policies.protocols import Policy
 from ..support.errors import ConfigError, unknown
 
 BUILT_IN = ("hold", "random")

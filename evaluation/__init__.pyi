@@ -12,7 +12,11 @@ from .open_loop.report import Moment as Moment
 from .open_loop.report import OpenLoopReport as OpenLoopReport
 from .open_loop.report import Trace as Trace
 from .policies.adapters import LazyPolicy as LazyPolicy
-from .policies.adapters import SB3Policy as SB3Policy
-from .policies.adapters import per_observation as per_observation
+from .policies.lerobot import LeRobotPolicy as LeRobotPolicy
+from .policies.openpi import OpenPIPolicy as OpenPIPolicy
+from .policies.per_observation import PerObservation as PerObservation
+from .policies.per_observation import per_observation as per_observation
+from .policies.protocols import Policy as Policy
+from .policies.sb3 import SB3Policy as SB3Policy
 from .statistics import Difference as Difference
 from .stored import load_result as load_result

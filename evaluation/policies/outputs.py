@@ -1,30 +1,43 @@
 """Turning what a policy returns into checked arrays."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence, Sized
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from gymnasium import spaces
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 from ...actions import Tokenizer
+from ...support.errors import listed
 
 NO_TOKEN = -1
+
+_MOST_SHOWN = 8
+
+
+@runtime_checkable
+class _Tensor(Protocol):
+    def detach(self) -> Any: ...
+
+
+def wrong_output(output: Any, expected: str) -> ValueError:
+    """The error for a policy's output, with what came and what was expected."""
+    return ValueError(f"the policy returned {_described(output)}; expected {expected}")
 
 
 def as_numpy(output: Any) -> Any:
     """`output` with torch tensors as arrays, and a list of dicts as a dict of lists."""
     if isinstance(output, np.ndarray):
         return output
-    if hasattr(output, "detach"):
-        tensor = output.detach().cpu()
-        return (tensor.float() if "bfloat16" in str(tensor.dtype) else tensor).numpy()
     if isinstance(output, Mapping):
         return {key: as_numpy(part) for key, part in output.items()}
     if isinstance(output, list) and output and isinstance(output[0], Mapping):
         return {key: as_numpy([row[key] for row in output]) for key in output[0]}
     if isinstance(output, list | tuple):
         return (list if isinstance(output, list) else tuple)(map(as_numpy, output))
+    if not isinstance(output, int | float | np.generic) and isinstance(output, _Tensor):  # the second test is slow
+        tensor = output.detach().cpu()
+        return (tensor.float() if "bfloat16" in str(tensor.dtype) else tensor).numpy()
     return output
 
 
@@ -33,10 +46,10 @@ def as_numbers(output: Any, rows: int) -> np.ndarray:
     try:
         array = np.asarray(output)
     except ValueError as error:
-        raise ValueError("the policy must return one batch of actions of equal shape, and nothing else") from error
+        raise wrong_output(output, "one batch of actions of equal shape, and nothing else") from error
     if array.dtype.kind not in "biuf":
-        raise ValueError(f"the policy must return a batch of numbers, not {output!r:.200}")
-    _check_rows(array.shape, rows)
+        raise wrong_output(output, "a batch of numbers")
+    _check_rows(array, array.shape[:1], rows)
     return array
 
 
@@ -44,16 +57,22 @@ def as_actions(output: Any, space: spaces.Space, rows: int) -> Any:
     """A batch of `rows` actions with the shapes and dtypes of `space`."""
     if isinstance(space, spaces.Dict):
         if not isinstance(output, Mapping) or set(output) != set(space):
-            raise ValueError(f"the policy must return a dict with the keys {list(space)}, not {output!r:.200}")
+            raise wrong_output(output, f"a dict with the keys {list(space)}")
         return {key: as_actions(output[key], part, rows) for key, part in space.items()}
     if isinstance(space, spaces.Tuple):
-        parts = zip(*output, strict=True) if isinstance(output, list) else output
+        parts = list(zip(*output, strict=True)) if isinstance(output, list) else output
+        if not isinstance(parts, Sized) or len(parts) != len(space):
+            raise wrong_output(output, f"a tuple of {len(space)} batches, for {space}")
         return tuple(as_actions(part, inner, rows) for part, inner in zip(parts, space, strict=True))
     if space.shape is None or space.dtype is None:
         return output
+    if isinstance(output, Mapping):
+        raise wrong_output(output, f"an array of shape {(rows, *space.shape)}, for {space}")
     array = as_numbers(output, rows)
     if array.shape[1:] != space.shape and _without_ones(array.shape[1:]) != _without_ones(space.shape):
-        raise ValueError(f"the policy returned shape {array.shape}; {space} needs {(rows, *space.shape)}")
+        is_chunk = space.shape and array.shape[2:] == space.shape
+        advice = ". To play chunks of actions, give io=, or wrap the env in ActionChunks" if is_chunk else ""
+        raise wrong_output(array, f"shape {(rows, *space.shape)}, for {space}{advice}")
     if array.dtype.kind == "f":
         if np.isnan(array).any():
             raise ValueError("the policy returned NaN")
@@ -68,7 +87,9 @@ def as_tokens(output: Any, tokenizer: Tokenizer, rows: int, steps: int | None) -
     What is no whole number becomes NO_TOKEN, as does all of a row that has the wrong length. FAST's rows
     may come without their padding.
     """
-    _check_rows((len(output),) if hasattr(output, "__len__") else (), rows)
+    if isinstance(output, Mapping | str):
+        raise wrong_output(output, f"tokens for {rows} rows")
+    _check_rows(output, (len(output),) if np.iterable(output) else (), rows)
     given = [as_numbers([row], 1).ravel() for row in output]
     width, padding = tokenizer.tokens_per_action, getattr(tokenizer, "pad_token", None)
     steps = steps or max(1, round(np.median([len(row) for row in given]) / width))
@@ -88,12 +109,25 @@ def stacked(space: spaces.Space, actions: Sequence[Any]) -> Any:
     return concatenate(space, actions, empty)
 
 
-def _check_rows(shape: tuple[int, ...], rows: int) -> None:
-    if shape[:1] != (rows,):
-        raise ValueError(
-            f"the policy got a batch of {rows} observations and returned shape {shape}. "
-            "Wrap a function of one observation in gymreel.evaluation.per_observation"
+def _check_rows(output: Any, found: tuple[int, ...], rows: int) -> None:
+    if found != (rows,):
+        raise wrong_output(
+            output,
+            f"a row for each of the {rows} observations. "
+            "Wrap a function of one observation in gymreel.evaluation.per_observation",
         )
+
+
+def _described(output: Any) -> str:
+    if isinstance(output, np.ndarray):
+        return f"shape {output.shape} of {output.dtype}"
+    if isinstance(output, Mapping):
+        entries = [f"{key!r}: {_described(part)}" for key, part in output.items()]
+        return f"a dict of {{{listed(entries)}}}"
+    if isinstance(output, list | tuple) and output:
+        kinds = list(dict.fromkeys(map(_described, output[:_MOST_SHOWN])))
+        return f"a {type(output).__name__} of {len(output)} ({', '.join(kinds)})"
+    return f"{output!r:.100}"
 
 
 def _without_ones(shape: tuple[int, ...]) -> list[int]:

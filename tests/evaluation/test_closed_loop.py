@@ -148,7 +148,7 @@ def test_invalid_tokens_are_failed_steps_that_earn_nothing():
     ("policy", "message"),
     [
         (lambda batch: 0, "per_observation"),
-        (lambda batch: None, "batch of numbers, not None"),
+        (lambda batch: None, "returned None; expected a batch of numbers"),
         (lambda batch: (noop(batch), None), "nothing else"),
         (lambda batch: np.zeros((len(batch), 3)), r"returned shape \(4, 3\)"),
         (lambda batch: np.full(len(batch), 0.5), "fractions"),

@@ -1,0 +1,50 @@
+"""The one way in which both evaluators call a policy."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ...envs.vector.infos import batch_infos
+from ...support.errors import ConfigError
+from .adapters import LazyPolicy, reset_rows
+from .outputs import as_numpy
+from .per_observation import PerObservation, takes_info
+from .protocols import ChunkPolicy, Lockstep, Policy
+
+
+class Driver:
+    """Asks a policy for one batch after another. Make it in the process that runs the policy.
+
+    Args:
+        single_steps: The env takes one action a step, so a `ChunkPolicy` plays `execute` actions of each chunk.
+    """
+
+    def __init__(self, policy: Policy, single_steps: bool = False, execute: int | None = None) -> None:
+        while isinstance(policy, LazyPolicy):
+            policy = policy.built
+        if execute is not None and not (single_steps and isinstance(policy, ChunkPolicy)):
+            raise ConfigError("execute= needs io=, or an OpenPIPolicy in an env that takes one action a step")
+        if isinstance(policy, ChunkPolicy):
+            policy = policy.steps(execute) if single_steps else policy.chunks()
+        self._policy = policy
+        self.wants_info = policy.asks_for_info() if isinstance(policy, PerObservation) else takes_info(policy)
+        self.in_lockstep = isinstance(policy, Lockstep)
+
+    def rows(self, wanted: int) -> int:
+        """How many rows the batches may have."""
+        return 1 if isinstance(self._policy, PerObservation) and self._policy.one_episode_at_a_time else wanted
+
+    def ask(
+        self, batch: Any, starts: np.ndarray, playing: np.ndarray, infos: Sequence[dict[str, Any]] | None = None
+    ) -> Any:
+        """The policy's output, as arrays. `starts` marks the rows at an episode's first step.
+
+        The output of a row that is not `playing` means nothing.
+        """
+        policy = self._policy
+        if starts.any():
+            reset_rows(policy, starts)
+        if isinstance(policy, PerObservation):
+            return as_numpy(policy.ask(batch, playing, infos))
+        return as_numpy(policy(batch, info=batch_infos(infos or ())) if self.wants_info else policy(batch))

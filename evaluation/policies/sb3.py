@@ -1,0 +1,65 @@
+"""Stable-Baselines3 models as policies."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ...support.errors import ConfigError
+
+
+class SB3Policy:
+    """A Stable-Baselines3 model as a policy. A recurrent model's state is kept, row by row.
+
+    Args:
+        deterministic: False samples the actions.
+        normalizer: The `VecNormalize` that the model was trained under; by default that of the model's own env.
+            False gives the model the observations as they are.
+    """
+
+    def __init__(self, model: Any, deterministic: bool = True, normalizer: Any = None) -> None:
+        self.model = model
+        self.deterministic = deterministic
+        self.normalizer = _own_normalizer(model) if normalizer is None else normalizer or None
+        if self.normalizer is not None and not callable(getattr(self.normalizer, "normalize_obs", None)):
+            raise ConfigError(f"normalizer must be a VecNormalize, such as VecNormalize.load gives, not {normalizer!r}")
+        self._state: Any = None
+        self._starts: Any = None
+
+    def reset(self, mask: np.ndarray) -> None:
+        self._starts = mask
+        if mask.all() or (self._state is not None and self._rows != len(mask)):
+            self._state = None  # the next evaluation may have another number of rows
+        self._rows: int = len(mask)
+
+    def __call__(self, batch: Any) -> np.ndarray:
+        if isinstance(batch, Mapping):
+            batch = {key: batch[key] for key in self.model.observation_space.keys()}  # noqa: SIM118
+        if self.normalizer is not None:
+            batch = self.normalizer.normalize_obs(batch)
+        actions, self._state = self.model.predict(batch, self._state, self._starts, self.deterministic)
+        self._starts = np.zeros(len(actions), bool)
+        return actions
+
+    def state_dict(self) -> Mapping[str, Any]:
+        """The weights, and all else that decides the actions."""
+        weights = dict(getattr(self.model, "policy", self.model).state_dict())
+        if not self.deterministic:
+            weights["deterministic"] = False
+        if self.normalizer is not None and self.normalizer.norm_obs:
+            moments = self.normalizer.obs_rms
+            for key, part in moments.items() if isinstance(moments, Mapping) else [("observation", moments)]:
+                weights[f"normalizer.{key}"] = np.stack([part.mean, part.var])
+        return weights
+
+
+def _own_normalizer(model: Any) -> Any:
+    attributes = vars(model)  # a model's bare `policy` has none of them
+    normalizer = attributes.get("_vec_normalize_env")
+    # An on-policy model saves this observation only if it was trained under VecNormalize.
+    if normalizer is None and attributes.get("_last_original_obs") is not None and "rollout_buffer" in attributes:
+        raise ConfigError(
+            "this SB3 model was trained under VecNormalize, whose statistics are not saved with it. Pass "
+            "SB3Policy(model, normalizer=VecNormalize.load(path, venv)), or normalizer=False if it needs none"
+        )
+    return normalizer
