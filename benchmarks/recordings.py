@@ -101,3 +101,36 @@ def lerobot_long_gop(folder: Path) -> None:
                 video.mux(stream.encode(av.VideoFrame.from_ndarray(image, format="rgb24")))
             video.mux(stream.encode())
     (folder / "meta/info.json").write_text(json.dumps(info))
+
+
+def _write_with_lerobot(folder: Path, **encoding: object) -> None:
+    """1,215 steps of the footage in 15 episodes, through lerobot's own writer."""
+    from lerobot.configs.video import RGBEncoderConfig
+    from lerobot.datasets.lerobot_dataset import LeRobotDataset
+
+    joints, frames = np.load(samples() / "teleop/insertion.npz"), zip(*map(footage, CAMERAS), strict=True)
+    numbers = {"action": joints["action"], "observation.state": joints["state"]}
+    keys = [f"observation.images.{camera}" for camera in CAMERAS]
+    features = {
+        key: {"dtype": "video", "shape": (480, 640, 3), "names": ["height", "width", "channels"]} for key in keys
+    }
+    features |= {key: {"dtype": "float32", "shape": (14,), "names": None} for key in numbers}
+    folder.rmdir()
+    options = {"rgb_encoder": RGBEncoderConfig(**encoding), "streaming_encoding": True, "encoder_drop_on_full": False}
+    dataset = LeRobotDataset.create("local/footage", 30, features, folder, **options)
+    for number in range(15):
+        for row, images in enumerate(islice(frames, 81), 20 * number):
+            step = {key: values[row].astype(np.float32) for key, values in numbers.items()}
+            dataset.add_frame({**step, **dict(zip(keys, images, strict=True)), "task": "tidy up"})
+        dataset.save_episode()
+    dataset.finalize()
+
+
+def lerobot_av1(folder: Path) -> None:
+    """lerobot's defaults: AV1 with a keyframe every 2 frames."""
+    _write_with_lerobot(folder)
+
+
+def lerobot_h264(folder: Path) -> None:
+    """H.264 with a keyframe only where an episode starts."""
+    _write_with_lerobot(folder, vcodec="h264", g=250, crf=23)

@@ -10,21 +10,25 @@ from .resize import MAX_SIDE, Size, resize, shrink, shrink_factor
 
 _JPEG_MAGIC = b"\xff\xd8\xff"
 _PNG_MAGIC = b"\x89PNG\r\n\x1a\n"
+_TIFF_MAGICS = b"II*\0", b"MM\0*"
+_TIFF_WIDTH, _TIFF_HEIGHT, _TIFF_SHORT = 256, 257, 3  # two tags, and the type of a 16-bit value
 
 
 def is_image(data: bytes) -> bool:
-    """Whether `data` starts as a JPEG or PNG file does."""
-    return data.startswith((_JPEG_MAGIC, _PNG_MAGIC))
+    """Whether `data` starts as a JPEG, PNG or TIFF file does."""
+    return data.startswith((_JPEG_MAGIC, _PNG_MAGIC, *_TIFF_MAGICS))
 
 
 def image_size(data: bytes) -> Size:
-    """The size that a JPEG or PNG header states."""
+    """The size that a JPEG, PNG or TIFF header states."""
     if data.startswith(_JPEG_MAGIC):
         height, width = simplejpeg.decode_jpeg_header(data)[:2]
     elif data.startswith(_PNG_MAGIC) and len(data) >= 24:
         width, height = struct.unpack_from(">II", data, 16)
+    elif data.startswith(_TIFF_MAGICS):
+        height, width = _tiff_size(data)
     else:
-        raise ValueError("not a JPEG or PNG image")
+        raise ValueError("not a JPEG, PNG or TIFF image")
     check_size((height, width))
     return height, width
 
@@ -50,8 +54,8 @@ def decode_image(
     height, width = found = image_size(data)
     if expected not in (None, found):
         raise ValueError(f"its size is {found}, not {expected}")
-    if data.startswith(_PNG_MAGIC):
-        return resize(_decode_png(data, swap_red_blue), size)
+    if not data.startswith(_JPEG_MAGIC):
+        return resize(_decode_lossless(data, swap_red_blue), size)
     factor = shrink_factor((height, width), size)
     image = simplejpeg.decode_jpeg(  # shrinks by `factor` inside the DCT
         data,
@@ -92,6 +96,18 @@ def decode_exact(data: bytes, shape: tuple[int, ...], dtype: str) -> np.ndarray:
     return np.ascontiguousarray(image, dtype).reshape(shape)
 
 
+def _tiff_size(data: bytes) -> Size:
+    order, sides = "<" if data.startswith(b"II") else ">", {}
+    try:
+        [table] = struct.unpack_from(f"{order}I", data, 4)
+        for number in range(*struct.unpack_from(f"{order}H", data, table)):
+            tag, kind, _, value = struct.unpack_from(f"{order}HHI4s", data, table + 2 + 12 * number)
+            [sides[tag]] = struct.unpack_from(order + ("H" if kind == _TIFF_SHORT else "I"), value)
+        return sides[_TIFF_HEIGHT], sides[_TIFF_WIDTH]
+    except (struct.error, KeyError) as error:
+        raise ValueError("the image is damaged") from error
+
+
 def _decode_with_opencv(data: bytes, flags: int) -> np.ndarray:
     import cv2
 
@@ -101,7 +117,7 @@ def _decode_with_opencv(data: bytes, flags: int) -> np.ndarray:
     return image
 
 
-def _decode_png(data: bytes, swap_red_blue: bool) -> np.ndarray:
+def _decode_lossless(data: bytes, swap_red_blue: bool) -> np.ndarray:
     import cv2
 
     image = _decode_with_opencv(data, cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION)

@@ -5,13 +5,15 @@ from typing import Any
 
 from ...episodes.dataset import Dataset
 from ...episodes.decoding.frame_cache import FrameCache
+from ...episodes.decoding.pool import thread_count
 from ...episodes.decoding.stream import EpisodeStep, ObservationStream
 from ...episodes.episode import Episode
-from ...episodes.storage.video import make_room_for_decoders
+from ...episodes.storage.decoders import Decoders
 from ...episodes.windows import last_observed_step
 from ...frames.sizing import Sizing
 
 _AHEAD_MB, _LEAST_AHEAD_MB = 48, 12
+_MOST_DECODERS = 256  # for all envs together; each holds a file open
 
 
 class Feed:
@@ -29,7 +31,9 @@ class Feed:
     def share(self, count: int) -> None:
         """Take only this env's part of the memory, among `count` envs."""
         self._ahead_mb = max(_AHEAD_MB / count, _LEAST_AHEAD_MB)
-        make_room_for_decoders(2 * count * len(self._cameras))  # an episode's videos, and the next one's
+        wanted = max(2 * len(self._cameras), thread_count() // count)  # an episode's videos, and the next one's
+        self._decoder_room = min(wanted, _MOST_DECODERS // count)
+        self._decoders = Decoders(self._decoder_room)
         self._cache = FrameCache(self._cache_mb / count) if self._cache_mb else None
 
     def observe(self, episode: Episode, step: int, coming: Iterator[int]) -> dict[str, Any]:
@@ -37,15 +41,18 @@ class Feed:
         if not self._cameras:
             return episode.sensors_at(step)
         if self._stream is None or self._stream.upcoming != (episode, step):
-            self.close()
             moments = _moments(self._dataset, episode, step, coming, self._stride)
-            self._stream = ObservationStream(moments, self._cameras, self._size, self._ahead_mb, self._cache)
+            planned = moments, self._cameras, self._size, self._ahead_mb, self._cache
+            stale, self._stream = self._stream, ObservationStream(*planned, decoders=self._decoders)
+            if stale:
+                stale.close()  # only now, so that the threads stay
         return next(self._stream)
 
     def close(self) -> None:
         if self._stream:
             self._stream.close()
-        self._stream = None
+        self._decoders.close()
+        self._stream, self._decoders = None, Decoders(self._decoder_room)
 
 
 def _moments(

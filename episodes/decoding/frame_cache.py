@@ -1,9 +1,8 @@
 """Decoded frames kept for the next pass."""
 
-import threading
-
 import numpy as np
 
+from ...support.locks import ForkSafeLock
 from ..storage.tracks import Track
 
 
@@ -18,7 +17,7 @@ class FrameCache:
         self._megabytes = megabytes
         self._room = megabytes * 2**20
         self._frames: dict[tuple[str, str, bytes], np.ndarray] = {}
-        self._lock = threading.Lock()
+        self._lock = ForkSafeLock()
 
     def __reduce__(self) -> tuple[type, tuple[float]]:
         return FrameCache, (self._megabytes,)

@@ -10,13 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from ...frames.buffers import Buffers
 from ...frames.framing import Framing
 from ...frames.sizing import Sizing, framed_shape, framing_of
 from ...support.errors import DatasetError
 from ..episode import Episode
+from ..storage.decoders import Decoders
 from ..storage.tracks import Track
-from . import pool
 from .frame_cache import FrameCache
+from .pool import Pool, is_pool_thread, run_here, shared_pool
 
 EpisodeStep = tuple[Episode, int]
 
@@ -24,6 +26,7 @@ EpisodeStep = tuple[Episode, int]
 _BYTES_A_JOB = 6 << 20
 _MOST_STEPS_A_JOB = 32
 _JOBS_AHEAD_A_THREAD = 2
+_DECODERS = 6  # kept open, besides one for each thread
 _TINY_FRAME_BYTES = 84 * 84 * 3  # such a frame decodes faster than the GIL changes hands
 
 
@@ -43,6 +46,7 @@ class ObservationStream(Iterator[dict[str, Any]]):
 
     A frame that does not decode raises when its turn comes, not before. For a camera in `into`, each moment's frame is
     written to the next of the contiguous arrays given there, unless it comes from the cache or must be read again.
+    Video decoders close with the stream, unless the caller gives its own `decoders`.
     """
 
     def __init__(
@@ -53,8 +57,11 @@ class ObservationStream(Iterator[dict[str, Any]]):
         ahead_mb: float = 48,
         cache: FrameCache | None = None,
         into: Mapping[str, Iterator[np.ndarray]] | None = None,
+        decoders: Decoders | None = None,
     ) -> None:
         self._into = into or {}
+        self._pool, self._buffers = shared_pool(), Buffers(ahead_mb)
+        self._decoders, self._owns_decoders = decoders or Decoders(self._pool.threads + _DECODERS), decoders is None
         self._moments = iter(moments)
         self._cameras, self._cache = cameras, cache
         self._framing = lru_cache(partial(framing_of, image_size))
@@ -74,6 +81,7 @@ class ObservationStream(Iterator[dict[str, Any]]):
         if not self._blocks or not self._blocks[0].used:
             self._plan_ahead()
         if not self._blocks:
+            self.close()
             raise StopIteration
         block = self._blocks[0]
         position = block.used
@@ -86,24 +94,32 @@ class ObservationStream(Iterator[dict[str, Any]]):
         return observation
 
     def close(self) -> None:
-        """Drop the work that has not begun."""
-        while self._blocks:
-            for frames in self._blocks.pop().frames.values():
-                if isinstance(frames, Future):
-                    frames.cancel()
-        self._waiting = None
+        """Drop the work that has not begun, wait for the rest, and let go of threads, memory and files."""
+        jobs = [job for block in self._blocks for job in block.frames.values() if isinstance(job, Future)]
+        running = [job for job in reversed(jobs) if not job.cancel()]
+        if not is_pool_thread():
+            wait(running)
+        self._blocks.clear()
+        self._waiting, self._pool = None, Pool(0)
+        self._buffers.close()
+        if self._owns_decoders:
+            self._decoders.close()
 
     def _frame(self, block: _Block, camera: str, position: int) -> np.ndarray:
         frames = block.frames[camera]
         if isinstance(frames, list):
-            return frames[position].copy()  # the cache's own
+            copy = self._buffers.empty(frames[position].shape, frames[position].dtype)
+            copy[...] = frames[position]  # that is the cache's own
+            return copy
         try:
             return frames.result()[position]
         except DatasetError:  # the damage may be in another frame of the job
-            return block.episode.track(camera).read([block.steps[position]], self._framing(camera))[0]
+            return block.episode.track(camera).read(
+                [block.steps[position]], self._framing(camera), None, self._decoders
+            )[0]
 
     def _plan_ahead(self) -> None:
-        most_jobs = _JOBS_AHEAD_A_THREAD * pool.thread_count()
+        most_jobs = _JOBS_AHEAD_A_THREAD * max(1, self._pool.threads)
         while self._waiting:
             jobs = sum(len(block.frames) or most_jobs for block in self._blocks)
             held = sum(block.nbytes for block in self._blocks)
@@ -134,12 +150,25 @@ class ObservationStream(Iterator[dict[str, Any]]):
         self._blocks_made += 1
         for camera, track in tracks.items():
             cached = self._cache.lookup(track, block.steps) if self._cache else None
-            into = [next(self._into[camera]) for _ in block.steps] if camera in self._into else None
-            start = pool.submit if math.prod(track.shape) > _TINY_FRAME_BYTES else pool.run_here
+            into = None if cached and camera not in self._into else self._room(camera, track, len(block.steps))
+            start = self._pool.submit if track.frame_bytes > _TINY_FRAME_BYTES else run_here
             block.frames[camera] = cached or start(
-                _decode, track, block.steps, self._framing(camera), into, self._cache, self._job_before(block, camera)
+                _decode,
+                track,
+                block.steps,
+                self._framing(camera),
+                into,
+                self._decoders,
+                self._cache,
+                self._job_before(block, camera),
             )
         return block
+
+    def _room(self, camera: str, track: Track, count: int) -> list[np.ndarray]:
+        if camera in self._into:
+            return [next(self._into[camera]) for _ in range(count)]
+        shape = framed_shape(track.shape, self._framing(camera))
+        return [self._buffers.empty(shape, track.dtype) for _ in range(count)]
 
     def _job_before(self, block: _Block, camera: str) -> Future | None:
         """The job whose decoder this block's should take over, rather than decode the same frames again."""
@@ -158,12 +187,13 @@ def _decode(
     steps: list[int],
     size: Framing | None,
     into: list[np.ndarray] | None,
+    decoders: Decoders,
     cache: FrameCache | None,
     before: Future | None,
 ) -> list[np.ndarray]:
     if before:
         wait([before])
-    frames = track.read(steps, size, into)
+    frames = track.read(steps, size, into, decoders)
     if cache:
         cache.offer(track, steps, frames)
     return frames

@@ -2,6 +2,7 @@
 
 import math
 import os
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
@@ -15,9 +16,11 @@ from ...frames.images import check_size, decode_exact, decode_image, image_size
 from ...frames.resize import Size, resize, resize_nearest
 from ...support.errors import DatasetError
 from .byte_sources import inflate, open_bytes
-from .files import checked, content_stamp, reading
+from .decoders import Decoders
+from .files import checked, content_stamp, reading, stamp
 
 MAX_FRAME_BYTES = 1 << 30
+_CHANGED = "the file was changed or removed after the recording was opened"
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +38,8 @@ class Track:
     in_compressed_file: bool = False  # offsets then count in the inflated stream
     version: str = ""  # the file's stamp when the places were found
     dtype: str = "uint8"  # any other makes a depth camera or an array, which comes back as stored
+    upside_down: bool = False  # whether the bottom row is stored first
+    opened_ns: int = 0  # when the recording was opened, for files that `version` does not cover
 
     def __init_subclass__(cls) -> None:
         cls.kind = f"{cls.__module__}.{cls.__qualname__}"
@@ -57,27 +62,49 @@ class Track:
         """Per place a JPEG, a PNG, or a new array, which may have `size` already."""
         raise NotImplementedError
 
+    def fetch_with(self, decoders: Decoders, places: list, size: Size | None) -> Iterator[bytes | np.ndarray]:
+        """`fetch`, for a reader that keeps video decoders open from one read to the next."""
+        return self.fetch(places, size)
+
+    def files_stamp(self) -> str:
+        """A text that changes whenever a file with these frames does."""
+        return stamp(self.path)
+
+    def check_unchanged(self) -> None:
+        """Refuse to pair the frames of a changed file with the numbers that were read before."""
+        if content_stamp(self.path) != self.version:
+            raise DatasetError(f"{self.path}: {_CHANGED}")
+
     def builds_on(self, step: int, other: "Track", other_step: int) -> bool:
         """Whether a frame is much cheaper to read once that other frame has been read."""
         return False
 
     def read(
-        self, steps: Sequence[int], size: Size | Framing | None = None, into: Sequence[np.ndarray] | None = None
+        self,
+        steps: Sequence[int],
+        size: Size | Framing | None = None,
+        into: Sequence[np.ndarray] | None = None,
+        decoders: Decoders | None = None,
     ) -> list[np.ndarray]:
-        """The frames of these steps, as new arrays or in the contiguous arrays `into`."""
-        if content_stamp(self.path) != self.version:
-            raise DatasetError(f"{self.path}: the file was changed or removed after the recording was opened")
+        """The frames of these steps, as new arrays or in the contiguous arrays `into`.
+
+        Without `decoders`, a video is opened for this read alone.
+        """
+        self.check_unchanged()
         framing = Framing(size) if isinstance(size, tuple) else size
         if framing and framing.size == self.shape[:2]:
             framing = None
         scaled = framing.scaled_size((self.shape[0], self.shape[1])) if framing else None
-        stored, frames = self.fetch(self.places[list(steps)].tolist(), scaled if self.dtype == "uint8" else None), []
+        wanted, frames = (self.places[list(steps)].tolist(), scaled if self.dtype == "uint8" else None), []
+        stored = self.fetch_with(decoders, *wanted) if decoders else self.fetch(*wanted)
         for step, target in zip_longest(steps, into or ()):
             try:
                 frame = self._pixels(next(stored), scaled, target)
             except Exception:
                 with reading(f"{self.path}, frame {step}"):  # entered only now, as it would slow tiny frames down
                     raise
+            if self.upside_down:
+                frame = frame[::-1].copy()
             if framing:
                 frame = framing.centred(frame, target)
             elif target is not None and not np.may_share_memory(frame, target):
@@ -131,7 +158,15 @@ class ImageFiles(Track):
         return cls(folder, colour_shape(Path(first).read_bytes()), places, name)
 
     def fetch(self, places: list, size: Size | None) -> Iterator[bytes]:
-        return (Path(self.path, self.key % number).read_bytes() for number in places)
+        for number in places:
+            file = Path(self.path, self.key % number)
+            image = file.read_bytes()
+            if 0 < self.opened_ns < file.stat().st_mtime_ns <= time.time_ns():  # the folder's stamp does not show it
+                raise DatasetError(f"{file}: {_CHANGED}")
+            yield image
+
+    def files_stamp(self) -> str:
+        return " ".join(stamp(f"{self.path}/{self.key % number}") for number in self.places.tolist())
 
 
 def colour_shape(image: bytes) -> tuple[int, int, int]:

@@ -12,13 +12,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...episodes import Dataset, Episode, ObservationStream
-from ...episodes.storage.video import VideoTrack, make_room_for_decoders
+from ...episodes.storage.decoders import Decoders
+from ...episodes.storage.video import VideoTrack
 from ...episodes.windows import history_steps
+from ...frames.buffers import Buffers
 from ...frames.sizing import Sizing, framed_shape, framing_of
 from .frame_batches import FrameBatches
 
 # Decoded ahead for each row. Video is cheaper in longer runs of frames; for stills more memory only costs time.
 _AHEAD_MB, _AHEAD_MB_OF_VIDEO = 12, 32
+_MOST_DECODERS = 256
 
 Window = deque[dict[str, Any]]
 
@@ -61,29 +64,35 @@ def batches(
 
     Frames are decoded ahead, while the caller works on the batch.
     """
-    make_room_for_decoders(2 * rows * len(view.cameras))  # each row's videos, and its next episode's
+    decoders = Decoders(min(2 * rows * len(view.cameras), _MOST_DECODERS))  # each row's videos, and its next episode's
+    buffers = Buffers()
     depth = view.history or 1
     new_mb = min(depth, view.stride) * sum(math.prod(view.shapes[camera]) for camera in view.cameras) / 2**20
     is_video = any(isinstance(dataset[0].track(camera), VideoTrack) for camera in view.cameras)
     ahead_mb = max(_AHEAD_MB_OF_VIDEO if is_video else _AHEAD_MB, 2 * new_mb)  # the next batch at least
-    frames = {key: FrameBatches(rows, depth, view.shapes[key], dataset[0].track(key).dtype) for key in view.cameras}
+    frames = {
+        key: FrameBatches(buffers, (rows, depth, *view.shapes[key]), dataset[0].track(key).dtype)
+        for key in view.cameras
+    }
     windows: list[Window] = [deque(maxlen=depth) for _ in range(rows)]
     instructions = [""] * rows
     with ExitStack() as cleanup:
+        cleanup.callback(buffers.close)
+        cleanup.callback(decoders.close)
         walks = []
         for row, share in enumerate(_shares(dataset, positions, rows)):
             # A frame of a history is in several batches, so it cannot live in one of them.
             slots = {camera: frames[camera].slots(row) for camera in frames if depth == 1}
-            walks.append(cleanup.enter_context(closing(_walk(dataset, share, view, ahead_mb, windows[row], slots))))
+            walk = _walk(dataset, share, view, ahead_mb, windows[row], slots, decoders)
+            walks.append(cleanup.enter_context(closing(walk)))
         for number in count():
             places = [next(walk, None) for walk in walks]
-            resting = [row for row, place in enumerate(places) if place is None]
-            if len(resting) == rows:
+            if not any(places):
                 return
             batch: dict[str, Any] = {}
             for key in view.shapes:
                 values = [[seen[key] for seen in window] for window in windows]
-                column = frames[key].finish(number, values, resting) if key in frames else np.array(values)
+                column = frames[key].finish(number, values) if key in frames else np.array(values)
                 batch[key] = column[:, 0] if view.history is None else column
             if view.instruction:
                 for row, place in enumerate(places):
@@ -112,6 +121,7 @@ def _walk(
     ahead_mb: float,
     window: Window,
     slots: Mapping[str, Iterator[np.ndarray]],
+    decoders: Decoders,
 ) -> Generator[RowStep, None, None]:
     """One row's places. At each, `window` holds the history there."""
     episodes, ahead = tee(dataset[position] for position in positions)
@@ -121,7 +131,7 @@ def _walk(
         for step in range(0, len(episode), view.stride)
         for seen in view.unseen(step)
     )
-    with closing(ObservationStream(moments, view.cameras, view.image_size, ahead_mb, into=slots)) as stream:
+    with closing(ObservationStream(moments, view.cameras, view.image_size, ahead_mb, None, slots, decoders)) as stream:
         for position, episode in zip(positions, episodes, strict=True):
             window.extend([next(stream)] * (view.history or 1))
             yield RowStep(episode, position, 0)

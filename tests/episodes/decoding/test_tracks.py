@@ -29,6 +29,7 @@ METRES[0, 0, 0] = np.nan
     [
         (EncodedTrack, DEPTH, png, ""),
         (EncodedTrack, METRES, lambda frame: png(frame.view(np.uint8)[..., [2, 1, 0, 3]]), ""),
+        (EncodedTrack, METRES, lambda frame: cv2.imencode(".tiff", frame)[1].tobytes(), ""),
         (RawTrack, DEPTH, np.ndarray.tobytes, ""),
         (RawTrack, METRES, lambda frame: zlib.compress(frame), "zlib"),
     ],
@@ -63,6 +64,13 @@ def test_a_framing_gives_the_same_bytes_in_new_and_in_given_memory(tmp_path, mod
     track.read([0], framing, [room])
     np.testing.assert_array_equal(room, framing.fit(image))
     np.testing.assert_array_equal(track.read([0], framing)[0], room)
+
+
+def test_frames_stored_bottom_row_first_are_turned_before_they_are_padded(tmp_path):
+    image, framing = np.random.default_rng(0).integers(0, 256, (5, 8, 3), np.uint8), Framing((8, 8), "pad")
+    track = stored(EncodedTrack, tmp_path / "f", [png(image[::-1, :, ::-1])], image.shape, upside_down=True)
+    np.testing.assert_array_equal(track.read([0], None, [np.empty_like(image)])[0], image)
+    np.testing.assert_array_equal(track.read([0], framing)[0], framing.fit(image))
 
 
 def test_a_users_track_class_does_not_replace_a_built_in_of_its_name():
