@@ -71,7 +71,7 @@ class VideoWriter:
         if threads:
             self._options |= {"svtav1-params": f"lp={threads}"} if codec == "av1" else {"threads": str(threads)}
         self._open = ExitStack()
-        self._finish = weakref.finalize(self, _close_in_owner, self._open, os.getpid())
+        self._finish = closing_with(self, self._open)
 
     def write(self, image: np.ndarray) -> None:
         """Add a uint8 frame; later frames are scaled to the first one's size."""
@@ -98,6 +98,10 @@ class VideoWriter:
         """Finish the file. Safe to call twice."""
         self._finish()
 
+    def discard(self) -> None:
+        """Give up a file that is not finished."""
+        self.__exit__(GeneratorExit, GeneratorExit(), None)
+
     def __enter__(self) -> "VideoWriter":
         return self
 
@@ -115,6 +119,11 @@ class VideoWriter:
         encoder.pix_fmt = "yuv444p" if height % 2 or width % 2 else "yuv420p"
         self._open.push(lambda error, *_: None if error else container.mux(stream.encode()))
         self._container, self._stream = container, stream
+
+
+def closing_with(holder: object, resources: ExitStack) -> weakref.finalize:
+    """A function that closes `resources`. If nobody calls it, it runs when `holder` goes, or at exit."""
+    return weakref.finalize(holder, _close_in_owner, resources, os.getpid())
 
 
 def _close_in_owner(resources: ExitStack, owner: int) -> None:
