@@ -1,8 +1,10 @@
 from .checks import check_dataset as check_dataset
 from .checks import check_recording as check_recording
+from .column import Column as Column
 from .dataset import Dataset as Dataset
 from .decoding.stream import ObservationStream as ObservationStream
 from .episode import Episode as Episode
+from .episode import Frames as Frames
 from .export.minari import export_minari as export_minari
 from .formats import register_format as register_format
 from .formats.reader import Damage as Damage

@@ -1,9 +1,7 @@
-"""A sequence of episodes, and what holds for all of them."""
+"""A sequence of episodes, and views of it."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import closing
-from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, overload
@@ -11,44 +9,44 @@ from typing import Any, overload
 import numpy as np
 from easydict import EasyDict
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 
-from ..actions.layout import ActionLayout, unbounded_box
+from ..actions.layout import unbounded_box
 from ..actions.positions import Positions, position_columns
 from ..configs.robot import load_robot
 from ..frames.resize import Size, as_size
+from ..frames.sizing import Sizing, framed_shape, framing_of
 from ..support.arguments import one_of
-from ..support.errors import ConfigError, DatasetError, unknown
+from ..support.errors import ConfigError, DatasetError, listed, unknown
 from ..support.files import PathLike
-from .column import Column
+from .column import Column, Spans
+from .description import Description
 from .episode import Episode
 from .formats.reader import Damage
-from .index.cache import Entry
-from .index.packing import ACTION, CAMERA, OBSERVATION, STATE
-from .index.schema import arms_by_name
-from .recording import Recording
-from .selection import positions_of
-from .statistics import column_statistics
+from .index.checking import ACTION, CAMERA, OBSERVATION, REWARD
+from .index.gathering import StoredInstructions
+from .index.index import Index
+from .selection import ChosenEpisodes, kept_steps, positions_of
+from .statistics import column_bounds, column_statistics
 from .transitions import Transitions
 
 _EPISODES_TO_PAIR = 16
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Dataset(Sequence[Episode]):
-    """Episodes of one recording, as `open_dataset` gives them. It keeps no file open, and pickles."""
+class Dataset(Description, Sequence[Episode]):
+    """Episodes of one recording, as `open_dataset` gives them. It keeps none of their files open, and pickles."""
 
     path: Path
     ids: list[str]
     skipped: list[Damage]
     splits: list[str]  # of the whole recording
     split_name: str | None  # the one that is open, or "all"; None where there are none
-    _recording: Recording
-    _entries: list[Entry]
+    _spans: Spans
     _is_whole: bool
-    _kept: Mapping[str, range] | None = None
 
     def __len__(self) -> int:
-        return len(self._entries)
+        return len(self.ids)
 
     @overload
     def __getitem__(self, index: int) -> Episode: ...
@@ -57,10 +55,9 @@ class Dataset(Sequence[Episode]):
     def __getitem__(self, index: int | slice) -> "Episode | Dataset":
         if isinstance(index, slice):
             return self.select(range(len(self))[index])
-        entry = self._entries[index]
-        kept = (self._kept or {}).get(self.ids[index], range(entry.summary.steps))
-        path = self._recording.index.reader.tree.path(entry.part.name)
-        return Episode(self.ids[index], path, self._recording, entry, kept.start, kept.stop)
+        name, (row, start, stop) = self.ids[index], (values.item(index) for values in self._spans)
+        path = self._recording.index.reader.tree.path(self._recording.index.locate(row)[0].name)
+        return Episode(name, path, start, stop - start, self._recording, row)
 
     def __repr__(self) -> str:
         return f"Dataset({str(self.path)!r}, {self.format}, {len(self)} episodes, {self.lengths.sum()} steps)"
@@ -68,120 +65,102 @@ class Dataset(Sequence[Episode]):
     def __deepcopy__(self, memo: dict[int, Any]) -> "Dataset":
         return self  # it never changes, and Gymnasium copies every argument of an env
 
-    @property
-    def format(self) -> str:
-        return self._recording.index.reader.name
+    def __getstate__(self) -> dict[str, Any]:
+        small = {name: vars(self)[name] for name in ("stats", "_bounds") if name in vars(self)}
+        return {field.name: getattr(self, field.name) for field in fields(self)} | small
 
     @property
-    def robot(self) -> str | None:
-        """The name of the profile in use."""
-        return self._recording.robot.name if self._recording.robot else None
+    def lengths(self) -> np.ndarray:
+        return self._spans.stops - self._spans.starts
 
     @property
-    def fps(self) -> float | None:
-        """The stored rate, else the robot's, else the one usual for the format."""
-        reader, robot = self._recording.index.reader, self._recording.robot
-        return reader.fps or (robot.fps if robot else None) or reader.usual_fps
+    def terminated(self) -> np.ndarray:
+        """Each episode's `terminated`."""
+        return self._recording.index.rows["terminated"][self._spans.rows] & ~self._spans.are_cut_short(self._recording)
 
     @property
-    def cameras(self) -> list[str]:
-        return self._recording.schema.cameras_of(colour=True)
+    def has_final_observation(self) -> np.ndarray:
+        """Each episode's `has_final_observation`."""
+        return self._spans.have_final_observation(self._recording)
 
     @property
-    def depth_cameras(self) -> list[str]:
-        return self._recording.schema.cameras_of(colour=False)
+    def last_rewards(self) -> np.ndarray:
+        """The reward of each episode's last step; 0 where none was recorded."""
+        rewards = self._recording.index.rows["last_reward"][self._spans.rows]
+        if len(cut := np.flatnonzero(self._spans.are_cut_short(self._recording))) and self.reward_column:
+            rewards[cut] = self.reward_column.at(cut, self.lengths[cut] - 1)
+        return rewards
 
     @property
-    def arrays(self) -> list[str]:
-        return list(self._recording.schema.arrays)
-
-    @property
-    def assumed(self) -> list[str]:
-        return [*self._recording.index.reader.assumed, *self._recording.schema.assumed]
-
-    @property
-    def action_groups(self) -> dict[str, list[int]]:
-        return self._recording.schema.action_groups
-
-    @property
-    def state_groups(self) -> dict[str, list[int]]:
-        return self._recording.schema.state_groups
+    def has_instruction(self) -> bool:
+        """Whether any episode has an instruction."""
+        return bool(self._recording.index.rows["has_instruction"][self._spans.rows].any())
 
     @cached_property
     def action_column(self) -> Column:
-        return Column([e.actions for e in self], self.lengths)
+        return Column(self._recording, self._spans, ACTION)
 
     @cached_property
     def reward_column(self) -> Column | None:
-        rewards = [e.rewards for e in self if e.rewards is not None]
-        return Column(rewards, self.lengths) if rewards else None
+        return Column(self._recording, self._spans, REWARD) if REWARD in self._recording.dtypes else None
 
     @cached_property
-    def sensor_columns(self) -> dict[str, Column]:
-        return {name: Column([e._sensors[name] for e in self], self.lengths) for name in self._recording.schema.sensors}
+    def sensor_columns(self) -> Mapping[str, Column]:
+        """`state` and the other sensors."""
+        return {
+            name: Column(self._recording, self._spans, OBSERVATION + name) for name in self._recording.schema.sensors
+        }
 
-    @cached_property
-    def terminated(self) -> np.ndarray:
-        return np.array([e.terminated for e in self], bool)
-
-    @cached_property
-    def has_final_observation(self) -> np.ndarray:
-        return np.array([e.has_final_observation for e in self], bool)
-
-    @cached_property
-    def last_rewards(self) -> np.ndarray:
-        return np.array([0 if e.rewards is None else e.rewards[-1] for e in self], float)
-
-    @cached_property
-    def has_instruction(self) -> bool:
-        return any(entry.summary.instruction for entry in self._entries)
-
-    def instructions_at(self, episodes: Iterable[int], steps: Iterable[int]) -> list[str]:
-        return [self[e].instruction_at(t) for e, t in zip(episodes, steps, strict=True)]
-
-    def without(self, ids: Iterable[int | str]) -> "Dataset":
-        ids = [ids] if isinstance(ids, str | int) else list(ids)
-        dropped = set(positions_of(self.ids, ids, self.path) if ids else ())
-        return self.select(i for i in range(len(self)) if i not in dropped)
-
-    def trim(self, spans: Mapping[Any, tuple[int | None, int | None]]) -> "Dataset":
-        kept = dict(self._kept or {})
-        for position, span in zip(
-            positions_of(self.ids, spans, self.path) if spans else (), spans.values(), strict=True
-        ):
-            episode = self[position]
-            kept[episode.id] = range(episode.first_step, episode.first_step + len(episode))[slice(*span)]
-            if not kept[episode.id]:
-                raise ConfigError(f"trim: {span} leaves no step of episode {episode.id}")
-        return replace(self, _kept=kept, _is_whole=False)
+    def instructions_at(self, episodes: ArrayLike, steps: ArrayLike) -> list[str]:
+        """The instruction in force at each of these steps of the episodes at these positions."""
+        episodes = np.asarray(episodes, int)
+        return self._instructions.at(episodes, self._spans.starts[episodes] + steps)
 
     @cached_property
     def absent_cameras(self) -> dict[str, str]:
-        """Cameras that are declared, but lack their file in some episode, each with the first such file."""
-        return {name: why for entry in reversed(self._entries) for name, why in entry.summary.absent_cameras.items()}
+        """Cameras that lack their file in some episode, each with the first such file and how to go on."""
+        reasons = {}
+        for name, positions in self._recording.lacking(self._spans.rows).items():
+            reasons[name] = self._recording.why_absent(int(self._spans.rows[positions[0]]), name)
+            if len(positions) < len(self):
+                way = 'on_error="skip"' if name in self.cameras else f"ds.without(ds.episodes_without({name!r}))"
+                reasons[name] += (
+                    f". {len(positions)} of {len(self)} episodes lack it ({listed(self.episodes_without(name))}); "
+                    f"go on without them by {way}, or leave the camera out of cameras="
+                )
+        return reasons
+
+    def episodes_without(self, camera: str) -> list[str]:
+        """The ids of the episodes that have no frames of this camera."""
+        return [self.ids[position] for position in self._recording.lacking(self._spans.rows).get(camera, ())]
+
+    def choose_cameras(self, cameras: Sequence[str] | None) -> list[str]:
+        """The names that a `cameras` argument stands for, all of them readable. None is every colour camera."""
+        chosen = self.cameras if cameras is None else [cameras] if isinstance(cameras, str) else list(cameras)
+        for name in chosen:
+            if name in self.absent_cameras:
+                raise DatasetError(self.absent_cameras[name])
+            if name not in self._recording.schema.cameras:
+                raise DatasetError(f"{self.path}: {unknown('camera', name, self._recording.schema.cameras)}")
+        return list(dict.fromkeys(chosen))
 
     @property
-    def notes(self) -> list[str]:
-        """What is in the recording and was passed over."""
-        left_out = [f"the column {name} is left out" for name in self._recording.schema.left_out]
-        return [*self._recording.index.reader.notes, *left_out, *(f"assumed: {text}" for text in self.assumed)]
+    def action_space(self) -> spaces.Space:
+        """The space that the recording declares, else the smallest that holds the actions of all its episodes."""
+        declared = self.declared_action_space
+        return self.action_layout.space_within(*self.whole.bounds("action")) if declared is None else declared
 
-    @property
-    def action_names(self) -> list[str]:
-        return list(self._recording.action_names)
-
-    @property
-    def state_names(self) -> list[str]:
-        return list(self._recording.state_names)
-
-    @property
-    def arms(self) -> dict[str, list[int]]:
-        """The action's columns for the `left` and the `right` arm; empty where the names do not tell."""
-        return arms_by_name(self.action_names)
-
-    @property
-    def action_layout(self) -> ActionLayout:
-        return self._recording.layout
+    def observation_space(self, cameras: Sequence[str] | None = None, image_size: Sizing = None) -> spaces.Dict:
+        """The space of observations with these cameras. Sensors are unbounded, so that recordings share a space."""
+        schema, dtypes = self._recording.schema, self._recording.dtypes
+        entries: dict[str, spaces.Space] = {
+            name: unbounded_box(shape, dtypes[OBSERVATION + name]) for name, shape in schema.sensors.items()
+        }
+        framing_of(image_size, "")  # a wrong size is refused even without cameras
+        for name in self.choose_cameras(cameras):
+            shape = framed_shape(schema.cameras[name], framing_of(image_size, name))
+            entries[name] = unbounded_box(shape, dtypes[CAMERA + name])
+        return spaces.Dict(entries)
 
     def position_columns(self, same_units: bool = True) -> Positions:
         """For each action column, the state column that holds its position, or None. A few episodes are read.
@@ -194,82 +173,70 @@ class Dataset(Sequence[Episode]):
         pairs = [(e.actions, e.observations["state"].reshape(len(e), -1)) for e in sample]
         return position_columns(pairs, self.action_names, self.state_names, same_units)
 
-    @property
-    def lengths(self) -> np.ndarray:
-        return np.array(
-            [len(e) for e in self] if self._kept else [entry.summary.steps for entry in self._entries], np.int64
-        )
-
-    @property
-    def action_space(self) -> spaces.Space:
-        """The space that the recording declares, else the smallest that holds all of its actions."""
-        declared = None if self._recording.robot else self._recording.index.reader.action_space
-        return self.action_layout.space_within(*self.whole.bounds("action")) if declared is None else deepcopy(declared)
-
-    def observation_space(self, cameras: Sequence[str] | None = None, image_size: Size | None = None) -> spaces.Dict:
-        """The space of observations with these cameras. Sensors are unbounded, so that recordings share a space."""
-        schema, size = self._recording.schema, as_size("image_size", image_size)
-        entries: dict[str, spaces.Space] = {
-            name: unbounded_box(shape, self._recording.dtypes[OBSERVATION + name])
-            for name, shape in schema.sensors.items()
-        }
-        for name in self.choose_cameras(cameras):
-            shape = schema.cameras[name]
-            entries[name] = unbounded_box((*(size or shape[:2]), *shape[2:]), schema.dtypes[CAMERA + name])
-        return spaces.Dict(entries)
-
-    def choose_cameras(self, cameras: Sequence[str] | None) -> list[str]:
-        """The names that a `cameras` argument stands for, all of them readable. None is every camera."""
-        chosen = self.cameras if cameras is None else [cameras] if isinstance(cameras, str) else list(cameras)
-        for name in chosen:
-            if name in self.absent_cameras:
-                raise DatasetError(self.absent_cameras[name])
-            if name not in self._recording.schema.cameras:
-                raise DatasetError(f"{self.path}: {unknown('camera', name, self.cameras)}")
-        return list(dict.fromkeys(chosen))
-
-    @cached_property
-    def whole(self) -> "Dataset":
-        """All readable episodes of the recording, whatever `episodes` and `split` selected."""
-        if self._is_whole:
-            return self
-        recording = self._recording
-        with closing(recording.index.scan(recording.index.reader.parts())) as scans:
-            found = [entry for _, episodes in scans for entry in episodes if isinstance(entry, Entry)]
-        entries = [entry for entry in found if not recording.misfit(entry)]
-        ids, split_name = [entry.summary.id for entry in entries], "all" if self.splits else None
-        return replace(self, ids=ids, skipped=[], split_name=split_name, _entries=entries, _is_whole=True, _kept=None)
-
     def bounds(self, column: str = "action") -> tuple[np.ndarray, np.ndarray]:
-        """The least and greatest value of each column of the "action" or the "state". No episode is read."""
-        name = {"action": ACTION, "state": STATE}[one_of("column", column, ("action", "state"))]
-        if not self._entries or name not in self._entries[0].summary.bounds:
-            raise DatasetError(f"{self.path}: there is no {column} vector in these {len(self)} episodes")
-        if self._kept:
-            values = (self.action_column if column == "action" else self.sensor_columns["state"]).read()
-            return np.atleast_1d(values.min(axis=0)), np.atleast_1d(values.max(axis=0))
-        low, high = self._recording.bounds(self._entries, name, with_declared=self._is_whole)
+        """The least and greatest value of each column of the "action" or the "state". No image is decoded."""
+        if one_of("column", column, ("action", "state")) not in self._bounds:
+            state = self._recording.schema.sensors.get("state")
+            if not len(self) or (column == "state" and (state is None or len(state) > 1)):
+                raise DatasetError(f"{self.path}: there is no {column} vector in these {len(self)} episodes")
+            values = self.action_column if column == "action" else self.sensor_columns["state"]
+            found = column_bounds(values.blocks())
+            self._bounds[column] = self._recording.with_declared(column, found) if self._is_whole else found
+        low, high = self._bounds[column].copy()
         return low, high
 
     @cached_property
     def stats(self) -> EasyDict:
         """`mean`, `std`, `min`, `max`, `q01` and `q99` of the `action` and of each sensor. No image is decoded."""
-        rows = int(self.lengths.sum())
-        stats = {"action": column_statistics((episode.actions for episode in self), rows)}
-        for name in self._recording.schema.sensors:
-            stats[name] = column_statistics((episode.observations[name] for episode in self), rows)
-        return EasyDict(stats)
+        columns, rows = {"action": self.action_column, **self.sensor_columns}, int(self.lengths.sum())
+        return EasyDict({name: column_statistics(column.blocks(), rows) for name, column in columns.items()})
+
+    @cached_property
+    def whole(self) -> "Dataset":
+        """All readable episodes of the recording, untrimmed, whatever was selected. Every file is scanned for it."""
+        if self._is_whole:
+            return self
+        index = self._recording.index
+        chosen = ChosenEpisodes(index.reader, "all", None)
+        recording = self._recording.with_index(
+            index if chosen.parts == index.parts else Index(index.reader, chosen.parts, earlier=index)
+        )
+        kept = recording.index.rows["steps"][chosen.rows] > 0
+        kept[list(recording.misfits(chosen.rows))] = False
+        ids, spans = [chosen.ids[n] for n in np.flatnonzero(kept).tolist()], Spans.entire(recording, chosen.rows[kept])
+        return Dataset(recording, self.path, ids, [], self.splits, "all" if self.splits else None, spans, True)
 
     def select(self, positions: Iterable[int]) -> "Dataset":
         """The episodes at these positions, in this order."""
         positions = list(positions)
-        ids, entries = [self.ids[i] for i in positions], [self._entries[i] for i in positions]
-        return replace(self, ids=ids, _entries=entries, _is_whole=False)
+        ids, spans = [self.ids[i] for i in positions], Spans(*(values[positions] for values in self._spans))
+        return replace(self, ids=ids, _spans=spans, _is_whole=False)
+
+    def without(self, ids: Iterable[int | str]) -> "Dataset":
+        """A view of all episodes but those with these ids."""
+        dropped = {self.ids[position] for position in positions_of(self.ids, ids, self.path, may_be_empty=True)}
+        return self.select(position for position, name in enumerate(self.ids) if name not in dropped)
+
+    def trim(self, steps: Mapping[Any, tuple[int | None, int | None]]) -> "Dataset":
+        """A view in which the episodes with these ids keep only the steps (start, stop), taken as in a slice.
+
+        An episode whose end is cut off does not terminate, and has the next observation as its final one.
+        """
+        if not isinstance(steps, Mapping):
+            raise ConfigError(f"trim takes a dict from an episode's id to (start, stop), not {steps!r:.80}")
+        named = positions_of(self.ids, steps, self.path, may_be_empty=True)
+        wanted = {self.ids[position]: span for position, span in zip(named, steps.values(), strict=True)}
+        starts, stops = self._spans.starts.copy(), self._spans.stops.copy()
+        for position, name in enumerate(self.ids):
+            if name in wanted:
+                kept = kept_steps(name, range(starts[position], stops[position]), wanted[name])
+                starts[position], stops[position] = kept.start, kept.stop
+        return replace(self, _spans=Spans(self._spans.rows, starts, stops), _is_whole=False)
 
     def with_robot(self, robot: PathLike) -> "Dataset":
         """The same episodes under another profile, or "raw"."""
         recording = self._recording.with_robot(load_robot(robot))
-        for reason in filter(None, map(recording.misfit, self._entries)):
+        for reason in recording.misfits(self._spans.rows).values():
             raise DatasetError(reason)
         return replace(self, _recording=recording)
 
@@ -295,3 +262,11 @@ class Dataset(Sequence[Episode]):
         """The dataset as a lazy replay buffer; see `Transitions`."""
         view = self.choose_cameras(cameras), as_size("image_size", image_size), instruction_in_observation
         return Transitions(self, self.action_layout, horizon, next_observation, *view, seed)
+
+    @cached_property
+    def _bounds(self) -> dict[str, np.ndarray]:
+        return {}
+
+    @cached_property
+    def _instructions(self) -> StoredInstructions:
+        return StoredInstructions(self._recording.index, self._spans.rows)

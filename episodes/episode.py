@@ -8,10 +8,13 @@ from typing import Any, overload
 
 import numpy as np
 
-from ..frames.resize import Size, as_size
+from ..frames.framing import Framing
+from ..frames.resize import Size
+from ..frames.sizing import as_framing
 from ..support.errors import DatasetError, unknown
-from .index.cache import Entry
-from .index.packing import ACTION, ARRAY, CAMERA, LABEL, OBSERVATION, REWARD, Content
+from .index.checking import ACTION, ARRAY, CAMERA, LABEL, OBSERVATION, REWARD
+from .index.gathering import instruction_at
+from .index.packing import INSTRUCTIONS, METADATA, PackedEpisode
 from .recording import Recording
 from .storage.files import stamp
 from .storage.tracks import Track
@@ -25,54 +28,57 @@ class Episode:
 
     id: str
     path: str  # the file that holds its numbers
+    first_step: int  # of the recorded episode; 0 unless its start was trimmed
+    _steps: int
     _recording: Recording = field(compare=False)
-    _entry: Entry = field(compare=False)
-    first_step: int
-    _stop: int
+    _row: int = field(compare=False)
 
     def __len__(self) -> int:
-        return self._stop - self.first_step
+        return self._steps
 
     def __repr__(self) -> str:
         return f"Episode({self.id!r}, {len(self)} steps, {self.instruction!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Episode, (self.id, self.path, self._recording, self._entry, self.first_step, self._stop)
+        return Episode, (self.id, self.path, self.first_step, self._steps, self._recording, self._row)
 
     @property
     def instruction(self) -> str:
         """The task in words, or "" where the recording has none."""
         return self.instruction_at(0)
 
-    @property
+    @cached_property
     def terminated(self) -> bool:
         """Whether the recording marks the end as a termination. That says nothing of success."""
-        return self._entry.summary.terminated and self._stop == self._entry.summary.steps
+        return bool(self._recording.index.rows["terminated"][self._row]) and not self._is_cut_short
 
-    @property
+    @cached_property
     def has_final_observation(self) -> bool:
         """Whether the observation after the last action was recorded. It is then step T."""
-        return self._entry.summary.has_final_observation or self._stop < self._entry.summary.steps
+        return bool(self._recording.index.rows["has_final_observation"][self._row]) or self._is_cut_short
 
     @property
-    def cameras(self) -> list[str]:
-        return self._recording.schema.cameras_of(colour=True)
+    def split(self) -> str | None:
+        """The split that it is stored under, if any."""
+        return self._recording.index.reader.split_of(*self._recording.index.locate(self._row))
 
     @property
     def metadata(self) -> dict[str, Any]:
-        return dict(self._content.metadata)
-
-    def array(self, name: str) -> "Frames":
-        return Frames(self._content.tracks[ARRAY + name], range(len(self)), None)
+        """What is stored once an episode, such as its success, as a new dict."""
+        return self._packed.text(METADATA) or {}
 
     @property
+    def cameras(self) -> list[str]:
+        return list(self._recording.schema.colour_cameras)
+
+    @cached_property
     def actions(self) -> np.ndarray:
         """(T, A), or (T,) where the action is one whole number."""
-        return self._content.columns[ACTION]
+        return self._column(ACTION, len(self))
 
-    @property
+    @cached_property
     def rewards(self) -> np.ndarray | None:
-        return self._content.columns.get(REWARD)
+        return self._column(REWARD, len(self)) if REWARD in self._packed.variant.columns else None
 
     @cached_property
     def observations(self) -> Mapping[str, np.ndarray]:
@@ -82,17 +88,18 @@ class Episode:
     @cached_property
     def labels(self) -> Mapping[str, np.ndarray]:
         """Whatever else was recorded at each step, which a policy must not see."""
-        return MappingProxyType(self._columns(LABEL))
+        return MappingProxyType(self._columns(LABEL, len(self)))
 
     @property
     def wordings(self) -> list[list[str]]:
         """The instruction, then each kind of rewording of it (simplified, expanded), as groups."""
-        return [[self.instruction], *map(list, self._content.rewordings)]
+        first, rewordings, _ = self._instructions
+        return [[self.instruction], *map(list, rewordings if self.instruction == first else ())]
 
     def instruction_at(self, step: int) -> str:
         """The instruction in force at a step, for recordings in which it changes."""
-        later = [text for start, text in self._content.later_instructions if start <= step + self.first_step]
-        return later[-1] if later else self._entry.summary.instruction
+        first, _, later = self._instructions
+        return instruction_at(first, later, self.first_step + step) if later else first
 
     def language_embedding(self, wording: int = 0) -> str | None:
         """The path of RDT's `lang_embed_N.pt` for the N-th of all `wordings`, if there is such a file."""
@@ -103,44 +110,66 @@ class Episode:
         """A new observation without the cameras."""
         return {name: values[step, ...].copy() for name, values in self._sensors.items()}
 
-    def frames(self, camera: str, size: Size | None = None) -> "Frames":
-        """A camera's T frames as RGB uint8, decoded on access. `size` is (height, width)."""
-        return Frames(self.track(camera), range(len(self)), as_size("size", size))
+    def frames(self, camera: str, size: Size | Framing | None = None) -> "Frames":
+        """A camera's T frames, decoded on access: RGB uint8, or depth as stored. `size` is (height, width)."""
+        return Frames(self.track(camera), range(len(self)), as_framing(size, "size"))
+
+    def array(self, name: str) -> "Frames":
+        """The T values of a large column, such as a point cloud, read on access."""
+        if ARRAY + name not in self._tracks:
+            names = [key.removeprefix(ARRAY) for key in self._tracks if key.startswith(ARRAY)]
+            raise DatasetError(f"{self.path}: {unknown('array', name, names)}")
+        return Frames(self._tracks[ARRAY + name], range(len(self)), None)
 
     def track(self, camera: str) -> Track:
         """Where a camera's frames lie."""
-        if CAMERA + camera not in self._content.tracks:
-            absent = self._entry.summary.absent_cameras
-            raise DatasetError(
-                absent.get(camera) or f"{self.path}: {unknown('camera', camera, self._recording.schema.cameras)}"
-            )
-        return self._content.tracks[CAMERA + camera]
+        if track := self._tracks.get(CAMERA + camera):
+            return track
+        if camera in self._recording.schema.lacking(self._packed.variant):
+            raise DatasetError(self._recording.why_absent(self._row, camera))
+        raise DatasetError(f"{self.path}: {unknown('camera', camera, self._recording.schema.cameras)}")
+
+    @property
+    def _is_cut_short(self) -> bool:
+        return bool(self.first_step + len(self) < self._recording.index.rows["steps"][self._row])
 
     @cached_property
-    def _content(self) -> Content:
-        content, start, stop = self._recording.content(self._entry), self.first_step, self._stop
-        if len(self) == self._entry.summary.steps:
-            return content
-        columns = {k: v[start : stop + k.startswith(OBSERVATION)] for k, v in content.columns.items()}
-        tracks = {k: replace(v, places=v.places[start : stop + 1]) for k, v in content.tracks.items()}
-        return content._replace(columns=columns, tracks=tracks)
+    def _packed(self) -> PackedEpisode:
+        return self._recording.index.episode(self._row)
+
+    @cached_property
+    def _instructions(self) -> tuple[str, list[list[str]], list[tuple[int, str]]]:
+        return self._packed.text(INSTRUCTIONS)
+
+    @cached_property
+    def _tracks(self) -> dict[str, Track]:
+        tracks, kept = self._recording.tracks(self._packed), slice(self.first_step, self.first_step + len(self) + 1)
+        if self.first_step or self._is_cut_short:
+            return {name: replace(track, places=track.places[kept]) for name, track in tracks.items()}
+        return tracks
 
     @cached_property
     def _sensors(self) -> dict[str, np.ndarray]:
-        return self._columns(OBSERVATION)
+        return self._columns(OBSERVATION, len(self) + self.has_final_observation)
 
-    def _columns(self, prefix: str) -> dict[str, np.ndarray]:
-        columns = self._content.columns
-        return {name.removeprefix(prefix): values for name, values in columns.items() if name.startswith(prefix)}
+    def _columns(self, prefix: str, rows: int) -> dict[str, np.ndarray]:
+        names = [name for name in self._packed.variant.columns if name.startswith(prefix)]
+        return {name.removeprefix(prefix): self._column(name, rows) for name in names}
+
+    def _column(self, name: str, rows: int) -> np.ndarray:
+        start, sources = self.first_step, self._recording.sources(name)
+        values = self._recording.converted(name, [self._packed.column(each, start + rows)[start:] for each in sources])
+        values.flags.writeable = False
+        return values
 
 
 @dataclass(frozen=True)
 class Frames(Sequence[np.ndarray]):
-    """A lazy sequence of frames. Each access decodes a new array."""
+    """A lazy sequence of frames or large arrays. Each access decodes a new array."""
 
     _track: Track
     _steps: Sequence[int]
-    _size: Size | None
+    _size: Framing | None
 
     def __len__(self) -> int:
         return len(self._steps)

@@ -1,21 +1,26 @@
 """`open_dataset`: from a path to the episodes that were asked for."""
 
-from collections.abc import Iterable, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import accumulate, compress
 from pathlib import Path
+
+import numpy as np
 
 from ..configs.robot import load_robot
 from ..support.arguments import flag, one_of
 from ..support.errors import ConfigError, DatasetError
 from ..support.files import PathLike
+from .column import Spans
 from .dataset import Dataset
 from .formats import find_reader
-from .formats.reader import ColumnKeys, Damage, DamageError
+from .formats.reader import ColumnKeys, Damage, DamageError, Part
 from .hub import fetch_episodes, fetch_metadata, is_hub_id
-from .index.cache import Entry, Index
+from .index.index import Index
 from .index.schema import Schema
 from .recording import Recording
-from .selection import Choice, Selection
+from .selection import ChosenEpisodes
 from .storage.files import FileTree
 
 
@@ -25,7 +30,7 @@ def open_dataset(
     split: str | None = None,
     episodes: Iterable[int | str] | None = None,
     on_error: str = "raise",
-    swap_red_blue: bool | None = None,
+    swap_red_blue: bool | Sequence[str] | None = None,
     *,
     action_key: str | Sequence[str] | None = None,
     state_key: str | Sequence[str] | None = None,
@@ -39,48 +44,42 @@ def open_dataset(
         split: A split's name, or "all". By default the training split, where files are stored by split.
         episodes: Ids to keep, in this order. Where ids are file names, whole numbers are positions.
         on_error: "raise", or "skip" to list damaged episodes in `skipped` and go on.
-        swap_red_blue: Whether frames have red and blue swapped. By default, as the format's writers leave them.
+        swap_red_blue: Whether frames are stored with red and blue swapped, or the names of the cameras whose are.
+            By default, as the format's writers leave them.
         action_key: The action's column, or several to join, where its name is unusual.
         state_key: Likewise for the state.
         format: The format's name, for a folder that holds several.
     """
     skip = one_of("on_error", on_error, ("raise", "skip")) == "skip"
-    swap_red_blue = None if swap_red_blue is None else flag("swap_red_blue", swap_red_blue)
     profile = None if robot is None else load_robot(robot)
     keys = ColumnKeys(_as_names(action_key), _as_names(state_key))
     location = fetch_metadata(str(path)) if is_hub_id(path) else _existing(path)
     reader = find_reader(FileTree.walk(location), keys, format)
-    selection = Selection(reader, split, episodes)
+    chosen = ChosenEpisodes(reader, split, episodes)
     if is_hub_id(path):
-        reader = fetch_episodes(str(path), reader, [choice.stored_id for choice in selection.chosen])
-        selection = Selection(reader, split, [choice.id for choice in selection.chosen])
+        reader = fetch_episodes(str(path), reader, chosen.stored_ids)
+        chosen = ChosenEpisodes(reader, split, None if episodes is None else chosen.ids)
 
-    index = Index(reader)
-    found = _scan(index, selection.chosen, skip)
-    readable = [entry for entry in found if isinstance(entry, Entry)]
-    if not readable:
-        raise _nothing_readable(location, [damage for damage in found if isinstance(damage, Damage)])
-    recording = Recording(index, Schema(entry.summary.schema for entry in readable), profile, swap_red_blue)
-    if robot is None and reader.usual_robot and not any(keys):
-        with suppress(DatasetError):  # the usual profile is only for recordings of the usual shape
-            recording = recording.with_robot(load_robot(reader.usual_robot))
+    index = Index(reader, chosen.parts, None if skip else _is_among(chosen))
+    is_readable = index.rows["steps"][chosen.rows] > 0
+    damage = {n: index.damage[chosen.rows[n]] for n in np.flatnonzero(~is_readable).tolist()}
+    skipped = {n: Damage(chosen.ids[n], each.reason, each.step) for n, each in damage.items()}
+    if not is_readable.any():
+        raise _nothing_readable(location, list(skipped.values()))
+    schema = Schema(index, chosen.rows[is_readable])
+    recording = Recording(index, schema, profile, _swapped_cameras(swap_red_blue, schema))
+    recording = _with_usual_robot(recording) if robot is None else recording
 
-    ids, entries, skipped = [], [], []
-    for choice, entry in zip(selection.chosen, found, strict=True):
-        if isinstance(entry, Damage):
-            skipped.append(Damage(choice.id, entry.reason))
-        elif reason := recording.misfit(entry) or (skip and _lost_camera(entry, recording.schema)):
-            if not skip:
-                raise DamageError(reason, [Damage(choice.id, reason)])
-            skipped.append(Damage(choice.id, reason))
-        else:
-            ids.append(choice.id)
-            entries.append(entry)
-    if not entries:
-        raise _nothing_readable(location, skipped)
-    return Dataset(
-        location, ids, skipped, selection.splits, selection.split, recording, entries, selection.is_everything
-    )
+    for position, reason in _unfit(recording, chosen.rows, is_readable, skip).items():
+        skipped[position] = Damage(chosen.ids[position], reason)
+        if not skip:
+            raise DamageError(reason, [skipped[position]])
+        is_readable[position] = False
+    listing = [skipped[position] for position in sorted(skipped)]
+    if not is_readable.any():
+        raise _nothing_readable(location, listing)
+    ids, spans = list(compress(chosen.ids, is_readable)), Spans.entire(recording, chosen.rows[is_readable])
+    return Dataset(recording, location, ids, listing, chosen.splits, chosen.split, spans, chosen.is_everything)
 
 
 def _existing(path: PathLike) -> Path:
@@ -98,21 +97,39 @@ def _as_names(key: str | Sequence[str] | None) -> tuple[str, ...]:
     return (key,) if isinstance(key, str) else tuple(key or ())
 
 
-def _scan(index: Index, chosen: list[Choice], skip: bool) -> list[Entry | Damage]:
-    wanted = {(choice.part.name, choice.stored_id) for choice in chosen}
-    found: dict[tuple[str, str], Entry | Damage] = {}
-    with closing(index.scan(list({choice.part.name: choice.part for choice in chosen}.values()))) as scans:
-        for part, episodes in scans:
-            for stored_id, episode in zip(part.ids, episodes, strict=True):
-                if isinstance(episode, Damage) and not skip and (part.name, stored_id) in wanted:
-                    raise DamageError(episode.reason, [episode])
-                found[part.name, stored_id] = episode
-    return [found[choice.part.name, choice.stored_id] for choice in chosen]
+def _is_among(chosen: ChosenEpisodes) -> Callable[[Part, int], bool]:
+    sizes = [len(part.ids) for part in chosen.parts]
+    starts = dict(zip((part.name for part in chosen.parts), accumulate(sizes, initial=0), strict=False))
+    is_chosen = np.bincount(chosen.rows, minlength=sum(sizes)) > 0
+    return lambda part, position: is_chosen[starts[part.name] + position]
 
 
-def _lost_camera(entry: Entry, schema: Schema) -> str | None:
-    """Why an episode lacks a camera that others have. A camera that none has is no reason to skip."""
-    return next((why for name, why in entry.summary.absent_cameras.items() if name in schema.cameras), None)
+def _swapped_cameras(swap_red_blue: bool | Sequence[str] | None, schema: Schema) -> list[str] | None:
+    if swap_red_blue is None:
+        return None
+    if not isinstance(swap_red_blue, str | list | tuple | set):
+        return schema.colour_cameras if flag("swap_red_blue", swap_red_blue) else []
+    return [one_of("camera in swap_red_blue", name, schema.colour_cameras) for name in _as_names(swap_red_blue)]
+
+
+def _with_usual_robot(recording: Recording) -> Recording:
+    """Under the format's own profile, if it fits. Its divisors are for the usual columns, and for no others."""
+    reader = recording.index.reader
+    if robot := reader.usual_robot and load_robot(reader.usual_robot):
+        robot = replace(robot, action_divisors={}) if reader.keys.action else robot
+        robot = replace(robot, state_divisors={}) if reader.keys.state else robot
+        with suppress(DatasetError):
+            return recording.with_robot(robot)
+    return recording
+
+
+def _unfit(recording: Recording, rows: np.ndarray, is_readable: np.ndarray, skip: bool) -> dict[int, str]:
+    """Why readable episodes are left out, by position. A camera that none of them has is no reason."""
+    positions, reasons = np.flatnonzero(is_readable), {}
+    for camera, lacking in recording.lacking(rows[positions]).items():
+        if skip and camera in recording.schema.colour_cameras:
+            reasons |= {n: recording.why_absent(rows[n], camera) for n in positions[lacking].tolist()}
+    return reasons | {int(positions[n]): reason for n, reason in recording.misfits(rows[positions]).items()}
 
 
 def _nothing_readable(location: Path, damage: list[Damage]) -> DatasetError:

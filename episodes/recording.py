@@ -1,70 +1,103 @@
 """An opened recording: its index, read through the robot profile and the user's options."""
 
+from collections.abc import Collection, Sequence
 from dataclasses import replace
-from itertools import count
-from typing import Any
 
 import numpy as np
 
 from ..actions.layout import ActionLayout
 from ..configs.robot import RobotProfile
 from ..support.errors import DatasetError
-from .index.cache import Entry, Index
-from .index.packing import ACTION, CAMERA, LABEL, STATE, Content, joint_bounds, unpack
+from .index.checking import ACTION, CAMERA, LABEL, STATE
+from .index.index import Index
+from .index.packing import PackedEpisode
 from .index.schema import Schema
-from .storage.memory import RecentlyUsed
-
-_contents: RecentlyUsed[Content] = RecentlyUsed(32 << 20, lambda content: content.nbytes)
-_serial_numbers = count()
+from .index.variants import Variant
+from .storage.tracks import Track
 
 
 class Recording:
     """What the datasets and episodes that come from one opening share."""
 
-    def __init__(self, index: Index, schema: Schema, robot: RobotProfile | None, swap_red_blue: bool | None) -> None:
+    def __init__(
+        self, index: Index, schema: Schema, robot: RobotProfile | None, swapped_cameras: Collection[str] | None
+    ) -> None:
+        """`swapped_cameras` are those with red and blue swapped; None leaves that to the format."""
         self.index, self.schema, self.robot = index, schema, robot
         self.layout, self.action_names, self.state_names = schema.layout, schema.action_names, schema.state_names
         self.dtypes = dict(schema.dtypes)
-        self._swap_red_blue = swap_red_blue
+        self._swapped_cameras = swapped_cameras
         self._divisors: dict[str, np.ndarray] = {}
-        self._appended: list[str] = []
-        self._serial_number = next(_serial_numbers)
+        self._appended: dict[str, int] = {}  # labels, each with its width
         if robot:
             self._adopt(robot)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _serial_number=next(_serial_numbers))  # another process numbers its own
-
     def with_robot(self, robot: RobotProfile | None) -> "Recording":
-        return Recording(self.index, self.schema, robot, self._swap_red_blue)
+        return Recording(self.index, self.schema, robot, self._swapped_cameras)
 
-    def misfit(self, entry: Entry) -> str | None:
-        """Why an episode cannot stand beside the others, if it cannot."""
-        why = self.schema.disagreement(entry.summary.schema)
-        for label, names in self.robot.append_to_action.items() if self.robot and self._appended else ():
-            bounds = joint_bounds([entry.summary], LABEL + label) if LABEL + label in entry.summary.bounds else None
-            if bounds is None or bounds.shape[1] != len(names):
-                why = f"it has no {label} of {len(names)} values for the robot profile to append to the action"
-            elif not np.isfinite(bounds).all():
-                why = f"its {label}, which the robot profile appends to the action, holds NaN or infinity"
-        return why and f"{self.index.where(entry.part, entry.summary.id)}: {why}"
+    def with_index(self, index: Index) -> "Recording":
+        return Recording(index, self.schema, self.robot, self._swapped_cameras)
 
-    def content(self, entry: Entry) -> Content:
-        key = (self._serial_number, entry.part.name, entry.offset)
-        return _contents.get(key, lambda: self._converted(unpack(self.index.packed(entry))))
+    def misfits(self, rows: np.ndarray) -> dict[int, str]:
+        """Those of these episodes that cannot stand beside the others, by position, each with the reason."""
+        keys, found = self.index.rows["variant"][rows], {}
+        for key, variant in self.index.variants.items():
+            if why := self._misfit(variant):
+                found |= {int(n): f"{self.where(rows[n])}: {why}" for n in np.flatnonzero(keys == key)}
+        return dict(sorted(found.items()))
 
-    def bounds(self, entries: list[Entry], column: str, with_declared: bool) -> np.ndarray:
-        """The (2, width) bounds of the action or the state. Rounding treats them as it does the values."""
-        summaries = [entry.summary for entry in entries]
-        stored = {name: joint_bounds(summaries, name) for name in (column, *self._appended)}
-        kind = "action" if column == ACTION else "state"
-        declared = self.index.reader.declared_bounds(kind) if with_declared else None
-        if declared is not None and declared.shape == stored[column].shape:
-            stored[column] = np.stack(
-                [np.fmin(stored[column][0], declared[0]), np.fmax(stored[column][1], declared[1])]
-            )
-        converted = self._convert_column(column, stored)
-        return np.stack([converted.min(axis=0), converted.max(axis=0)])
+    def lacking(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """For each camera that some of these episodes have no frames of, their positions."""
+        keys, found = self.index.rows["variant"][rows], dict[str, list[int]]()
+        for key in np.unique(keys).tolist():
+            for camera in self.schema.lacking(self.index.variants[key]):
+                found.setdefault(camera, []).append(key)
+        return {camera: np.flatnonzero(np.isin(keys, lacking)) for camera, lacking in found.items()}
+
+    def why_absent(self, row: int, camera: str) -> str:
+        stated = self.index.episode(row).absent_cameras().get(camera)
+        return stated or f"{self.where(row)}: it lacks the camera {camera}"
+
+    def where(self, row: int) -> str:
+        return self.index.reader.where(*self.index.locate(row))
+
+    def sources(self, column: str) -> list[str]:
+        """The stored columns that make a column."""
+        return [column, *self._appended] if column == ACTION else [column]
+
+    def converted(self, column: str, stored: Sequence[np.ndarray]) -> np.ndarray:
+        """A column's values from those of its `sources`, with any leading axes."""
+        values = stored[0] if len(stored) == 1 else np.concatenate(stored, axis=-1)
+        values = values.astype(self.dtypes.get(column, values.dtype), copy=False)
+        return values / self._divisors[column] if column in self._divisors else values
+
+    def with_declared(self, kind: str, bounds: np.ndarray) -> np.ndarray:
+        """The (2, width) bounds of the "action" or the "state", widened to those that the metadata declares."""
+        column, declared = ACTION if kind == "action" else STATE, self.index.reader.declared_bounds(kind)
+        if declared is None:
+            return bounds
+        appended = np.full((2, sum(self._appended.values()) if column == ACTION else 0), np.nan)
+        if declared.shape[1] + appended.shape[1] != bounds.shape[1]:
+            return bounds
+        both = np.concatenate([bounds, self.converted(column, [declared, appended])])
+        return np.stack([np.nanmin(both, axis=0), np.nanmax(both, axis=0)])
+
+    def tracks(self, episode: PackedEpisode) -> dict[str, Track]:
+        tracks = episode.tracks()
+        if self._swapped_cameras is not None:
+            for camera in self.schema.colour_cameras:
+                if CAMERA + camera in tracks:
+                    tracks[CAMERA + camera] = replace(tracks[CAMERA + camera], swapped=camera in self._swapped_cameras)
+        return tracks
+
+    def _misfit(self, variant: Variant) -> str | None:
+        for column, width in self._appended.items():
+            label = column.removeprefix(LABEL)
+            if column not in variant.columns or variant.columns[column][1] != [width]:
+                return f"it has no {label} of {width} values for the robot profile to append to the action"
+            if column in variant.unfinite_labels:
+                return f"its {label}, which the robot profile appends to the action, holds NaN or infinity"
+        return self.schema.disagreement(variant)
 
     def _adopt(self, robot: RobotProfile) -> None:
         joints, appended = robot.joints, [name for names in robot.append_to_action.values() for name in names]
@@ -75,7 +108,7 @@ class Recording:
         ):
             raise self._unfitting(robot, f"actions of {self.layout.width} values")
         if self.layout.width == len(joints):  # some converters have appended the labels already
-            self._appended = [LABEL + label for label in robot.append_to_action]
+            self._appended = {LABEL + label: len(names) for label, names in robot.append_to_action.items()}
         self.action_names = joints + appended
         self._divide(ACTION, self.action_names, robot.action_divisors)
         self.layout = ActionLayout.recorded((("", (len(self.action_names),), self.dtypes[ACTION].name),))
@@ -95,23 +128,3 @@ class Recording:
             f"{self.index.reader.tree.root}: the robot profile {robot.name} has {len(robot.joints)} joints, "
             f'but the recording has {what}; name another profile, or robot="raw" for the numbers as stored'
         )
-
-    def _converted(self, content: Content) -> Content:
-        columns = {name: self._convert_column(name, content.columns) for name in content.columns}
-        tracks = content.tracks
-        if self._swap_red_blue is not None:
-            tracks = {
-                name: replace(track, swapped=self._swap_red_blue) if name.startswith(CAMERA) else track
-                for name, track in tracks.items()
-            }
-        return content._replace(columns=columns, tracks=tracks)
-
-    def _convert_column(self, name: str, stored: dict[str, np.ndarray]) -> np.ndarray:
-        values = stored[name]
-        if name == ACTION and self._appended:
-            values = np.concatenate([values, *(stored[label] for label in self._appended)], axis=1)
-        values = values.astype(self.dtypes.get(name, values.dtype), copy=False)
-        if name in self._divisors:
-            values = values / self._divisors[name]
-        values.flags.writeable = False
-        return values

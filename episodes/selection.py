@@ -1,68 +1,105 @@
-"""Which episodes `split=` and `episodes=` stand for."""
+"""Which episodes `split=` and `episodes=` stand for, and which steps a trim keeps."""
 
 from collections.abc import Iterable
 from numbers import Integral
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
+
+import numpy as np
 
 from ..support.errors import ConfigError, DatasetError, listed, unknown
-from .formats.reader import Part, Reader
+from .formats.reader import Reader
 
-_SPLIT_SPELLINGS = {"seqtrain": "train", "seqval": "val", "validation": "val"}
-
-
-class Choice(NamedTuple):
-    id: str  # as the user sees it
-    part: Part
-    stored_id: str
-    split: str | None
+_SPLIT_SPELLINGS = {"seqtrain": "train", "seqval": "val", "valid": "val", "validation": "val"}
 
 
-class Selection:
-    """The chosen episodes of a recording, known before any is scanned."""
+class ChosenEpisodes:
+    """The episodes that were asked for, known before any is scanned.
+
+    `ids` are as the user sees them, `parts` are the ones that hold them, and `rows` count through those parts' episodes.
+    """
 
     def __init__(self, reader: Reader, split: str | None, episodes: Iterable[int | str] | None) -> None:
-        self._root = reader.tree.root
-        everything = [Choice(i, part, i, reader.split_of(part, i)) for part in reader.parts() for i in part.ids]
-        if all(choice.id.isdigit() for choice in everything):  # files need not hold their episodes in order
-            splits = list(dict.fromkeys(choice.split for choice in everything)) if reader.default_split else []
-            everything.sort(key=lambda choice: (splits.index(choice.split) if splits else 0, int(choice.id)))
-        self.splits = [name for name in dict.fromkeys(choice.split for choice in everything) if name]
-        if split is None and reader.default_split in self.splits:
-            split = reader.default_split
-        self.chosen = self._in_split(everything, split)
-        if not self.chosen:
+        self._reader, self._root, parts = reader, reader.tree.root, reader.parts()
+        self._stored_ids = [name for part in parts for name in part.ids]
+        if not self._stored_ids:
             raise DatasetError(f"{self._root}: the recording has no episodes")
-        open_splits = {choice.split for choice in self.chosen}
-        self.split = open_splits.pop() if len(open_splits) == 1 else "all"
-        if episodes is not None:
-            self.chosen = [self.chosen[i] for i in positions_of([c.id for c in self.chosen], episodes, self._root)]
-        self.is_everything = episodes is None and len(self.chosen) == len(everything)
-
-    def _in_split(self, choices: list[Choice], split: str | None) -> list[Choice]:
+        self._stored_splits = [reader.split_of(part, name) for part in parts for name in part.ids]
+        everything = self._in_order()
+        stored = dict.fromkeys(self._stored_splits[number] for number in everything)
+        self.splits = [name for name in dict.fromkeys([*stored, *reader.subsets]) if name]
+        if split is None and reader.default_split in stored:
+            split = reader.default_split
         if split is None or split == "all":
-            if len({choice.id for choice in choices}) < len(choices):  # each split counts from 0
-                return [choice._replace(id=f"{choice.split}/{choice.id}") for choice in choices]
-            return choices
+            chosen, self.split = everything, "all" if len(stored) > 1 or reader.subsets else next(iter(stored))
+        else:
+            self.split = self._spelled(split)
+            chosen = self._in_split(everything, self.split)
+        self.ids = [self._stored_ids[number] for number in chosen]
+        if len(stored) > 1 and len(set(self.ids)) < len(chosen):  # each split counts from 0
+            self.ids = [f"{self._stored_splits[number]}/{self._stored_ids[number]}" for number in chosen]
+        if episodes is not None:
+            positions = positions_of(self.ids, episodes, self._root)
+            self.ids, chosen = [self.ids[i] for i in positions], [chosen[i] for i in positions]
+        self.is_everything = episodes is None and len(chosen) == len(everything)
+        sizes = np.array([len(part.ids) for part in parts])
+        homes = np.arange(len(parts)).repeat(sizes)[chosen]
+        is_needed = np.bincount(homes, minlength=len(parts)) > 0
+        self.parts = [part for part, needed in zip(parts, is_needed, strict=True) if needed]
+        self.rows = np.array(chosen) - (sizes * ~is_needed).cumsum()[homes]
+        self.stored_ids = [self._stored_ids[number] for number in chosen]
+
+    def _in_order(self) -> list[int]:
+        """Files need not hold their episodes in order, so ids that are numbers are sorted, split by split."""
+        if not all(map(str.isdecimal, self._stored_ids)):
+            return list(range(len(self._stored_ids)))
+        keys = [np.array(list(map(int, self._stored_ids)))]
+        if self._reader.default_split:
+            ranks = {name: rank for rank, name in enumerate(dict.fromkeys(self._stored_splits))}
+            keys.append(np.array([ranks[name] for name in self._stored_splits]))
+        return np.lexsort(keys).tolist()
+
+    def _spelled(self, split: str) -> str:
         matches = [split] if split in self.splits else [name for name in self.splits if _plain(name) == _plain(split)]
         if not matches:
             raise DatasetError(f"{self._root}: {unknown('split', split, [*self.splits, 'all'])}")
-        return [choice for choice in choices if choice.split == matches[0]]
+        return matches[0]
+
+    def _in_split(self, numbers: list[int], split: str) -> list[int]:
+        members = set(self._reader.subsets.get(split, ()))
+        chosen = [n for n in numbers if self._stored_splits[n] == split or self._stored_ids[n] in members]
+        if not chosen:
+            raise DatasetError(f"{self._root}: the split {split} has no episodes")
+        return chosen
 
 
-def positions_of(ids: list[str], episodes: Iterable[int | str], path: Path) -> list[int]:
+def positions_of(ids: list[str], episodes: Iterable[int | str], path: Path, may_be_empty: bool = False) -> list[int]:
     """Where the `episodes` that a user names stand among `ids`. Where ids are not numbers, a number is a position."""
     names = [str(name) for name in ([episodes] if isinstance(episodes, str | Integral) else episodes)]
-    if not names:
+    if not names and not may_be_empty:
         raise ConfigError("episodes selects nothing; pass None for all of them")
-    positions, valid = {name: position for position, name in enumerate(ids)}, listed(ids)
-    if not all(name.isdigit() for name in ids):
+    positions, valid = {name: position for position, name in enumerate(ids)}, ""
+    if not all(map(str.isdecimal, ids)):
         positions = {str(position): position for position in range(len(ids))} | positions
-        valid += f"; or a position from 0 to {len(ids) - 1}"
+        valid = f"; or a position from 0 to {len(ids) - 1}"
     for name in names:
         if name not in positions:
-            raise DatasetError(f"{path}: there is no episode {name}. Valid ids: {valid}")
+            raise DatasetError(f"{path}: there is no episode {name}. Valid ids: {listed(ids)}{valid}")
     return [positions[name] for name in names]
+
+
+def kept_steps(episode_id: str, steps: range, span: Any) -> range:
+    """The `steps` that a user's (start, stop) keeps."""
+    try:
+        start, stop = span
+        kept = steps[start:stop]
+    except (TypeError, ValueError):
+        raise ConfigError(
+            f"trim: episode {episode_id} needs (start, stop) as whole numbers or None, not {span!r}"
+        ) from None
+    if not kept:
+        raise ConfigError(f"trim: {span!r} leaves none of the {len(steps)} steps of episode {episode_id}")
+    return kept
 
 
 def _plain(split: str) -> str:

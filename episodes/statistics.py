@@ -5,42 +5,83 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 _QUANTILE = 0.01
-_ROWS_AT_ONCE = 20_000
+_VALUES_AT_ONCE = 1 << 18
 
 
-def column_statistics(episodes: Iterable[np.ndarray], rows: int) -> dict[str, np.ndarray]:
+def column_bounds(blocks: Iterable[np.ndarray]) -> np.ndarray:
+    """The least and the greatest of each column, as a (2, width) array."""
+    found = np.array([(columns.min(axis=1), columns.max(axis=1)) for columns in map(_by_column, blocks)])
+    return np.stack([found[:, 0].min(axis=0), found[:, 1].max(axis=0)])
+
+
+def column_statistics(blocks: Iterable[np.ndarray], rows: int) -> dict[str, np.ndarray]:
     """Statistics over the first axis of arrays that have `rows` rows in all."""
     position = _QUANTILE * (rows - 1)
-    kept = int(position) + 2  # the two quantiles need only this many of the smallest and of the largest
+    # The two quantiles need only this many of the smallest and of the largest.
+    smallest, largest = _Smallest(int(position) + 2), _Smallest(int(position) + 2)
     seen, mean, squares = 0, np.zeros(()), np.zeros(())
-    smallest: list[np.ndarray] = []
-    largest: list[np.ndarray] = []  # negated
-    for batch in _batches(episodes, max(kept, _ROWS_AT_ONCE)):
-        shift, total = batch.mean(axis=0) - mean, seen + len(batch)
-        squares = squares + batch.var(axis=0) * len(batch) + shift**2 * seen * len(batch) / total
+    for batch in _batches(blocks):
+        shape, columns = batch.shape[1:], _by_column(batch, np.float64)
+        smallest.add(columns)
+        largest.add(-columns)
+        batch_mean, total = columns.mean(axis=1), seen + len(batch)
+        shift, centred = batch_mean - mean, columns - batch_mean[:, None]
+        squares = squares + np.einsum("ij,ij->i", centred, centred) + shift**2 * seen * len(batch) / total
         seen, mean = total, mean + shift * len(batch) / total
-        smallest = [np.sort(np.concatenate([*smallest, batch]), axis=0)[:kept]]
-        largest = [np.sort(np.concatenate([*largest, -batch]), axis=0)[:kept]]
-    return {
-        "mean": mean,
-        "std": np.sqrt(squares / seen),
-        "min": smallest[0][0].copy(),
-        "max": -largest[0][0],
-        "q01": _between(smallest[0], position),
-        "q99": -_between(largest[0], position),
-    }
+    low, high = smallest.ordered(), -largest.ordered()
+    found = {"mean": mean, "std": np.sqrt(squares / seen), "min": low[0], "max": high[0]}
+    found |= {"q01": _between(low, position), "q99": _between(high, position)}
+    return {name: values.reshape(shape).copy()[()] for name, values in found.items()}
 
 
-def _batches(episodes: Iterable[np.ndarray], least: int) -> Iterator[np.ndarray]:
-    waiting, rows = [], 0
-    for values in episodes:
-        waiting.append(values)
-        rows += len(values)
-        if rows >= least:
-            yield np.concatenate(waiting, dtype=np.float64)
-            waiting, rows = [], 0
+class _Smallest:
+    """The `count` smallest values of each column so far. Most later values are ruled out by one comparison."""
+
+    def __init__(self, count: int) -> None:
+        self._count, self._waiting = count, 0
+        self._pieces: list[np.ndarray] = []
+        self._limits: np.ndarray | None = None
+
+    def add(self, columns: np.ndarray) -> None:
+        if self._limits is not None:
+            columns = self._below_limits(columns, self._limits)
+        self._pieces.append(columns)
+        self._waiting += columns.shape[1]
+        if self._waiting >= 2 * self._count:
+            joined = np.concatenate(self._pieces, axis=1)
+            joined.partition(self._count - 1, axis=1)
+            self._pieces, self._waiting = [joined[:, : self._count].copy()], self._count
+            self._limits = self._pieces[0][:, -1:]
+
+    def ordered(self) -> np.ndarray:
+        """As (count, width), the smallest first."""
+        return np.sort(np.concatenate(self._pieces, axis=1), axis=1)[:, : self._count].T
+
+    @staticmethod
+    def _below_limits(columns: np.ndarray, limits: np.ndarray) -> np.ndarray:
+        """Each column's values below its limit, padded with infinity to one length."""
+        is_below = columns < limits
+        counts = np.count_nonzero(is_below, axis=1)
+        kept = np.full((len(columns), counts.max(initial=0)), np.inf)
+        kept[np.arange(kept.shape[1]) < counts[:, None]] = columns[is_below]
+        return kept
+
+
+def _by_column(block: np.ndarray, dtype: type | None = None) -> np.ndarray:
+    """As (width, rows), along whose last axis NumPy reduces many times faster."""
+    return np.ascontiguousarray(block.reshape(len(block), block[0].size).T, dtype)
+
+
+def _batches(blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    waiting, values = [], 0
+    for block in filter(len, blocks):
+        waiting.append(block)
+        values += block.size
+        if values >= _VALUES_AT_ONCE:
+            yield np.concatenate(waiting)
+            waiting, values = [], 0
     if waiting:
-        yield np.concatenate(waiting, dtype=np.float64)
+        yield np.concatenate(waiting)
 
 
 def _between(ordered: np.ndarray, position: float) -> np.ndarray:

@@ -38,4 +38,7 @@ def write_text(path: PathLike, text: str) -> None:
 
 def cache_folder() -> Path:
     """Where gymreel keeps what it can always make again."""
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser().absolute() / "gymreel"
+    import platformdirs
+
+    home = os.environ.get("XDG_CACHE_HOME")  # honoured on every system, where platformdirs does so only on some
+    return Path(home, "gymreel").expanduser().absolute() if home else platformdirs.user_cache_path("gymreel", False)

@@ -1,6 +1,6 @@
 """What a format's reader is asked, and what it answers."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
@@ -8,10 +8,12 @@ import numpy as np
 from gymnasium import Space
 
 from ...support.errors import DatasetError
-from ..storage.files import FileTree, reading
+from ..storage.files import FileTree, worded
 from ..storage.tracks import Track
 
 MAX_EPISODES = 5_000_000  # for formats whose metadata counts episodes before any is seen
+ALL_FACTS = 2**31  # for `Scan.facts_used`
+_PASSING_ERRORS = (OSError, MemoryError, RuntimeError)
 
 Result = TypeVar("Result")
 
@@ -32,11 +34,29 @@ class Part(NamedTuple):
     split: str | None = None
 
 
-class Damage(NamedTuple):
-    """An episode that cannot be read, and why."""
-
+class _IdAndReason(NamedTuple):
     id: str
     reason: str
+
+
+class Damage(_IdAndReason):
+    """An episode that cannot be read, and why. It unpacks as (id, reason)."""
+
+    step: int | None  # the one at fault, where that is known
+    is_lasting: bool  # whether it follows from the file's bytes alone, and so may be cached
+
+    def __new__(cls, id: str, reason: str, step: int | None = None, is_lasting: bool = False) -> "Damage":
+        damage = super().__new__(cls, id, reason)
+        damage.step, damage.is_lasting = step, is_lasting
+        return damage
+
+
+class StepError(ValueError):
+    """Something is wrong with one `step` of an episode."""
+
+    def __init__(self, message: str, step: int) -> None:
+        super().__init__(message)
+        self.step = step
 
 
 class DamageError(DatasetError):
@@ -50,10 +70,18 @@ class DamageError(DatasetError):
 def attempt(episode_id: str, where: str, work: Callable[..., Result], *arguments: Any) -> Result | Damage:
     """The result of `work` on one episode, or the damage that stopped it."""
     try:
-        with reading(where):
-            return work(*arguments)
-    except DatasetError as error:
-        return Damage(episode_id, str(error))
+        return work(*arguments)
+    except Exception as error:
+        return damage_from(episode_id, worded(where, error))
+
+
+def damage_from(episode_id: str, error: DatasetError) -> Damage:
+    """An error as damage. It is lasting unless the system may have had a part in it, as with a failed read."""
+    causes: list[BaseException] = [error]
+    while (earlier := causes[-1].__cause__ or causes[-1].__context__) and earlier not in causes:
+        causes.append(earlier)
+    step = next((cause.step for cause in causes if isinstance(cause, StepError)), None)
+    return Damage(episode_id, str(error), step, not any(isinstance(cause, _PASSING_ERRORS) for cause in causes))
 
 
 @dataclass
@@ -79,22 +107,33 @@ class Scan:
     arrays: dict[str, Track] = field(default_factory=dict)  # point clouds and other large columns, read when asked for
     metadata: dict[str, Any] = field(default_factory=dict)  # what is stored once an episode, as JSON values
     assumed: list[str] = field(default_factory=list)  # what the files cannot tell, such as the channel order
-    left_out: list[str] = field(default_factory=list)  # columns that are neither RGB frames nor a few numbers
+    left_out: list[str] = field(default_factory=list)  # stored columns that none of the above holds
+    depth_cameras: list[str] = field(default_factory=list)  # those cameras that are depth though their dtype is uint8
+    fps: float | None = None  # where the episode's own file stores a rate
+    facts_used: int = 0  # how many of the reader's first `shared_facts` this scan follows from
 
 
 class Reader:
     """A format. Building one must be cheap, since it happens at every opening; scans are cached."""
 
     name: ClassVar[str]
-    usual_fps: ClassVar[float | None] = None  # for a format that stores no rate
-    usual_robot: ClassVar[str | None] = None  # a profile that applies unasked
+    scans_in_workers: ClassVar[bool] = False  # whether a pickled copy in another process scans just the same
 
+    usual_fps: float | None = None  # for a format that stores no rate
+    usual_robot: str | None = None  # a profile that applies unasked
     fps: float | None = None
     default_split: str | None = "train"  # opened where no split is named, if there is such a split
     action_space: Space | None = None  # where the recording declares one
     metadata_files: Sequence[str] = ()  # a change to one of these outdates every scan
     notes: Sequence[str] = ()
     assumed: Sequence[str] = ()  # what the files cannot tell, for all episodes
+    subsets: Mapping[str, Sequence[str]] = {}  # further splits, which may overlap, as lists of ids
+    unrecorded_cameras: Sequence[str] = ()  # declared, but without even a folder
+
+    def __init_subclass__(cls) -> None:
+        # A user's reader may rely on the state of its process, so it has to ask for workers itself.
+        if "scans_in_workers" not in vars(cls):
+            cls.scans_in_workers = cls.__module__.startswith(f"{__package__}.")
 
     def __init__(self, tree: FileTree, keys: ColumnKeys) -> None:
         self.tree = tree
@@ -119,7 +158,21 @@ class Reader:
         raise NotImplementedError
 
     def split_of(self, part: Part, episode_id: str) -> str | None:
+        """The split that an episode is stored under."""
         return part.split
+
+    def basis(self, part: Part) -> str:
+        """What a part's scan takes from the metadata. Unlike `metadata_files`, it lets the other parts' scans stay."""
+        return ""
+
+    def shared_facts(self) -> Sequence[str]:
+        """A table that grows with the recording, such as its tasks. A scan stays while the rows that it used do."""
+        return ()
+
+    def where(self, part: Part, episode_id: str) -> str:
+        """An episode's file and id, for a message."""
+        path = self.tree.path(part.name)
+        return path if episode_id == part.name else f"{path}, episode {episode_id}"
 
     def declared_bounds(self, column: str) -> np.ndarray | None:
         """(low, high) of "action" or "state" as the metadata has them, for a recording that is only partly here."""

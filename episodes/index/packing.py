@@ -1,153 +1,162 @@
-"""A scanned episode checked and packed for the index, and unpacked again."""
+"""Episodes packed into chunks of bytes, and read from them in place.
 
-import base64
+A chunk holds arrays and JSON texts, each stored once however many of its episodes have it. Every episode also has a
+directory there, which gives the offsets of its texts, then of its columns, then of each track's places and origin.
+"""
+
+import hashlib
 import json
-from typing import Any, NamedTuple
+import mmap
+import struct
+from dataclasses import fields
+from typing import Any
 
 import numpy as np
 
-from ...actions.layout import ActionLayout, stored_parts
 from ..formats.reader import Scan
 from ..storage.tracks import Track
+from .checking import ACTION, ARRAY, CAMERA, LABEL, REWARD, checked_columns
+from .variants import Variant, as_json, variant_fields
 
-ACTION, REWARD, OBSERVATION, LABEL, CAMERA = "action", "reward", "observation/", "label/", "camera/"
-ARRAY = "array/"
-STATE = f"{OBSERVATION}state"
-_WIDEST_BOUNDED_LABEL = 64
+Numbers = bytes | mmap.mmap  # chunks end to end
 
+EPISODE = np.dtype(
+    [
+        ("chunk", "i8"),  # where its chunk starts
+        ("chunk_size", "i8"),
+        ("checksum", "u4"),  # of the chunk
+        ("directory", "i8"),  # within the chunk
+        ("variant", "i8"),
+        ("steps", "i8"),  # 0 for a damaged episode
+        ("last_reward", "f8"),
+        ("terminated", "?"),
+        ("has_final_observation", "?"),
+        ("has_instruction", "?"),
+    ]
+)
+INSTRUCTIONS, METADATA, SOURCES, FIRST_COLUMN = range(4)  # positions in a directory
 
-class Summary(NamedTuple):
-    """What is known of an episode without reading it."""
-
-    id: str
-    steps: int
-    instruction: str
-    terminated: bool
-    has_final_observation: bool
-    schema: str  # JSON, and the same text for most episodes of a recording
-    bounds: dict[str, str]  # by column, packed
-    absent_cameras: dict[str, str]
-
-
-class Content(NamedTuple):
-    """The rest of an episode."""
-
-    columns: dict[str, np.ndarray]
-    tracks: dict[str, Track]
-    rewordings: list[list[str]]
-    later_instructions: list[tuple[int, str]]
-    metadata: dict[str, Any]
-
-    @property
-    def nbytes(self) -> int:
-        """Roughly the memory that it takes, Python's objects included."""
-        arrays = [*self.columns.values(), *(track.places for track in self.tracks.values())]
-        return sum(array.nbytes + 1000 for array in arrays) + 200 * sum(map(len, self.rewordings))
+_LARGEST_SHARED = 1 << 16  # bytes; larger arrays are rarely equal, and costly to compare
+_LONGEST_SHIFTED = 4096  # frames; a longer track's places are stored as they are, so that reading copies nothing
+_TRACK_FIELDS = [field.name for field in fields(Track) if field.name != "places"]
 
 
-def pack(scan: Scan) -> tuple[Summary, bytes]:
-    """Check a scan, the same way for every format. What is wrong with it is a ValueError."""
-    parts = stored_parts(scan.actions)
-    columns = _checked_columns(scan)
-    shapes: dict[str, Any] = {f"{ACTION} {name}".strip(): shape for name, shape, _ in parts}
-    shapes |= {name: values.shape[1:] for name, values in columns.items() if name.startswith((OBSERVATION, REWARD))}
-    shapes |= {CAMERA + name: track.shape for name, track in scan.cameras.items()}
-    shapes |= {CAMERA + name: None for name in scan.absent_cameras}
-    shapes |= {ARRAY + name: track.shape for name, track in scan.arrays.items()}
-    tracks = {CAMERA + name: track for name, track in scan.cameras.items()}
-    tracks |= {ARRAY + name: track for name, track in scan.arrays.items()}
-    schema = {
-        "assumed": scan.assumed,
-        "groups": (scan.action_groups, scan.state_groups),
-        "shapes": shapes,
-        "dtypes": {name: values.dtype.name for name, values in columns.items()}
-        | {name: track.dtype for name, track in tracks.items()},
-        "action_parts": parts,
-        "action_names": scan.action_names,
-        "state_names": scan.state_names,
-        "left_out": scan.left_out,
-    }
-    bounds = {name: _pack_bounds(values) for name, values in columns.items() if _needs_bounds(name, values)}
-    flags = bool(scan.terminated), bool(scan.has_final_observation)
-    summary = Summary(
-        scan.id, len(columns[ACTION]), scan.instruction, *flags, json.dumps(schema), bounds, scan.absent_cameras
-    )
-    arrays = columns | {name: np.asarray(track.places, np.int64) for name, track in tracks.items()}
-    header = {
-        "arrays": [(name, values.dtype.name, values.shape) for name, values in arrays.items()],
-        "tracks": {name: (type(track).__name__, vars(track) | {"places": None}) for name, track in tracks.items()},
-        "texts": (scan.rewordings, scan.later_instructions, scan.metadata),
-    }
-    pieces = [f"{json.dumps(header)}\n".encode(), *(values.tobytes() for values in arrays.values())]
-    return summary, b"".join(piece.ljust(_aligned(len(piece)), b"\0") for piece in pieces)
+class Packer:
+    """Fills one chunk after another with the episodes of a part."""
+
+    def __init__(self) -> None:
+        self.variants: dict[int, str] = {}
+        self.size = 0
+        self._pieces: list[bytes] = []
+        self._offsets: dict[bytes, int] = {}
+        self._last_variant: tuple[Any, int] = (None, 0)
+
+    def add(self, scan: Scan) -> tuple[Any, ...]:
+        """Check and pack a scan. The result is its `EPISODE` row from "directory" on."""
+        columns = checked_columns(scan)
+        tracks = {CAMERA + name: track for name, track in scan.cameras.items()}
+        tracks |= {ARRAY + name: track for name, track in scan.arrays.items()}
+        sources = [
+            (track.kind, track.places.shape, [getattr(track, name) for name in _TRACK_FIELDS])
+            for track in tracks.values()
+        ]
+        directory = [
+            self._put_json([scan.instruction, scan.rewordings, scan.later_instructions]),
+            self._put_json(scan.metadata),
+            self._put_json([sources, scan.absent_cameras] if sources or scan.absent_cameras else None),
+        ]
+        directory += [self._put_column(name, values) for name, values in columns.items()]
+        for track in tracks.values():
+            directory += self._put_places(np.asarray(track.places, np.int64))
+        return (
+            self._put(struct.pack(f"{len(directory)}q", *directory)),
+            self._variant_of(variant_fields(scan, columns, tracks)),
+            len(columns[ACTION]),
+            float(columns[REWARD][-1]) if REWARD in columns else 0.0,
+            bool(scan.terminated),
+            bool(scan.has_final_observation),
+            bool(scan.instruction or scan.later_instructions),
+        )
+
+    def finish_chunk(self) -> bytes:
+        chunk = b"".join(self._pieces)
+        self.size, self._pieces, self._offsets = 0, [], {}
+        return chunk
+
+    def _variant_of(self, described: tuple[Any, ...]) -> int:
+        if described != self._last_variant[0]:
+            text = as_json(described)
+            key = int.from_bytes(hashlib.sha256(text.encode()).digest()[:7], "big")
+            self.variants[key], self._last_variant = text, (described, key)
+        return self._last_variant[1]
+
+    def _put_column(self, name: str, values: np.ndarray) -> int:
+        """A label that never changes is stored as one row, which a negative offset marks."""
+        data = values.tobytes()
+        if name.startswith(LABEL) and (row := data[: len(data) // len(values)]) * len(values) == data:
+            return ~self._put(row)
+        return self._put(data)
+
+    def _put_places(self, places: np.ndarray) -> list[int]:
+        """Counted from their first, the places of most episodes are equal, and so are stored once."""
+        origin = places[:1] * (len(places) <= _LONGEST_SHIFTED)
+        return [self._put((places - origin).tobytes()), self._put(origin.tobytes())]
+
+    def _put_json(self, value: Any) -> int:
+        return self._put(as_json(value).encode() + b"\n" if value else b"null\n")
+
+    def _put(self, data: bytes) -> int:
+        offset = self._offsets.get(data) if len(data) <= _LARGEST_SHARED else None
+        if offset is None:
+            offset, padding = self.size, -len(data) % 8
+            self._pieces += [data, bytes(padding)]
+            self.size += len(data) + padding
+            if len(data) <= _LARGEST_SHARED:
+                self._offsets[data] = offset
+        return offset
 
 
-def unpack(packed: bytes) -> Content:
-    """The arrays are read-only views of `packed`."""
-    offset = packed.index(b"\n") + 1
-    header, columns = json.loads(packed[:offset]), {}
-    for name, dtype, shape in header["arrays"]:
-        columns[name] = np.ndarray(shape, dtype, packed, _aligned(offset))
-        offset = _aligned(offset) + columns[name].nbytes
-    tracks = {
-        name: Track.kinds[kind](**fields | {"shape": tuple(fields["shape"]), "places": columns.pop(name)})
-        for name, (kind, fields) in header["tracks"].items()
-    }
-    return Content(columns, tracks, *header["texts"])
+class PackedEpisode:
+    """An episode in its chunk. Arrays are read-only views, which cost the same at any length."""
+
+    def __init__(self, numbers: Numbers, row: np.void, variant: Variant) -> None:
+        self.variant = variant
+        self._numbers = numbers
+        self._chunk, directory = int(row["chunk"]), int(row["directory"])
+        count = FIRST_COLUMN + len(variant.columns) + 2 * len(variant.tracks)
+        self._directory = struct.unpack_from(f"{count}q", numbers, self._chunk + directory)
+
+    def text(self, position: int) -> Any:
+        """The JSON value at `INSTRUCTIONS`, `METADATA` or `SOURCES`; None where it is empty."""
+        return json_at(self._numbers, self._chunk + self._directory[position])
+
+    def column(self, name: str, rows: int) -> np.ndarray:
+        dtype, shape = self.variant.columns[name]
+        offset = self._directory[FIRST_COLUMN + list(self.variant.columns).index(name)]
+        if offset < 0:
+            return self._array(~offset, (1, *shape), dtype).repeat(rows, axis=0)
+        return self._array(offset, (rows, *shape), dtype)
+
+    def tracks(self) -> dict[str, Track]:
+        offsets, tracks = iter(self._directory[FIRST_COLUMN + len(self.variant.columns) :]), {}
+        for name, (kind, shape, values) in zip(self.variant.tracks, (self.text(SOURCES) or [[]])[0], strict=True):
+            places, origin = self._array(next(offsets), shape), self._array(next(offsets), (1, *shape[1:]))
+            stored = dict(zip(_TRACK_FIELDS, values, strict=True))
+            stored |= {"shape": tuple(stored["shape"]), "places": places + origin if origin.any() else places}
+            tracks[name] = Track.kinds[kind](**stored)
+        return tracks
+
+    def absent_cameras(self) -> dict[str, str]:
+        return self.text(SOURCES)[1] if self.variant.absent_cameras else {}
+
+    def _array(self, offset: int, shape: Any, dtype: str = "int64") -> np.ndarray:
+        return np.ndarray(shape, dtype, self._numbers, self._chunk + offset)
 
 
-def joint_bounds(summaries: list[Summary], column: str) -> np.ndarray:
-    """A column's (low, high) over these episodes, as a (2, width) array."""
-    packed = b"".join(base64.b64decode(summary.bounds[column]) for summary in summaries)
-    bounds = np.frombuffer(packed, np.float64).reshape(len(summaries), 2, -1)
-    return np.stack([bounds[:, 0].min(axis=0), bounds[:, 1].max(axis=0)])
+def json_at(numbers: Numbers, start: int) -> Any:
+    return json.loads(numbers[start : numbers.find(b"\n", start)])
 
 
-def _checked_columns(scan: Scan) -> dict[str, np.ndarray]:
-    actions = scan.actions if isinstance(scan.actions, dict) else {"": scan.actions}
-    steps = min((len(values) for values in actions.values()), default=0)
-    if not steps or not any(values.size for values in actions.values()):
-        raise ValueError("the episode has no steps")
-    observed = steps + scan.has_final_observation
-    counts = [(f"the action {name}", len(values), steps) for name, values in actions.items()]
-    counts += [(name, len(values), observed) for name, values in scan.observations.items()]
-    counts += [(f"the camera {name}", len(track.places), observed) for name, track in scan.cameras.items()]
-    counts += [(name, len(values), steps) for name, values in scan.labels.items()]
-    counts += [] if scan.rewards is None else [("the reward", len(scan.rewards), steps)]
-    for name, found, needed in counts:
-        if found != needed:
-            raise ValueError(f"{name} has {found} rows, but {steps} actions need {needed}")
-    layout = ActionLayout.recorded(stored_parts(scan.actions))
-    flat = layout.flatten(actions) if layout.is_dict else actions[""]
-    columns = {ACTION: flat if layout.is_discrete else flat.reshape(steps, layout.width)}
-    columns |= {OBSERVATION + name: values for name, values in scan.observations.items()}
-    columns |= {} if scan.rewards is None else {REWARD: scan.rewards.reshape(steps)}
-    if STATE in columns and columns[STATE].ndim == 1 and columns[STATE].dtype.kind == "f":
-        columns[STATE] = columns[STATE][:, None]
-    for name, values in columns.items():
-        _check_finite(name.removeprefix(OBSERVATION), values)
-    columns |= {LABEL + name: values for name, values in scan.labels.items()}
-    return {name: values.astype(values.dtype.name, copy=False) for name, values in columns.items()}  # native order
-
-
-def _check_finite(name: str, values: np.ndarray) -> None:
-    if values.dtype.kind not in "fiub":
-        raise ValueError(f"{name} holds {values.dtype}, not numbers")
-    if values.dtype.kind == "f" and not np.isfinite(values).all():
-        step, column = np.argwhere(~np.isfinite(values.reshape(len(values), -1)))[0]
-        found = "NaN" if np.isnan(values[step].flat[column]) else "infinite"
-        raise ValueError(f"{name} is {found} at record (step) {step}, column {column}")
-
-
-def _needs_bounds(name: str, values: np.ndarray) -> bool:
-    # A robot profile may append a label to the action.
-    is_narrow_label = name.startswith(LABEL) and values.ndim == 2 and 0 < values.shape[1] <= _WIDEST_BOUNDED_LABEL
-    return name == ACTION or (name == STATE and values.ndim <= 2) or is_narrow_label
-
-
-def _pack_bounds(values: np.ndarray) -> str:
-    return base64.b64encode(np.array([values.min(axis=0), values.max(axis=0)], np.float64).tobytes()).decode()
-
-
-def _aligned(offset: int) -> int:
-    return -(-offset // 8) * 8
+def directory_entries(numbers: Numbers, rows: np.ndarray, position: int | np.ndarray) -> np.ndarray:
+    """One entry of each of these episodes' directories."""
+    return np.frombuffer(numbers, np.int64, len(numbers) // 8)[(rows["chunk"] + rows["directory"]) // 8 + position]

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ...support.errors import ConfigError, DatasetError
+from ...support.files import LFS_ADVICE, LFS_POINTER
 
 MAX_FOLDER_DEPTH = 32
 MAX_METADATA_BYTES = 256 << 20
@@ -51,11 +52,8 @@ class FileTree:
         return f"{self.root}/{name}"
 
     def confined(self, name: str) -> str:
-        """The path of a file that metadata names. It may not lead outside the recording."""
-        target, root = Path(os.path.realpath(self.root / name)), Path(os.path.realpath(self.root))
-        # In the hub's cache, `snapshots/<revision>/...` links into the `blobs` of the repository or of the cache.
-        blobs = [home / "blobs" for above in root.parents if above.name == "snapshots" for home in above.parents[:2]]
-        if not any(target.is_relative_to(folder) for folder in (root, *blobs)):
+        """The path of a file that metadata names. Links on disk are followed, but the name may not lead outside."""
+        if ".." in name.replace("\\", "/").split("/") or name.startswith(("/", "\\")) or os.path.splitdrive(name)[0]:
             raise DatasetError(f"{self.root}: its metadata names {name!r}, which leads outside the recording")
         return self.path(name)
 
@@ -94,8 +92,13 @@ def let_clock_tick(stamps: Iterable[str]) -> None:
 
 
 def content_stamp(path: str) -> str:
-    """`stamp`, but for the part that a new link or a change of owner also moves."""
-    return stamp(path).rpartition(":")[0]
+    """A text that changes whenever the file is written to."""
+    return without_status(stamp(path))
+
+
+def without_status(text: str) -> str:
+    """A stamp, but for the part that a new link or a change of owner also moves."""
+    return text.rpartition(":")[0]
 
 
 @contextmanager
@@ -103,10 +106,19 @@ def reading(where: str) -> Iterator[None]:
     """Turn whatever a library raises on a damaged file into a DatasetError that starts with `where`."""
     try:
         yield
-    except (DatasetError, ConfigError, ImportError):
-        raise
     except Exception as error:
-        raise DatasetError(f"{where}: {cause(error)}") from error
+        raise worded(where, error)  # noqa: B904 (its cause is set)
+
+
+def worded(where: str, error: Exception) -> DatasetError:
+    """An error as one about a file. A wrong argument or a missing package is not the file's fault, and is raised."""
+    if isinstance(error, ConfigError | ImportError):
+        raise error
+    if isinstance(error, DatasetError):
+        return error
+    about_file = DatasetError(f"{where}: {cause(error)}")
+    about_file.__cause__ = error
+    return about_file
 
 
 def cause(error: Exception) -> str:
@@ -124,8 +136,8 @@ def checked(path: str) -> str:
         start = file.read(64)
     if not start:
         raise DatasetError(f"{path}: the file is empty")
-    if start.startswith(b"version https://git-lfs"):
-        raise DatasetError(f"{path}: this is a Git LFS pointer, not the data; fetch the file with `git lfs pull`")
+    if start.startswith(LFS_POINTER):
+        raise DatasetError(f"{path}: this is {LFS_ADVICE}")
     return path
 
 
@@ -136,9 +148,17 @@ def read_json(path: str, lines: bool = False) -> Any:
             raise ValueError(f"larger than the {MAX_METADATA_BYTES >> 20} MiB that metadata may have")
         content = Path(path).read_bytes()
     with reading(f"{path}: not valid JSON"):
-        if lines:
-            return [json.loads(line) for line in content.decode("utf-8-sig").split("\n") if line.strip()]
-        return json.loads(content)
+        return _json_lines(content.decode("utf-8-sig")) if lines else json.loads(content)
+
+
+def _json_lines(text: str) -> list[Any]:
+    values = []
+    for number, line in enumerate(text.split("\n"), 1):
+        try:
+            values += [json.loads(line)] if line.strip() else []
+        except json.JSONDecodeError as error:
+            raise ValueError(f"{error.msg}: line {number} column {error.colno}") from error
+    return values
 
 
 def _walk(folder: str, prefix: str, entered: tuple[str, ...]) -> Iterator[str]:

@@ -1,0 +1,151 @@
+"""The scans of a recording's parts, as they were when it was opened.
+
+Whatever is missing or wrong in the cache is scanned again, so the cache may be deleted, or read-only, at any time.
+"""
+
+import mmap
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import google_crc32c
+import numpy as np
+
+from ...support.errors import DatasetError
+from ..formats.reader import Damage, Part, Reader
+from ..storage.memory import RecentlyUsed
+from .housekeeping import index_folder, prune_cache
+from .packing import EPISODE, Numbers, PackedEpisode
+from .stores import DiskStore, MemoryStore, mapped
+from .updating import IsFatal, Update, code_digest, digest
+from .variants import parse_variant
+
+_unsaved: RecentlyUsed[MemoryStore] = RecentlyUsed(8, lambda store: 1)  # where the cache cannot be written
+
+
+class _Contents(NamedTuple):
+    rows: np.ndarray
+    file: Path | None
+    numbers: Numbers | None  # None after unpickling
+    sound_chunks: set[int]
+
+
+class Index:
+    """A table with an `EPISODE` row for each episode of some parts, in order, and the chunks that it points into."""
+
+    def __init__(
+        self, reader: Reader, parts: Sequence[Part], is_fatal: IsFatal | None = None, earlier: "Index | None" = None
+    ) -> None:
+        """`earlier` is an index of some of these parts, whose files must not have changed since."""
+        self.reader, self.parts = reader, parts
+        self.starts = np.cumsum([0, *(len(part.ids) for part in parts)])  # each part's first row
+        update = Update(reader, parts, is_fatal)
+        if earlier:
+            earlier._check_unchanged(update)
+        self._version = update.version(parts)
+        store, self._contents = self._load(update)
+        self.rows = self._contents.rows
+        keys = np.unique(self.rows["variant"][self.rows["steps"] > 0]).tolist()
+        self.variants = {key: parse_variant(store.variants[key]) for key in keys}
+        self.damage = {
+            start + position: Damage(part.ids[position], reason, step)
+            for part, start in zip(parts, self.starts.tolist(), strict=False)
+            for position, reason, step in store.parts[part.name].damage
+        }
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_contents": self._contents._replace(numbers=None, sound_chunks=set())}
+
+    def locate(self, row: int) -> tuple[Part, str]:
+        """An episode's part, and its id there."""
+        number = int(self.starts.searchsorted(row, side="right")) - 1
+        return self.parts[number], self.parts[number].ids[row - self.starts[number]]
+
+    def episode(self, row: int) -> PackedEpisode:
+        rows, _, numbers, sound_chunks = self._contents
+        found = rows[row]
+        if numbers is None or found["chunk"] not in sound_chunks:
+            numbers, (found,) = self.checked(np.array([row]))
+        return PackedEpisode(numbers, found, self.variants[found["variant"]])
+
+    def checked(self, rows: np.ndarray) -> tuple[Numbers, np.ndarray]:
+        """The chunks, and these episodes' rows. A chunk's checksum is compared before its first use."""
+        contents = self._contents
+        if contents.numbers is None and contents.file:
+            with suppress(OSError):
+                contents = self._contents = contents._replace(numbers=mapped(contents.file))
+        for _ in range(3):  # this file, then the current one, then a new one
+            if contents.numbers is not None and _are_sound(contents, contents.numbers, rows):
+                return contents.numbers, contents.rows[rows]
+            contents = self._contents = self._restored(corrupt=None if contents.numbers is None else contents.file)
+        raise DatasetError(f"{index_folder()}: the index does not read back as it was written")
+
+    def _restored(self, corrupt: Path | None) -> _Contents:
+        update = Update(self.reader, self.parts)
+        self._check_unchanged(update)
+        if corrupt:
+            with suppress(OSError):
+                corrupt.unlink()
+        store, contents = self._load(update)
+        readable = self.rows["steps"] > 0
+        if any((contents.rows[name] != self.rows[name])[readable].any() for name in ("steps", "variant")):
+            reasons = (reason for part in self.parts for _, reason, _ in store.parts[part.name].damage)
+            raise DatasetError(next(reasons, f"{self.reader.tree.root}: changed after the recording was opened"))
+        return contents
+
+    def _check_unchanged(self, update: Update) -> None:
+        if update.version(self.parts) != self._version:
+            raise DatasetError(f"{self.reader.tree.root}: its files changed after it was opened; open it again")
+
+    def _load(self, update: Update) -> tuple[MemoryStore, _Contents]:
+        root, code = self.reader.tree.root, code_digest(self.reader)
+        folder = index_folder() / digest(str(root), self.reader.name, self.reader.keys)
+        if (folder, code) not in _unsaved:
+            with suppress(OSError, NotImplementedError):  # the second where the file system has no locks
+                return self._load_saved(update, DiskStore(folder, root, code))
+        store = _unsaved.get((folder, code), MemoryStore)
+        with store.writing():
+            update.apply(store)
+            return store, self._contents_of(update, store)
+
+    def _load_saved(self, update: Update, store: DiskStore) -> tuple[MemoryStore, _Contents]:
+        with suppress(OSError):
+            os.utime(store.folder)  # marks it as used
+        if not update.outdated(store):
+            with suppress(FileNotFoundError):  # another process has just rewritten or removed it
+                return store, self._contents_of(update, store)
+        with store.writing():
+            update.apply(store)
+            store.tidy()
+            contents = self._contents_of(update, store)
+        prune_cache(in_use=store.folder)
+        return store, contents
+
+    def _contents_of(self, update: Update, store: MemoryStore) -> _Contents:
+        update.raise_fatal_damage(store)
+        numbers, file = store.numbers()
+        rows = np.frombuffer(b"".join(store.parts[part.name].episodes for part in self.parts), EPISODE)
+        return _Contents(rows, file, numbers, set())
+
+
+def release_pages(numbers: Numbers) -> None:
+    """Stop counting the mapped pages as this process's memory. They stay in the system's file cache."""
+    if isinstance(numbers, mmap.mmap) and sys.platform != "win32":
+        numbers.madvise(mmap.MADV_DONTNEED)
+
+
+def _are_sound(contents: _Contents, numbers: Numbers, rows: np.ndarray) -> bool:
+    firsts = contents.rows[rows[np.unique(contents.rows["chunk"][rows], return_index=True)[1]]]
+    touched = 0
+    for start, size, checksum in firsts[["chunk", "chunk_size", "checksum"]].tolist():
+        if start not in contents.sound_chunks:
+            if google_crc32c.value(numbers[start : start + size]) != checksum:
+                return False
+            contents.sound_chunks.add(start)
+            if (touched := touched + size) > 32 << 20:
+                release_pages(numbers)
+                touched = 0
+    return True

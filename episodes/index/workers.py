@@ -1,0 +1,140 @@
+"""Scanning parts on all cores.
+
+A worker is a new interpreter that imports gymreel and nothing of the user's program. So it needs no `__main__` guard,
+inherits no thread or lock, and may be started from a daemon process. Whatever a worker fails at, its parent does itself.
+"""
+
+import os
+import pickle
+import subprocess
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import IO, Any
+
+from ...support.cores import usable_cores
+from ..formats.reader import Part, Reader
+from .scanning import Outcome, scan_part
+
+Keep = Callable[[Part, Iterator[bytes | Outcome]], bool]  # takes a part's scan, and says whether to go on
+
+_MOST_WORKERS = 32
+_PATIENCE_SECONDS = 0.25  # between estimates of the work that is left
+_WORTH_SECONDS = 1.5  # less work than this is done before workers have started
+_WORKER = f"import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); from {__name__} import serve; serve()"
+
+
+def scan_parts(reader: Reader, parts: Sequence[Part], keep: Keep) -> None:
+    """Hand each part's scan to `keep`, which several threads may call at once. Parts are begun in order."""
+    crew = _Crew(reader, parts, keep)
+    try:
+        crew.start()
+        crew.work_here(until=crew.has_worker)
+        crew.finish()
+    finally:
+        crew.dismiss()
+    crew.work_here()
+
+
+class _Crew:
+    """The parts that wait, and a thread for each worker that feeds it."""
+
+    def __init__(self, reader: Reader, parts: Sequence[Part], keep: Keep) -> None:
+        self.has_worker = threading.Event()
+        self._reader, self._keep, self._count = reader, keep, len(parts)
+        self._waiting, self._returned = deque(parts), list[Part]()
+        self._is_over = threading.Event()
+        self._threads: list[threading.Thread] = []
+        self._workers: list[subprocess.Popen] = []
+        self._serving: list[threading.Thread] = []
+
+    def start(self) -> None:
+        can_start = self._reader.scans_in_workers and sys.executable and not vars(sys).get("frozen")
+        if can_start and usable_cores() > 1:
+            for _ in range(min(usable_cores(), self._count - 1, _MOST_WORKERS)):
+                self._threads.append(threading.Thread(target=self._employ, daemon=True))
+                self._threads[-1].start()
+
+    def work_here(self, until: threading.Event | None = None) -> None:
+        while not (until and until.is_set()) and (part := self._next()):
+            self._hand_over(part, scan_part(self._reader, part))
+
+    def finish(self) -> None:
+        """Wait for the workers that have started. One that is still starting is not needed."""
+        for thread in self._serving:  # the list may grow meanwhile
+            thread.join()
+
+    def dismiss(self) -> None:
+        self._is_over.set()
+        for thread in self._threads:
+            while thread.is_alive():
+                for worker in self._workers:
+                    worker.kill()
+                thread.join(0.05)
+        self._waiting.extendleft(self._returned)
+
+    def _next(self) -> Part | None:
+        with suppress(IndexError):
+            return self._waiting.popleft()
+        return None
+
+    def _hand_over(self, part: Part, scan: Iterator[bytes | Outcome]) -> None:
+        if not self._keep(part, scan):
+            self._waiting.clear()
+
+    def _employ(self) -> None:
+        if not self._is_worth_a_worker():
+            return
+        part = None
+        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+        # -I, with the parent's path, keeps files in the working folder from standing in for modules.
+        with suppress(Exception), subprocess.Popen([sys.executable, "-I", "-c", _WORKER], **pipes) as worker:
+            self._workers.append(worker)
+            try:
+                _send(worker.stdin, sys.path)
+                _send(worker.stdin, self._reader)
+                _receive(worker.stdout)
+                self._serving.append(threading.current_thread())
+                self.has_worker.set()
+                while part := self._next():
+                    _send(worker.stdin, part)
+                    self._hand_over(part, _scan_from(worker.stdout))
+            finally:
+                self._returned += [part] if part else []
+                worker.kill()
+
+    def _is_worth_a_worker(self) -> bool:
+        start = time.monotonic()
+        while not self._is_over.wait(_PATIENCE_SECONDS) and (left := len(self._waiting)):
+            if (time.monotonic() - start) * left / max(self._count - left - 1, 0.25) > _WORTH_SECONDS:
+                return True
+        return False
+
+
+def serve() -> None:
+    """A worker's life: it receives a reader, and then scans the parts that it is sent."""
+    answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # what a library prints must not mix with the answers
+    reader = _receive(sys.stdin.buffer)
+    _send(answers, "ready")
+    while True:
+        for message in scan_part(reader, _receive(sys.stdin.buffer)):
+            _send(answers, message)
+
+
+def _scan_from(pipe: IO[bytes] | None) -> Iterator[bytes | Outcome]:
+    while isinstance(message := _receive(pipe), bytes):
+        yield message
+    yield message
+
+
+def _send(pipe: Any, message: object) -> None:
+    pickle.dump(message, pipe)
+    pipe.flush()
+
+
+def _receive(pipe: Any) -> Any:
+    return pickle.load(pipe)
