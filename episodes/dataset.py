@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any, overload
 
@@ -19,6 +18,7 @@ from ..frames.sizing import Sizing, framed_shape, framing_of
 from ..support.arguments import one_of
 from ..support.errors import ConfigError, DatasetError, listed, unknown
 from ..support.files import PathLike
+from ..support.lazy import lazy_property
 from .column import Column, Spans
 from .description import Description
 from .episode import Episode
@@ -70,6 +70,12 @@ class Dataset(Description, Sequence[Episode]):
         return {field.name: getattr(self, field.name) for field in fields(self)} | small
 
     @property
+    def default_split(self) -> str | None:
+        """The split that opens where none is named; None where all episodes do."""
+        default = self._recording.index.reader.default_split
+        return default if default in self.splits else None
+
+    @property
     def lengths(self) -> np.ndarray:
         return self._spans.stops - self._spans.starts
 
@@ -96,15 +102,15 @@ class Dataset(Description, Sequence[Episode]):
         """Whether any episode has an instruction."""
         return bool(self._recording.index.rows["has_instruction"][self._spans.rows].any())
 
-    @cached_property
+    @lazy_property
     def action_column(self) -> Column:
         return Column(self._recording, self._spans, ACTION)
 
-    @cached_property
+    @lazy_property
     def reward_column(self) -> Column | None:
         return Column(self._recording, self._spans, REWARD) if REWARD in self._recording.dtypes else None
 
-    @cached_property
+    @lazy_property
     def sensor_columns(self) -> Mapping[str, Column]:
         """`state` and the other sensors."""
         return {
@@ -116,7 +122,7 @@ class Dataset(Description, Sequence[Episode]):
         episodes = np.asarray(episodes, int)
         return self._instructions.at(episodes, self._spans.starts[episodes] + steps)
 
-    @cached_property
+    @lazy_property
     def absent_cameras(self) -> dict[str, str]:
         """Cameras that lack their file in some episode, each with the first such file and how to go on."""
         reasons = {}
@@ -185,13 +191,13 @@ class Dataset(Description, Sequence[Episode]):
         low, high = self._bounds[column].copy()
         return low, high
 
-    @cached_property
+    @lazy_property
     def stats(self) -> EasyDict:
         """`mean`, `std`, `min`, `max`, `q01` and `q99` of the `action` and of each sensor. No image is decoded."""
         columns, rows = {"action": self.action_column, **self.sensor_columns}, int(self.lengths.sum())
         return EasyDict({name: column_statistics(column.blocks(), rows) for name, column in columns.items()})
 
-    @cached_property
+    @lazy_property
     def whole(self) -> "Dataset":
         """All readable episodes of the recording, untrimmed, whatever was selected. Every file is scanned for it."""
         if self._is_whole:
@@ -263,10 +269,10 @@ class Dataset(Description, Sequence[Episode]):
         view = self.choose_cameras(cameras), as_size("image_size", image_size), instruction_in_observation
         return Transitions(self, self.action_layout, horizon, next_observation, *view, seed)
 
-    @cached_property
+    @lazy_property
     def _bounds(self) -> dict[str, np.ndarray]:
         return {}
 
-    @cached_property
+    @lazy_property
     def _instructions(self) -> StoredInstructions:
         return StoredInstructions(self._recording.index, self._spans.rows)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from types import MappingProxyType
 from typing import Any, overload
 
@@ -12,10 +11,12 @@ from ..frames.framing import Framing
 from ..frames.resize import Size
 from ..frames.sizing import as_framing
 from ..support.errors import DatasetError, unknown
+from ..support.lazy import lazy_property
 from .index.checking import ACTION, ARRAY, CAMERA, LABEL, OBSERVATION, REWARD
 from .index.gathering import instruction_at
 from .index.packing import INSTRUCTIONS, METADATA, PackedEpisode
 from .recording import Recording
+from .storage.decoders import Decoders, shared_decoders
 from .storage.files import stamp
 from .storage.tracks import Track
 
@@ -47,12 +48,12 @@ class Episode:
         """The task in words, or "" where the recording has none."""
         return self.instruction_at(0)
 
-    @cached_property
+    @lazy_property
     def terminated(self) -> bool:
         """Whether the recording marks the end as a termination. That says nothing of success."""
         return bool(self._recording.index.rows["terminated"][self._row]) and not self._is_cut_short
 
-    @cached_property
+    @lazy_property
     def has_final_observation(self) -> bool:
         """Whether the observation after the last action was recorded. It is then step T."""
         return bool(self._recording.index.rows["has_final_observation"][self._row]) or self._is_cut_short
@@ -71,21 +72,21 @@ class Episode:
     def cameras(self) -> list[str]:
         return list(self._recording.schema.colour_cameras)
 
-    @cached_property
+    @lazy_property
     def actions(self) -> np.ndarray:
         """(T, A), or (T,) where the action is one whole number."""
         return self._column(ACTION, len(self))
 
-    @cached_property
+    @lazy_property
     def rewards(self) -> np.ndarray | None:
         return self._column(REWARD, len(self)) if REWARD in self._packed.variant.columns else None
 
-    @cached_property
+    @lazy_property
     def observations(self) -> Mapping[str, np.ndarray]:
         """`state` and the other sensors, each with T rows."""
         return MappingProxyType({name: values[: len(self)] for name, values in self._sensors.items()})
 
-    @cached_property
+    @lazy_property
     def labels(self) -> Mapping[str, np.ndarray]:
         """Whatever else was recorded at each step, which a policy must not see."""
         return MappingProxyType(self._columns(LABEL, len(self)))
@@ -133,22 +134,22 @@ class Episode:
     def _is_cut_short(self) -> bool:
         return bool(self.first_step + len(self) < self._recording.index.rows["steps"][self._row])
 
-    @cached_property
+    @lazy_property
     def _packed(self) -> PackedEpisode:
         return self._recording.index.episode(self._row)
 
-    @cached_property
+    @lazy_property
     def _instructions(self) -> tuple[str, list[list[str]], list[tuple[int, str]]]:
         return self._packed.text(INSTRUCTIONS)
 
-    @cached_property
+    @lazy_property
     def _tracks(self) -> dict[str, Track]:
         tracks, kept = self._recording.tracks(self._packed), slice(self.first_step, self.first_step + len(self) + 1)
         if self.first_step or self._is_cut_short:
             return {name: replace(track, places=track.places[kept]) for name, track in tracks.items()}
         return tracks
 
-    @cached_property
+    @lazy_property
     def _sensors(self) -> dict[str, np.ndarray]:
         return self._columns(OBSERVATION, len(self) + self.has_final_observation)
 
@@ -170,6 +171,7 @@ class Frames(Sequence[np.ndarray]):
     _track: Track
     _steps: Sequence[int]
     _size: Framing | None
+    _decoders: Decoders = field(default_factory=shared_decoders, compare=False, repr=False)
 
     def __len__(self) -> int:
         return len(self._steps)
@@ -180,9 +182,10 @@ class Frames(Sequence[np.ndarray]):
     def __getitem__(self, index: slice) -> "Frames": ...
     def __getitem__(self, index: int | slice) -> "np.ndarray | Frames":
         if isinstance(index, slice):
-            return Frames(self._track, self._steps[index], self._size)
-        return self._track.read([self._steps[index]], self._size)[0]
+            return replace(self, _steps=self._steps[index])
+        return self._track.read([self._steps[index]], self._size, decoders=self._decoders)[0]
 
     def __iter__(self) -> Iterator[np.ndarray]:
         for start in range(0, len(self), _FRAMES_AT_ONCE):
-            yield from self._track.read(self._steps[start : start + _FRAMES_AT_ONCE], self._size)
+            steps = self._steps[start : start + _FRAMES_AT_ONCE]
+            yield from self._track.read(steps, self._size, decoders=self._decoders)

@@ -16,7 +16,7 @@ _SPLIT_SPELLINGS = {"seqtrain": "train", "seqval": "val", "valid": "val", "valid
 class ChosenEpisodes:
     """The episodes that were asked for, known before any is scanned.
 
-    `ids` are as the user sees them, `parts` are the ones that hold them, and `rows` count through those parts' episodes.
+    `ids` are as the user sees them, `parts` are those that hold them, and `rows` count through these parts' episodes.
     """
 
     def __init__(self, reader: Reader, split: str | None, episodes: Iterable[int | str] | None) -> None:

@@ -6,6 +6,7 @@ Whatever is missing or wrong in the cache is scanned again, so the cache may be 
 import mmap
 import os
 import sys
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -42,6 +43,7 @@ class Index:
         """`earlier` is an index of some of these parts, whose files must not have changed since."""
         self.reader, self.parts = reader, parts
         self.starts = np.cumsum([0, *(len(part.ids) for part in parts)])  # each part's first row
+        self.opened_ns: int = earlier.opened_ns if earlier else time.time_ns()
         update = Update(reader, parts, is_fatal)
         if earlier:
             earlier._check_unchanged(update)

@@ -7,7 +7,6 @@ each part, written after its chunks, so a scan that is killed loses only the par
 import mmap
 import os
 import socket
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -16,6 +15,7 @@ from typing import IO, Any
 import numpy as np
 
 from ...support.files import atomic_path
+from ...support.locks import ForkSafeLock
 from .catalogue import CATALOGUE, ScannedPart, entry_frame, frame, read_frames
 from .packing import EPISODE, Numbers
 
@@ -31,7 +31,7 @@ class MemoryStore:
         self.variants: dict[int, str] = {}
         self._chunks: list[bytes] = []
         self._size = 0
-        self._lock = threading.Lock()
+        self._lock = ForkSafeLock()
 
     @contextmanager
     def writing(self) -> Iterator[None]:

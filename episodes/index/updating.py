@@ -5,13 +5,14 @@ import sys
 import threading
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, cached_property
+from functools import cache
 from itertools import accumulate
 from pathlib import Path
 
 import google_crc32c
 import numpy as np
 
+from ...support.lazy import lazy_property
 from ...support.progress import progress
 from ..formats.reader import Damage, DamageError, Part, Reader
 from ..storage.files import content_stamp, let_clock_tick, stamp, without_status
@@ -116,7 +117,7 @@ class Update:
     def _facts_checksum(self, count: int) -> int:
         return self._facts_checksums[min(count, len(self._facts_checksums) - 1)] if count else 0
 
-    @cached_property
+    @lazy_property
     def _facts_checksums(self) -> list[int]:
         """Of the first none, one, two and so on of the reader's shared facts."""
         facts = (f"{fact}\0".encode(errors="replace") for fact in self._reader.shared_facts())

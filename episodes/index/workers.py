@@ -1,7 +1,7 @@
 """Scanning parts on all cores.
 
 A worker is a new interpreter that imports gymreel and nothing of the user's program. So it needs no `__main__` guard,
-inherits no thread or lock, and may be started from a daemon process. Whatever a worker fails at, its parent does itself.
+inherits no thread or lock, and may be started from a daemon process. What a worker fails at, its parent does.
 """
 
 import os

@@ -6,12 +6,12 @@ import re
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from ...support.errors import ConfigError, DatasetError
 from ...support.files import LFS_ADVICE, LFS_POINTER
+from ...support.lazy import lazy_property
 
 MAX_FOLDER_DEPTH = 32
 MAX_METADATA_BYTES = 256 << 20
@@ -60,11 +60,11 @@ class FileTree:
     def __contains__(self, name: str) -> bool:
         return name in self._names
 
-    @cached_property
+    @lazy_property
     def _names(self) -> frozenset[str]:
         return frozenset(self.files)
 
-    @cached_property
+    @lazy_property
     def _by_lower_case(self) -> dict[str, str]:
         return {name.lower(): name for name in self.files}
 

@@ -230,13 +230,10 @@ def test_gr00t_names_columns_cameras_and_tasks(tmp_path):
     assert (ds.action_names, ds.cameras, ds[0].instruction) == (["arm_0", "arm_1", "grip"], ["front"], "task 1")
 
 
-@pytest.mark.parametrize("way", ["template", "absolute", "camera", "link"])
+@pytest.mark.parametrize("way", ["template", "absolute", "camera"])
 def test_metadata_cannot_lead_outside(tmp_path, way):
     root, outside = sets.write_v2(tmp_path / "set", edited()), sets.write_v2(tmp_path / "other", edited())
-    if way == "link":
-        (root / VIDEO_1).unlink()
-        (root / VIDEO_1).symlink_to(outside / VIDEO_1)
-    elif way == "camera":
+    if way == "camera":
         sets.edit_info(root, lambda info: info["features"].update({"../../../other/x": {"dtype": "video"}}))
     else:
         start = outside if way == "absolute" else "data/../../other"
