@@ -170,7 +170,7 @@ class Frames(Sequence[np.ndarray]):
 
     _track: Track
     _steps: Sequence[int]
-    _size: Framing | None
+    _size: Size | Framing | None
     _decoders: Decoders = field(default_factory=shared_decoders, compare=False, repr=False)
 
     def __len__(self) -> int:

@@ -125,7 +125,7 @@ def _with_usual_robot(recording: Recording) -> Recording:
 
 def _unfit(recording: Recording, rows: np.ndarray, is_readable: np.ndarray, skip: bool) -> dict[int, str]:
     """Why readable episodes are left out, by position. A camera that none of them has is no reason."""
-    positions, reasons = np.flatnonzero(is_readable), {}
+    positions, reasons = np.flatnonzero(is_readable), dict[int, str]()
     for camera, lacking in recording.lacking(rows[positions]).items():
         if skip and camera in recording.schema.colour_cameras:
             reasons |= {n: recording.why_absent(rows[n], camera) for n in positions[lacking].tolist()}

@@ -40,7 +40,7 @@ class Recording:
 
     def misfits(self, rows: np.ndarray) -> dict[int, str]:
         """Those of these episodes that cannot stand beside the others, by position, each with the reason."""
-        keys, found = self.index.rows["variant"][rows], {}
+        keys, found = self.index.rows["variant"][rows], dict[int, str]()
         for key, variant in self.index.variants.items():
             if why := self._misfit(variant):
                 found |= {int(n): f"{self.where(rows[n])}: {why}" for n in np.flatnonzero(keys == key)}

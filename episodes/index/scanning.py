@@ -1,7 +1,7 @@
 """Scanning one part of a recording into chunks."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from ..storage.files import reading
 from .packing import EPISODE, Packer
 
 _CHUNK_BYTES = 1 << 20  # a chunk is checked as a whole before its first use
+_DAMAGED = np.zeros((), EPISODE).item()
 
 
 class Outcome(NamedTuple):
@@ -26,14 +27,15 @@ class Outcome(NamedTuple):
 def scan_part(reader: Reader, part: Part) -> Iterator[bytes | Outcome]:
     """A part's chunks, and then its outcome."""
     packer, chunks, facts_used = Packer(), 0, 0
-    rows, damage = [], dict[int, Damage]()
-    own_files, other_files = {reader.tree.path(name) for name in part.files}, {}
+    rows: list[tuple[Any, ...]] = []
+    damage, other_files = dict[int, Damage](), dict[str, str]()
+    own_files = {reader.tree.path(name) for name in part.files}
     try:
         for scan in _scans(reader, part):
             row = scan if isinstance(scan, Damage) else attempt(scan.id, reader.where(part, scan.id), packer.add, scan)
             if isinstance(row, Damage):
                 damage[len(rows)] = row
-            rows.append((0,) * len(EPISODE) if isinstance(row, Damage) else (chunks, 0, 0, *row))
+            rows.append(_DAMAGED if isinstance(row, Damage) else (chunks, 0, 0, *row))
             if isinstance(scan, Scan):
                 facts_used = max(facts_used, scan.facts_used)
                 tracks = (*scan.cameras.values(), *scan.arrays.values())
@@ -44,7 +46,7 @@ def scan_part(reader: Reader, part: Part) -> Iterator[bytes | Outcome]:
     except DatasetError as error:
         failed = range(len(rows), len(part.ids)) or range(len(part.ids))  # trouble after the last casts doubt on all
         damage |= {position: damage_from(part.ids[position], error) for position in failed}
-        rows[failed.start :] = [(0,) * len(EPISODE)] * len(failed)
+        rows[failed.start :] = [_DAMAGED] * len(failed)
     if packer.size:
         yield packer.finish_chunk()
     yield Outcome(np.array(rows, EPISODE), damage, packer.variants, other_files, ALL_FACTS if damage else facts_used)
