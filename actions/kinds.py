@@ -23,6 +23,11 @@ CLASSES: dict[str, type[Tokenizer]] = {
 KINDS = tuple(CLASSES)
 
 
+def options_of(kind: str) -> list[str]:
+    """The names of the options that a kind is fitted with."""
+    return [*inspect.signature(CLASSES[one_of("tokenizer", kind, KINDS)].fit).parameters][1:]
+
+
 def fit_tokenizer(
     kind: str,
     data: Any,
@@ -41,10 +46,9 @@ def fit_tokenizer(
         state: With `relative=True` and arrays, the state at each action.
         space: The action space, where it should not be the narrowest that holds the data.
         names: The joints' names. A dataset brings its own.
-        options: The kind's own, such as `relative=True` or, for `fast`, `horizon=`.
+        options: The kind's own, such as `relative=True`, and `horizon=` for the chunks that they will code.
     """
-    fit = CLASSES[one_of("tokenizer", kind, KINDS)].fit
-    known = [*inspect.signature(fit).parameters][1:]
+    known = options_of(kind)
     if "relative" not in known and options.get("relative") is False:
         del options["relative"]
     for option in options:
@@ -52,4 +56,4 @@ def fit_tokenizer(
             raise ConfigError(unknown(f"option of the {kind} tokenizer", option, [*known, "space", "names"]))
     if vocab_size is not None:
         options["vocab_size"] = vocab_size
-    return fit(Samples(data, state, space, names), **options)
+    return CLASSES[kind].fit(Samples(data, state, space, names), **options)

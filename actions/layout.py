@@ -86,6 +86,11 @@ class ActionLayout:
             )
         return self.low, self.high
 
+    def widened(self, low: np.ndarray, high: np.ndarray, room: float) -> tuple[np.ndarray, np.ndarray]:
+        """Ranges with `room`, a share of their width, added at each end. Whole-numbered joints get none."""
+        margin = np.where(self.whole, 0, room * (high - low))
+        return low - margin, high + margin
+
     def classes(self, vocab_size: int) -> np.ndarray:
         """For each column, how many whole values it takes if each can have its own token, else 0."""
         counts = np.where(self.whole, self.high - self.low + 1, 0)
@@ -94,6 +99,15 @@ class ActionLayout:
             if most > vocab_size and (part.one_hot or not isinstance(part.space, spaces.Box)):
                 raise ConfigError(f"{part.name} has {most:.0f} classes, more than vocab_size={vocab_size}")
         return np.where(counts <= vocab_size, counts, 0).astype(int)
+
+    def per_joint(self, name: str, values: Any, dtype: Any = float) -> np.ndarray:
+        """An argument that holds one finite number, or one flag, for each joint."""
+        array = np.asarray(values)
+        is_numbers = array.shape == (self.width,) and array.dtype.kind in "fiub" and np.isfinite(array).all()
+        if not is_numbers or (dtype is bool and not np.isin(array, (0, 1)).all()):
+            wanted = "true or false" if dtype is bool else "a finite number"
+            raise ConfigError(f"{name} must hold {wanted} for each of the {self.width} joints, not {values!r:.200}")
+        return array.astype(dtype)
 
     def named(self, mask: np.ndarray) -> str:
         """The joints where `mask`, of shape (..., width), is ever true."""
@@ -190,6 +204,11 @@ def leaves(space: spaces.Space, path: tuple[str, ...] = ()) -> Iterator[tuple[tu
 def shapes(space: spaces.Space) -> dict[str, tuple[int, ...]]:
     """The shape of each array of a space. Spaces that agree in this take the same actions, bounds apart."""
     return {"/".join(path) or "action": leaf.shape for path, leaf in leaves(space)}
+
+
+def described(arrays: Mapping[str, tuple[int, ...]]) -> str:
+    """What `shapes` gave, for a message."""
+    return listed(f"{name} of shape {shape}" for name, shape in arrays.items())
 
 
 def _action_dtype(shape: tuple[int, ...], stored: np.dtype) -> np.dtype:

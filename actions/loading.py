@@ -1,6 +1,7 @@
 """Opening a tokenizer: one of ours, or one published with a model."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -31,14 +32,27 @@ def load_tokenizer(path: PathLike, **options: Any) -> Tokenizer:
         return _load(path, options)
 
 
+def requested(tokenizer: Any, **options: Any) -> tuple[Any, dict[str, Any]]:
+    """A `tokenizer=` argument as its source (a kind, a path or an object) and its options. A dict holds both."""
+    if not isinstance(tokenizer, Mapping):
+        return tokenizer, options
+    options = {**options, **tokenizer}
+    return options.pop("kind", "uniform"), options
+
+
+def is_kind(source: Any) -> bool:
+    """Whether a tokenizer's source asks for one to be fitted."""
+    return isinstance(source, str) and source in KINDS
+
+
 def as_tokenizer(tokenizer: Tokenizer | PathLike, data: Any, **options: Any) -> Tokenizer:
     """The tokenizer that an argument stands for: itself, the one at a path, or one of a kind fitted to `data`."""
     if isinstance(tokenizer, Tokenizer):
         if options:
             raise ConfigError(f"a ready tokenizer takes no options, but got {listed(options)}")
         return tokenizer
-    if isinstance(tokenizer, str) and tokenizer in KINDS:
-        return fit_tokenizer(tokenizer, data, **options)
+    if is_kind(tokenizer):
+        return fit_tokenizer(str(tokenizer), data, **options)
     is_path = isinstance(tokenizer, str) and (not tokenizer.isidentifier() or Path(tokenizer).exists())
     if is_path or isinstance(tokenizer, os.PathLike):
         return load_tokenizer(tokenizer, **options)

@@ -1,21 +1,21 @@
 """The actions that a tokenizer is fitted to or audited on, from a dataset or from arrays."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from ..support.errors import ConfigError
+from ..support.arguments import flag, whole_number
+from ..support.errors import ConfigError, listed, unknown
+from .chunks import MAX_HORIZON, chunk_extremes, padded_chunk
 from .layout import ActionLayout
+from .offsets import Offsets
+from .recorded import is_dataset, recorded_names
 
 # Fits look at an even sample of about this many numbers, so that their memory does not grow with the dataset.
 _MOST_NUMBERS = 8_000_000
-
-
-def is_dataset(data: Any) -> bool:
-    """Whether this is a `gymreel.Dataset`. That class lies above this package, so it is known by its looks."""
-    return hasattr(data, "action_layout")
 
 
 class Samples:
@@ -28,7 +28,7 @@ class Samples:
     def __init__(
         self, data: Any, state: Any = None, space: spaces.Space | None = None, names: Sequence[str] | None = None
     ) -> None:
-        self.dataset: Any = data if is_dataset(data) else None
+        self.dataset = data if is_dataset(data) else None
         self._state = state
         self._arrays: list[Any] = []
         if self.dataset is not None:
@@ -66,24 +66,53 @@ class Samples:
             if len(flat):
                 yield flat, state if with_state else None
 
-    def survey(
-        self, layout: ActionLayout, relative: np.ndarray | None = None
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """An even sample of rows, and the exact least and greatest of all. `relative` marks columns less the state."""
-        stride, seen, rows = _stride(sum(self.lengths) * layout.width, _MOST_NUMBERS), 0, []
+    def offsets(self, layout: ActionLayout, relative: Any, horizon: int | None = None) -> Offsets | None:
+        """What `relative=` stands for: every joint that has a position, or those that it names.
+
+        Constant and whole-numbered joints are left out, so that they stay exact.
+        """
+        is_list = isinstance(relative, list | tuple | set)
+        if not (relative if is_list else flag("relative", relative)):
+            return None
+        positions = tuple(range(layout.width)) if self.dataset is None else self.dataset.position_columns()
+        placed = np.array([column is not None for column in positions])
+        for name in set(relative if is_list else ()) - set(layout.labels):
+            raise ConfigError(f"relative: {unknown('joint', name, layout.labels)}")
+        asked = np.isin(layout.labels, list(relative)) if is_list else placed
+        if not placed.any() or (asked & ~placed).any():
+            lacking = listed(np.compress(~placed & (asked | (not is_list)), layout.labels))
+            raise ConfigError(
+                f"relative actions need actions that are targets for the state, but no state column is the position "
+                f"of {lacking}. Actions that are moves or speeds are relative already: leave relative= out"
+            )
+        width = layout.width if self.dataset is None else len(self.dataset.state_names)
+        joints = asked & (layout.low < layout.high) & ~layout.whole
+        length = 1 if horizon is None else whole_number("horizon", horizon, 1, MAX_HORIZON)
+        return Offsets(layout, joints, [column or 0 for column in positions], width, length)
+
+    def survey(self, layout: ActionLayout, offsets: Offsets | None = None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """An even sample of the rows of all chunks, without padding, and the exact least and greatest of them all."""
+        horizon, seen, rows = offsets.chunk_length if offsets else 1, 0, []
+        stride = _stride(sum(self.lengths) * horizon * layout.width, _MOST_NUMBERS)
+        while math.gcd(stride, horizon) > 1:  # or it would miss some steps ahead altogether
+            stride += 1
         low, high = np.full(layout.width, np.inf), np.full(layout.width, -np.inf)
-        for actions, state in self.episodes(layout, with_state=relative is not None):
+        for actions, state in self.episodes(layout, with_state=offsets is not None):
             values = actions.astype(layout.dtype, copy=False)
-            if relative is not None:
-                values = values - offsets(layout, state, relative)
-            low, high = np.minimum(low, values.min(axis=0)), np.maximum(high, values.max(axis=0))
-            rows.append(values[-seen % stride :: stride].copy())
-            seen += len(values)
+            origins = offsets.origin(state) if offsets else np.broadcast_to(np.float32(0), values.shape)
+            least, most = chunk_extremes(values, horizon)
+            low, high = np.minimum(low, (least - origins).min(axis=0)), np.maximum(high, (most - origins).max(axis=0))
+            starts, ahead = np.divmod(np.arange(-seen % stride, len(values) * horizon, stride), horizon)
+            is_real = starts + ahead < len(values)
+            rows.append(values[(starts + ahead)[is_real]] - origins[starts[is_real]])
+            seen += len(values) * horizon
         return np.concatenate(rows), low, high
 
-    def percentiles(self, layout: ActionLayout, farthest: float = np.inf) -> tuple[np.ndarray, np.ndarray]:
+    def percentiles(
+        self, layout: ActionLayout, offsets: Offsets | None = None, farthest: float = np.inf
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Each joint's q01 and q99, moved apart where a value lies over `farthest` half-spans from their middle."""
-        rows, low, high = self.survey(layout)
+        rows, low, high = self.survey(layout, offsets)
         q01, q99 = np.quantile(rows, [0.01, 0.99], axis=0).astype(float)
         # A rare class is no outlier.
         q01, q99 = np.where(layout.whole, low, q01), np.where(layout.whole, high, q99)
@@ -91,44 +120,28 @@ class Samples:
         lacking = np.maximum(np.maximum(high - middle, middle - low) / farthest - (q99 - middle), 0)
         return q01 - lacking, q99 + lacking
 
-    def chunks(self, layout: ActionLayout, horizon: int, most: int) -> np.ndarray:
-        """An even sample of windows, about `most` numbers in all. None crosses an episode's end."""
+    def chunks(self, layout: ActionLayout, horizon: int, most: int, offsets: Offsets | None = None) -> np.ndarray:
+        """An even sample of chunks, about `most` numbers in all. Only those of a short episode are padded."""
         windows = sum(max(1, length - horizon + 1) for length in self.lengths)
         stride, seen, chunks = _stride(windows * horizon * layout.width, most), 0, []
-        for actions, _ in self.episodes(layout):
-            starts = np.arange(max(1, len(actions) - horizon + 1))
-            steps = starts[-seen % stride :: stride, None] + np.arange(horizon)
-            chunks.append(actions.take(steps, axis=0, mode="clip"))  # A short episode holds its last action.
-            seen += len(starts)
+        for actions, state in self.episodes(layout, with_state=offsets is not None):
+            count = max(1, len(actions) - horizon + 1)
+            starts = np.arange(-seen % stride, count, stride)
+            origins = offsets.origin(state)[starts, None] if offsets else 0
+            chunks.append(padded_chunk(actions, starts, horizon)[0] - origins)
+            seen += count
         return np.concatenate(chunks)
 
     def _covering_space(self) -> spaces.Space:
         if self.dataset is not None:
-            low, high = map(self.dataset.action_layout.structure, self.dataset.bounds("action"))
-            return _narrowed(self.dataset.action_space, low, high)
+            recorded = self.dataset.action_layout
+            # Only the whole recording tells how many classes a discrete entry has.
+            space = self.dataset.action_space if recorded.whole.any() else recorded.space
+            return narrowed(space, *map(recorded.structure, self.dataset.bounds("action")))
         unbounded = _unbounded_space(self._arrays[0])
         layout = ActionLayout(unbounded, self.names)
         _, low, high = self.survey(layout)
-        return _narrowed(unbounded, layout.structure(low), layout.structure(high))
-
-
-def recorded_names(dataset: Any) -> list[str] | None:
-    """The dataset's joint names, unless they are only numbered for want of any."""
-    names = list(dataset.action_names)
-    return None if names == dataset.action_layout.labels else names
-
-
-def offsets(layout: ActionLayout, state: Any, relative: np.ndarray) -> np.ndarray:
-    """What a relative tokenizer takes from an action: the state in the `relative` columns, and 0 in the rest."""
-    if state is None:
-        raise ConfigError("relative tokens need the current state: pass state=, or use a recording that has one")
-    values = np.asarray(state, layout.dtype)
-    if values.shape[-1:] != (layout.width,):
-        raise ConfigError(
-            f"relative tokens need a state of the action's {layout.width} joints, not one of shape {values.shape}"
-        )
-    layout.require_finite(values, "the state")
-    return values * relative
+        return narrowed(unbounded, layout.structure(low), layout.structure(high))
 
 
 def _stride(numbers: int, most: int) -> int:
@@ -162,9 +175,10 @@ def _unbounded_space(episode: Any, is_entry: bool = False) -> spaces.Space:
     return spaces.Box(-np.inf, np.inf, array.shape[1:], np.float64 if array.dtype == float else np.float32)
 
 
-def _narrowed(space: Any, low: Any, high: Any) -> spaces.Space:
+def narrowed(space: Any, low: Any, high: Any) -> spaces.Space:
+    """`space` with each Box bounded by the actions `low` and `high`."""
     if isinstance(space, spaces.Dict):
-        return spaces.Dict([(key, _narrowed(child, low[key], high[key])) for key, child in space.items()])
+        return spaces.Dict([(key, narrowed(child, low[key], high[key])) for key, child in space.items()])
     if isinstance(space, spaces.Box):
         return spaces.Box(np.asarray(low, space.dtype), np.asarray(high, space.dtype), dtype=space.dtype.type)  # type: ignore[union-attr]
     return space

@@ -11,8 +11,10 @@ from ..support.errors import ConfigError, listed
 from ..support.files import PathLike
 from ..support.json_files import FileFormat, write_json
 from .audit import Audit, RoundTrip, measure
-from .layout import ActionLayout, shapes
-from .samples import Samples, is_dataset, recorded_names
+from .layout import ActionLayout, described, shapes
+from .offsets import Offsets
+from .recorded import is_dataset, recorded_names
+from .samples import Samples
 from .space_json import space_to_json
 
 TOKENIZER_FILE = FileFormat("gymreel-tokenizer", 1, "a saved tokenizer")
@@ -24,14 +26,14 @@ class Tokenizer(ABC):
     kind: ClassVar[str]
     vocab_size: int
     token_space: spaces.MultiDiscrete
-    relative: bool = False
     horizon: int | None = None
     _may_skip_entries = False  # Whether a dataset may have more entries than the tokenizer. An env never may.
 
-    def __init__(self, space: spaces.Space, names: Sequence[str] | None, one_hot: bool = False) -> None:
+    def __init__(self, space: spaces.Space, names: Sequence[str] | None, one_hot: bool = False, **offsets: Any) -> None:
         self._layout = ActionLayout(space, names, one_hot)
         self.action_space = space
         self.names = None if names is None else self._layout.labels
+        self.offsets = Offsets(self._layout, **offsets) if any(v is not None for v in offsets.values()) else None
 
     @classmethod
     @abstractmethod
@@ -51,12 +53,21 @@ class Tokenizer(ABC):
         """Whether each row of `tokens` can be decoded."""
 
     @abstractmethod
+    def clipped(self, action: Any, state: Any = None) -> np.ndarray:
+        """For each value of the flat actions, whether it lies outside what the tokens can say."""
+
+    @abstractmethod
     def _round_trip(self, actions: np.ndarray, state: Any) -> RoundTrip:
         """What becomes of one episode's flat actions."""
 
     @abstractmethod
     def _settings(self) -> dict[str, Any]:
         """The constructor's arguments, but for the space and the names, as plain JSON."""
+
+    @property
+    def relative(self) -> bool:
+        """Whether tokens stand for offsets from the state at a chunk's first step."""
+        return self.offsets is not None
 
     @property
     def tokens_per_action(self) -> int:
@@ -74,14 +85,19 @@ class Tokenizer(ABC):
     def check_fits(self, target: Any) -> None:
         """Raise a ConfigError unless a dataset or an action space has this tokenizer's joints."""
         is_space = isinstance(target, spaces.Space)
-        ours, theirs = shapes(self.action_space), shapes(target if is_space else target.action_space)
+        ours, theirs = shapes(self.action_space), shapes(target if is_space else target.action_layout.space)
         if ours != theirs and (is_space or not self._may_skip_entries or not ours.items() <= theirs.items()):
             raise ConfigError(
-                f"the tokenizer is for {_described(ours)}, but the {'env' if is_space else 'dataset'} "
-                f"has {_described(theirs)}"
+                f"the tokenizer is for {described(ours)}, but the {'env' if is_space else 'dataset'} "
+                f"has {described(theirs)}"
             )
         if not is_space:
             self._check_names(target)
+            if self.offsets and self.offsets.state_width != len(target.state_names):
+                raise ConfigError(
+                    f"the tokenizer's relative tokens need a state of {self.offsets.state_width} joints, "
+                    f"but the dataset's has {len(target.state_names)}"
+                )
 
     def _check_names(self, dataset: Any) -> None:
         theirs = recorded_names(dataset)
@@ -97,7 +113,8 @@ class Tokenizer(ABC):
     def to_dict(self) -> dict[str, Any]:
         """What `save` writes."""
         header = {**TOKENIZER_FILE.header, "kind": self.kind, "names": self.names}
-        return {**header, "space": space_to_json(self.action_space), **self._settings()}
+        offsets = self.offsets.to_dict() if self.offsets else {}
+        return {**header, "space": space_to_json(self.action_space), **self._settings(), **offsets}
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Tokenizer) and self.to_dict() == other.to_dict()
@@ -109,7 +126,3 @@ class Tokenizer(ABC):
         details = f"{self._layout.width} joints, vocab_size={self.vocab_size}"
         details += ", relative" * self.relative + f", horizon={self.horizon}" * bool(self.horizon)
         return f"<{self.kind} tokenizer: {details}>"
-
-
-def _described(arrays: dict[str, tuple[int, ...]]) -> str:
-    return listed(f"{name} of shape {shape}" for name, shape in arrays.items())

@@ -1,8 +1,10 @@
 """A dataset as a replay buffer for offline learning."""
 
+import multiprocessing
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -10,12 +12,30 @@ from ..actions.layout import ActionLayout
 from ..frames.resize import Size
 from ..support.arguments import whole_number
 from ..support.errors import DatasetError
+from ..support.torch_worker import torch_worker
 from .decoding.stream import ObservationStream
 from .episode import Episode
-from .windows import last_observed_step, padded_chunk, transition_count
+from .storage.decoders import shared_decoders
+from .windows import last_observed_step, padded_chunk, transition_counts
+
+
+class Episodes(Protocol):
+    """What is needed here of a `Dataset`."""
+
+    @property
+    def lengths(self) -> np.ndarray: ...
+    @property
+    def has_final_observation(self) -> np.ndarray: ...
+    @property
+    def terminated(self) -> np.ndarray: ...
+    @property
+    def last_rewards(self) -> np.ndarray: ...
+    def __getitem__(self, index: int) -> Episode: ...
 
 
 class Transition(NamedTuple):
+    """One step. `sample` gives the same fields with a leading batch axis."""
+
     observation: dict[str, Any]
     action: Any
     reward: Any
@@ -57,7 +77,7 @@ class Transitions(Sequence[Any]):
 
     def __init__(
         self,
-        episodes: Sequence[Episode],
+        episodes: Episodes,
         layout: ActionLayout,
         horizon: int | None,
         next_observation: bool,
@@ -67,13 +87,17 @@ class Transitions(Sequence[Any]):
         seed: int | None,
     ) -> None:
         self._episodes, self._layout = episodes, layout
-        self._starts = np.append(
-            0, np.cumsum([*map(transition_count if next_observation else len, episodes)], dtype=int)
-        )
+        counts = episodes.lengths
+        if next_observation:
+            counts = transition_counts(
+                counts, episodes.has_final_observation, episodes.terminated, episodes.last_rewards
+            )
+        self._starts = np.append(0, np.cumsum(counts))
         self._horizon = None if horizon is None else whole_number("horizon", horizon, most=100_000)
         self._with_next, self._with_instruction = next_observation, instruction_in_observation
         self._cameras, self._image_size = cameras, image_size
-        self._random = np.random.default_rng(seed)
+        self._seed, self._owner, self._random = seed, os.getpid(), np.random.default_rng(seed)
+        self._decoders = shared_decoders()
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -94,15 +118,24 @@ class Transitions(Sequence[Any]):
         """A batch drawn with replacement, stacked along a first axis. Without `seed`, the buffer's own goes on."""
         if not len(self):
             raise DatasetError("there is no transition to sample: no step has a next observation")
-        random = self._random if seed is None else np.random.default_rng(seed)
+        random = self._own_random() if seed is None else np.random.default_rng(seed)
         batch = self.__getitems__(random.integers(len(self), size=whole_number("batch_size", batch_size)).tolist())
         return type(batch[0])(*(_stack(values) for values in zip(*batch, strict=True)))
+
+    def _own_random(self) -> np.random.Generator:
+        """A copy in a worker process must not repeat the draws of its siblings, or of the last epoch's workers."""
+        if self._owner != os.getpid() and (self._seed is None or multiprocessing.parent_process()):
+            worker = torch_worker()  # its seed differs in each epoch, and follows `torch.manual_seed`
+            identity = [worker.seed] if worker else multiprocessing.current_process().name.encode()
+            self._random = np.random.default_rng(None if self._seed is None else [self._seed, *identity])
+        self._owner = os.getpid()
+        return self._random
 
     def _read(self, indices: Iterable[int]) -> Iterator[Any]:
         spans = self._spans([range(len(self))[index] for index in indices])
         ends = slice(2 if self._with_next else 1)
         moments = ((span.episode, step) for span in spans for step in [span.start, span.next_step][ends])
-        with closing(ObservationStream(moments, self._cameras, self._image_size)) as stream:
+        with closing(ObservationStream(moments, self._cameras, self._image_size, decoders=self._decoders)) as stream:
             for span in spans:
                 observation = self._observe(stream, span.episode, span.start)
                 following = self._observe(stream, span.episode, span.next_step) if self._with_next else {}

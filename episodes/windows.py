@@ -1,12 +1,22 @@
 """A window of an episode: the history up to a step, the chunk from it, and what becomes of the last step."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..actions.chunks import chunk_steps, padded_chunk
 from .episode import Episode
 
-__all__ = ["MAX_HISTORY", "chunk_steps", "history_steps", "last_observed_step", "padded_chunk", "transition_count"]
+__all__ = [
+    "MAX_HISTORY",
+    "chunk_steps",
+    "history_steps",
+    "last_observed_step",
+    "padded_chunk",
+    "transition_count",
+    "transition_counts",
+]
 
 MAX_HISTORY = 1024
 
@@ -21,9 +31,11 @@ def last_observed_step(episode: Episode) -> int:
     return len(episode) - 1 + episode.has_final_observation
 
 
-def transition_count(episode: Episode) -> int:
+def transition_counts(lengths: Any, has_final_observation: Any, terminated: Any, last_rewards: Any) -> Any:
     """How many steps make a transition. A last step without a next observation counts only if it has an outcome."""
-    is_kept = (
-        episode.has_final_observation or episode.terminated or (episode.rewards is not None and episode.rewards[-1])
-    )
-    return len(episode) - (not is_kept)
+    return lengths - np.logical_not(np.logical_or(has_final_observation, terminated) | (last_rewards != 0))
+
+
+def transition_count(episode: Episode) -> int:
+    last_reward = 0 if episode.rewards is None else episode.rewards[-1]
+    return int(transition_counts(len(episode), episode.has_final_observation, episode.terminated, last_reward))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .resize import Size, resize
+from .resize import Size, resize, resize_nearest
 
 RESIZE_MODES = ("stretch", "pad", "crop")
 
@@ -43,4 +43,5 @@ class Framing:
 
     def fit(self, image: np.ndarray) -> np.ndarray:
         """`image` in the frame. One of the right size is returned itself."""
-        return self.centred(resize(image, self.scaled_size(image.shape[:2])))
+        scale = resize if image.dtype == np.uint8 else resize_nearest  # depths must not be averaged across an edge
+        return self.centred(scale(image, self.scaled_size(image.shape[:2])))

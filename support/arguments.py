@@ -16,6 +16,13 @@ def whole_number(name: str, value: Any, least: int = 1, most: int | None = None)
     return int(value)
 
 
+def share(name: str, value: Any, most: float = 100) -> float:
+    """`value` as a float from 0 to `most`."""
+    if not isinstance(value, Real) or isinstance(value, bool) or not 0 <= float(value) <= most:
+        raise ConfigError(f"{name} must be a number from 0 to {most:g}, not {value!r}")
+    return float(value)
+
+
 def flag(name: str, value: Any) -> bool:
     """`value` as a bool. Text is refused, since "false" would count as true."""
     if value not in (True, False):

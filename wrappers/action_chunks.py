@@ -1,79 +1,59 @@
 """Several actions a step."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
-from gymnasium.vector.utils import batch_space, iterate
+from gymnasium.vector.utils import iterate
 
+from ..actions.chunks import MAX_HORIZON, chunk_space
+from ..samples.coding import ActionCoding
+from ..samples.decoder import DecodesOutputs
+from ..samples.labels import Labeller
 from ..support.arguments import whole_number
-from ..support.errors import ConfigError
 from .parts.base import Info, Reset, Step, Wrapper, layers
-
-_MOST_STEPS = 10_000
+from .parts.coded_actions import play, replay_beneath, require_single_steps
 
 
 class ActionChunks(Wrapper):
     """Takes `horizon` actions along a new first axis, plays them in turn and sums the rewards.
 
-    A chunk stops where the episode ends. Over a replay env, the labels in `info` become chunks, with `recorded_mask`.
+    A chunk stops where the episode ends. Relative tokens beneath all start from the state at its first step. Over a
+    replay env, the labels in `info` become chunks, with `recorded_mask`.
     """
+
+    _STATE = ()
 
     def __init__(self, env: gymnasium.Env, horizon: int) -> None:
         super().__init__(env, horizon=horizon)
-        self.horizon = whole_number("horizon", horizon, most=_MOST_STEPS)
+        self.horizon = whole_number("horizon", horizon, most=MAX_HORIZON)
         self.action_space = chunk_space(env.action_space, self.horizon)
         self._shape = self.action_space.shape
-        self._is_replay = is_replay(env)
-        if self._is_replay:
+        self._replay = replay_beneath(env)
+        if self._replay:
             require_single_steps(env, "ActionChunks")
+        self._decoder = next((layer.output_decoder for layer in layers(env) if isinstance(layer, DecodesOutputs)), None)
+        if self._decoder:
+            self._labeller = Labeller(self._decoder.chunked(self.horizon))
+        elif self._replay:
+            self._labeller = Labeller(ActionCoding(self._replay.dataset.action_layout, self.horizon))
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> Reset:
         observation, info = self.env.reset(seed=seed, options=options)
-        return observation, self._labelled(info) if self._is_replay else info
+        return observation, info | self._labeller.info(*self._replay.replayed_step()) if self._replay else info
 
     def step(self, action: Any) -> Step:
         if type(action) is not np.ndarray or action.shape != self._shape:
             _check_shape(self.action_space, action)
             action = iterate(self.action_space, action) if self._shape is None else np.asarray(action)
-        step = play(self.env, action)
-        return (*step[:4], self._labelled(step[4])) if self._is_replay else step
-
-    def _labelled(self, info: Info) -> Info:
-        return {**info, **self.env.get_wrapper_attr("recorded_chunk")(self.horizon)}
-
-
-def play(env: gymnasium.Env, actions: Iterable[Any]) -> Step:
-    """Step until the actions or the episode end, and sum the rewards."""
-    total = 0.0
-    for action in actions:
-        observation, reward, terminated, truncated, info = env.step(action)
-        total += float(reward)
-        if terminated or truncated:
-            break
-    return observation, total, terminated, truncated, info
-
-
-def chunk_space(space: Any, horizon: int) -> spaces.Space:
-    if isinstance(space, spaces.MultiDiscrete):  # Gymnasium would make a Box of it, but tokens are no quantities.
-        return spaces.MultiDiscrete(np.stack([space.nvec] * horizon), start=np.stack([space.start] * horizon))
-    return batch_space(space, horizon)
-
-
-def is_replay(env: gymnasium.Env) -> bool:
-    return hasattr(env.unwrapped, "recorded_chunk")
-
-
-def require_single_steps(env: gymnasium.Env, user: str) -> None:
-    """A chunk of labels holds consecutive recorded steps, so it is wrong for an env that takes several at a time."""
-    for layer in layers(env):
-        steps = getattr(layer, "skip", None) or getattr(getattr(layer, "tokenizer", layer), "horizon", None)
-        if steps and steps > 1:
-            raise ConfigError(
-                f"{user}: {type(layer).__name__} already plays {steps} recorded steps at a time; use one or the other"
-            )
+        if self._decoder is None:
+            step = play(self.env.step, action)
+        else:
+            with self._decoder.one_chunk():
+                step = play(self.env.step, action)
+        return (*step[:4], step[4] | self._labeller.info(*self._replay.replayed_step())) if self._replay else step
 
 
 def _check_shape(space: spaces.Space, chunk: Any, name: str = "a chunk") -> None:

@@ -7,12 +7,12 @@ from typing import Any, ClassVar
 import numpy as np
 from gymnasium import spaces
 
-from ...support.arguments import whole_number
+from ...support.arguments import share, whole_number
 from ...support.errors import ConfigError
 from ..layout import ActionLayout
 from ..samples import Samples
 from . import placement
-from .tokenizer import MOST_BINS, BinnedTokenizer, relative_joints
+from .tokenizer import MOST_BINS, BinnedTokenizer, fitted_offsets
 
 _CELLS = 4096
 
@@ -29,9 +29,9 @@ class CodebookTokenizer(BinnedTokenizer):
         *,
         levels: Sequence[Any],
         names: Sequence[str] | None = None,
-        relative_joints: Any = None,
+        **offsets: Any,
     ) -> None:
-        super().__init__(space, names)
+        super().__init__(space, names, **offsets)
         layout = self._layout
         self.vocab_size = whole_number("vocab_size", vocab_size, 2, MOST_BINS)
         self.levels = [np.array(row, layout.dtype) for row in levels]
@@ -44,15 +44,18 @@ class CodebookTokenizer(BinnedTokenizer):
         table = np.stack([np.pad(row, (0, self.vocab_size - len(row)), "edge") for row in self.levels])
         classes = layout.classes(self.vocab_size)
         counts = np.where(classes, classes, self.vocab_size)
-        self._set_bins(table, (table[:, 0], table[:, -1]), counts, relative_joints=relative_joints)
+        self._set_bins(table, (table[:, 0], table[:, -1]), counts)
         self._index(table[:, 0].copy(), table[:, -1].copy())
 
     @classmethod
-    def fit(cls, samples: Samples, vocab_size: int = 256, relative: bool = False) -> "CodebookTokenizer":
+    def fit(
+        cls, samples: Samples, vocab_size: int = 256, relative: Any = False, horizon: int | None = None, room: float = 0
+    ) -> "CodebookTokenizer":
         vocab_size = whole_number("vocab_size", vocab_size, 2, MOST_BINS)
-        layout, joints = ActionLayout(samples.space, samples.names), relative_joints(samples, relative)
-        rows, low, high = samples.survey(layout, joints)
-        is_relative = np.zeros(layout.width, bool) if joints is None else joints
+        layout, room = ActionLayout(samples.space, samples.names), share("room", room)
+        offsets = fitted_offsets(samples, layout, relative, horizon)
+        rows, low, high = samples.survey(layout, offsets)
+        is_relative = offsets.joints if offsets else np.zeros(layout.width, bool)
         low = np.where(is_relative | np.isinf(layout.low), low, layout.low)
         high = np.where(is_relative | np.isinf(layout.high), high, layout.high)
         levels = []
@@ -61,14 +64,15 @@ class CodebookTokenizer(BinnedTokenizer):
                 levels.append(low[joint] + np.arange(max(classes, 1)))
                 continue
             values = np.sort(rows[:, joint]).astype(float).clip(low[joint], high[joint])
-            outer = vocab_size // 16 if is_relative[joint] else 0
+            outer = vocab_size // 16 if is_relative[joint] or room else 0
             row = cls._place(values, low[joint], high[joint], vocab_size - 2 * outer)
-            row = placement.extended(row, outer, reach=layout.high[joint] - layout.low[joint])
+            row = placement.extended(row, outer, reach=(layout.high[joint] - layout.low[joint]) * max(1, 2 * room))
             row = np.unique((np.rint(row) if layout.whole[joint] else row).astype(layout.dtype))
             if is_relative[joint]:
                 row = _told_apart(row, np.abs([layout.low[joint], layout.high[joint], row[0], row[-1]]))
             levels.append(row)
-        return cls(samples.space, vocab_size, levels=levels, names=samples.names, relative_joints=joints)
+        arguments = offsets.to_dict() if offsets else {}
+        return cls(samples.space, vocab_size, levels=levels, names=samples.names, **arguments)
 
     def _index(self, low: np.ndarray, high: np.ndarray) -> None:
         """Cut each range into even cells that know their first level, so that a search has a step or two left."""
@@ -99,9 +103,8 @@ class CodebookTokenizer(BinnedTokenizer):
         return places
 
     def _settings(self) -> dict[str, Any]:
-        joints = None if self._relative is None else self._relative.tolist()
         levels = [row.tolist() for row in self.levels]
-        return {"vocab_size": self.vocab_size, "relative_joints": joints, "levels": levels}
+        return {"vocab_size": self.vocab_size, "relative_joints": None, "levels": levels}
 
 
 class QuantileTokenizer(CodebookTokenizer):

@@ -10,7 +10,7 @@ from ...support.arguments import flag, whole_number
 from ...support.errors import ConfigError
 from ..layout import ActionLayout
 from ..samples import Samples
-from .tokenizer import MOST_BINS, BinnedTokenizer, per_joint
+from .tokenizer import MOST_BINS, BinnedTokenizer
 
 
 class OpenVLATokenizer(BinnedTokenizer):
@@ -42,9 +42,9 @@ class OpenVLATokenizer(BinnedTokenizer):
         self.bins = whole_number("bins", bins, 2, MOST_BINS)
         self.vocab_size = whole_number("vocab_size", vocab_size, self.bins, 2**31)
         self.clip_tokens = flag("clip_tokens", clip_tokens)
-        self.q01 = layout.bounds()[0] if q01 is None else per_joint(layout, "q01", q01)
-        self.q99 = layout.bounds()[1] if q99 is None else per_joint(layout, "q99", q99)
-        self.mask = np.ones(layout.width, bool) if mask is None else per_joint(layout, "mask", mask, bool)
+        self.q01 = layout.bounds()[0] if q01 is None else layout.per_joint("q01", q01)
+        self.q99 = layout.bounds()[1] if q99 is None else layout.per_joint("q99", q99)
+        self.mask = np.ones(layout.width, bool) if mask is None else layout.per_joint("mask", mask, bool)
         if (self.q01 > self.q99).any():
             raise ConfigError(f"q01 is above q99 for {layout.named(self.q01 > self.q99)}")
         if q01 is None and q99 is None:

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from ...support.arguments import flag
 from ...support.errors import ConfigError
 from ..audit import RoundTrip
 from ..layout import ActionLayout
-from ..samples import Samples, offsets
+from ..offsets import Offsets
+from ..samples import Samples
 from ..tokenizer import Tokenizer
 from .blocks import BLOCK, fill_in_blocks
 
@@ -31,7 +31,6 @@ class BinnedTokenizer(Tokenizer):
         covered: tuple[np.ndarray, np.ndarray],
         counts: np.ndarray | None = None,
         first_token: int = 0,
-        relative_joints: Sequence[bool] | None = None,
     ) -> None:
         """Token `first_token + i` of joint `j` stands for `levels[j, i]`, if `i` is below `counts[j]`."""
         width, most = levels.shape
@@ -43,10 +42,6 @@ class BinnedTokenizer(Tokenizer):
         self._common_tokens = (first_token, int(self._last.min()))
         self._table_offset = np.arange(width) * most - first_token
         self.token_space = spaces.MultiDiscrete(counts, start=self._first)
-        self.relative = relative_joints is not None
-        self._relative = (
-            None if relative_joints is None else per_joint(self._layout, "relative_joints", relative_joints, bool)
-        )
 
     @abstractmethod
     def _quantize(self, values: np.ndarray, *constants: np.ndarray) -> np.ndarray:
@@ -54,7 +49,7 @@ class BinnedTokenizer(Tokenizer):
 
     def encode(self, action: Any, state: Any = None) -> np.ndarray:
         layout = self._layout
-        if self.relative:
+        if self.offsets:
             return self._encode([self._coded(layout.flatten(action), state)], itemgetter(0))
         return self._encode(layout.split(action), layout.join)
 
@@ -67,14 +62,21 @@ class BinnedTokenizer(Tokenizer):
             return np.zeros(array.shape[:-1], bool)
         return np.asarray(self._allowed(array).all(axis=-1))
 
+    def clipped(self, action: Any, state: Any = None) -> np.ndarray:
+        return self._outside(self._coded(self._layout.flatten(action), state))
+
+    def _outside(self, values: np.ndarray) -> np.ndarray:
+        values, low, high = (array.astype(self._layout.dtype, copy=False) for array in (values, *self._covered))
+        return (values < low) | (values > high)
+
     def _allowed(self, tokens: np.ndarray) -> np.ndarray:
         whole = tokens.dtype.kind != "f" or np.isfinite(tokens) & (tokens == np.rint(tokens))
         return whole & (self.clip_tokens | (tokens >= self._first) & (tokens <= self._last))
 
     def _coded(self, actions: np.ndarray, state: Any) -> np.ndarray:
-        if self._relative is None:
+        if self.offsets is None:
             return actions
-        return actions.astype(self._layout.dtype, copy=False) - offsets(self._layout, state, self._relative)
+        return actions.astype(self._layout.dtype, copy=False) - self.offsets.origin(state)
 
     def _encode(self, parts: list[np.ndarray], join: Callable[[list[np.ndarray]], np.ndarray]) -> np.ndarray:
         if parts[0].size <= BLOCK:
@@ -95,7 +97,7 @@ class BinnedTokenizer(Tokenizer):
         array = np.asarray(tokens)
         if array.dtype.kind not in "iuf" or array.shape[-1:] != self._first.shape:
             raise ValueError(
-                f"an action is {len(self._first)} whole-number tokens, not {array.dtype} of shape {array.shape}"
+                f"an action is {len(self._first)} tokens, as whole numbers, not {array.dtype} of shape {array.shape}"
             )
         if array.size <= BLOCK:
             values = self._values_of(array, self._table_offset)
@@ -106,7 +108,7 @@ class BinnedTokenizer(Tokenizer):
                 lambda rows, constants: self._values_of(table[rows], *constants),
                 [self._table_offset],
             ).reshape(array.shape)
-        return values if self._relative is None else values + offsets(self._layout, state, self._relative)
+        return values if self.offsets is None else values + self.offsets.origin(state)
 
     def _values_of(self, tokens: np.ndarray, offset: np.ndarray) -> np.ndarray:
         least, most = self._common_tokens
@@ -126,24 +128,16 @@ class BinnedTokenizer(Tokenizer):
             )
 
     def _round_trip(self, actions: np.ndarray, state: Any) -> RoundTrip:
+        if self.offsets and state is not None:  # chunk after chunk, each from the state at its first step
+            state = np.asarray(state)[np.arange(len(actions)) // self.offsets.chunk_length * self.offsets.chunk_length]
         values = self._coded(actions, state)
         tokens = self._encode([values], itemgetter(0))
-        values, low, high = (array.astype(self._layout.dtype, copy=False) for array in (values, *self._covered))
-        clipped = (values < low) | (values > high)
-        return RoundTrip(actions, self._decode(tokens, state), clipped, tokens - self._first, tokens.size)
+        return RoundTrip(actions, self._decode(tokens, state), self._outside(values), tokens - self._first, tokens.size)
 
 
-def per_joint(layout: ActionLayout, name: str, values: Any, dtype: Any = float) -> np.ndarray:
-    """An argument that holds one finite number, or one flag, for each joint."""
-    array = np.asarray(values)
-    is_numbers = array.shape == (layout.width,) and array.dtype.kind in "fiub" and np.isfinite(array).all()
-    if not is_numbers or (dtype is bool and not np.isin(array, (0, 1)).all()):
-        wanted = "true or false" if dtype is bool else "a finite number"
-        raise ConfigError(f"{name} must hold {wanted} for each of the {layout.width} joints, not {values!r:.200}")
-    return array.astype(dtype)
-
-
-def relative_joints(samples: Samples, relative: bool) -> np.ndarray | None:
-    """The joints to code less the state. Constant and whole-numbered ones are left out, so that they stay exact."""
-    layout = ActionLayout(samples.space)
-    return (layout.low < layout.high) & ~layout.whole if flag("relative", relative) else None
+def fitted_offsets(samples: Samples, layout: ActionLayout, relative: Any, horizon: int | None) -> Offsets | None:
+    """What the options `relative` and `horizon` of a binned kind stand for."""
+    offsets = samples.offsets(layout, relative, horizon)
+    if offsets is None and horizon is not None:
+        raise ConfigError("horizon goes with relative=True, or with the kind fast; other tokens fit any horizon")
+    return offsets

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from ...support.arguments import whole_number
+from ...support.arguments import share, whole_number
 from ...support.errors import ConfigError
 from ..layout import ActionLayout
 from ..samples import Samples
-from .tokenizer import MOST_BINS, BinnedTokenizer, per_joint, relative_joints
+from .tokenizer import MOST_BINS, BinnedTokenizer, fitted_offsets
 
 
 class UniformTokenizer(BinnedTokenizer):
@@ -29,13 +29,13 @@ class UniformTokenizer(BinnedTokenizer):
         names: Sequence[str] | None = None,
         low: Any = None,
         high: Any = None,
-        relative_joints: Any = None,
+        **offsets: Any,
     ) -> None:
-        super().__init__(space, names)
+        super().__init__(space, names, **offsets)
         layout = self._layout
         self.vocab_size = whole_number("vocab_size", vocab_size, 2, MOST_BINS)
-        low = layout.bounds()[0] if low is None else per_joint(layout, "low", low)
-        high = layout.bounds()[1] if high is None else per_joint(layout, "high", high)
+        low = layout.bounds()[0] if low is None else layout.per_joint("low", low)
+        high = layout.bounds()[1] if high is None else layout.per_joint("high", high)
         if (low > high).any():
             raise ConfigError(f"low is above high for {layout.named(low > high)}")
         classes = layout.classes(self.vocab_size)
@@ -46,18 +46,23 @@ class UniformTokenizer(BinnedTokenizer):
         origin, step, below = np.array(grids).T
         levels = origin[:, None] + (np.arange(self.vocab_size) - below[:, None]) * step[:, None]
         counts = np.where(classes, classes, self.vocab_size)
-        self._set_bins(levels.clip(low[:, None], high[:, None]), (low, high), counts, relative_joints=relative_joints)
+        self._set_bins(levels.clip(low[:, None], high[:, None]), (low, high), counts)
         # Half a step is added so that cutting off the fraction rounds to the nearest.
         self._constants = tuple(array.astype(layout.dtype) for array in (low, high, origin, step, below + 0.5))
 
     @classmethod
-    def fit(cls, samples: Samples, vocab_size: int = 256, relative: bool = False) -> "UniformTokenizer":
-        layout, joints = ActionLayout(samples.space, samples.names), relative_joints(samples, relative)
-        if joints is None:
-            return cls(samples.space, vocab_size, names=samples.names)
-        _, low, high = samples.survey(layout, joints)
-        low, high = np.where(joints, low, layout.low), np.where(joints, high, layout.high)
-        return cls(samples.space, vocab_size, names=samples.names, low=low, high=high, relative_joints=joints)
+    def fit(
+        cls, samples: Samples, vocab_size: int = 256, relative: Any = False, horizon: int | None = None, room: float = 0
+    ) -> "UniformTokenizer":
+        layout = ActionLayout(samples.space, samples.names)
+        offsets = fitted_offsets(samples, layout, relative, horizon)
+        if offsets is None:
+            low, high = layout.bounds()
+        else:
+            low, high = np.where(offsets.joints, samples.survey(layout, offsets)[1:], [layout.low, layout.high])
+        low, high = layout.widened(low, high, share("room", room))
+        arguments = offsets.to_dict() if offsets else {}
+        return cls(samples.space, vocab_size, names=samples.names, low=low, high=high, **arguments)
 
     def _quantize(self, values: np.ndarray, *constants: np.ndarray) -> np.ndarray:
         low, high, origin, step, shift = constants
@@ -69,8 +74,7 @@ class UniformTokenizer(BinnedTokenizer):
 
     def _settings(self) -> dict[str, Any]:
         low, high = self._covered
-        joints = None if self._relative is None else self._relative.tolist()
-        return {"vocab_size": self.vocab_size, "low": low.tolist(), "high": high.tolist(), "relative_joints": joints}
+        return {"vocab_size": self.vocab_size, "low": low.tolist(), "high": high.tolist(), "relative_joints": None}
 
 
 def _grid(low: float, high: float, steps: int) -> tuple[float, float, int]:

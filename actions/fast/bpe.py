@@ -29,7 +29,9 @@ class BytePairs:
 
     @cached_property
     def _encoder(self) -> Any:
-        spec = {**self.spec, "padding": None, "truncation": None}
+        # Entries that spell no byte are never given, and make the library's ids vary from run to run since its 1.0.
+        vocab = {word: token for word, token in self.spec["model"]["vocab"].items() if _BYTES.keys() >= set(word)}
+        spec = {**self.spec, "model": {**self.spec["model"], "vocab": vocab}, "padding": None, "truncation": None}
         tokenizer = require("tokenizers", "fast").Tokenizer.from_str(json.dumps(spec))
         return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # A step of its own since 1.0.
 

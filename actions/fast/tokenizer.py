@@ -13,14 +13,13 @@ from ...support.errors import ConfigError
 from ...support.extras import require
 from ...support.files import PathLike
 from ..audit import RoundTrip
-from ..binned.tokenizer import per_joint
+from ..chunks import MAX_HORIZON, padded_chunk
 from ..layout import ActionLayout
 from ..published import read_fast_folder
 from ..samples import Samples
 from ..tokenizer import Tokenizer
 from . import bpe as byte_pairs
 
-_MOST_STEPS = 10_000
 _MOST_TRAINED = 1_000_000  # Coefficients that the vocabulary is trained on.
 _FARTHEST = 4  # No action that was fitted to is normalised to more than this.
 # A coefficient is spelled as a character. These characters take two bytes in UTF-8, and these three.
@@ -48,6 +47,7 @@ class FASTTokenizer(Tokenizer):
         q01, q99: What is normalised to -1 and 1. Without them, actions are normalised already.
         max_tokens: The fixed length. By default it is enough for any chunk.
         clip: Clamp coefficients that the vocabulary cannot spell, instead of refusing the chunk.
+        offsets: The arguments of `Offsets`, for chunks that are coded less the state at their first step.
     """
 
     kind = "fast"
@@ -67,15 +67,16 @@ class FASTTokenizer(Tokenizer):
         names: Sequence[str] | None = None,
         max_tokens: int | None = None,
         clip: bool = False,
+        **offsets: Any,
     ) -> None:
-        super().__init__(space, names)
+        super().__init__(space, names, **offsets)
         layout = self._layout
-        self.horizon = whole_number("horizon", horizon, 1, _MOST_STEPS)
+        self.horizon = whole_number("horizon", horizon, 1, MAX_HORIZON)
         self.scale = _checked_scale(scale)
         self.min_token = whole_number("min_token", min_token, -_THREE_BYTES[-1], _THREE_BYTES[-1])
         self.clip = flag("clip", clip)
         is_normalised = q01 is None and q99 is None
-        self._range = None if is_normalised else (per_joint(layout, "q01", q01), per_joint(layout, "q99", q99))
+        self._range = None if is_normalised else (layout.per_joint("q01", q01), layout.per_joint("q99", q99))
         if self._range is not None and np.greater(*self._range).any():
             raise ConfigError(f"q01 is above q99 for {layout.named(np.greater(*self._range))}")
         self._bpe = byte_pairs.BytePairs(bpe)
@@ -97,25 +98,24 @@ class FASTTokenizer(Tokenizer):
         pretrained: PathLike | None = None,
         max_tokens: int | None = None,
         clip: bool = False,
+        relative: Any = False,
     ) -> "FASTTokenizer":
         layout = ActionLayout(samples.space, samples.names)
-        q01, q99 = samples.percentiles(layout, farthest=_FARTHEST)
-        horizon = whole_number("horizon", _usual_horizon(samples) if horizon is None else horizon, 1, _MOST_STEPS)
+        horizon = whole_number("horizon", _usual_horizon(samples) if horizon is None else horizon, 1, MAX_HORIZON)
+        offsets = samples.offsets(layout, relative, horizon)
+        q01, q99 = samples.percentiles(layout, offsets, _FARTHEST)
         if pretrained is None:
-            chunks = _normalised(samples.chunks(layout, horizon, _MOST_TRAINED), q01, q99)
+            chunks = _normalised(samples.chunks(layout, horizon, _MOST_TRAINED, offsets), q01, q99)
             vocabulary = _trained(chunks, 10 if scale is None else scale, 1024 if vocab_size is None else vocab_size)
         elif vocab_size is None and scale is None:
             vocabulary, _ = read_fast_folder(pretrained)
         else:
             raise ConfigError("a pretrained tokenizer has its own vocab_size and scale; leave them out")
         options = {"names": samples.names, "max_tokens": max_tokens, "clip": clip, **vocabulary}
-        return cls(samples.space, horizon, q01=q01, q99=q99, **options)
+        return cls(samples.space, horizon, q01=q01, q99=q99, **options, **(offsets.to_dict() if offsets else {}))
 
     def encode(self, action: Any, state: Any = None) -> np.ndarray:
-        chunks = self._layout.flatten(action)
-        if chunks.shape[-2:-1] != (self.horizon,):
-            raise ValueError(f"FAST codes chunks of shape {(self.horizon, self._layout.width)}, not {chunks.shape}")
-        self._layout.require_finite(chunks)
+        chunks = self._coded(action, state)
         codes, _ = self._codes(chunks.reshape(-1, *chunks.shape[-2:]), self.clip)
         tokens = np.full((len(codes), self.tokens_per_action), self.pad_token)
         for row, text in zip(tokens, _texts(codes), strict=True):
@@ -129,17 +129,37 @@ class FASTTokenizer(Tokenizer):
         """Chunks from rows of tokens, each either padded as `encode` gives it or without any padding."""
         leading, rows = _rows(tokens)
         codes = np.array([self._read(row) for row in rows]).reshape(*leading, self.horizon, self._layout.width)
-        return self._layout.structure(self._actions(codes))
+        return self._layout.structure(self._actions(codes) + self._origin(state))
 
     def valid(self, tokens: Any) -> np.ndarray:
         leading, rows = _rows(tokens)
         return np.array([self._is_readable(row) for row in rows], bool).reshape(leading)
 
+    def clipped(self, action: Any, state: Any = None) -> np.ndarray:
+        chunks = self._coded(action, state)
+        return self._codes(chunks.reshape(-1, *chunks.shape[-2:]), clip=True)[1].reshape(chunks.shape)
+
+    @property
+    def takes_normalized_actions(self) -> bool:
+        """Whether it has no percentiles of its own, as a published tokenizer."""
+        return self._range is None
+
+    def _coded(self, action: Any, state: Any) -> np.ndarray:
+        chunks = self._layout.flatten(action)
+        if chunks.shape[-2:-1] != (self.horizon,):
+            raise ValueError(f"FAST codes chunks of shape {(self.horizon, self._layout.width)}, not {chunks.shape}")
+        self._layout.require_finite(chunks)
+        return chunks - self._origin(state)
+
+    def _origin(self, state: Any) -> Any:
+        return self.offsets.origin(state)[..., None, :] if self.offsets else 0
+
     def _random_tokens(self, rng: np.random.Generator) -> np.ndarray:
         """The tokens of holding one random action."""
         low, high = self._range or (-1, 1)
         action = rng.uniform(low, high, self._layout.width)
-        return self.encode(self._layout.structure(np.tile(action, (self.horizon, 1))))
+        rest = np.zeros(self.offsets.state_width) if self.offsets else None
+        return self.encode(self._layout.structure(np.tile(action, (self.horizon, 1))), rest)
 
     def _codes(self, chunks: np.ndarray, clip: bool) -> tuple[np.ndarray, np.ndarray]:
         """The characters' codes for (chunks, horizon, joints), and which actions were clipped."""
@@ -188,9 +208,10 @@ class FASTTokenizer(Tokenizer):
 
     def _round_trip(self, actions: np.ndarray, state: Any) -> RoundTrip:
         steps, width = actions.shape
-        chunks = np.pad(actions, ((0, -steps % self.horizon), (0, 0)), "edge").reshape(-1, self.horizon, width)
-        codes, clipped = self._codes(chunks, clip=True)
-        decoded, clipped = (array.reshape(-1, width)[:steps] for array in (self._actions(codes), clipped))
+        starts = np.arange(0, steps, self.horizon)
+        origins = self._origin(None if state is None else np.asarray(state)[starts])
+        codes, clipped = self._codes(padded_chunk(actions, starts, self.horizon)[0] - origins, clip=True)
+        decoded, clipped = (array.reshape(-1, width)[:steps] for array in (self._actions(codes) + origins, clipped))
         return RoundTrip(actions, decoded, clipped, None, sum(len(self._bpe.encode(text)) for text in _texts(codes)))
 
     def _settings(self) -> dict[str, Any]:

@@ -10,23 +10,29 @@ import numpy as np
 from gymnasium import spaces
 
 from ...episodes.dataset import Dataset
+from ...episodes.episode import Episode
 from ...episodes.opening import open_dataset
 from ...episodes.selection import positions_of
-from ...episodes.windows import padded_chunk
+from ...episodes.windows import last_observed_step
+from ...frames.framing import Framing
 from ...frames.montage import bars, side_by_side
 from ...frames.resize import Size, as_size
+from ...samples.instruction import MAX_INSTRUCTION_LENGTH, Instruction
 from ...support.arguments import flag, one_of, whole_number
 from ...support.errors import ConfigError, DatasetError, listed, unknown
 from ...support.files import PathLike
 from .feed import Feed
-from .instruction import MAX_INSTRUCTION_LENGTH, Instruction, draw_wording
-from .playlist import Playlist
+from .playlist import Playlist, draw_wording
 from .score import ErrorMeasure
 
 Observation = dict[str, Any]
 Info = dict[str, Any]
 
 _RESERVED = ("episode", "lives")  # info keys to which loggers and wrappers give a meaning of their own
+_PLAYING = {  # what a snapshot holds
+    *("_playlist", "_is_chosen", "_position", "_step", "_observed_step"),
+    *("_wording", "_episode_info", "_kept", "_framings"),
+}
 
 
 class ReplayEnv(gymnasium.Env[Observation, Any]):
@@ -87,28 +93,33 @@ class ReplayEnv(gymnasium.Env[Observation, Any]):
         self._layout = self.dataset.action_layout
         self._steps_an_action = 1
         self._errors = ErrorMeasure(self._set_up_actions(), self.dataset.arms, self._layout)
-        self._feed = Feed(
-            self.dataset, self.cameras, as_size("image_size", image_size), self._steps_an_action, cache_mb
-        )
+        self._image_size, self._cache_mb, self._sharers = as_size("image_size", image_size), cache_mb, 1
+        self._framings: dict[str, Framing] | None = None
+        self._feed = self._new_feed()
         self._shuffle = flag("shuffle", shuffle)
         self._positions: Sequence[int] = range(len(self.dataset))
         self._playlist: Playlist | None = None
-        self._episode, self._step = self.dataset[0], -1
+        self._episode, self._position, self._step = self.dataset[0], 0, -1
 
     def share(self, index: int, count: int) -> None:
         """Play only the `index`-th of `count` parts of the dataset, as one env of a vector."""
         self._positions = range(index % len(self.dataset), len(self.dataset), count)
         self._playlist = None
+        self._sharers = count
         self._feed.share(count)
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Observation, Info]:
-        """Start the next episode, or `options["episode"]` (a position in the dataset) at `options["start"]`."""
+        """Start the next episode, or `options["episode"]` (a position in the dataset) at `options["start"]`.
+
+        `options["framings"]` is how `PolicyView` asks for this episode's frames: a `Framing` for each camera it needs.
+        """
         super().reset(seed=seed)
         options = options or {}
-        for key in options.keys() - {"episode", "start"}:
+        for key in options.keys() - {"episode", "start", "framings"}:
             raise ConfigError(unknown("reset option", key, ("episode", "start")))
         if seed is not None or self._playlist is None:
             self._playlist = Playlist(self._positions, int(self.np_random.integers(2**63)) if self._shuffle else None)
+        self._use_framings(options.get("framings"))
         self._is_chosen = options.get("episode") is not None
         if self._is_chosen:
             self._position = whole_number("episode", options["episode"], 0, len(self.dataset) - 1)
@@ -141,8 +152,8 @@ class ReplayEnv(gymnasium.Env[Observation, Any]):
             return None
         if self._step < 0:
             raise gymnasium.error.ResetNeeded("call reset() before render()")
-        if self.cameras:
-            return side_by_side(self._kept[camera] for camera in self.cameras)
+        if frames := [self._kept[camera] for camera in self.cameras if camera in self._kept]:
+            return side_by_side(frames)
         actions = self._episode.actions.reshape(len(self._episode), -1)
         low, high = actions.min(axis=0).astype(float), actions.max(axis=0)
         return bars((actions[min(self._step, len(actions) - 1)] - low) / np.where(high > low, high - low, 1))
@@ -150,14 +161,30 @@ class ReplayEnv(gymnasium.Env[Observation, Any]):
     def close(self) -> None:
         self._feed.close()
 
-    def recorded_chunk(self, horizon: int) -> Info:
-        """The labels of the next `horizon` steps. Past the end the last is held, and `recorded_mask` is false."""
-        actions, mask = padded_chunk(self._episode.actions, self._step, horizon)
-        return {"recorded_action": self._layout.structure(actions), "recorded_mask": mask}
+    def replayed_step(self) -> tuple[Episode, int]:
+        """The episode, and the step whose observation was given last."""
+        return self._episode, self._step
 
-    def recorded_states(self, horizon: int) -> np.ndarray:
-        """The states that go with `recorded_chunk`."""
-        return padded_chunk(self._episode.observations["state"], self._step, horizon)[0]
+    def get_snapshot(self) -> Any:
+        return {name: value for name, value in vars(self).items() if name in _PLAYING}
+
+    def set_snapshot(self, state: Any) -> None:
+        self._use_framings(state["_framings"])
+        vars(self).update(state)
+        self._episode = self.dataset[self._position]
+        self._feed.close()
+
+    def _new_feed(self) -> Feed:
+        cameras = self.cameras if self._framings is None else list(self._framings)
+        feed = Feed(self.dataset, cameras, self._framings or self._image_size, self._steps_an_action, self._cache_mb)
+        feed.share(self._sharers)
+        return feed
+
+    def _use_framings(self, framings: dict[str, Framing] | None) -> None:
+        if framings != self._framings:
+            self._feed.close()
+            self._framings = framings
+            self._feed = self._new_feed()
 
     def _set_up_actions(self) -> np.ndarray:
         """Set the action space, and give each joint's range."""
@@ -197,7 +224,7 @@ class ReplayEnv(gymnasium.Env[Observation, Any]):
 
     def _observe(self) -> tuple[Observation, Info]:
         episode, step = self._episode, self._step
-        last = len(episode) - 1 + episode.has_final_observation
+        last = last_observed_step(episode)
         if step > last and self._observed_step == last:
             observation = _copied(self._kept)  # decoding it again could mean going back to a keyframe
         else:

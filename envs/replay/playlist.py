@@ -1,9 +1,11 @@
-"""The order in which a replay env plays its episodes."""
+"""The order in which a replay env plays its episodes, and the wording of their instructions."""
 
 from collections.abc import Iterator, Sequence
 from itertools import count
 
 import numpy as np
+
+from ...episodes.episode import Episode
 
 
 class Playlist:
@@ -29,3 +31,11 @@ class Playlist:
         if self._seed is not None and self._order[0] != lap:
             self._order = lap, np.random.default_rng([self._seed, lap]).permutation(self._positions)
         return int(self._order[1][place])
+
+
+def draw_wording(episode: Episode, random: np.random.Generator) -> tuple[int, str]:
+    """One of the episode's wordings, each kind equally likely, and its number among them all."""
+    groups = [group for group in episode.wordings if group]
+    kind = random.integers(len(groups))
+    choice = int(random.integers(len(groups[kind])))
+    return sum(map(len, groups[:kind])) + choice, groups[kind][choice]

@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from ...actions.positions import Positions
 from ...episodes import Dataset, Episode
+from ...support.errors import listed
 
 BASELINES = ("hold", "previous", "mean")
 
@@ -12,25 +14,33 @@ def flat_actions(episode: Episode) -> np.ndarray:
     return np.asarray(episode.actions, float).reshape(len(episode), -1)
 
 
-def why_no_hold(dataset: Dataset) -> str | None:
+class Baselines:
+    """Predictions for a dataset's episodes. `hold` is left out where `why_no_hold` is set."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        positions = dataset.position_columns()
+        self._positions, self.why_no_hold = np.array(positions), why_no_hold(dataset, positions)
+        sums = [block.reshape(len(block), -1).sum(axis=0, dtype=float) for block in dataset.action_column.blocks()]
+        self._mean = np.sum(sums, axis=0) / dataset.lengths.sum()
+
+    def actions(self, episode: Episode) -> dict[str, np.ndarray]:
+        """Each available baseline's prediction at each step, as (T, A)."""
+        actions, found = flat_actions(episode), {}
+        if self.why_no_hold is None:
+            found["hold"] = episode.observations["state"].reshape(len(episode), -1)[:, self._positions].astype(float)
+        # The first step has no action before it, and its own action is the label.
+        previous = np.vstack([found["hold"][0] if found else self._mean, actions[:-1]])
+        return {**found, "previous": previous, "mean": np.broadcast_to(self._mean, actions.shape)}
+
+
+def why_no_hold(dataset: Dataset, positions: Positions | None = None) -> str | None:
     """Why the state cannot stand for an action, if it cannot."""
-    states, actions = len(dataset.state_names), len(dataset.action_names)
-    if states == actions:
+    if not dataset.state_names:
+        return "the recording has no state"
+    positions = dataset.position_columns() if positions is None else positions
+    lacking = [name for name, column in zip(dataset.action_names, positions, strict=True) if column is None]
+    if not lacking:
         return None
-    return f"the state has {states} values and the action {actions}" if states else "the recording has no state"
-
-
-def baseline_actions(dataset: Dataset, episode: Episode, mean: np.ndarray) -> dict[str, np.ndarray]:
-    """Each available baseline's prediction at each step, as (T, A)."""
-    actions = flat_actions(episode)
-    found = {}
-    if why_no_hold(dataset) is None:
-        found["hold"] = np.asarray(episode.observations["state"][: len(episode)], float).reshape(actions.shape)
-    # The first step has no action before it, and its own action is the label.
-    first = found["hold"][0] if found else mean
-    return {**found, "previous": np.vstack([first, actions[:-1]]), "mean": np.broadcast_to(mean, actions.shape)}
-
-
-def mean_action(dataset: Dataset) -> np.ndarray:
-    """The mean of all the dataset's actions."""
-    return np.sum([flat_actions(episode).sum(axis=0) for episode in dataset], axis=0) / dataset.lengths.sum()
+    states, actions = len(dataset.state_names), len(positions)
+    widths = f"the state has {states} values and the action {actions}, and " * (states != actions)
+    return f"{widths}no state column is the position of {'any action' if len(lacking) == actions else listed(lacking)}"

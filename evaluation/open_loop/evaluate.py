@@ -5,9 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
-from ...actions import KINDS, Tokenizer, load_tokenizer
+from ...actions import Tokenizer, load_tokenizer
+from ...actions.loading import is_kind
 from ...episodes import Dataset, open_dataset
+from ...episodes.windows import MAX_HISTORY
 from ...frames.resize import as_size
+from ...samples import PolicyIO, as_io
+from ...samples.coding import ActionCoding, groups_of
 from ...support.arguments import whole_number
 from ...support.errors import ConfigError, listed
 from ...support.files import PathLike
@@ -15,7 +19,7 @@ from ..policies.adapters import as_policy
 from ..running.executors import Executor
 from ..running.journal import Journal
 from ..running.settings import describe, describe_weights
-from .baselines import mean_action
+from .baselines import Baselines
 from .batches import View, observation_shapes
 from .metrics import Metric, name_of
 from .predictions import Predictions
@@ -34,6 +38,7 @@ def evaluate_open_loop(
     image_size: Any = None,
     tokenizer: Tokenizer | PathLike | None = None,
     *,
+    io: PolicyIO | PathLike | None = None,
     batch_size: int = 8,
     metrics: Iterable[Metric] = (),
     traces: Iterable[int] = (),
@@ -55,6 +60,8 @@ def evaluate_open_loop(
         cameras: The cameras that the policy sees; by default all.
         image_size: Their (height, width); by default as recorded.
         tokenizer: For a token policy, the tokenizer that it was trained with, or its file.
+        io: What the policy was trained with, or its file. It stands for the four arguments above, and errors are
+            still in the robot's units.
         batch_size: Rows in the policy's batch, each following one episode. It changes no result.
         metrics: Further measures, for the policy and the baselines alike.
         traces: Positions of the episodes whose predictions are kept, in `report.traces`.
@@ -72,23 +79,32 @@ def evaluate_open_loop(
     if not len(dataset):
         raise ConfigError(f"no episode of {dataset.path} is selected")
     horizon = None if horizon is None else whole_number("horizon", horizon)
-    history = None if history is None else whole_number("history", history)
     stride, batch_size = whole_number("stride", stride), whole_number("batch_size", batch_size)
     kept = sorted({whole_number("each of traces", position, 0, len(dataset) - 1) for position in traces})
-    image_size = as_size("image_size", image_size)
-    cameras = dataset.choose_cameras(cameras)
-    shapes = observation_shapes(dataset, cameras, image_size)
-    tokenizer = None if tokenizer is None else _checked_tokenizer(tokenizer, dataset, horizon)
-    scoring = Scoring(dataset, horizon, stride, tokenizer, _checked_metrics(metrics), mean_action(dataset), kept)
-    view = View(shapes, cameras, image_size, history, stride, any(episode.instruction for episode in dataset))
+    if io is None:
+        tokenizer = None if tokenizer is None else _checked_tokenizer(tokenizer, dataset)
+        steps = tokenizer.horizon if tokenizer else None
+        coding = ActionCoding(dataset.action_layout, steps, tokenizer, groups=groups_of(dataset))
+        view = _plain_view(dataset, stride, history, cameras, image_size)
+    else:
+        settled = {"history": history, "cameras": cameras, "image_size": image_size, "tokenizer": tokenizer}
+        if given := [f"{name}=" for name, value in settled.items() if value is not None]:
+            raise ConfigError(f"io= already says what the policy sees and gives: leave out {listed(given)}")
+        io = as_io(io)
+        coding, view = io.coding, _view_of(io, dataset, stride)
+    if horizon and (io or coding.horizon) and horizon > (coding.horizon or 1):
+        whose = "io" if io else "tokenizer"
+        raise ConfigError(f"horizon is {horizon}, but the {whose}'s chunks have {coding.horizon or 1} steps")
+    scoring = Scoring(dataset, horizon, stride, coding, _checked_metrics(metrics), Baselines(dataset), kept)
     settings = describe(
         {
             "dataset": dataset,
-            "observations": shapes,
+            "observations": view.shapes,
             "horizon": horizon,
             "stride": stride,
-            "history": history,
-            "tokenizer": tokenizer,
+            "history": view.history,
+            "tokenizer": None if io else coding.tokenizer,
+            "io": io,
             "metrics": [name_of(metric) for metric in scoring.metrics],
             "policy_name": policy_name,
         }
@@ -98,20 +114,31 @@ def evaluate_open_loop(
         if output is None
         else Journal(output, dict(settings, policy_weights=describe_weights(policy), traces=kept))
     )
-    with closing(runner.records(Predictions(policy, scoring, view, batch_size), len(dataset), journal)) as records:
+    with closing(runner.records(Predictions(policy, scoring, view, batch_size, io), len(dataset), journal)) as records:
         return summarize(records, scoring, settings)
 
 
-def _checked_tokenizer(given: Any, dataset: Dataset, horizon: int | None) -> Tokenizer:
-    if not isinstance(given, Tokenizer | str | os.PathLike) or given in KINDS:
+def _view_of(io: PolicyIO, dataset: Dataset, stride: int) -> View:
+    io.check_fits(dataset)
+    shapes = observation_shapes(dataset, io.cameras, io.framings)
+    seen = {name: shapes[name] for name in (*io.sensors, *io.cameras)}
+    return View(seen, io.cameras, io.framings, io.history, stride, io.has_instruction)
+
+
+def _plain_view(dataset: Dataset, stride: int, history: Any, cameras: Any, image_size: Any) -> View:
+    history = None if history is None else whole_number("history", history, 1, MAX_HISTORY)
+    cameras, size = dataset.choose_cameras(cameras), as_size("image_size", image_size)
+    return View(observation_shapes(dataset, cameras, size), cameras, size, history, stride, dataset.has_instruction)
+
+
+def _checked_tokenizer(given: Any, dataset: Dataset) -> Tokenizer:
+    if not isinstance(given, Tokenizer | str | os.PathLike) or is_kind(given):
         raise ConfigError(
             f"tokenizer must be the one that the policy was trained with, or its saved file, not {given!r}: "
             "one fitted to this data would give the tokens another meaning"
         )
     tokenizer = given if isinstance(given, Tokenizer) else load_tokenizer(given)
     tokenizer.check_fits(dataset)
-    if tokenizer.horizon and horizon and horizon > tokenizer.horizon:
-        raise ConfigError(f"horizon is {horizon}, but the tokenizer's chunks have {tokenizer.horizon} steps")
     return tokenizer
 
 

@@ -1,17 +1,21 @@
 """Asking a policy for its predictions over recorded episodes."""
 
 from collections import deque
+from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
+from ...samples import PolicyIO
 from ...support.errors import ConfigError
-from ..policies.adapters import Policy, reset_rows
-from ..policies.outputs import as_numbers, as_numpy, as_tokens
+from ..policies.driver import Driver
+from ..policies.outputs import as_numbers, as_tokens, wrong_output
+from ..policies.protocols import Policy
 from ..running.executors import EpisodeRecords
 from .batches import View, batches
+from .moments import WorstEvents
 from .scoring import EpisodeScorer, Scoring
 
 # Rows idle at the end of each round of episodes that a Ray worker takes, so a round is several batches deep.
@@ -26,6 +30,9 @@ class Predictions:
     scoring: Scoring
     view: View
     batch_size: int
+    io: PolicyIO | None
+
+    compared: ClassVar = ("sums", "scores")
 
     @property
     def capacity(self) -> int:
@@ -34,27 +41,30 @@ class Predictions:
     def run(self, waiting: deque[int]) -> EpisodeRecords:
         positions = list(waiting)
         waiting.clear()
-        rows = min(self.batch_size, len(positions))
+        driver, events = Driver(self.policy), WorstEvents()
+        rows = driver.rows(min(self.batch_size, len(positions)))
         scorers: dict[int, EpisodeScorer] = {}
-        steps = None
+        steps = (self.io.horizon or 1) if self.io else None
         with closing(batches(self.scoring.dataset, positions, rows, self.view)) as walk:
             for places, batch in walk:
-                starts = [place is not None and place.step == 0 for place in places]
-                if any(starts):
-                    reset_rows(self.policy, np.array(starts))
-                predictions = self._checked(as_numpy(self.policy(batch)), rows, steps)
+                starts = np.array([place is not None and place.step == 0 for place in places])
+                playing = np.array([place is not None for place in places])
+                seen = batch | self.io.normalized(batch) if self.io else batch
+                predictions = self._checked(driver.ask(seen, starts, playing), rows, steps)
                 steps = predictions.shape[1]
                 for row, place in enumerate(places):
                     if place is None:
                         continue
                     if place.step == 0:
-                        scorers[row] = EpisodeScorer(self.scoring, place.episode, place.position)
+                        scorers[row] = EpisodeScorer(self.scoring, place.episode, place.position, events)
                     if record := scorers[row].add(predictions[row]):
                         yield record
 
     def _checked(self, output: Any, rows: int, steps: int | None) -> np.ndarray:
         """A copy of the output as (rows, steps, width). `steps` is None until the first batch has shown it."""
-        tokenizer, horizon = self.scoring.tokenizer, self.scoring.horizon or 1
+        tokenizer, horizon = self.scoring.coding.tokenizer, self.scoring.horizon or 1
+        if tokenizer and isinstance(output, np.ndarray) and output.dtype.kind == "f" and (output % 1 > 0).mean() > 0.5:
+            raise wrong_output(output, f"whole-number tokens, {tokenizer.tokens_per_action} to an action or chunk")
         if tokenizer is None:
             predictions = self._actions(output, rows)
         elif tokenizer.horizon is not None:
@@ -68,16 +78,18 @@ class Predictions:
         return predictions
 
     def _actions(self, output: Any, rows: int) -> np.ndarray:
-        dataset = self.scoring.dataset
-        width = len(self.scoring.mean_action)
-        array = as_numbers(dataset.action_layout.flatten(output) if isinstance(output, dict) else output, rows)
-        if array.dtype.kind in "iu" and not dataset.action_layout.whole.any():
+        coding = self.scoring.coding
+        array, width = (
+            as_numbers(coding.joined(output) if isinstance(output, Mapping) else output, rows),
+            coding.layout.width,
+        )
+        if array.dtype.kind in "iu" and not coding.layout.whole.any():
             raise ConfigError(
-                "the policy returned integers for continuous actions. If they are tokens, give the tokenizer "
-                "that it was trained with as tokenizer=; if they are actions, return floats"
+                f"the policy returned integers of shape {array.shape} for continuous actions. If they are tokens, give "
+                "the tokenizer that it was trained with as tokenizer=, or its io=; if they are actions, return floats"
             )
+        if self.io and array.shape[1:] != coding.shape and array.shape[1:] != (1, *coding.shape):
+            raise wrong_output(array, f"shape {(rows, *coding.shape)}, as the io has it")
         if not ((array.ndim in (2, 3) and array.shape[-1] == width) or (width == 1 and array.ndim < 3)):
-            raise ValueError(
-                f"the policy returned shape {array.shape}, not ({rows}, {width}) or ({rows}, horizon, {width})"
-            )
+            raise wrong_output(array, f"shape ({rows}, {width}) or ({rows}, horizon, {width})")
         return array.reshape(rows, -1, width).copy()

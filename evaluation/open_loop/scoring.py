@@ -2,23 +2,25 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from ...actions import Tokenizer
 from ...episodes import Dataset, Episode
+from ...episodes.windows import chunk_steps
+from ...samples.coding import ActionCoding
+from ...samples.labels import labels_at
 from ..policies.outputs import as_numpy
 from ..running.journal import EpisodeRecord
-from .baselines import baseline_actions, flat_actions
+from .baselines import Baselines, flat_actions
 from .metrics import Metric, name_of
+from .moments import WorstEvents
 from .tokens import COUNTS, count_tokens, decode_predictions
-
-WORST_MOMENTS = 10
 
 # Predictions are scored in blocks that begin at fixed steps, so that every sum is the same for any batch size.
 _BLOCK = 256
+_USUAL_FPS = 20
 
 
 @dataclass(frozen=True)
@@ -28,19 +30,19 @@ class Scoring:
     dataset: Dataset
     horizon: int | None
     stride: int
-    tokenizer: Tokenizer | None
+    coding: ActionCoding
     metrics: Sequence[Metric]
-    mean_action: np.ndarray
+    baselines: Baselines
     traces: Collection[int]
 
 
 class EpisodeScorer:
     """Takes an episode's predictions in order, and sums the errors of the policy and of each baseline."""
 
-    def __init__(self, scoring: Scoring, episode: Episode, position: int) -> None:
+    def __init__(self, scoring: Scoring, episode: Episode, position: int, events: WorstEvents) -> None:
         self._scoring, self._episode, self._position = scoring, episode, position
         self._actions = flat_actions(episode)
-        self._baselines = baseline_actions(scoring.dataset, episode, scoring.mean_action)
+        self._baselines = scoring.baselines.actions(episode)
         self._steps = np.arange(0, len(episode), scoring.stride)
         self._pending: list[np.ndarray] = []
         self._scored = 0
@@ -48,7 +50,9 @@ class EpisodeScorer:
         self._scores: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
         self._tokens = np.zeros(len(COUNTS), int)
         self._labelled = 0
-        self._worst: list[tuple[float, int, int]] = []
+        self._events, self._gap = events, 1
+        self._maes: list[np.ndarray] = []
+        self._moments: dict[int, dict[str, Any]] = {}  # each block's own worst, by their number in the episode
         self._trace: list[Any] = []
 
     def add(self, prediction: np.ndarray) -> EpisodeRecord | None:
@@ -62,38 +66,32 @@ class EpisodeScorer:
         return self._record() if is_last else None
 
     def _score_block(self, outputs: np.ndarray, steps: np.ndarray) -> None:
-        tokenizer = self._scoring.tokenizer
-        if tokenizer is None:
-            self._require_finite(outputs, steps)
-        predicted = outputs.astype(float) if tokenizer is None else self._decode(tokenizer, outputs, steps)
-        predicted = predicted[:, : self._scoring.horizon]
-        ahead, mask = self._chunks(steps, predicted.shape[1])
+        predicted = self._decoded(outputs, steps)[:, : self._scoring.horizon]
+        ahead, mask = chunk_steps(steps, predicted.shape[1], len(self._actions))
         recorded = self._actions[ahead]
         self._labelled += int(mask.sum())
-        self._note_worst(self._add_errors("policy", predicted, recorded, mask), mask, steps)
+        self._note_worst(self._add_errors("policy", predicted, recorded, mask), predicted, mask, steps)
         for name, actions in self._baselines.items():
             self._add_errors(name, np.broadcast_to(actions[steps, None], recorded.shape), recorded, mask)
         if self._position in self._scoring.traces:
             self._trace += predicted.tolist()
 
-    def _chunks(self, steps: np.ndarray, horizon: int) -> tuple[np.ndarray, np.ndarray]:
-        """The steps that each prediction covers, padded with the last, and which of them are real."""
-        ahead = steps[:, None] + np.arange(horizon)
-        return np.minimum(ahead, len(self._actions) - 1), ahead < len(self._actions)
-
-    def _require_finite(self, predicted: np.ndarray, steps: np.ndarray) -> None:
-        real = self._chunks(steps, predicted.shape[1])[1]
-        broken = np.any(real & ~np.isfinite(predicted).all(axis=2), axis=1)
-        if broken.any():
-            raise ValueError(f"the policy returned NaN or infinity in {self._episode.id}, at step {steps[broken][0]}")
-
-    def _decode(self, tokenizer: Tokenizer, tokens: np.ndarray, steps: np.ndarray) -> np.ndarray:
-        dataset = self._scoring.dataset
-        state = self._episode.observations["state"][steps] if tokenizer.relative else None
-        tokens = tokens[:, : self._scoring.horizon]
-        ahead, mask = self._chunks(steps, tokenizer.horizon or tokens.shape[1])
-        self._tokens += count_tokens(tokenizer, dataset, tokens, self._episode.actions[ahead], mask, state)
-        return decode_predictions(tokenizer, dataset, tokens, state)
+    def _decoded(self, outputs: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        coding = self._scoring.coding
+        if coding.tokenizer is None:
+            real = chunk_steps(steps, outputs.shape[1], len(self._actions))[1]
+            if (broken := np.any(real & ~np.isfinite(outputs).all(axis=2), axis=1)).any():
+                raise ValueError(
+                    f"the policy returned NaN or infinity in {self._episode.id}, at step {steps[broken][0]}"
+                )
+            if not (coding.offsets or coding.normalizer):
+                return outputs.astype(float)
+        outputs = outputs[:, : self._scoring.horizon]
+        coding = replace(coding, horizon=(coding.tokenizer and coding.tokenizer.horizon) or outputs.shape[1])
+        labels = labels_at(coding, self._episode, steps)
+        if coding.tokenizer:
+            self._tokens += count_tokens(coding, outputs, labels)
+        return decode_predictions(coding, outputs, labels)
 
     def _add_errors(self, name: str, predicted: np.ndarray, recorded: np.ndarray, mask: np.ndarray) -> np.ndarray:
         """Returns the absolute errors, which are 0 on padding and on failed steps."""
@@ -117,11 +115,27 @@ class EpisodeScorer:
             self._scores[name][name_of(metric)] += scores.tolist()
         return errors
 
-    def _note_worst(self, errors: np.ndarray, mask: np.ndarray, steps: np.ndarray) -> None:
+    def _note_worst(self, errors: np.ndarray, predicted: np.ndarray, mask: np.ndarray, steps: np.ndarray) -> None:
         by_joint = errors.sum(axis=1) / mask.sum(axis=1, keepdims=True)
-        maes = by_joint.mean(axis=1)
-        worst = np.argsort(-maes, kind="stable")[:WORST_MOMENTS]
-        self._worst += [(float(maes[i]), int(steps[i]), int(by_joint[i].argmax())) for i in worst if maes[i] > 0]
+        self._maes.append(by_joint.mean(axis=1))
+        second = self._scoring.dataset.fps or _USUAL_FPS
+        self._gap = int(max(second / 2, mask.shape[1]) // self._scoring.stride)
+        for row in self._events.peaks(self._maes[-1], self._gap):
+            step, joint = int(steps[row]), int(by_joint[row].argmax())
+            ahead, recorded = int(errors[row, :, joint].argmax()), self._actions[step : step + mask.shape[1], joint]
+            values = {name: float(actions[step, joint]) for name, actions in self._baselines.items()}
+            self._moments[self._scored + row] = {
+                "step": step,
+                "mae": float(self._maes[-1][row]),
+                "joint": self._scoring.dataset.action_names[joint],
+                "joint_error": float(by_joint[row, joint]),
+                "recorded": float(recorded[ahead]),
+                "predicted": float(predicted[row, ahead, joint]),
+                "baselines": {name: float(np.abs(recorded - value).mean()) for name, value in values.items()},
+                "baseline_values": values,
+                "ahead": ahead,
+                "chunk": predicted[row, : len(recorded)].tolist(),
+            }
 
     def _record(self) -> EpisodeRecord:
         return {
@@ -132,6 +146,6 @@ class EpisodeScorer:
             "sums": {name: {key: total.tolist() for key, total in sums.items()} for name, sums in self._sums.items()},
             "scores": {name: dict(scores) for name, scores in self._scores.items()},
             "tokens": dict(zip(COUNTS, self._tokens.tolist(), strict=True)),
-            "worst": sorted(self._worst, key=lambda moment: -moment[0])[:WORST_MOMENTS],
+            "moments": self._events.pick(np.concatenate(self._maes), self._gap, self._moments.get),
             "trace": self._trace,
         }

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from ..running.journal import EpisodeRecord
-from .baselines import BASELINES, baseline_actions, flat_actions, why_no_hold
+from .baselines import BASELINES, flat_actions
 from .metrics import name_of
+from .moments import WORST_MOMENTS
 from .report import Errors, Labelled, Moment, OpenLoopReport, Trace
-from .scoring import WORST_MOMENTS, Scoring
+from .scoring import Scoring
 
 
 def summarize(records: Iterable[EpisodeRecord], scoring: Scoring, settings: Mapping[str, Any]) -> OpenLoopReport:
@@ -25,14 +26,19 @@ def summarize(records: Iterable[EpisodeRecord], scoring: Scoring, settings: Mapp
         for name, sums in record["sums"].items():
             totals[name].add(record["id"], sums, record["scores"].get(name, {}))
         counts.update(record["tokens"], samples=record["samples"], labelled=record["labelled_steps"])
-        moments += [Moment(record["id"], step, mae, joints[joint]) for mae, step, joint in record["worst"]]
+        moments += [Moment(record["id"], **moment) for moment in record.get("moments", ())]
+        # Records in a journal of the first release have only these three fields.
+        moments += [Moment(record["id"], step, mae, joints[joint]) for mae, step, joint in record.get("worst", ())]
         moments = heapq.nlargest(WORST_MOMENTS, moments, key=lambda moment: moment.mae)
         if record["trace"]:
             traces[record["index"]] = _trace(record, scoring)
-    no_hold = why_no_hold(scoring.dataset)
+    no_hold = scoring.baselines.why_no_hold
     return OpenLoopReport(
         **totals["policy"].fields(),
-        baselines={name: Errors(**totals[name].fields()) if name in totals else None for name in BASELINES},
+        baselines={
+            name: Errors(**totals[name].fields()) if name in totals and not (name == "hold" and no_hold) else None
+            for name in BASELINES
+        },
         unavailable={"hold": no_hold} if no_hold else {},
         samples=counts["samples"],
         token_accuracy=counts["right"] / counts["labels"] if counts["labels"] else None,
@@ -41,6 +47,7 @@ def summarize(records: Iterable[EpisodeRecord], scoring: Scoring, settings: Mapp
         worst_moments=moments,
         settings=settings,
         traces=traces,
+        clipped_label_rate=counts["clipped"] / counts["coded_steps"] if counts["coded_steps"] else None,
     )
 
 
@@ -49,7 +56,7 @@ class _Totals:
 
     def __init__(self, scoring: Scoring) -> None:
         self._scoring = scoring
-        self._width = len(scoring.mean_action)
+        self._width = scoring.coding.layout.width
         self.sums: dict[str, np.ndarray] = {}
         self._per_episode = {"absolute": Labelled(), "squared": Labelled()}
         self._scores: dict[str, list[np.ndarray]] = defaultdict(list)
@@ -101,6 +108,6 @@ def _mean(total: float, count: float) -> float:
 def _trace(record: EpisodeRecord, scoring: Scoring) -> Trace:
     episode = scoring.dataset[record["index"]]
     steps = np.arange(0, len(episode), scoring.stride)
-    baselines = baseline_actions(scoring.dataset, episode, scoring.mean_action)
+    baselines = scoring.baselines.actions(episode)
     at_steps = {name: actions[steps] for name, actions in baselines.items()}
     return Trace(episode.id, steps, flat_actions(episode), np.array(record["trace"]), at_steps)

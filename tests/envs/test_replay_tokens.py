@@ -119,19 +119,43 @@ def test_chunk_labels_hold_each_action_once_and_mark_the_padding(dataset, episod
 
 
 @pytest.mark.parametrize(("kind", "options"), CHOICES[:-1], ids=lambda value: "".join(value))
-def test_chunks_of_tokens_in_every_order(dataset, kind, options):
-    tokenizer = fit_tokenizer(kind, dataset, **options)
-    envs = [
-        ActionChunks(tokenized(dataset, tokenizer), 4),
-        ActionChunks(TokenizedActions(plain(dataset), tokenizer), 4),
-    ]
-    if not tokenizer.relative:
-        envs.append(TokenizedActions(ActionChunks(plain(dataset), 4), tokenizer))
-    for env in envs:
-        before, rewards, _ = follow(env)
+@pytest.mark.parametrize("form", ["kind", "object"])
+def test_chunks_of_tokens_in_every_order(dataset, kind, options, form):
+    tokenizer = fit_tokenizer(kind, dataset, **options, **({"horizon": 4} if options else {}))
+    given = tokenizer if form == "object" else {"kind": kind, **options}
+    actions, states = EPISODES[0]
+    for env in (
+        ActionChunks(tokenized(dataset, given), 4),
+        ActionChunks(TokenizedActions(plain(dataset), given), 4),
+        TokenizedActions(ActionChunks(plain(dataset), 4), given),
+    ):
+        before, rewards, after = follow(env)
+        assert env.get_wrapper_attr("tokenizer") == tokenizer
         assert len(rewards) == 3
-        np.testing.assert_array_equal(real_rows(before, "recorded_action"), EPISODES[0][0])
-        np.testing.assert_array_equal(real_rows(before, "recorded_tokens"), tokenizer.encode(*EPISODES[0]))
+        np.testing.assert_array_equal(real_rows(before, "recorded_action"), actions)
+        first_states = states[np.arange(9) // 4 * 4]
+        np.testing.assert_array_equal(real_rows(before, "recorded_tokens"), tokenizer.encode(actions, first_states))
+        assert max(info["action_error"] for info in after) < most_error(kind)
+    assert follow(ActionChunks(tokenized(dataset, given), 4))[1] == [4, 4, 1]
+
+
+@pytest.mark.parametrize("make", [tokenized, lambda dataset, tokenizer: TokenizedActions(plain(dataset), tokenizer)])
+def test_labels_that_a_tokenizer_clips_are_marked_and_warned_of(dataset, make, recwarn):
+    assert not any(info["label_clipped"] for info in follow(make(dataset, fit_tokenizer("uniform", dataset)))[0])
+    assert not recwarn
+    narrow = fit_tokenizer("uniform", EPISODES[0][0][:4])
+    with pytest.warns(UserWarning, match="clipped: left_waist"):
+        env = make(dataset, narrow)
+    outside = ~np.array([action in narrow.action_space for action in EPISODES[0][0]])
+    assert [info["label_clipped"] for info in follow(env)[0]] == outside.tolist()
+    report = gymreel.evaluate_open_loop(lambda batch: narrow.encode(batch["state"]), dataset[:1], tokenizer=narrow)
+    assert 0 < report.clipped_label_rate == outside.mean()
+
+
+def test_rt1_may_leave_an_entry_out_in_open_loop(dict_dataset):
+    tokenizer = gymreel.RT1Tokenizer(dict_dataset.action_space, order=["stop"])
+    report = gymreel.evaluate_open_loop(lambda batch: [[0]] * len(batch["state"]), dict_dataset, tokenizer=tokenizer)
+    assert report.token_accuracy == 1 - 3 / sum(LENGTHS)
 
 
 def test_fast_takes_its_horizon_from_the_chunks_beneath(dataset):

@@ -306,7 +306,7 @@ class BatchMean(Metric):
 @pytest.mark.parametrize(
     ("policy", "arguments", "message"),
     [
-        (lambda batch: hold(batch)[:, :7], {}, r"shape \(4, 7\), not \(4, 14\)"),
+        (lambda batch: hold(batch)[:, :7], {}, r"shape \(4, 7\).*expected shape \(4, 14\)"),
         (lambda batch: hold(batch)[0], {}, "per_observation"),
         (lambda batch: hold(batch) * np.nan, {}, "NaN or infinity in episode_0.hdf5, at step 0"),
         (hold, {"horizon": 4}, "horizon is 4, but the policy predicts 1"),

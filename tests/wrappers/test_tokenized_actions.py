@@ -62,6 +62,24 @@ def test_relative_tokens_start_from_the_latest_state():
         np.testing.assert_allclose(env.unwrapped.received[-1] - state, [0.01, 0, -0.02], atol=1e-3)
 
 
+@pytest.mark.parametrize("chunks_outside", [False, True])
+def test_a_chunk_of_relative_tokens_starts_from_the_state_at_its_first_step(chunks_outside):
+    def build(tokenizer):
+        if chunks_outside:
+            return ActionChunks(TokenizedActions(Arm(), tokenizer, "joints"), 3)
+        return TokenizedActions(ActionChunks(Arm(), 3), tokenizer, "joints")
+
+    tokenizer = fit_tokenizer("fitted", ACTIONS, relative=True, horizon=3, state=STATES)
+    env, moves = build(tokenizer), np.array([[0.01, 0, -0.02]] * 3)
+    state = env.reset(seed=0)[0]["joints"]
+    for _ in range(2):
+        observation, *_ = env.step(tokenizer.encode(moves, np.zeros(3)))
+        np.testing.assert_allclose(env.unwrapped.received[-3:] - state, moves, atol=1e-3)
+        state = observation["joints"]
+    with pytest.warns(UserWarning, match="horizon=3"):
+        build(RELATIVE)
+
+
 @pytest.mark.parametrize("inner", [Arm, lambda: ActionChunks(Arm(), 4)])
 def test_fast_tokens_play_a_chunk(inner):
     env = TokenizedActions(inner(), FAST)
@@ -106,7 +124,6 @@ def test_a_token_outside_the_space_never_reaches_the_env(kind, tokens):
         (Arm(), "unifrom", {}, "did you mean 'uniform'"),
         (Arm(), None, {}, "unknown tokenizer"),
         (ActionChunks(Arm(), 5), FAST, {}, "horizon is 4"),
-        (ActionChunks(Arm(), 5), RELATIVE, {}, "ActionChunks outside"),
         (TokenizedActions(Arm(), "rt1"), "rt1", {}, "tokens already"),
     ],
 )

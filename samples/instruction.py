@@ -1,25 +1,15 @@
-"""A replay env's instruction: drawing its wording, and its place in an observation."""
+"""The space of an instruction in an observation."""
 
 import multiprocessing
 import string
 from typing import Any
 
-import numpy as np
 from gymnasium import spaces
 from gymnasium.vector.utils import create_shared_memory, read_from_shared_memory, write_to_shared_memory
 
-from ...episodes.episode import Episode
-from ...wrappers.parts.byte_slots import ByteSlots
+from ..support.byte_slots import ByteSlots
 
 MAX_INSTRUCTION_LENGTH = 16_384
-
-
-def draw_wording(episode: Episode, random: np.random.Generator) -> tuple[int, str]:
-    """One of the episode's wordings, each kind equally likely, and its number among them all."""
-    groups = [group for group in episode.wordings if group]
-    kind = random.integers(len(groups))
-    choice = int(random.integers(len(groups[kind])))
-    return sum(map(len, groups[:kind])) + choice, groups[kind][choice]
 
 
 class Instruction(spaces.Text):

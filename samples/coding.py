@@ -1,0 +1,139 @@
+"""The one meaning of a policy's output: a robot's actions, made relative, normalised or tokenized, and back."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from ..actions import Tokenizer
+from ..actions.chunks import chunk_space
+from ..actions.layout import ActionLayout
+from ..actions.offsets import Offsets
+from ..episodes import Dataset
+from ..support.errors import listed
+from .normalizer import Normalizer
+
+
+@dataclass(frozen=True, eq=False)
+class ActionCoding:
+    """Flat actions (..., A), or chunks (..., horizon, A), as a policy gives them.
+
+    A `state` has the same leading axes, and is that of a chunk's first step. The stages that are set apply in the
+    order `offsets`, `normalizer`, `tokenizer`; a relative tokenizer has its own offsets.
+    """
+
+    layout: ActionLayout
+    horizon: int | None = None
+    tokenizer: Tokenizer | None = None
+    offsets: Offsets | None = None
+    normalizer: Normalizer | None = None
+    groups: Mapping[str, list[int]] = field(default_factory=dict)  # the columns of each entry of a dict output
+
+    @cached_property
+    def relative(self) -> Offsets | None:
+        """The offsets, in whichever stage they are taken."""
+        return self.offsets or (self.tokenizer.offsets if self.tokenizer else None)
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        """Of one output."""
+        steps = () if self.horizon is None else (self.horizon,)
+        if self.tokenizer:
+            return (*(() if self.tokenizer.horizon else steps), self.tokenizer.tokens_per_action)
+        return steps if self.layout.is_discrete else (*steps, self.layout.width)
+
+    @property
+    def space(self) -> spaces.Space:
+        """A new space of the outputs. That of a discrete action is the recording's to tell."""
+        if self.tokenizer:
+            return chunk_space(self.tokenizer.token_space, None if self.tokenizer.horizon else self.horizon)
+        return spaces.Box(-np.inf, np.inf, self.shape, np.float32 if self.normalizer else self.layout.dtype.type)
+
+    def encode(self, actions: np.ndarray, state: Any) -> np.ndarray:
+        values = self._continuous(actions, state)
+        if self.tokenizer:
+            return self.tokenizer.encode(self.layout.structure(values, copy=False), self._for_tokenizer(state))
+        return values.copy() if values is actions else values
+
+    def clipped(self, actions: np.ndarray, state: Any) -> np.ndarray:
+        """For each joint of each step, whether the tokens cannot say its action."""
+        if self.tokenizer is None:
+            return np.zeros((*actions.shape, 1) if self.layout.is_discrete else actions.shape, bool)
+        values = self.layout.structure(self._continuous(actions, state), copy=False)
+        return self.tokenizer.clipped(values, self._for_tokenizer(state))
+
+    def decode(self, output: Any, state: Any, rest: np.ndarray | None = None) -> np.ndarray:
+        """Flat actions. Entries that a tokenizer leaves out, as RT-1's `order` may, are those of `rest`."""
+        if self.tokenizer is None:
+            values = self.checked(self.joined(output))
+        else:
+            decoded = self.tokenizer.decode(output, self._for_tokenizer(state))
+            if rest is not None and isinstance(decoded, dict):
+                decoded = {**self.layout.structure(rest), **decoded}
+            values = self.layout.flatten(decoded)
+        values = self.normalizer.undo(values) if self.normalizer else values
+        return values + self._origin(self.offsets, state) if self.offsets else values
+
+    def valid(self, output: Any) -> np.ndarray:
+        """Whether each output decodes."""
+        if self.tokenizer is None:
+            return np.asarray(np.isfinite(self.joined(output)).all(axis=tuple(range(-len(self.shape), 0))))
+        valid = self.tokenizer.valid(output)
+        return np.asarray(valid.all(axis=-1)) if len(self.shape) == 2 and valid.ndim else valid
+
+    def joined(self, output: Any) -> np.ndarray:
+        """An output as one array. It may be a dict of the named groups, whose keys may start with `action.`."""
+        if not isinstance(output, Mapping):
+            return np.asarray(output)
+        given = {str(key).removeprefix("action."): np.asarray(values) for key, values in output.items()}
+        if given.keys() != self.groups.keys():
+            expected = f"the groups {listed(self.groups)}" if self.groups else "one array: the action has no groups"
+            raise ValueError(f"the policy returned a dict of {listed(output)}; expected {expected}")
+        if self.layout.is_dict:
+            return self.layout.flatten(given)
+        leading = max((values.shape[:-1] for values in given.values()), key=len)
+        if all(len(columns) == 1 for columns in self.groups.values()):
+            leading = min((values.shape for values in given.values()), key=len)
+            leading = leading[:-1] if leading[-1:] == (1,) else leading
+        joined = np.zeros((*leading, self.layout.width), self.layout.dtype)
+        for name, columns in self.groups.items():
+            if given[name].shape != (*leading, len(columns)) and (given[name].shape, len(columns)) != (leading, 1):
+                raise ValueError(
+                    f"the policy's group {name} has shape {given[name].shape}; expected {(*leading, len(columns))}"
+                )
+            joined[..., columns] = given[name].reshape(*leading, -1)
+        return joined
+
+    def _continuous(self, actions: np.ndarray, state: Any) -> np.ndarray:
+        values = actions - self._origin(self.offsets, state) if self.offsets else actions
+        return self.normalizer.apply(values) if self.normalizer else values
+
+    def _origin(self, offsets: Offsets, state: Any) -> np.ndarray:
+        return offsets.origin(state) if self.horizon is None else offsets.origin(state)[..., None, :]
+
+    def _for_tokenizer(self, state: Any) -> Any:
+        has_step_axis = state is not None and len(self.shape) == 2
+        return np.asarray(state)[..., None, :] if has_step_axis else state
+
+    def checked(self, values: np.ndarray) -> np.ndarray:
+        """Flat actions, if they have the right shape and are finite."""
+        steps = () if self.horizon is None else (self.horizon,)
+        expected = steps if self.layout.is_discrete else (*steps, self.layout.width)
+        if values.dtype.kind not in "fiub" or values.shape[values.ndim - len(expected) :] != expected:
+            raise ValueError(f"got {values.dtype} of shape {values.shape}; expected actions of shape {expected}")
+        if not self.layout.is_discrete:
+            self.layout.require_finite(values)
+        return values
+
+
+def groups_of(dataset: Dataset) -> dict[str, list[int]]:
+    """The action's named groups and their columns: a dict action's entries, or GR00T's modalities."""
+    layout = dataset.action_layout
+    return (
+        {part.name: [*range(layout.width)[part.columns]] for part in layout.parts}
+        if layout.is_dict
+        else dataset.action_groups
+    )

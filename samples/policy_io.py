@@ -1,0 +1,224 @@
+"""One saved description of what a policy sees and gives."""
+
+from collections.abc import Mapping
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from ..actions import Tokenizer
+from ..actions.chunks import chunk_space
+from ..actions.layout import described, shapes, unbounded_box
+from ..actions.recorded import recorded_names
+from ..episodes import Dataset
+from ..frames.framing import Framing
+from ..frames.resize import Size
+from ..support.errors import ConfigError, listed
+from ..support.files import PathLike
+from ..support.json_files import FileFormat, plain, write_json
+from .coding import ActionCoding
+from .instruction import Instruction
+from .normalizer import Normalizer
+
+IO_FILE = FileFormat("gymreel.io", 1, "a saved PolicyIO")
+
+
+class Signal(NamedTuple):
+    """One entry of an observation, as the robot gives it at one step."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    normalizer: Normalizer | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"shape": list(self.shape), "dtype": self.dtype, "normalizer": plain(self.normalizer)}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PolicyIO:
+    """What a policy sees and gives, as `fit_io` and `load_io` return it.
+
+    Training batches, both evaluators and `PolicyView` all follow it, so a sample means the same in each.
+    """
+
+    camera_signals: Mapping[str, Signal]
+    sensor_signals: Mapping[str, Signal]
+    image_size: Size | None
+    resize: str
+    history: int | None
+    normalize: str | None
+    coding: ActionCoding
+    classes: range | None  # of a discrete action
+    action_names: list[str] | None
+    state_names: list[str] | None
+    instruction: str | None  # None: the policy gets none. Else the only one of the fit, or "" if there were several
+
+    @property
+    def cameras(self) -> list[str]:
+        return list(self.camera_signals)
+
+    @property
+    def sensors(self) -> list[str]:
+        return list(self.sensor_signals)
+
+    @property
+    def horizon(self) -> int | None:
+        return self.coding.horizon
+
+    @property
+    def tokenizer(self) -> Tokenizer | None:
+        return self.coding.tokenizer
+
+    @property
+    def relative(self) -> list[str]:
+        """The joints that the policy gives as offsets from the state."""
+        offsets, names = self.coding.relative, self.action_names or self.coding.layout.labels
+        return np.compress(offsets.joints, names).tolist() if offsets else []
+
+    @property
+    def has_instruction(self) -> bool:
+        return self.instruction is not None
+
+    @cached_property
+    def framings(self) -> dict[str, Framing]:
+        """Each camera's size for the policy, and how an image gets to it."""
+        sizes = {name: self.image_size or (shape[0], shape[1]) for name, (shape, *_) in self.camera_signals.items()}
+        return {name: Framing(size, self.resize) for name, size in sizes.items()}
+
+    @property
+    def observation_space(self) -> spaces.Dict:
+        """One observation as the policy has it."""
+        axis = () if self.history is None else (self.history,)
+        entries: dict[str, spaces.Space] = {"instruction": Instruction()} if self.has_instruction else {}
+        for name, (shape, dtype, normalizer) in self.sensor_signals.items():
+            entries[name] = unbounded_box((*axis, *shape), np.dtype("float32" if normalizer else dtype))
+        for name, (shape, dtype, _) in self.camera_signals.items():
+            entries[name] = unbounded_box((*axis, *self.framings[name].size, *shape[2:]), np.dtype(dtype))
+        return spaces.Dict(entries)
+
+    @property
+    def action_space(self) -> spaces.Space:
+        """One output as the policy gives it."""
+        if self.classes:
+            return chunk_space(spaces.Discrete(len(self.classes), start=self.classes.start), self.horizon)
+        return deepcopy(self.coding.space)
+
+    def encode(self, actions: Any, state: Any = None) -> np.ndarray:
+        """Actions in the robot's units as the policy gives them.
+
+        Args:
+            actions: (..., A), or (..., horizon, A) with a horizon. A dict action may be flat, or a dict.
+            state: (..., S) in the robot's units, at each chunk's first step. Only relative actions need it.
+        """
+        layout = self.coding.layout
+        flat = self.coding.checked(self.joined(actions))
+        return self.coding.encode(flat.astype(np.int64 if self.classes else layout.dtype, copy=False), state)
+
+    def decode(self, output: Any, state: Any = None) -> Any:
+        """The policy's output as actions in the robot's units. One that stands for none is a ValueError."""
+        return self.coding.layout.structure(self.coding.decode(output, state))
+
+    def valid(self, output: Any) -> np.ndarray:
+        """Whether each output, along the leading axes, can be decoded."""
+        return self.coding.valid(output)
+
+    def joined(self, output: Any) -> np.ndarray:
+        """An output as one array, where it is a dict of named groups such as GR00T's."""
+        return self.coding.joined(output)
+
+    def normalized(self, sensors: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        """The policy's sensors, as new arrays, from those in the robot's units. They may have any leading axes."""
+        return {
+            name: normalizer.apply(sensors[name]) if normalizer else np.array(sensors[name], dtype)
+            for name, (_, dtype, normalizer) in self.sensor_signals.items()
+        }
+
+    def check_fits(self, dataset: Dataset) -> None:
+        """Raise a ConfigError that says what differs, unless the recording has the io's joints, sensors and cameras."""
+        differences = self.action_differences(dataset.action_layout.space)
+        state_names = dataset.state_names if "state" in self.sensors and are_named(dataset.state_names) else None
+        for what, ours, theirs in (
+            ("action's", self.action_names, recorded_names(dataset)),
+            ("state's", self.state_names, state_names),
+        ):
+            if ours and theirs and ours != theirs:
+                differences.append(f"the {what} joints are {listed(theirs)}, and the io's {listed(ours)}")
+        found = {name: space.shape for name, space in dataset.observation_space([]).items()}
+        cameras = [*dataset.cameras, *dataset.depth_cameras, *dataset.absent_cameras]
+        for name in dataset.choose_cameras([name for name in self.cameras if name in cameras]):
+            found[name] = dataset[0].track(name).shape
+        for name in [*self.sensors, *self.cameras]:
+            if name not in found:
+                differences.append(f"it has no {name}, only {listed(dict.fromkeys([*found, *cameras]))}")
+            elif difference := self.shape_difference(name, found[name]):
+                differences.append(difference)
+        if differences:
+            raise ConfigError(f"the io does not fit {dataset.path}: {'; '.join(differences)}")
+
+    def action_differences(self, space: spaces.Space) -> list[str]:
+        """How an env's or a recording's action differs from the one that was fitted to."""
+        ours, theirs = shapes(self.coding.layout.space), shapes(space)
+        return [] if ours == theirs else [f"it takes {described(theirs)}, and the io gives {described(ours)}"]
+
+    def shape_difference(self, name: str, shape: Any) -> str | None:
+        """How a sensor or camera of this shape differs from the io's, if it does."""
+        ours = {**self.sensor_signals, **self.camera_signals}[name].shape
+        is_resized = name in self.camera_signals and self.image_size is not None
+        if shape is not None and len(shape) == len(ours) and shape[2 * is_resized :] == ours[2 * is_resized :]:
+            return None
+        advice = " (an io that is fitted with image_size= takes any size)" * (name in self.cameras and not is_resized)
+        return f"its {name} has shape {shape}, and the io's {ours}{advice}"
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `save` writes."""
+        coding = self.coding
+        settings = (
+            "image_size",
+            "resize",
+            "history",
+            "horizon",
+            "normalize",
+            "instruction",
+            "action_names",
+            "state_names",
+        )
+        parts = [("".join(part.path), part.space.shape, part.space.dtype.name) for part in coding.layout.parts]
+        return {
+            **IO_FILE.header,
+            **{name: plain(getattr(self, name)) for name in settings},
+            "cameras": {name: signal.to_dict() for name, signal in self.camera_signals.items()},
+            "sensors": {name: signal.to_dict() for name, signal in self.sensor_signals.items()},
+            "action_parts": plain(parts),
+            "action_groups": plain(coding.groups),
+            "classes": self.classes and [self.classes.start, self.classes.stop],
+            "offsets": coding.offsets and coding.offsets.to_dict(),
+            "action_normalizer": plain(coding.normalizer),
+            "tokenizer": coding.tokenizer and coding.tokenizer.to_dict(),
+        }
+
+    def save(self, path: PathLike) -> None:
+        """Write a JSON file, from which `load_io` gives back the very same io. Keep it beside the weights."""
+        write_json(path, self.to_dict())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, PolicyIO) and self.to_dict() == other.to_dict()
+
+    def __hash__(self) -> int:
+        return hash((self.history, self.coding.shape, *self.cameras))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "PolicyIO":
+        return self  # it never changes, and Gymnasium copies every argument of a wrapper
+
+    def __repr__(self) -> str:
+        action = f"{self.tokenizer.kind} tokens" if self.tokenizer else "actions"
+        sees = listed([*self.sensors, *self.cameras, *["instruction"] * self.has_instruction])
+        sees += f" over {self.history} steps" * bool(self.history)
+        return f"<PolicyIO: sees {sees}; gives {'relative ' * bool(self.relative)}{action} {self.coding.shape}>"
+
+
+def are_named(state_names: list[str]) -> bool:
+    """Whether a state's joints have names, and are not only numbered for want of any."""
+    return state_names != [f"state_{number}" for number in range(len(state_names))]
