@@ -9,6 +9,7 @@ from gymnasium.envs.registration import load_env_creator
 from ..factory.build import make
 from ..factory.recipe import resolve
 from ..registration import REPLAY_ENVS
+from .placement import is_quicker_here, qualified_name
 
 
 class ConfigEnvs:
@@ -16,7 +17,17 @@ class ConfigEnvs:
 
     def __init__(self, config: Any, overrides: dict[str, Any]) -> None:
         self._config, self._overrides = config, overrides
-        self._spec = gymnasium.registry.get(resolve(config, **overrides).env_id or "")
+        recipe = resolve(config, **overrides)
+        self._spec = gymnasium.registry.get(recipe.env_id or "")
+        self._wrappers = [qualified_name(layer.wrapper) for layer in recipe.layers]
+
+    def is_quicker_here(self, num_envs: int) -> bool:
+        """Whether the config alone shows that workers would gain nothing."""
+        spec = self._spec
+        if spec is None or spec.entry_point is None:
+            return False
+        wrappers = [*self._wrappers, *(wrapper.entry_point for wrapper in spec.additional_wrappers)]
+        return is_quicker_here(qualified_name(spec.entry_point), wrappers, num_envs)
 
     def __call__(self) -> gymnasium.Env:
         spec = self._spec
@@ -32,9 +43,10 @@ class ConfigEnvs:
 
 def _arguments_that_reuse(replay: Any) -> dict[str, Any]:
     from ...episodes import open_dataset
+    from ..replay.token_env import BimanualReplayEnv
 
     _, *opening = inspect.signature(open_dataset).parameters.values()
     arguments = {parameter.name: parameter.default for parameter in opening} | {"dataset": replay.dataset}
-    if hasattr(replay, "tokenizer"):
+    if isinstance(replay, BimanualReplayEnv):
         arguments |= {"tokenizer": replay.tokenizer, "vocab_size": None}
     return arguments

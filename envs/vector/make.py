@@ -8,12 +8,15 @@ from typing import Any
 import gymnasium
 from gymnasium.vector import AutoresetMode
 
-from ...support.arguments import one_of, whole_number
+from ...support.arguments import flag, one_of, whole_number
 from ...support.errors import ConfigError, listed, unknown
+from ..replay import ReplayEnv
 from .config_envs import ConfigEnvs
-from .group import EnvFunction
+from .group import EnvGroup
+from .placement import fetch_if_quicker_here, possible_workers
+from .pool import WorkerPool
+from .runner import EnvFunction
 from .vector_env import VectorEnv
-from .worker_count import default_workers
 
 MAX_ENVS = 65_536
 MAX_WORKERS = 1024
@@ -25,6 +28,7 @@ def make_vec(
     workers: int | None = None,
     autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
     start_method: str | None = None,
+    pin_cores: bool | None = None,
     **overrides: Any,
 ) -> VectorEnv:
     """Make `num_envs` envs that step as one.
@@ -32,19 +36,50 @@ def make_vec(
     Args:
         config: Anything that `gymreel.make` takes, a function that returns an env, or a list of such functions.
         num_envs: By default 1, or the length of the list.
-        workers: Processes to spread the envs over; 0 keeps them in this one. By default a trial env is timed, and
-            there is a worker for each core if that is faster.
+        workers: Processes to spread the envs over; 0 keeps them in this one. By default there is one for each
+            core, except for envs that are known to be quicker without: classic control, toy text and replay.
         autoreset_mode: When an env that has ended is reset: "NextStep", "SameStep" or "Disabled".
         start_method: "fork", "spawn" or "forkserver"; by default that of `multiprocessing`.
+        pin_cores: Whether each worker keeps to its own cores, on Linux. By default, if there is one for each core.
         overrides: Keywords for `gymreel.make`.
     """
     mode = _autoreset_mode(autoreset_mode)
     methods = multiprocessing.get_all_start_methods()
     method = one_of("start_method", start_method or multiprocessing.get_start_method(True) or methods[0], methods)
-    functions = _env_functions(config, num_envs, overrides)
+    pin = None if pin_cores is None else flag("pin_cores", pin_cores)
+    functions, of_config = _env_functions(config, num_envs, overrides)
+    count = len(functions)
+    is_automatic = workers is None
     if workers is None:
-        workers = default_workers(functions[0], len(functions), method)
-    return VectorEnv(functions, min(whole_number("workers", workers, 0, MAX_WORKERS), len(functions)), mode, method)
+        workers = 0 if of_config and of_config.is_quicker_here(count) else possible_workers(count)
+    workers = min(whole_number("workers", workers, 0, MAX_WORKERS), count)
+    if not workers:
+        return _built(EnvGroup(), functions, 0, mode)
+
+    pool = WorkerPool(workers, method, pin)
+    try:
+        envs = _built(pool, functions, workers, mode)
+    except Exception:
+        if not (is_automatic and method == "fork" and pool.built_no_env):
+            raise
+    else:
+        if not (is_automatic and (fetched := fetch_if_quicker_here(pool, count))):
+            return envs
+        envs.close()
+        functions = [partial(fetched.__getitem__, index) for index in range(count)]
+    # Also for an env that cannot live in a fork, such as one that uses CUDA. A real fault shows again here.
+    return _built(EnvGroup(), functions, 0, mode)
+
+
+def _built(
+    runner: EnvGroup | WorkerPool, functions: Sequence[EnvFunction], workers: int, mode: AutoresetMode
+) -> VectorEnv:
+    try:
+        runner.build(functions)
+        return VectorEnv(runner, len(functions), workers, mode)
+    except BaseException:
+        runner.close()
+        raise
 
 
 def _autoreset_mode(value: AutoresetMode | str) -> AutoresetMode:
@@ -54,7 +89,10 @@ def _autoreset_mode(value: AutoresetMode | str) -> AutoresetMode:
     raise ConfigError(unknown("autoreset_mode", value, [mode.value for mode in AutoresetMode]))
 
 
-def _env_functions(config: Any, num_envs: int | None, overrides: dict[str, Any]) -> Sequence[EnvFunction]:
+def _env_functions(
+    config: Any, num_envs: int | None, overrides: dict[str, Any]
+) -> tuple[Sequence[EnvFunction], ConfigEnvs | None]:
+    """A function for each env, and the one that they all call if `config` is no function."""
     is_list = isinstance(config, list | tuple)
     if (is_list or callable(config)) and overrides:
         raise ConfigError(f"an env function takes no keywords for gymreel.make, but got: {listed(overrides)}")
@@ -64,13 +102,13 @@ def _env_functions(config: Any, num_envs: int | None, overrides: dict[str, Any])
     if is_list:
         if len(config) != count or not all(map(callable, config)):
             raise ConfigError(f"a list must hold one env function for each of the {count} envs, not {config!r}")
-        return [partial(_checked, function) for function in config]
+        return [partial(_checked, function) for function in config], None
     if isinstance(config, gymnasium.Env) or "env" in overrides:
         raise ConfigError("one ready-made env cannot fill a vector env; pass a function that makes a new env")
     if "api" in overrides:
         raise ConfigError("api= is for single envs; a vector env has Gymnasium's interface, or SB3's by to_sb3()")
-    function = config if callable(config) else ConfigEnvs(config, overrides)
-    return [partial(_one_of_many, function, index, count) for index in range(count)]
+    of_config = None if callable(config) else ConfigEnvs(config, overrides)
+    return [partial(_one_of_many, of_config or config, index, count) for index in range(count)], of_config
 
 
 def _checked(function: EnvFunction) -> gymnasium.Env:
@@ -84,6 +122,6 @@ def _checked(function: EnvFunction) -> gymnasium.Env:
 
 def _one_of_many(function: EnvFunction, index: int, count: int) -> gymnasium.Env:
     env = _checked(function)
-    if callable(share := getattr(env.unwrapped, "share", None)):  # a replay env then plays only its own episodes
-        share(index, count)
+    if isinstance(env.unwrapped, ReplayEnv):
+        env.unwrapped.share(index, count)
     return env

@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+_MISFITS = (ValueError, TypeError, LookupError)
 
 Column = np.ndarray | tuple[Any, ...]
 
@@ -25,8 +26,21 @@ class ObservationLayout:
         self._nest = _nester(space)
 
     def blank(self) -> Any:
-        """What stands for the observation of an env that has not been reset yet."""
+        """What stands for the observation of an env that has none to show."""
         return self.nest([None if leaf is None else np.zeros(leaf.shape, leaf.dtype) for _, leaf in self._leaves])
+
+    def batch(self, observations: Sequence[Any]) -> Any:
+        """The observations as one, in new arrays."""
+        columns: list[Column] = []
+        for path, leaf in self._leaves:
+            values = observations
+            try:
+                for key in path:
+                    values = [value[key] for value in values]
+                columns.append(tuple(values) if leaf is None else _new_column(values, leaf))
+            except _MISFITS as error:
+                raise self._misfit(path, error) from error
+        return self.nest(columns)
 
     def array_bytes(self, rows: int) -> int:
         """The size of the memory that `arrays_in` needs."""
@@ -40,30 +54,50 @@ class ObservationLayout:
             for (_, leaf), offset in zip(self._leaves, offsets, strict=False)
         ]
 
-    def columns(self, observations: Sequence[Any], out: Sequence[Any] | None = None) -> list[Column]:
-        """The columns of `observations`. The numeric ones are new arrays, or those of `out`."""
-        columns: list[Column] = []
-        for index, (path, leaf) in enumerate(self._leaves):
-            values = observations
+    def store(self, observation: Any, arrays: Sequence[np.ndarray | None], row: int) -> list[Any]:
+        """Write the numeric leaves to a row of `arrays`. Returns the other leaves, and None for each one written."""
+        loose = []
+        for (path, _), array in zip(self._leaves, arrays, strict=True):
+            value = observation
             try:
                 for key in path:
-                    values = [value[key] for value in values]
-                if leaf is None:
-                    columns.append(tuple(values))
-                else:
-                    columns.append(_new_column(values, leaf) if out is None else np.stack(values, out=out[index]))
-            except (ValueError, TypeError, LookupError) as error:
-                name = "observation" + "".join(f"[{key!r}]" for key in path)
-                raise ValueError(f"{name} does not fit the env's space {self._space}: {error!r}") from error
-        return columns
+                    value = value[key]
+                if array is not None:
+                    value, target = np.asarray(value), array[row, ...]
+                    if value.shape != target.shape:
+                        raise ValueError(f"its shape is {value.shape}")
+                    np.copyto(target, value)
+                    value = None
+            except _MISFITS as error:
+                raise self._misfit(path, error) from error
+            loose.append(value)
+        return loose
+
+    def load(self, arrays: Sequence[np.ndarray | None], loose: Sequence[list[Any]], rows: Sequence[int]) -> Any:
+        """A new batch of some rows, from what `store` wrote and returned."""
+        picked = slice(rows.start, rows.stop) if isinstance(rows, range) else None
+        return self.nest(
+            [
+                tuple(loose[row][leaf] for row in rows)
+                if array is None
+                else (array[picked].copy() if picked else array.take(rows, 0))
+                for leaf, array in enumerate(arrays)
+            ]
+        )
 
     def nest(self, columns: Sequence[Any]) -> Any:
         """The columns in the shape of the space."""
         return self._nest(iter(columns))
 
+    def _misfit(self, path: tuple[Any, ...], error: Exception) -> ValueError:
+        name = "observation" + "".join(f"[{key!r}]" for key in path)
+        return ValueError(f"{name} does not fit the env's space {self._space}: {error!r}")
+
 
 def _new_column(values: Sequence[Any], leaf: Any) -> np.ndarray:
     """As strict as `np.stack` with `out`, and much faster for small arrays."""
+    if not values:
+        return np.empty((0, *leaf.shape), leaf.dtype)
     column = np.array(values).astype(leaf.dtype, casting="same_kind", copy=False)
     if column.shape[1:] != leaf.shape:
         raise ValueError(f"its shape is {column.shape[1:]}")

@@ -1,205 +1,173 @@
-"""Worker processes, as the caller sees them."""
+"""Envs spread over worker processes."""
 
+import math
+import mmap
 import multiprocessing
-import os
 import pickle
 import select
-import signal
-import sys
+import socket
 import time
-import weakref
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from functools import partialmethod
-from multiprocessing.connection import Connection
+from collections.abc import Sequence
+from contextlib import suppress
 from multiprocessing.util import Finalize
 from typing import Any
 
-import cloudpickle
 import numpy as np
 
-from ...support.cores import usable_cores
-from .group import EnvFunction, Traits
 from .observations import ObservationLayout
-from .remote_errors import Failure, WorkerError
-from .transport import accept_memory, dumps
-from .worker import WorkerSlot, work
+from .remote_errors import Failure
+from .runner import EnvFunction, Raised, Traits
+from .transport import framed, new_memory, offer_memory, pack
+from .worker import EACH_AS_IT_ENDS, WorkerSlot
+from .worker_process import WorkerProcess, stop
+from .worker_settings import opencv_threads_stopped, share_cores
 
-_STUCK_SECONDS = 2  # at closing, for a command that is still under way
-_CLOSING_SECONDS = 30  # for the envs' own close, which may finish a video
-_PULSE_MILLISECONDS = 200
-
-# A worker ends when its connection closes, so no fork may keep a copy of the caller's end.
-_callers_ends: weakref.WeakSet[Connection] = weakref.WeakSet()
-
-
-def _hang_up_in_fork() -> None:
-    for connection in _callers_ends:
-        connection.close()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_hang_up_in_fork)
-
-
-class _Worker:
-    """One process, and the connection to it."""
-
-    def __init__(self, context: Any, slot: WorkerSlot, functions: Sequence[EnvFunction]) -> None:
-        self.number, self.envs = slot.number, slot.envs
-        self.owes_reply = True
-        self.connection, theirs = context.Pipe()
-        _callers_ends.add(self.connection)
-        forks = context.get_start_method() == "fork"
-        self._dumps = dumps if forks else cloudpickle.dumps  # a fresh process lacks what a notebook has defined
-        self.process = context.Process(
-            target=work,
-            args=(theirs, slot, functions if forks else self._dumps(functions)),
-            name=f"gymreel-worker-{slot.number}",
-        )
-        with theirs:
-            self.process.start()
-
-    def send(self, command: str, columns: Sequence[Any]) -> None:
-        request = self._dumps((command, [column[self.envs] for column in columns]))
-        try:
-            self.owes_reply = True
-            self.connection.send_bytes(request)
-        except BaseException as error:
-            raise self._broken(error) from None
-
-    def receive(self) -> bytes:
-        try:
-            reply = self.connection.recv_bytes()
-            self.owes_reply = False
-        except BaseException as error:
-            raise self._broken(error) from None
-        return reply
-
-    def _broken(self, error: BaseException) -> BaseException:
-        self.connection.close()  # half a message may be left in it
-        return self.death() if isinstance(error, EOFError | ConnectionError) else error
-
-    def death(self) -> WorkerError:
-        self.connection.close()
-        self.process.join(_STUCK_SECONDS)
-        code = self.process.exitcode
-        cause = f" ({signal.strsignal(-code)})" if code is not None and code < 0 else ""
-        first, last = self.envs.start, self.envs.stop - 1
-        envs = f"env {first}" if first == last else f"envs {first} to {last}"
-        return WorkerError(f"worker {self.number} ({envs}) ended with exit code {code}{cause}; make a new vector env")
+_PULSE_SECONDS = 0.2
+_RETRY_SECONDS = 0.001
 
 
 class WorkerPool:
-    """An `EnvGroup` that is spread over processes."""
+    """The `Runner` for envs in workers. Their numeric observations come through shared memory."""
 
-    def __init__(self, count: int, start_method: str) -> None:
-        self._count = count
+    def __init__(self, count: int, start_method: str, pin_cores: bool | None) -> None:
+        self.finished: dict[int, Any] = {}
+        self.built_no_env = False  # true once every worker has failed at its first
+        self._shares = share_cores(count, pin_cores)
         self._context = multiprocessing.get_context(start_method)
-        self._workers: list[_Worker] = []
+        self._workers: list[WorkerProcess] = []
+        self._by_descriptor: dict[int, WorkerProcess] = {}
+        self._ticket = 0  # of the latest `run`. One that failed or was interrupted may leave older replies behind
+        self._results: dict[int, Any] = {}
+        self._failure: Failure | None = None
+        self._has_failed_order = False
         # Unlike atexit, this runs before multiprocessing waits for its children, and never in a fork.
-        self._stop = Finalize(self, _stop, [self._workers], exitpriority=10)
+        self._stop = Finalize(self, stop, [self._workers], exitpriority=10)
 
     def build(self, functions: Sequence[EnvFunction]) -> None:
-        edges = [len(functions) * number // self._count for number in range(self._count + 1)]
-        cores = max(1, usable_cores() // self._count)
-        with _opencv_threads_stopped():
-            for number in range(self._count):
-                slot = WorkerSlot(number, self._count, slice(edges[number], edges[number + 1]), cores)
-                self._workers.append(_Worker(self._context, slot, functions[slot.envs]))
-        traits: list[Traits] = self._replies()
-        self.traits = traits[0]
-        for other in traits[1:]:
-            self.traits.check_same_spaces(other)
+        count, total = len(self._shares), len(functions)
+        self._replies = select.poll()
+        with opencv_threads_stopped():
+            for number, share in enumerate(self._shares):
+                envs = range(total * number // count, total * (number + 1) // count)
+                slot = WorkerSlot(number, envs, total, share)
+                self._workers.append(worker := WorkerProcess(self._context, slot, functions[envs.start : envs.stop]))
+                self._by_descriptor[worker.connection.fileno()] = worker
+                self._replies.register(worker.connection, select.POLLIN)
+        outcomes, counts = zip(*self._results_of([worker.envs.start for worker in self._workers]), strict=True)
+        self.built_no_env = not any(counts)
+        self.traits: Traits = outcomes[0]
+        for outcome in outcomes:
+            if isinstance(outcome, Failure):
+                raise outcome.error()
+            self.traits.check_same_spaces(outcome)
         self._layout = ObservationLayout(self.traits.observation_space)
-        self._shared = [
-            self._layout.arrays_in(accept_memory(worker.connection), worker.envs.stop - worker.envs.start)
-            for worker in self._workers
-        ]
+        with new_memory(self._layout.array_bytes(total + 1)) as descriptor:
+            self._arrays = self._layout.arrays_in(mmap.mmap(descriptor, 0), total + 1)
+            for worker in self._workers:
+                offer_memory(worker.connection, descriptor)
+        self._loose = [[None] * len(self._arrays)] * (total + 1)
 
-    def _run(self, command: str, *columns: Sequence[Any]) -> list[Any]:
-        for worker in self._workers:
-            if worker.connection.closed:
-                raise worker.death()
-        for worker in self._arrivals():  # left over from a command that failed or was interrupted
-            worker.receive()
-        for worker in self._workers:
-            worker.send(command, columns)
-        results, self._sent_columns = zip(*self._replies(), strict=True)
-        return [result for part in results for result in part]
+    def run(self, ids: Sequence[int], orders: Sequence[int], arguments: Any) -> list[Any]:
+        self._ticket += 1
+        self._results, self._failure = {}, None
+        self._hand_out(self._ticket, ids, orders, arguments)
+        return self._results_of(ids)
 
-    reset = partialmethod(_run, "reset")
-    step = partialmethod(_run, "step")
-    apply = partialmethod(_run, "apply")
+    def start(self, ids: Sequence[int], orders: Sequence[int], arguments: Any) -> None:
+        self._hand_out(EACH_AS_IT_ENDS, ids, orders, arguments)
 
-    def observations(self) -> Any:
-        """A new batch of the observations that the last reset or step gave."""
-        by_leaf = zip(zip(*self._shared, strict=True), zip(*self._sent_columns, strict=True), strict=True)
-        return self._layout.nest(
-            [sum(tuples, ()) if arrays[0] is None else np.concatenate(arrays) for arrays, tuples in by_leaf]
-        )
+    def wait(self, count: int, deadline: float) -> None:
+        self._has_failed_order = any(isinstance(result, Raised) for result in self.finished.values())
+        while len(self.finished) < count and not self._has_failed_order:
+            if not self._listen(deadline - time.monotonic()) and time.monotonic() >= deadline:
+                return
 
-    def _replies(self) -> list[Any]:
-        """Every worker's reply. A failure is raised as it arrives, however long the others take."""
-        replies: list[Any] = [None] * len(self._workers)
-        for worker in self._arrivals():
-            reply = replies[worker.number] = pickle.loads(worker.receive())
-            if isinstance(reply, Failure):
-                raise reply.error()
-        return replies
+    def observations(self, rows: Sequence[int]) -> Any:
+        return self._layout.load(self._arrays, self._loose, rows)
 
-    def _arrivals(self) -> Iterator[_Worker]:
-        """Each worker that owes a reply, once that can be read."""
-        waiting = {worker.connection.fileno(): worker for worker in self._workers if worker.owes_reply}
-        poll = select.poll()
-        for descriptor in waiting:
-            poll.register(descriptor, select.POLLIN)
-        while waiting:
-            ready = poll.poll(_PULSE_MILLISECONDS)
-            for descriptor, _ in ready:
-                poll.unregister(descriptor)
-                yield waiting.pop(descriptor)
-            if not ready:  # a dead worker's own children can hold its connection open
-                for worker in waiting.values():
-                    if not worker.process.is_alive() and not worker.connection.poll():
-                        raise worker.death()
-
-    def close(self) -> None:
-        self._shared = []
+    def close(self, at_once: bool = False) -> None:
+        self._arrays = []
+        if at_once and self._stop.still_active():
+            for worker in self._workers:
+                worker.process.kill()
         self._stop()
 
+    def _hand_out(self, ticket: int, ids: Sequence[int], orders: Sequence[int], arguments: Any) -> None:
+        """Every request is made before one is sent, so an argument that cannot be pickled starts nothing."""
+        requests = []
+        for worker in self._workers:
+            if worker.is_broken:
+                raise worker.death()
+            own_ids, own_orders, own_arguments = _part(worker.envs, ids, orders, arguments)
+            if own_ids:
+                request = pickle.dumps((ticket, own_ids, own_orders, pack(own_arguments, worker.pickler)))
+                requests.append((worker, framed(request), len(own_ids) if ticket == EACH_AS_IT_ENDS else 1))
+        for worker, request, replies in requests:
+            try:
+                is_idle = not worker.owed_replies
+                worker.owed_replies += replies
+                worker.connection.sendall(request) if is_idle else self._send_to_busy(worker, request)
+            except BaseException as error:
+                raise worker.broken_by(error) from None
 
-def _stop(workers: list[_Worker]) -> None:
-    """Hang up, let the workers close their envs, and kill those that are stuck."""
-    start = time.monotonic()
+    def _send_to_busy(self, worker: WorkerProcess, request: bytes) -> None:
+        """It may be waiting for room to reply, and would then never make room for the request."""
+        unsent = memoryview(request)
+        while True:
+            with suppress(BlockingIOError):
+                unsent = unsent[worker.connection.send(unsent, socket.MSG_DONTWAIT) :]
+            if not unsent:
+                return
+            self._listen(_RETRY_SECONDS)
 
-    def left(seconds: float) -> float:
-        return max(0, start + seconds - time.monotonic())
+    def _results_of(self, ids: Sequence[int]) -> list[Any]:
+        """A failure is raised as it arrives, however long the other workers take."""
+        results = self._results
+        while len(results) < len(ids):
+            if self._failure:
+                raise self._failure.error()
+            self._listen(math.inf)
+        return [results[index] for index in ids]
 
-    try:
-        for worker in workers:
-            with suppress(OSError):  # already closed
-                if worker.owes_reply and not worker.connection.poll(left(_STUCK_SECONDS)):
-                    worker.process.kill()
-            worker.connection.close()
-        for worker in workers:
-            worker.process.join(left(_CLOSING_SECONDS))
-    finally:
-        for worker in workers:
-            worker.process.kill()
-            worker.process.join()
-            worker.process.close()
+    def _listen(self, seconds: float) -> bool:
+        """Wait for replies, and file them. Returns whether any came."""
+        ready = self._replies.poll(1000 * max(0, min(seconds, _PULSE_SECONDS)))
+        for descriptor, _ in ready:
+            worker = self._by_descriptor[descriptor]
+            if worker.is_broken:
+                raise worker.death()
+            for reply in worker.receive():
+                self._file(worker.envs.start, *pickle.loads(reply))
+        if not ready:  # a dead worker's own children can hold its connection open
+            for worker in self._workers:
+                if worker.is_broken or (not worker.process.is_alive() and not worker.has_replied(0)):
+                    raise worker.death()
+        return bool(ready)
+
+    def _file(self, first: int, ticket: int, ids: Sequence[int], results: Any, loose: list[Any] | None) -> None:
+        if loose:
+            for index, leaves in zip(ids, loose, strict=True):
+                self._loose[first + index] = leaves
+        has_failed = isinstance(results, Failure)
+        if ticket == EACH_AS_IT_ENDS:
+            self.finished[first + ids[0]] = Raised(results.error()) if has_failed else results[0]
+            self._has_failed_order |= has_failed
+        elif ticket == self._ticket and has_failed:
+            self._failure = results
+        elif ticket == self._ticket:
+            for index, result in zip(ids, results, strict=True):
+                self._results[first + index] = result
 
 
-@contextmanager
-def _opencv_threads_stopped() -> Iterator[None]:
-    """A fork inherits OpenCV's thread pool without its threads, and would wait for them for ever."""
-    if (cv2 := sys.modules.get("cv2")) is None:
-        yield
-        return
-    threads = cv2.getNumThreads()
-    cv2.setNumThreads(1)
-    try:
-        yield
-    finally:
-        cv2.setNumThreads(threads)
+def _part(envs: range, ids: Sequence[int], orders: Sequence[int], arguments: Any) -> tuple[Any, Any, Any]:
+    """The ids, orders and arguments of one worker, with the ids counted from its first env."""
+    if isinstance(ids, range):  # all envs
+        own = slice(envs.start, envs.stop)
+        return list(range(len(envs))), orders[own], arguments[own]
+    positions = [position for position, index in enumerate(ids) if index in envs]
+    is_array = isinstance(arguments, np.ndarray)
+    return (
+        [ids[position] - envs.start for position in positions],
+        [orders[position] for position in positions],
+        arguments.take(positions, 0) if is_array else [arguments[position] for position in positions],
+    )

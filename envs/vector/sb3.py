@@ -9,19 +9,23 @@ from typing import Any
 import gymnasium
 import numpy as np
 from stable_baselines3.common.env_util import is_wrapped
+from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 
-from .vector_env import VectorEnv, call_attribute
+from .lockstep import LockstepEnv, call_attribute
+from .statistics import GameInfo, reports_games
 
 
 class SB3VecEnv(VecEnv):
     """What `VectorEnv.to_sb3` returns. It gives the same results as SB3's `DummyVecEnv`."""
 
-    def __init__(self, envs: VectorEnv) -> None:
+    def __init__(self, envs: LockstepEnv) -> None:
         self.vector_env = envs
         super().__init__(envs.num_envs, envs.single_observation_space, envs.single_action_space)
         self.metadata: dict[str, Any] = envs.metadata | self.metadata
+        self.spec = envs.spec
+        self._reports_games = envs.apply(reports_games)
 
     def reset(self) -> Any:
         observations, infos = self.vector_env.reset_each(self._seeds, [options or None for options in self._options])
@@ -41,9 +45,12 @@ class SB3VecEnv(VecEnv):
             if dones[index]:
                 self.reset_infos[index] = first = dict(info)
                 info = first.pop("final_info") | {"terminal_observation": first.pop("final_obs")}
+                if "episode" in first:  # the game ended during the reset after a lost life
+                    info.setdefault("episode", first["episode"])
             elif not self.vector_env.workers:
                 info = deepcopy(info)  # the env may reuse it
-            infos.append(info | {"TimeLimit.truncated": bool(truncated[index] and not terminated[index])})
+            info = info | {"TimeLimit.truncated": bool(truncated[index] and not terminated[index])}
+            infos.append(GameInfo(info) if dones[index] and self._reports_games[index] else info)
         return observations, rewards.astype(np.float32), dones, infos
 
     def close(self) -> None:
@@ -65,7 +72,13 @@ class SB3VecEnv(VecEnv):
         return self._apply(partial(call_attribute, method_name, args, kwargs), indices)
 
     def env_is_wrapped(self, wrapper_class: type[gymnasium.Wrapper], indices: VecEnvIndices = None) -> list[bool]:
-        return self._apply(partial(is_wrapped, wrapper_class=wrapper_class), indices)
+        """An env that reports its games counts as monitored, so that SB3 takes its scores from `info["episode"]`."""
+        wrapped = self._apply(partial(is_wrapped, wrapper_class=wrapper_class), indices)
+        if wrapper_class is not Monitor:
+            return wrapped
+        return [
+            has or self._reports_games[index] for has, index in zip(wrapped, self._get_indices(indices), strict=True)
+        ]
 
     def _apply(self, function: Any, indices: VecEnvIndices) -> list[Any]:
         return list(self.vector_env.apply(function, self._get_indices(indices)))

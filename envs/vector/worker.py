@@ -6,22 +6,27 @@ import os
 import pickle
 import select
 import signal
-import sys
+import socket
 import threading
 import time
 from collections.abc import Sequence
 from contextlib import closing, suppress
-from multiprocessing.connection import Connection
-from typing import NamedTuple
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...support.cores import limit_cores
-from .group import EnvFunction, EnvGroup
+from .group import EnvGroup
 from .remote_errors import Failure
-from .transport import dumps, offer_memory
+from .runner import APPLY, EnvFunction, Traits
+from .transport import Inbox, accept_memory, dumps, framed, unpack
+from .worker_settings import CoreShare
 
-_THREAD_COUNT_VARIABLES = ("OPENCV_FOR_THREADS_NUM", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+# A request is (ticket, ids, orders, arguments). A reply is (ticket, ids, results or a Failure, loose leaves).
+# Ids count from the worker's first env.
+EACH_AS_IT_ENDS = -1  # the ticket of a request that gets one reply for each env
+
 _ORPHAN_SECONDS = 3
 _AWAKE_SECONDS = 500e-6
 
@@ -30,48 +35,82 @@ class WorkerSlot(NamedTuple):
     """A worker's part of a vector env."""
 
     number: int
-    workers: int
-    envs: slice
-    cores: int
+    envs: range
+    num_envs: int
+    cores: CoreShare
 
 
-def work(connection: Connection, slot: WorkerSlot, functions: Sequence[EnvFunction] | bytes) -> None:
-    """Build some envs, then answer commands until the caller hangs up."""
+def work(connection: socket.socket, slot: WorkerSlot, functions: Sequence[EnvFunction] | bytes) -> None:
+    """Build some envs, then carry out orders until the caller hangs up."""
     _settle_in(slot)
-    has_own_core = _claim_core(slot)
-    requests = select.poll()
-    requests.register(connection, select.POLLIN)
-    group = EnvGroup()
-
-    def failure(error: Exception) -> bytes:
-        env = "" if group.current is None else f"env {slot.envs.start + group.current} in "
-        return dumps(Failure.of(error, f"{env}worker {slot.number}"))
-
-    with closing(group), suppress(EOFError, ConnectionError):
+    connection.setblocking(True)
+    with closing(EnvGroup()) as group, suppress(EOFError, ConnectionError):
         try:
             group.build(pickle.loads(functions) if isinstance(functions, bytes) else functions)
-            greeting = dumps(group.traits)
+            greeting = _greeting(group.traits, group)
         except Exception as error:
-            connection.send_bytes(failure(error))
+            connection.sendall(framed(_greeting(_failure(error, group, slot), group)))
+            connection.recv(1)  # to end before the caller hangs up would look like a death
             return
-        connection.send_bytes(greeting)
-        rows = len(group.latest)
-        shared = group.layout.arrays_in(offer_memory(connection, group.layout.array_bytes(rows)), rows)
+        connection.sendall(framed(greeting))
+        _serve(connection, group, slot)
 
-        while True:
-            if has_own_core:
-                _stay_awake(requests)
-            request = connection.recv_bytes()
-            try:
-                group.current = None
-                command, arguments = pickle.loads(request)
-                results = getattr(group, command)(*arguments)
-                group.current = None
-                columns = [] if command == "apply" else group.layout.columns(group.latest, shared)
-                reply = dumps((results, [column if isinstance(column, tuple) else None for column in columns]))
-            except Exception as error:
-                reply = failure(error)
-            connection.send_bytes(reply)
+
+def _serve(connection: socket.socket, group: EnvGroup, slot: WorkerSlot) -> None:
+    layout, latest, first = group.layout, group.latest, slot.envs.start
+    arrays = layout.arrays_in(accept_memory(connection), slot.num_envs + 1)
+    has_loose_leaves = any(array is None for array in arrays)
+
+    def answer(ticket: int, ids: Sequence[int], orders: Sequence[int], arguments: Any) -> None:
+        try:
+            results = group.run(ids, orders, arguments)
+            loose = [] if orders[0] == APPLY else [layout.store(latest[index], arrays, first + index) for index in ids]
+            reply = dumps((ticket, ids, results, loose if has_loose_leaves else None))
+        except Exception as error:
+            reply = dumps((ticket, ids, _failure(error, group, slot), None))
+        connection.sendall(framed(reply))
+
+    inbox, requests = Inbox(connection), select.poll()
+    requests.register(connection, select.POLLIN)
+    while True:
+        if slot.cores.is_alone:
+            _stay_awake(requests)
+        for request in inbox.read():
+            ticket, ids, orders, arguments = _opened(request)
+            if ticket != EACH_AS_IT_ENDS:
+                answer(ticket, ids, orders, arguments)
+                continue
+            for position, index in enumerate(ids):
+                answer(ticket, [index], [orders[position]], arguments[position : position + 1])
+
+
+def _opened(request: bytearray) -> tuple[int, Sequence[int], Sequence[int], Any]:
+    """A request. If its arguments cannot be unpickled here, each of its orders is to raise that error."""
+    ticket, ids, orders, packed = pickle.loads(request)
+    try:
+        return ticket, ids, orders, unpack(packed)
+    except Exception as error:
+        return ticket, ids, [APPLY] * len(ids), [partial(_raise, error)] * len(ids)
+
+
+def _raise(error: Exception, env: Any) -> None:
+    raise error
+
+
+def _greeting(outcome: Traits | Failure, group: EnvGroup) -> bytes:
+    """The first reply: how the building went, and how many envs it gave."""
+    if isinstance(outcome, Traits):
+        try:
+            dumps(outcome.spec)
+        except Exception:  # a spec holds the env's arguments, which a fork did not have to pickle
+            outcome = replace(outcome, spec=None)
+    return dumps((0, [0], [(outcome, len(group.envs))], None))
+
+
+def _failure(error: Exception, group: EnvGroup, slot: WorkerSlot) -> Failure:
+    env = "" if group.current is None else f"env {slot.envs.start + group.current} in "
+    group.current = None
+    return Failure.of(error, f"{env}worker {slot.number}")
 
 
 def _settle_in(slot: WorkerSlot) -> None:
@@ -80,22 +119,7 @@ def _settle_in(slot: WorkerSlot) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Thread(target=_end_with_caller, daemon=True).start()
     np.random.seed([np.random.randint(2**31), slot.number])  # forks would all draw the same global numbers
-
-    limit_cores(slot.cores)
-    os.environ.update(dict.fromkeys(_THREAD_COUNT_VARIABLES, str(slot.cores)))
-    if cv2 := sys.modules.get("cv2"):
-        cv2.setNumThreads(slot.cores)
-
-
-def _claim_core(slot: WorkerSlot) -> bool:
-    """Keep to one core if there is one for each worker. Else Linux often wakes two on the same, and a step waits."""
-    with suppress(AttributeError, OSError):  # other systems lack these calls, and a sandbox may forbid them
-        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))  # so that the caller can first wake the others
-        cores = sorted(os.sched_getaffinity(0))
-        if len(cores) == slot.workers:
-            os.sched_setaffinity(0, [cores[slot.number]])
-            return True
-    return False
+    slot.cores.apply()
 
 
 def _stay_awake(requests: "select.poll") -> None:

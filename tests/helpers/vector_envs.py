@@ -88,3 +88,30 @@ class Scripted(gymnasium.Env):
     def step(self, action):
         self.action = action
         return self.observation, 0, False, False, self.info
+
+
+class Robot(Walk):
+    """Writes down all that is done to it, in any process."""
+
+    def __init__(self, log):
+        super().__init__(length=1000)
+        self.log = log
+        self.note("built")
+
+    def note(self, event):
+        with self.log.open("a") as log:
+            log.write(f"{event} ")
+
+    def reset(self, *, seed=None, options=None):
+        self.note("reset")
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        self.note(action)
+        return super().step(action)
+
+    def share(self, *arguments):
+        self.note("shared")
+
+    def close(self):
+        self.note("closed")

@@ -1,4 +1,5 @@
 import multiprocessing
+import threading
 from functools import partial
 
 import gymnasium
@@ -9,14 +10,14 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import gymreel
 from gymreel import ConfigError, make_vec
-from gymreel.envs.vector import worker_count
-from gymreel.wrappers import FrameSkip, RecordVideo
-from helpers.vector_envs import Walk
+from gymreel.envs.vector import placement
+from gymreel.wrappers import RecordVideo
+from helpers.vector_envs import Robot, Walk
 
 
 @pytest.fixture
 def four_cores(monkeypatch):
-    monkeypatch.setattr(worker_count, "usable_cores", lambda: 4)
+    monkeypatch.setattr(placement, "usable_cores", lambda: 4)
 
 
 def default_workers(config, num_envs=8, **overrides):
@@ -26,30 +27,48 @@ def default_workers(config, num_envs=8, **overrides):
 
 @pytest.mark.usefixtures("four_cores")
 class TestDefaultWorkers:
-    def test_cheap_envs_stay_in_this_process(self):
-        assert default_workers("CartPole-v1") == default_workers("CartPole-v1", start_method="spawn") == 0
+    def test_envs_known_to_be_quick_stay_in_this_process(self):
+        assert default_workers("CartPole-v1") == default_workers("FrozenLake-v1", start_method="spawn") == 0
+        assert default_workers("gymreel/Replay-v0", cameras=[]) == 0
 
-    def test_slow_envs_get_a_worker_for_each_core_or_env(self):
-        slow = partial(Walk, pause=0.005)
-        assert [default_workers(slow, count) for count in (1, 3, 8)] == [0, 3, 4]
+    def test_other_envs_get_a_worker_for_each_core_or_env(self):
+        assert [default_workers(Walk, count) for count in (1, 3, 8)] == [0, 3, 4]
+        assert default_workers("CartPole-v1", 100) == 4
 
-    def test_the_time_in_known_wrappers_counts(self):
-        assert default_workers(lambda: FrameSkip(Walk(10**6), skip=1000)) == 4
+    def test_a_quick_env_from_a_function_is_built_once_and_moves_here(self, tmp_path):
+        def pole():
+            with (tmp_path / "log").open("a") as log:
+                log.write("built ")
+            env = gymnasium.make("CartPole-v1")
+            env.unwrapped.gravity = 3.0
+            return env
 
-    def test_wrappers_that_keep_records_do_not_see_the_trial(self, tmp_path):
-        class Logged(gymnasium.ObservationWrapper):
-            def observation(self, observation):
-                (tmp_path / "log").touch()
-                return observation
+        with make_vec(pole, 3) as envs:
+            assert [env.unwrapped.gravity for env in envs.envs] == [3.0] * 3
+            assert (tmp_path / "log").read_text() == "built " * 3
+            assert data_equivalence(envs.reset(seed=2), SyncVectorEnv([pole] * 3).reset(seed=2), exact=True)
 
-        assert default_workers(lambda: Logged(Walk(pause=0.005))) == 4
-        assert default_workers(lambda: RecordVideo(Walk(pause=0.005), tmp_path)) == 4
+    def test_an_unknown_wrapper_or_a_recorder_may_be_slow(self, tmp_path):
+        class Mine(gymnasium.Wrapper):
+            pass
+
+        assert default_workers(lambda: Mine(gymnasium.make("CartPole-v1"))) == 4
+        assert (
+            default_workers(lambda: RecordVideo(gymnasium.make("CartPole-v1", render_mode="rgb_array"), tmp_path)) == 4
+        )
         assert not list(tmp_path.iterdir())
 
-    def test_the_trial_leaves_nothing_in_a_process_that_will_fork(self):
-        built_here = []
-        assert default_workers(lambda: built_here.append(1) or Walk(pause=0.005), start_method="fork") == 4
-        assert not built_here
+    @pytest.mark.parametrize("start_method", ["fork", "spawn"])
+    def test_a_robot_is_built_once_and_gets_only_the_callers_actions(self, tmp_path, start_method):
+        with make_vec(partial(Robot, tmp_path / "log"), 2, start_method=start_method) as envs:
+            envs.reset()
+            envs.step([2, 2])
+        assert sorted((tmp_path / "log").read_text().split()) == sorted(["built", "reset", "2", "closed"] * 2)
+
+    def test_a_robot_is_not_built_again_when_another_fails_to_start(self, tmp_path):
+        with pytest.raises(ZeroDivisionError):
+            make_vec([partial(Robot, tmp_path / "log"), lambda: 1 / 0])
+        assert (tmp_path / "log").read_text().split() == ["built", "closed"]
 
     def test_an_env_that_cannot_be_forked_stays_in_this_process(self):
         def like_cuda():
@@ -59,9 +78,6 @@ class TestDefaultWorkers:
 
         mine = multiprocessing.parent_process()
         assert default_workers(like_cuda, start_method="fork") == 0
-
-    def test_an_env_may_refuse_the_trial(self):
-        assert default_workers(partial(Walk, pause="never")) == 0
 
     def test_a_daemon_process_can_have_none(self, monkeypatch):
         monkeypatch.setattr(multiprocessing.current_process(), "daemon", True)
@@ -93,6 +109,25 @@ def test_an_atari_preset_gives_what_single_envs_give():
 @pytest.mark.parametrize("spelling", [AutoresetMode.SAME_STEP, "SameStep", "same_step", "SAME_STEP", "same-step"])
 def test_spellings_of_a_mode(spelling):
     assert make_vec(Walk, autoreset_mode=spelling).metadata["autoreset_mode"] is AutoresetMode.SAME_STEP
+
+
+def test_the_spec_builds_the_vector_env_again():
+    with make_vec("Pendulum-v1", 3, workers=2, autoreset_mode="SameStep", g=2.0) as envs:
+        assert envs.spec.id == "Pendulum-v1"
+        again = gymnasium.make_vec(envs.spec)
+        assert again.metadata["autoreset_mode"] is AutoresetMode.SAME_STEP
+        assert again.get_attr("g") == (2.0,) * 3
+        again.close()
+
+
+def test_a_spec_that_cannot_be_pickled_does_not_stop_the_workers():
+    def locked():
+        env = Walk()
+        env.spec = gymnasium.envs.registration.EnvSpec("Walk-v0", kwargs={"lock": threading.Lock()})
+        return env
+
+    with make_vec(locked, 2, workers=2, start_method="fork") as envs:
+        assert envs.reset()[0].shape == (2, 3)
 
 
 ONE_ENV = Walk()

@@ -195,8 +195,7 @@ def test_gymnasiums_vector_wrappers_accept_it(workers):
     ("misuse", "message"),
     [
         (lambda envs: envs.step([0, 0]), "one action for each of the 3 envs, not 2"),
-        (lambda envs: envs.step(np.int64(0)), "not a scalar"),
-        (lambda envs: envs.step([0] * 3, mask=[0, 1, 2]), "one bool for each"),
+        (lambda envs: envs.reset(options={"reset_mask": np.zeros(3, bool)}), "chooses no env"),
         (lambda envs: envs.reset(options={"reset_mask": np.ones(2, bool)}), "one bool for each"),
         (lambda envs: envs.reset(seed=[1, 2]), "seed must hold one item for each"),
         (lambda envs: envs.set_attr("pause", [1]), "values must hold one item for each"),
@@ -205,6 +204,21 @@ def test_gymnasiums_vector_wrappers_accept_it(workers):
 def test_a_batch_of_the_wrong_size_is_refused(misuse, message):
     with make_vec(Walk, 3, workers=0) as envs, pytest.raises(ValueError, match=message):
         misuse(envs)
+
+
+def test_a_batch_of_the_wrong_kind_is_refused():
+    with make_vec(Walk, 3, workers=0) as envs:
+        with pytest.raises(TypeError, match="not a scalar"):
+            envs.step(np.int64(0))
+        with pytest.raises(TypeError, match="one bool for each"):
+            envs.step([0] * 3, mask=[0, 1, 2])
+
+
+def test_the_envs_are_at_hand_only_in_this_process():
+    with make_vec(Walk, 2, workers=0) as here, make_vec(Walk, 2, workers=1) as there:
+        assert [type(env) for env in here.envs] == [Walk, Walk]
+        with pytest.raises(AttributeError, match="apply"):
+            there.envs  # noqa: B018
 
 
 @anywhere

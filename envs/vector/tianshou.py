@@ -1,0 +1,77 @@
+"""The vector env under Tianshou's interface."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from operator import methodcaller
+from typing import Any
+
+import numpy as np
+from gymnasium.vector.utils import iterate
+from tianshou.data import Batch
+from tianshou.env import BaseVectorEnv
+
+from .lockstep import LockstepEnv
+
+EnvIds = int | Sequence[int] | np.ndarray | None
+
+
+class TianshouVectorEnv(BaseVectorEnv):
+    """What `VectorEnv.to_tianshou` returns. A collector gets the same data as from Tianshou's `DummyVectorEnv`."""
+
+    def __init__(self, envs: LockstepEnv) -> None:  # not the base's, which starts a worker for each env
+        self.vector_env = envs
+        self.env_num = self.wait_num = envs.num_envs
+        self.is_async = self.is_closed = False
+        self.timeout = None
+        self.waiting_id: list[int] = []
+        self.ready_id = list(range(envs.num_envs))
+        self._seeds: list[int | None] = [None] * envs.num_envs
+
+    def seed(self, seed: int | list[int] | None = None) -> list[Any]:
+        """Seed each env's next reset."""
+        self._seeds = [seed + index for index in self.ready_id] if isinstance(seed, int) else list(seed or self._seeds)
+        return [[seed] for seed in self._seeds]
+
+    def reset(self, env_id: EnvIds = None, seed: int | None = None, options: Any = None) -> tuple[Any, np.ndarray]:
+        ids, mask = self._chosen(env_id)
+        seeds = self._seeds if seed is None else [seed] * self.env_num
+        observations, infos = self.vector_env.reset_each(seeds, options, mask)
+        self._seeds = [None if is_reset else seed for is_reset, seed in zip(mask, self._seeds, strict=True)]
+        return self._rows(observations, ids), np.array([deepcopy(infos[index]) for index in ids])
+
+    def step(self, action: Any, id: EnvIds = None) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        ids, mask = self._chosen(id)
+        if len(action) != len(ids):
+            raise ValueError(f"action must hold one action for each of the {len(ids)} envs, not {len(action)}")
+        positions = np.zeros(self.env_num, int)  # an env that is left out gets some action, and ignores it
+        positions[ids] = range(len(ids))
+        actions = action[positions] if isinstance(action, Batch) else np.asarray(action)[positions]
+        observations, rewards, terminated, truncated, infos = self.vector_env.step_each(actions, mask)
+        own_infos = np.array([deepcopy(infos[index]) | {"env_id": index} for index in ids])
+        return self._rows(observations, ids), rewards[ids], terminated[ids], truncated[ids], own_infos
+
+    def get_env_attr(self, key: str, id: EnvIds = None) -> list[Any]:
+        return list(self.vector_env.apply(methodcaller("get_wrapper_attr", key), self._chosen(id)[0]))
+
+    def set_env_attr(self, key: str, value: Any, id: EnvIds = None) -> None:
+        self.vector_env.apply(methodcaller("set_wrapper_attr", key, value), self._chosen(id)[0])
+
+    def render(self, **kwargs: Any) -> list[Any]:
+        return list(self.vector_env.render())
+
+    def close(self) -> None:
+        self.vector_env.close()
+        self.is_closed = True
+
+    def _chosen(self, env_ids: EnvIds) -> tuple[list[int], np.ndarray]:
+        ids = self.ready_id if env_ids is None else np.atleast_1d(env_ids).tolist()
+        mask = np.zeros(self.env_num, bool)
+        mask[ids] = True
+        return ids, mask
+
+    def _rows(self, observations: Any, ids: list[int]) -> np.ndarray:
+        """Tianshou takes observations that are not arrays as an array of objects."""
+        if isinstance(observations, np.ndarray):
+            return observations[ids]
+        each = list(iterate(self.vector_env.observation_space, observations))
+        return np.fromiter((each[index] for index in ids), object, len(ids))
