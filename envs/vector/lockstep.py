@@ -37,8 +37,11 @@ class LockstepEnv(gymnasium.vector.VectorEnv):
         self.render_mode = traits.render_mode
         self._actions_are_arrays = isinstance(traits.action_space, ARRAY_SPACES)
         if traits.spec:  # as `gymnasium.make_vec` writes it, and can build it again
-            keywords = {"num_envs": num_envs, "vectorization_mode": "async" if workers else "sync"}
-            keywords["vector_kwargs"] = {"autoreset_mode": autoreset_mode.value}
+            keywords = {
+                "num_envs": num_envs,
+                "vectorization_mode": "async" if workers else "sync",
+                "vector_kwargs": {"autoreset_mode": autoreset_mode.value},
+            }
             self.spec = replace(traits.spec, kwargs=traits.spec.kwargs | keywords)
 
     @cached_property

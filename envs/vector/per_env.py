@@ -1,6 +1,5 @@
 """The arguments of a vector env's methods, taken apart into one item for each env."""
 
-import operator
 from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from numbers import Integral
@@ -57,13 +56,12 @@ def reset_keywords(
     seeds = for_each("seed", seeds.tolist() if isinstance(seeds, np.ndarray) else seeds, len(everyone))
     each_options = for_each("options", options, len(everyone))
     ids = masked_ids(mask, everyone)
-    return ids, [
-        {
-            "seed": None if seeds[index] is None else operator.index(seeds[index]),
-            "options": deepcopy(each_options[index]),
-        }
-        for index in ids
-    ]
+    return ids, [{"seed": _plain(seeds[index]), "options": deepcopy(each_options[index])} for index in ids]
+
+
+def _plain(seed: Any) -> Any:
+    """Gymnasium refuses NumPy's integers as seeds."""
+    return int(seed) if isinstance(seed, Integral) else seed
 
 
 def split_actions(actions: Any, batch_space: Space, are_arrays: bool, count: int) -> Any:
