@@ -13,6 +13,8 @@ MAX_CHANNELS = 4
 class ChannelFirst(FrameWrapper):
     """Turns (H, W, C) into contiguous (C, H, W), (H, W) into (1, H, W), and a stack (N, H, W, C) into (N, C, H, W)."""
 
+    _STATE = ()
+
     def __init__(self, env: gymnasium.Env, keys: Keys = None) -> None:
         super().__init__(env, keys)
         for place, box in self._frames.boxes.items():

@@ -10,6 +10,8 @@ from .parts.base import Step, Wrapper
 class ClipReward(Wrapper):
     """Gives −1, 0 or 1 by the reward's sign. NaN stays NaN."""
 
+    _STATE = ()
+
     def __init__(self, env: gymnasium.Env) -> None:
         super().__init__(env)
 

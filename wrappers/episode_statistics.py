@@ -7,11 +7,14 @@ import gymnasium
 from ..support.errors import ConfigError
 from .clip_reward import ClipReward
 from .episodic_life import EpisodicLife
-from .parts.base import Info, Reset, Step, Wrapper, layers
+from .parts.base import Info, Reset, Step, Wrapper
+from .parts.layers import layers
 
 
 class EpisodeStatistics(Wrapper):
     """Adds `info["episode"] = {"r": score, "l": steps}` to the last step of each whole game."""
+
+    _STATE = ("_score", "_steps")
 
     def __init__(self, env: gymnasium.Env) -> None:
         super().__init__(env)

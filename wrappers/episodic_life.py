@@ -19,6 +19,8 @@ class EpisodicLife(Wrapper):
     A plain `reset()` right after that takes one no-op and goes on with the game. Any other reset starts a new game.
     """
 
+    _STATE = ("_lives", "_between_lives")
+
     def __init__(self, env: gymnasium.Env) -> None:
         super().__init__(env)
         if not isinstance(env.action_space, gymnasium.spaces.Discrete):

@@ -27,6 +27,8 @@ class FireReset(Wrapper):
     A policy trained with `EpisodicLife` never had to serve the ball, and would stall without the second rule.
     """
 
+    _STATE = ("_lives",)
+
     def __init__(self, env: gymnasium.Env) -> None:
         super().__init__(env)
         meanings, space = _action_meanings(env), env.action_space

@@ -8,8 +8,10 @@ import numpy as np
 
 from ..support.arguments import flag, whole_number
 from ..support.errors import ConfigError
-from .parts.base import Step, Wrapper, layers
+from .parts.base import Step, Wrapper
+from .parts.deferred_frame import DeferredFrame
 from .parts.frame_keys import FrameKeys, KeyPath, Keys, is_image
+from .parts.layers import layers
 
 MAX_SKIP = 100_000
 # Where our wrapper, Gymnasium's and Stable-Baselines3's keep their count, and where ale-py's env does.
@@ -23,6 +25,8 @@ class FrameSkip(Wrapper):
     `max_pool` gives the brighter of the last two frames at each pixel, for games that draw a sprite on every
     other frame. An episode that ends inside a skip gives its final frame, unpooled.
     """
+
+    _STATE = ()
 
     def __init__(self, env: gymnasium.Env, skip: int = 4, max_pool: bool = False, keys: Keys = None) -> None:
         super().__init__(env, skip=skip, max_pool=max_pool, keys=keys)
@@ -49,11 +53,9 @@ class FrameSkip(Wrapper):
     def _keep(self, frame: np.ndarray, place: KeyPath) -> None:
         self._earlier[place] = frame.copy()  # an env may draw each frame in the same array
 
-    def _pool(self, frame: np.ndarray, place: KeyPath) -> np.ndarray:
+    def _pool(self, frame: np.ndarray, place: KeyPath) -> Any:
         earlier = self._earlier.pop(place)
-        if hasattr(earlier, "pooled"):  # a deferred Atari screen
-            return earlier.pooled(frame)
-        return np.maximum(earlier, frame, out=earlier)
+        return earlier if isinstance(earlier, DeferredFrame) else np.maximum(earlier, frame, out=earlier)
 
 
 def _images_to_pool(env: gymnasium.Env, keys: Keys) -> FrameKeys:

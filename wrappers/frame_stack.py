@@ -17,6 +17,8 @@ class FrameStack(FrameWrapper):
     A new episode's stack is padded with its first frame, or with zeros if `padding="zero"`.
     """
 
+    _STATE = ("_rings",)
+
     def __init__(self, env: gymnasium.Env, size: int = 4, keys: Keys = None, padding: str = "first") -> None:
         super().__init__(env, keys, size=size, padding=padding)
         self.size = whole_number("size", size, 1, MAX_SIZE)

@@ -5,7 +5,10 @@ from typing import Any
 
 import gymnasium
 
+from ..support.errors import ConfigError
 from .parts.base import Info, Reset, Step
+from .parts.layers import layers
+from .parts.snapshots import Snapshot, capture, put_back
 from .parts.space_conversion import gym, to_gymnasium
 
 
@@ -23,7 +26,7 @@ class GymToGymnasium(gymnasium.Env):
         self.action_space = to_gymnasium(env.action_space)
         self._own_mode = getattr(env, "render_mode", None)
         self.render_mode = self._own_mode.removeprefix("single_") if self._own_mode else render_mode
-        metadata = getattr(env, "metadata", {})
+        metadata = getattr(env, "metadata", None) or {}
         self.metadata = {
             **metadata,
             "render_modes": metadata.get("render_modes") or metadata.get("render.modes", []),
@@ -36,8 +39,8 @@ class GymToGymnasium(gymnasium.Env):
         arguments: dict[str, Any] = {"return_info": True} if "return_info" in self._reset_takes else {}
         if seed is not None and "seed" in self._reset_takes:
             arguments["seed"] = seed
-        elif seed is not None and hasattr(self.env, "seed"):
-            self.env.seed(seed)
+        elif seed is not None:
+            self._seed(seed)
         if options:
             arguments["options"] = options
         start = self.env.reset(**arguments)
@@ -60,17 +63,42 @@ class GymToGymnasium(gymnasium.Env):
     def render(self) -> Any:
         if self.render_mode is None:
             return None
-        frame = self.env.render() if self._own_mode else self.env.render(mode=self.render_mode)
+        frame = self.env.render(mode=self.render_mode) if self._render_takes_mode() else self.env.render()
         # Gym 0.25's "rgb_array" gives all frames since the last call.
         return frame[-1] if self.render_mode == "rgb_array" and isinstance(frame, list) else frame
 
+    def get_snapshot(self) -> Snapshot:
+        return capture(layers(self.env, gym.Wrapper))
+
+    def set_snapshot(self, state: Snapshot) -> None:
+        put_back(layers(self.env, gym.Wrapper), state)
+
     def close(self) -> None:
         self.env.close()
+
+    def _seed(self, seed: int) -> None:
+        stack = layers(self.env, gym.Wrapper)
+        if not any(map(_has_own_seed, stack)):
+            raise ConfigError(
+                f"{type(stack[-1]).__name__} cannot be seeded: its reset takes no seed, and it has no seed method. "
+                "Call reset() without one, and give the seed where you make the env, if it takes one there"
+            )
+        self.env.seed(seed)
+
+    def _render_takes_mode(self) -> bool:
+        parameters = inspect.signature(layers(self.env, gym.Wrapper)[-1].render).parameters.values()
+        return not self._own_mode and any(p.name == "mode" or p.kind is p.VAR_KEYWORD for p in parameters)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name in ("env", "seed"):
             raise AttributeError(name)
         return getattr(self.env, name)
+
+
+def _has_own_seed(layer: Any) -> bool:
+    """The `seed` that older Gyms give every env says nothing of whether the env uses it."""
+    owner = next((kind for kind in type(layer).__mro__ if callable(vars(kind).get("seed"))), None)
+    return owner not in (None, gym.Env, gym.Wrapper)
 
 
 def _reset_takes(name: str, env: Any) -> bool:
@@ -83,4 +111,4 @@ def _reset_takes(name: str, env: Any) -> bool:
     if isinstance(env, gym.Wrapper):
         return _reset_takes(name, env.env)
     # A bare `reset(**kwargs)` may ignore a seed, so a `seed` method of the env's own is the safer way.
-    return name == "seed" and getattr(type(env), "seed", None) is getattr(gym.Env, "seed", None)
+    return name == "seed" and not _has_own_seed(env)

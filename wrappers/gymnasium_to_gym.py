@@ -6,6 +6,8 @@ import gymnasium
 
 from ..support.arguments import one_of
 from .parts.base import Info, check_gymnasium_api
+from .parts.copies import keep_state_in_copies
+from .parts.snapshots import Snapshot, restore, snapshot
 from .parts.space_conversion import gym, to_gym
 
 
@@ -18,6 +20,7 @@ class GymnasiumToGym(gym.Env):  # type: ignore[name-defined]
 
     def __init__(self, env: gymnasium.Env, api: str = "0.21") -> None:
         check_gymnasium_api(env, "GymnasiumToGym")
+        keep_state_in_copies(env.unwrapped)
         self.env = env
         self.api = one_of("api", str(api), ("0.21", "0.26"))
         self.observation_space = to_gym(env.observation_space)
@@ -74,6 +77,13 @@ class GymnasiumToGym(gym.Env):  # type: ignore[name-defined]
             return bare.render()
         finally:
             bare.render_mode = made_with
+
+    def get_snapshot(self) -> tuple[int | None, Snapshot]:
+        return self._next_seed, snapshot(self.env)
+
+    def set_snapshot(self, state: tuple[int | None, Snapshot]) -> None:
+        restore(self.env, state[1])
+        self._next_seed = state[0]
 
     def close(self) -> None:
         self.env.close()

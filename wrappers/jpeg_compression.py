@@ -13,6 +13,8 @@ from .parts.image_bytes import ImageBytes
 class JpegCompression(FrameWrapper):
     """Turns gray or RGB images into JPEG `bytes`, which `gymreel.frames.decode` or any viewer opens."""
 
+    _STATE = ()
+
     def __init__(self, env: gymnasium.Env, quality: int = 95, keys: Keys = None) -> None:
         super().__init__(env, keys, quality=quality)
         self.quality = whole_number("quality", quality, 1, 100)

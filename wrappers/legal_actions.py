@@ -15,6 +15,8 @@ class LegalActions(Wrapper):
     Every action is legal, unless the env's own info has an `action_mask`.
     """
 
+    _STATE = ("_mask",)
+
     def __init__(self, env: gymnasium.Env) -> None:
         super().__init__(env)
         if not isinstance(env.action_space, gymnasium.spaces.Discrete):

@@ -12,6 +12,8 @@ from .parts.image_bytes import ImageBytes
 class LosslessCompression(FrameWrapper):
     """Turns uint8 frames of any shape, stacks too, into `bytes` that `gymreel.frames.decode` restores exactly."""
 
+    _STATE = ()
+
     def __init__(self, env: gymnasium.Env, keys: Keys = None) -> None:
         super().__init__(env, keys)
         self._frames.require_uint8()

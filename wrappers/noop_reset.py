@@ -15,6 +15,8 @@ MAX_NOOPS = 100_000
 class NoopReset(Wrapper):
     """Takes from `noop_min` to `noop_max` no-ops after each reset, by the env's seed. `noop_max=0` takes none."""
 
+    _STATE = ()
+
     def __init__(self, env: gymnasium.Env, noop_max: int = 30, noop_action: Any = 0, noop_min: int = 1) -> None:
         super().__init__(env, noop_max=noop_max, noop_action=noop_action, noop_min=noop_min)
         self.noop_max = whole_number("noop_max", noop_max, 0, MAX_NOOPS)

@@ -12,6 +12,8 @@ _WHITE = np.float32(255)
 class ScaleFrame(FrameWrapper):
     """Turns uint8 frames into float32 from 0 to 1."""
 
+    _STATE = ()
+
     def __init__(self, env: gymnasium.Env, keys: Keys = None) -> None:
         super().__init__(env, keys)
         self._frames.require_uint8()

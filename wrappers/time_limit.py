@@ -8,7 +8,8 @@ import gymnasium
 from ..support.arguments import whole_number
 from .episodic_life import EpisodicLife
 from .frame_skip import FrameSkip
-from .parts.base import Info, Reset, Step, Wrapper, layers
+from .parts.base import Info, Reset, Step, Wrapper
+from .parts.layers import layers
 
 
 class TimeLimit(Wrapper):
@@ -16,6 +17,8 @@ class TimeLimit(Wrapper):
 
     Unlike Gymnasium's, it keeps its place in a stack that is rebuilt from a spec.
     """
+
+    _STATE = ("_steps",)
 
     def __init__(self, env: gymnasium.Env, max_episode_steps: int | None) -> None:
         super().__init__(env, max_episode_steps=max_episode_steps)

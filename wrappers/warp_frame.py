@@ -1,6 +1,5 @@
 """Graying and resizing."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import cv2
@@ -9,29 +8,17 @@ import numpy as np
 
 from ..frames.resize import MAX_SIDE
 from ..support.arguments import flag, one_of, whole_number
+from .parts.deferred_frame import DeferredFrame, Warp
 from .parts.frame_keys import KeyPath, Keys
 from .parts.frame_wrapper import FrameWrapper
 
 _INTERPOLATIONS = {"area": cv2.INTER_AREA, "linear": cv2.INTER_LINEAR}
 
 
-@dataclass(frozen=True, eq=False)
-class Warp:
-    """The two halves of a warp to `shape`. They stand apart so that a deferred Atari screen can do less of each."""
-
-    shape: tuple[int, ...]
-    to_gray: bool
-    interpolation: int
-
-    def recolour(self, image: np.ndarray) -> np.ndarray:
-        return cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) if self.to_gray else image
-
-    def resize(self, image: np.ndarray) -> np.ndarray:
-        return cv2.resize(image, self.shape[1::-1], interpolation=self.interpolation).reshape(self.shape)
-
-
 class WarpFrame(FrameWrapper):
     """Grays images and resizes them to (height, width, channels). `keep_channel=False` drops a lone channel's axis."""
+
+    _STATE = ()
 
     def __init__(
         self,
@@ -74,6 +61,6 @@ class WarpFrame(FrameWrapper):
 
     def _convert(self, frame: Any, place: KeyPath) -> np.ndarray:
         warp = self._warps[place]
-        if hasattr(frame, "warped"):  # a deferred Atari screen
+        if isinstance(frame, DeferredFrame):
             return frame.warped(warp)
         return warp.resize(warp.recolour(frame))

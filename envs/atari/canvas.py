@@ -1,13 +1,9 @@
 """A picture that is repainted, and shrunk again, only where it changed."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
+from ...wrappers.parts.deferred_frame import Warp
 from .kernels import WORD, repaint, shrink_changed
-
-if TYPE_CHECKING:
-    from ...wrappers.warp_frame import Warp
 
 _MOST_COVERED = 8
 # The source pixels that one shrunk row or column covers: their range, their words as bits, and each one's share.
@@ -21,7 +17,7 @@ class Canvas:
     other interpolations, for enlarging, or where OpenCV rounds another way; then the warp resizes each picture.
     """
 
-    def __init__(self, shape: tuple[int, ...], palette: np.ndarray, warp: "Warp | None") -> None:
+    def __init__(self, shape: tuple[int, ...], palette: np.ndarray, warp: Warp | None) -> None:
         self.warp = warp
         self._colours = self._pooled(palette[:, None], palette[None, :])
         self._picture = np.zeros((*shape[:2], self._colours.shape[2]), np.uint8)
@@ -46,7 +42,7 @@ class Canvas:
         pooled = np.maximum(colours, others)
         return np.atleast_3d(self.warp.recolour(pooled)) if self.warp else pooled
 
-    def _equals_resize(self, warp: "Warp") -> bool:
+    def _equals_resize(self, warp: Warp) -> bool:
         noise = np.random.default_rng(0).integers(0, 256, self._picture.shape, np.uint8)
         shrink_changed(
             noise, np.full(len(noise), -1, np.int64), self._rows, self._columns, self._narrowed, self._shrunk

@@ -7,7 +7,6 @@ Any other wrapper beneath WarpFrame gets DevelopScreens put under it, and so see
 """
 
 import importlib.util
-import sys
 from collections.abc import Sequence
 from itertools import takewhile
 from typing import Any
@@ -16,7 +15,9 @@ import gymnasium
 import numpy as np
 
 from ... import wrappers
-from ...wrappers.parts.base import Info, Reset, Step, Wrapper, layers
+from ...wrappers.parts.base import Info, Reset, Step, Wrapper
+from ...wrappers.parts.layers import layers
+from ...wrappers.parts.simulator_state import atari_env
 from ..layer import Layer
 
 # Each of these passes on the latest observation of the env beneath it, and at most pools it with an earlier one.
@@ -32,10 +33,14 @@ _BLIND = (
     "StickyActions",
     "TimeLimit",
 )
+# What the fast path uses of ale-py's env, most of it private. A release that lacks any gets the plain wrappers.
+_MEMBERS = ("_action_set", "_frameskip", "_get_info", "_get_obs", "_obs_type", "ale", "continuous", "sound_obs")
 
 
 class DeferScreens(Wrapper):
     """Steps ale-py's emulator directly, and gives a `Screen` where its env would give pixels."""
+
+    _STATE = ("_has_reset",)
 
     def __init__(self, env: gymnasium.Env) -> None:
         from .screen import Screen  # numba takes half a second to import
@@ -62,6 +67,8 @@ class DeferScreens(Wrapper):
 
 class DevelopScreens(Wrapper):
     """Turns each `Screen` into the array that it stands for."""
+
+    _STATE = ()
 
     def __init__(self, env: gymnasium.Env) -> None:
         super().__init__(env)
@@ -92,8 +99,9 @@ def _is_plain_game(env: gymnasium.Env) -> bool:
     *around, game = layers(env)
     checks = (gymnasium.wrappers.OrderEnforcing, gymnasium.wrappers.PassiveEnvChecker)
     return (
-        "ale_py" in sys.modules
-        and type(game) is sys.modules["ale_py"].AtariEnv
+        atari_env(env) is not None
+        and type(game).__module__ == "ale_py.env"  # a subclass may step another way
+        and set(_MEMBERS) <= set(dir(game))
         and all(type(layer) in checks for layer in around)
         and game._frameskip == 1
         and game._obs_type != "ram"

@@ -1,18 +1,16 @@
 """The emulator's screen, read only when it is needed."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from ...wrappers.parts.deferred_frame import DeferredFrame, Warp
 from .canvas import Canvas
 from .kernels import absorb
 
-if TYPE_CHECKING:
-    from ...wrappers.warp_frame import Warp
 
-
-class Screen:
-    """Stands for a game's frame, in as much as FrameSkip and WarpFrame use one.
+class Screen(DeferredFrame):
+    """Stands for a game's frame.
 
     It is live, like an array that the emulator keeps drawing in. It reads palette indices, 20 times faster than
     RGB; ale-py does not give out its palette, so each colour is learnt from the first frame that shows it.
@@ -37,7 +35,7 @@ class Screen:
         self._read_into(self._earlier)
         return self._pooled
 
-    def warped(self, warp: "Warp | None", is_pooled: bool = False) -> np.ndarray:
+    def warped(self, warp: Warp | None, is_pooled: bool = False) -> np.ndarray:
         if not is_pooled:
             self._read_into(self._earlier)
         self._read_into(self._latest)
@@ -46,11 +44,8 @@ class Screen:
             self._changed[:] = -1
         return self._canvas.paint(self._frames, self._changed)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.asarray(self.warped(None), dtype)
-
     def __reduce__(self) -> tuple[Any, ...]:
-        return Screen, (self._game,)  # a pickled game starts afresh too
+        return Screen, (self._game,)  # all else is a cache of what the emulator shows
 
     def _read_into(self, frame: np.ndarray) -> None:
         self._game.ale.getScreen(self._indices)
@@ -62,17 +57,11 @@ class Screen:
                 self._canvas.add_colour(index, self._palette)
 
 
-class PooledScreen:
+class PooledScreen(DeferredFrame):
     """The brighter, at each pixel, of the picture that a Screen kept and its live one."""
 
     def __init__(self, screen: Screen) -> None:
         self._screen = screen
 
-    def pooled(self, live: Screen) -> "PooledScreen":
-        return self
-
-    def warped(self, warp: "Warp | None") -> np.ndarray:
+    def warped(self, warp: Warp | None) -> np.ndarray:
         return self._screen.warped(warp, is_pooled=True)
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.asarray(self.warped(None), dtype)

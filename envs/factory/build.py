@@ -11,6 +11,7 @@ from ...configs.loader import ConfigSource
 from ...support.arguments import one_of
 from ...support.errors import ConfigError, unknown
 from ...wrappers.parts.base import check_gymnasium_api
+from ...wrappers.parts.copies import keep_state_in_copies
 from ..atari import with_deferred_screens
 from .recipe import WRAPPER_NAMES, Recipe, resolve
 
@@ -35,6 +36,7 @@ def make(
     one_of("api", api, ("gymnasium", *_ADAPTER_APIS))
     recipe = resolve(config, mode, **overrides)
     base = recipe.base_env() if env is None else _adopt(env, recipe, overrides)
+    keep_state_in_copies(base.unwrapped)
     stack = base
     try:
         for layer in with_deferred_screens(base, recipe.layers):

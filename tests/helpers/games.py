@@ -61,6 +61,12 @@ class Game(gymnasium.Env):
     def render(self):
         return np.full((64, 64, 3), 10 * self.frame % 256, np.uint8)
 
+    def get_snapshot(self):
+        return {name: value for name, value in vars(self).items() if name in ("frame", "lives", "actions", "over")}
+
+    def set_snapshot(self, state):
+        vars(self).update(state)
+
     def close(self):
         self.closes += 1
 

@@ -1,11 +1,15 @@
 """What all wrappers share."""
 
 import inspect
-from collections.abc import Iterable, Iterator
-from typing import Any, SupportsFloat
+from collections.abc import Iterable
+from typing import Any, ClassVar, SupportsFloat
 
 import gymnasium
 from gymnasium.utils import RecordConstructorArgs
+
+from .copies import keep_state_in_copies
+from .layer_state import SnapshotError
+from .layers import layers as layers
 
 Info = dict[str, Any]
 Reset = tuple[Any, Info]
@@ -13,12 +17,34 @@ Step = tuple[Any, SupportsFloat, bool, bool, Info]
 
 
 class Wrapper(gymnasium.Wrapper, RecordConstructorArgs):
-    """Refuses envs of the Gym API, and records `arguments` so that `gymnasium.make(env.spec)` can rebuild it."""
+    """Refuses envs of the Gym API, and records `arguments` so that `gymnasium.make(env.spec)` can rebuild it.
+
+    For snapshots, each subclass names the attributes that change as it runs in `_STATE`, or overrides the two methods.
+    """
+
+    _STATE: ClassVar[tuple[str, ...] | None] = None
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls._STATE = vars(cls).get("_STATE")  # not inherited, since a subclass may hold more
 
     def __init__(self, env: gymnasium.Env, **arguments: Any) -> None:
         check_gymnasium_api(env, type(self).__name__)
         RecordConstructorArgs.__init__(self, **arguments)
         gymnasium.Wrapper.__init__(self, env)
+        keep_state_in_copies(env.unwrapped)
+        numbers = ", ".join(f"{name}={value}" for name, value in arguments.items() if isinstance(value, int | float))
+        self._snapshot_label = f"{type(self).__name__}({numbers})" if numbers else None
+
+    def get_snapshot(self) -> Any:
+        if self._STATE is None:
+            fix = "define get_snapshot() and set_snapshot(state), or name its attributes that change in _STATE"
+            raise SnapshotError(type(self).__name__, f"its state is unknown, so it cannot be captured: {fix}")
+        return {name: getattr(self, name) for name in self._STATE} if self._STATE else None
+
+    def set_snapshot(self, state: Any) -> None:
+        if state:
+            self.__dict__.update(state)
 
 
 def check_gymnasium_api(env: Any, user: str) -> None:
@@ -32,13 +58,6 @@ def check_gymnasium_api(env: Any, user: str) -> None:
         f"{user} takes an env of the Gymnasium API (reset takes a seed, step gives five values), but {env} "
         "has the old Gym API: wrap it in gymreel.wrappers.GymToGymnasium first"
     )
-
-
-def layers(env: Any) -> Iterator[Any]:
-    """`env` and each env beneath it, down to the bare one."""
-    yield env
-    if isinstance(env, gymnasium.Wrapper):
-        yield from layers(env.env)
 
 
 def play_opening(env: gymnasium.Env, start: Reset, actions: Iterable[Any], options: Info | None) -> Reset:

@@ -1,0 +1,143 @@
+"""Capturing the state of a whole stack, and going back to it."""
+
+import pickle
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import SyncVectorEnv, VectorEnv
+
+from ...support.arguments import whole_number
+from .foreign_state import foreign_access
+from .layer_state import STATELESS, Restorable, SnapshotError, StateAccess
+from .layers import layers
+
+__all__ = ["Restorable", "Snapshot", "SnapshotError", "restore", "snapshot"]
+
+EnvIds = Iterable[int] | None
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A moment of an env and its wrappers. It never changes, and pickles. `layers` names them, innermost first."""
+
+    layers: tuple[str, ...]
+    state: bytes = field(repr=False)
+
+
+def snapshot(env: Any, env_ids: EnvIds = None) -> Snapshot:
+    """Capture `env` with all its wrappers and its random generator. Of a vector env, `env_ids` picks some envs."""
+    return capture(layers(env), _checked_ids(env, env_ids))
+
+
+def restore(env: Any, saved: Snapshot, env_ids: EnvIds = None) -> None:
+    """Take `env`, or any env of the same config, to the moment of `saved`. The same actions then give the same steps.
+
+    In a vector env the envs that were captured go back, or else their states go to `env_ids`.
+    """
+    if not isinstance(saved, Snapshot):
+        raise TypeError(f"restore takes an env and what gymreel.snapshot gave, not a {type(saved).__name__}")
+    put_back(layers(env), saved, _checked_ids(env, env_ids))
+
+
+def capture(stack: Sequence[Any], env_ids: list[int] | None = None) -> Snapshot:
+    """`snapshot` of these layers, which are given from the outermost inwards."""
+    bare, *wrappers = reversed(stack)
+    states = [_access(type(bare)).get(bare, *_selection(stack, env_ids))]
+    states += [_access(type(layer)).get(layer) for layer in wrappers]
+    try:
+        return Snapshot(_labels(stack), pickle.dumps((_random_state(bare), states), pickle.HIGHEST_PROTOCOL))
+    except (pickle.PicklingError, TypeError, AttributeError):
+        for layer, state in zip(reversed(stack), states, strict=True):
+            _require_picklable(layer, state)
+        raise
+
+
+def put_back(stack: Sequence[Any], saved: Snapshot, env_ids: list[int] | None = None) -> None:
+    """`restore` of these layers."""
+    if saved.layers != _labels(stack):
+        pairs = zip_longest(_labels(stack), saved.layers, fillvalue="no layer")
+        own, captured = next(pair for pair in pairs if pair[0] != pair[1])
+        raise SnapshotError(own, f"the snapshot is of another config, which has {captured} in this place")
+    random_state, states = pickle.loads(saved.state)
+    bare, *wrappers = reversed(stack)
+    _access(type(bare)).set(bare, states[0], *_selection(stack, env_ids))
+    if random_state is not None:
+        bare.np_random.bit_generator.state = random_state  # in place, since wrappers may hold the generator
+    for layer, state in zip(wrappers, states[1:], strict=True):
+        _access(type(layer)).set(layer, state)
+
+
+@cache
+def _access(kind: type) -> StateAccess:
+    if kind is SyncVectorEnv:
+        return StateAccess(_get_sync_envs, _set_sync_envs)
+    if not issubclass(kind, Restorable):
+        access = foreign_access(kind)
+        if access is None:
+            fix = "give the class the methods get_snapshot() and set_snapshot(state)"
+            if issubclass(kind, VectorEnv):
+                fix += ", or use gymreel.make_vec"
+            raise SnapshotError(kind.__name__, f"its state is unknown, so it cannot be captured: {fix}")
+        return access
+    own = StateAccess(kind.get_snapshot, kind.set_snapshot)
+    inherited = next(filter(None, map(foreign_access, kind.__mro__)), None)
+    if inherited is None:
+        return own
+
+    def set_both(layer: Any, state: tuple[Any, Any]) -> None:
+        inherited.set(layer, state[0])
+        own.set(layer, state[1])
+
+    return StateAccess(lambda layer: (inherited.get(layer), own.get(layer)), set_both)
+
+
+def _labels(stack: Sequence[Any]) -> tuple[str, ...]:
+    return tuple([layer.__dict__.get("_snapshot_label") or type(layer).__name__ for layer in reversed(stack)])
+
+
+def _random_state(bare: Any) -> Any:
+    generator = None if isinstance(bare, VectorEnv) else getattr(bare, "np_random", None)
+    return generator.bit_generator.state if isinstance(generator, np.random.Generator) else None
+
+
+def _require_picklable(layer: Any, state: Any) -> None:
+    try:
+        pickle.dumps(state)
+    except (pickle.PicklingError, TypeError, AttributeError) as error:
+        raise SnapshotError(type(layer).__name__, f"its state does not pickle: {error}") from error
+
+
+def _checked_ids(env: Any, env_ids: EnvIds) -> list[int] | None:
+    if env_ids is None:
+        return None
+    if not isinstance(env, VectorEnv):
+        raise SnapshotError(type(env).__name__, "env_ids is for vector envs, and this is one env")
+    return [whole_number("each of env_ids", env_id, 0, env.num_envs - 1) for env_id in env_ids]
+
+
+def _selection(stack: Sequence[Any], env_ids: list[int] | None) -> tuple[list[int], ...]:
+    """The further arguments of the bare env's two methods."""
+    if env_ids is None:
+        return ()
+    for layer in stack[:-1]:
+        if _access(type(layer)) is not STATELESS:
+            raise SnapshotError(type(layer).__name__, "its state is of all envs together: leave env_ids out")
+    return (env_ids,)
+
+
+def _get_sync_envs(envs: SyncVectorEnv, env_ids: list[int] | None = None) -> list[tuple[Any, ...]]:
+    chosen = range(envs.num_envs) if env_ids is None else env_ids
+    return [(i, snapshot(envs.envs[i]), envs._autoreset_envs[i], envs._env_obs[i]) for i in chosen]
+
+
+def _set_sync_envs(envs: SyncVectorEnv, state: list[tuple[Any, ...]], env_ids: list[int] | None = None) -> None:
+    chosen = [env_id for env_id, *_ in state] if env_ids is None else env_ids
+    if len(chosen) != len(state) or max(chosen, default=0) >= envs.num_envs:
+        raise SnapshotError("SyncVectorEnv", f"the snapshot's {len(state)} envs do not fit: give an env id for each")
+    for env_id, (_, saved, awaits_reset, observation) in zip(chosen, state, strict=True):
+        restore(envs.envs[env_id], saved)
+        envs._autoreset_envs[env_id], envs._env_obs[env_id] = awaits_reset, observation
