@@ -1,8 +1,8 @@
 """Writing any dataset as a Minari dataset."""
 
 import inspect
+import json
 import math
-import tempfile
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -15,10 +15,13 @@ from ...frames.resize import Size, as_size
 from ...support.errors import ConfigError, DatasetError
 from ...support.extras import require
 from ...support.files import PathLike
+from ...support.json_files import plain
 from ...support.progress import progress
 from ..dataset import Dataset
 from ..episode import Episode, Frames
+from ..storage.tracks import Track
 from ..windows import last_observed_step, transition_count
+from .output import cameras_to_write, check_new_folder, new_folder
 
 _BYTES_AT_ONCE = 32 << 20
 
@@ -38,18 +41,16 @@ def export_minari(
     Args:
         dataset_id: Such as "kitchen/pour-v0".
         root: The folder of Minari datasets; by default Minari's own.
-        jpeg: Store images as Minari's JPEG, which is smaller and lossy.
+        cameras: By default all, depth cameras too.
+        jpeg: Store colour images as Minari's JPEG, which is smaller and lossy.
     """
     minari = require("minari", "minari")
     target = _target(minari, dataset, dataset_id, root)
-    cameras = dataset.choose_cameras(cameras)
+    cameras = cameras_to_write(dataset, cameras)
     usable = [position for position, episode in enumerate(dataset) if transition_count(episode)]
     if not usable:
         raise DatasetError(f"{dataset.path}: no step has a next observation, so there is nothing to export")
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as scratch:
-        draft = Path(scratch, "draft")
-        draft.mkdir()
+    with new_folder(target) as draft:
         storage = _new_storage(minari, draft / "data", dataset, cameras, image_size, jpeg)
         # Minari 0.5.3 makes JPEGs of any list or array of images, and of nothing else. Later ones take a lazy sequence.
         gather: Any = deque if not jpeg else (lambda frames: frames) if hasattr(storage, "jpeg_encoding") else list
@@ -59,14 +60,16 @@ def export_minari(
             episode = dataset[position]
             pieces = _pieces(dataset, episode, cameras, as_size("image_size", image_size), jpeg, gather)
             storage.update_episodes(minari.data_collector.EpisodeBuffer(number, **piece) for piece in pieces)
-            details = {
-                "total_steps": transition_count(episode),
-                "instruction": episode.instruction,
-                "source": episode.id,
-            }
-            storage.update_episode_metadata([details], [number])
-        draft.rename(target)
+            storage.update_episode_metadata([_details(episode)], [number])
     return target
+
+
+def _details(episode: Episode) -> dict[str, Any]:
+    """Minari keeps these as HDF5 attributes, which hold only plain values, so the metadata is JSON text."""
+    metadata = plain(episode.metadata)
+    flags = {name: value for name, value in metadata.items() if isinstance(value, bool) and name != "id"}
+    own = {"total_steps": transition_count(episode), "instruction": episode.instruction, "source": episode.id}
+    return flags | own | {"gymreel_metadata": json.dumps(metadata)}
 
 
 def _target(minari: Any, dataset: Dataset, dataset_id: str, root: PathLike | None) -> Path:
@@ -74,12 +77,7 @@ def _target(minari: Any, dataset: Dataset, dataset_id: str, root: PathLike | Non
         minari.dataset.minari_dataset.parse_dataset_id(dataset_id)
     except (ValueError, TypeError):
         raise ConfigError(f"a Minari id looks like name-v0 or group/name-v0, not {dataset_id!r}") from None
-    target = Path(minari.storage.get_dataset_path() if root is None else root).expanduser().resolve() / dataset_id
-    if target.exists():
-        raise FileExistsError(f"{target} exists already; choose another id or version, or remove it")
-    if target.is_relative_to(dataset.path):
-        raise ConfigError(f"{target} lies inside the recording, which is never written to")
-    return target
+    return check_new_folder(Path(minari.storage.get_dataset_path() if root is None else root, dataset_id), dataset.path)
 
 
 def _new_storage(
@@ -90,7 +88,7 @@ def _new_storage(
     if "jpeg_encoding" in inspect.signature(new).parameters:
         return new(folder, observed, dataset.action_space, jpeg_encoding=jpeg)
     # Minari 0.5.3, the last for Python 3.10, reads every image that is declared as uint8 as a JPEG.
-    for camera in () if jpeg else cameras:
+    for camera in () if jpeg else set(cameras) - set(dataset.depth_cameras):
         observed[camera] = spaces.Box(0, 255, observed[camera].shape, np.uint16)
     return new(folder, observed, dataset.action_space)
 
@@ -105,7 +103,7 @@ def _pieces(
 ) -> Iterator[dict[str, Any]]:
     """An episode as the fields of buffers that Minari joins, so that its images are never all in memory."""
     steps, tracks = transition_count(episode), {camera: episode.track(camera) for camera in cameras}
-    step_bytes = sum(3 * math.prod(size or track.shape[:2]) for track in tracks.values())
+    step_bytes = sum(_frame_bytes(track, size) for track in tracks.values())
     at_once = steps if jpeg else max(1, _BYTES_AT_ONCE // max(1, step_bytes))  # Minari cannot append to JPEGs
     terminated = episode.terminated and steps == len(episode)
     rewards = np.zeros(steps) if episode.rewards is None else episode.rewards
@@ -114,7 +112,8 @@ def _pieces(
         observed = np.arange(start + bool(start), taken[-1] + 2).clip(max=last_observed_step(episode)).tolist()
         sensors = [episode.sensors_at(step) for step in observed]
         observations = {name: deque(row[name] for row in sensors) for name in episode.observations}
-        observations |= {camera: gather(Frames(track, observed, size)) for camera, track in tracks.items()}
+        for camera, track in tracks.items():
+            observations[camera] = (gather if track.dtype == "uint8" else deque)(Frames(track, observed, size))
         yield {
             "observations": observations,
             "actions": dataset.action_layout.structure(episode.actions[taken]),
@@ -123,3 +122,7 @@ def _pieces(
             "truncations": (taken == steps - 1) & (not terminated),
             "infos": {name: values.take(observed, axis=0, mode="clip") for name, values in episode.labels.items()},
         }
+
+
+def _frame_bytes(track: Track, size: Size | None) -> int:
+    return track.frame_bytes * math.prod(size or track.shape[:2]) // math.prod(track.shape[:2])

@@ -100,7 +100,7 @@ def _with_final(track: Track, feature: Feature, file: str) -> Track:
         return replace(track, places=np.concatenate([track.places, following]))
     places = np.concatenate([track.places, np.full_like(track.places[:1], _FINAL)])
     key = json.dumps([track.kind, track.key, file, feature.key])
-    return FinalFrameTrack(**vars(track) | {"places": places, "key": key})
+    return FinalFrameTrack(**vars(replace(track, places=places, key=key)))
 
 
 def _final_frame(file: str, key: str) -> np.ndarray:
