@@ -2,7 +2,7 @@
 
 import click
 
-from .commands import check, convert, demo, evaluate, inspect, replay, show, tokenize
+from .commands import check, clean, convert, demo, evaluate, inspect, replay, show, tokenize
 from .program import Program
 
 
@@ -13,6 +13,7 @@ from .program import Program
         demo.demo,
         inspect.inspect,
         check.check,
+        clean.clean,
         replay.replay,
         tokenize.tokenize,
         evaluate.evaluate,

@@ -1,0 +1,49 @@
+"""What `convert` and `clean` share: the options of a LeRobot set."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from . import options
+from .terminal import remark
+
+if TYPE_CHECKING:
+    from ..episodes import Dataset
+
+LEROBOT_OPTIONS = ("version", "fps", "lossless", "codec", "crf")
+
+lerobot_options = options.together(
+    click.option(
+        "--version",
+        type=click.Choice(["v3.0", "v2.1"], case_sensitive=False),
+        help="The LeRobot version; by default v3.0. lerobot 0.3 and openpi read v2.1.",
+    ),
+    click.option("--fps", type=float, help="The rate to declare; by default the recording's, else 30."),
+    click.option("--lossless", is_flag=True, help="Keep every pixel: store frames that cannot be copied as PNG."),
+    click.option(
+        "--codec",
+        type=click.Choice(["h264", "av1"], case_sensitive=False),
+        help="Encode all video anew with this. By default video is copied, and other frames become h264.",
+    ),
+    click.option("--crf", type=int, help="Encode all video anew at this quality; a lower one is finer and larger."),
+)
+
+
+def take_lerobot_options(given: dict[str, Any]) -> dict[str, Any]:
+    """Remove these options from a command's keywords, and return those that the user set."""
+    taken = {name: given.pop(name) for name in LEROBOT_OPTIONS}
+    return {name: value for name, value in taken.items() if value is not None and value is not False}
+
+
+def write_lerobot(dataset: "Dataset", folder: str, **settings: Any) -> Path:
+    from ..episodes.export.lerobot import export_lerobot
+    from ..frames.rates import DEFAULT_FPS
+
+    if settings.get("codec") == "av1":
+        os.environ.setdefault("SVT_LOG", "1")  # the encoder prints its settings for every episode otherwise
+    written = export_lerobot(dataset, folder, **settings)
+    if dataset.fps is None and "fps" not in settings:
+        remark(f"The recording has no rate, so the set declares {DEFAULT_FPS} fps; --fps sets another.")
+    return written
