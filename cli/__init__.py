@@ -2,7 +2,7 @@
 
 import click
 
-from .commands import check, clean, convert, demo, evaluate, inspect, replay, show, tokenize
+from .commands import cache, check, clean, convert, demo, evaluate, inspect, replay, show, tokenize
 from .program import Program
 
 
@@ -19,6 +19,7 @@ from .program import Program
         evaluate.evaluate,
         convert.convert,
         show.show,
+        cache.cache,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )

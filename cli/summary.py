@@ -1,19 +1,22 @@
 """What is in a recording, as plain values and as text."""
 
-from collections import Counter
+import json
+import textwrap
+from collections import Counter, defaultdict
 from typing import Any
 
 from ..episodes import Dataset
+from ..support.errors import listed
 from ..support.tables import counted, figure, printable, table
 
-_MOST_TASKS, _MOST_JOINTS = 10, 64
+_MOST_TASKS, _MOST_JOINTS, _MOST_VALUES, _MOST_FOR_METADATA = 10, 64, 3, 1000
 
 
 def summarize(dataset: Dataset) -> dict[str, Any]:
-    """All of it comes from the index: no episode is read."""
+    """All of it comes from the index: no frame is decoded."""
     lengths, steps = dataset.lengths, int(dataset.lengths.sum())
-    present = [name for name in dataset.cameras if name not in dataset.absent_cameras]
-    shapes = {name: list(space.shape or ()) for name, space in dataset.observation_space(present).items()}
+    shapes = {name: list(space.shape or ()) for name, space in dataset.observation_space([]).items()}
+    lacking = {name: dataset.episodes_without(name) for name in dataset.absent_cameras}
     tasks = Counter(episode.instruction for episode in dataset if episode.instruction)
     has_state_vector = "state" in shapes and len(shapes["state"]) <= 1
     return {
@@ -28,15 +31,40 @@ def summarize(dataset: Dataset) -> dict[str, Any]:
         "seconds": steps / dataset.fps if dataset.fps else None,
         "shortest": int(lengths.min()),
         "longest": int(lengths.max()),
-        "cameras": {name: shapes[name] for name in present},
+        "cameras": _frame_shapes(dataset, dataset.cameras, lacking),
+        "depth_cameras": _frame_shapes(dataset, dataset.depth_cameras, lacking),
         "absent_cameras": dataset.absent_cameras,
-        "sensors": {name: shape for name, shape in shapes.items() if name not in present},
+        "episodes_without": lacking,
+        "sensors": shapes,
+        "arrays": {name: list(dataset[0].array(name)[0].shape) for name in dataset.arrays},
+        "metadata": _metadata(dataset),
         "action": _ranges(dataset, "action", dataset.action_names),
         "state": _ranges(dataset, "state", dataset.state_names) if has_state_vector else [],
         "tasks": [{"instruction": text, "episodes": count} for text, count in tasks.most_common()],
         "episode_ids": dataset.ids,
         "skipped": [damage._asdict() for damage in dataset.skipped],
         "notes": dataset.notes,
+        "assumed": dataset.assumed,
+    }
+
+
+def _frame_shapes(dataset: Dataset, cameras: list[str], lacking: dict[str, list[str]]) -> dict[str, list[int]]:
+    shapes = {}
+    for name in cameras:
+        if len(having := dataset.without(lacking[name]) if name in lacking else dataset):
+            shapes[name] = list(having[:1].observation_space([name])[name].shape or ())
+    return shapes
+
+
+def _metadata(dataset: Dataset) -> dict[str, list[dict[str, Any]]]:
+    """For each field that is stored once an episode, its most common values, as JSON text, among the first episodes."""
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    for episode in dataset[:_MOST_FOR_METADATA]:
+        for name, value in episode.metadata.items():
+            counts[name][textwrap.shorten(json.dumps(value, ensure_ascii=False)[:200], 60, placeholder="...")] += 1
+    return {
+        name: [{"value": text, "episodes": count} for text, count in values.most_common(_MOST_VALUES + 1)]
+        for name, values in counts.items()
     }
 
 
@@ -52,16 +80,35 @@ def facts(summary: dict[str, Any]) -> list[tuple[str, str]]:
     rows = {
         "format": summary["format"],
         "robot profile": summary["robot"],
-        "split": summary["split"] and f"{summary['split']} (the recording has {', '.join(summary['splits'])})",
+        "split": summary["split"]
+        and summary["split"] + (f", of {listed(summary['splits'])}" * (len(summary["splits"]) > 1)),
         "episodes": f"{summary['episodes']:,}, of {span} steps",
         "steps": f"{summary['steps']:,}{rate}",
         "cameras": _shapes(summary["cameras"]) or "none",
-        "missing cameras": ", ".join(summary["absent_cameras"]),
+        "depth cameras": _shapes(summary["depth_cameras"]),
         "sensors": _shapes(summary["sensors"]) or "none",
+        "arrays": _shapes(summary["arrays"]),
         "skipped": summary["skipped"] and counted(len(summary["skipped"]), "damaged episode"),
-        "passed over": "; ".join(summary["notes"]),
     }
-    return [(label, value) for label, value in rows.items() if value]
+    return [
+        *((label, value) for label, value in rows.items() if value),
+        *(("missing camera", _lack(summary, name, ids)) for name, ids in summary["episodes_without"].items()),
+        *(("episode metadata", _values(name, values)) for name, values in summary["metadata"].items()),
+        *(("assumed", text) for text in summary["assumed"]),
+        *(("ignored", note) for note in summary["notes"] if not note.endswith(tuple(summary["assumed"]))),
+    ]
+
+
+def _lack(summary: dict[str, Any], camera: str, ids: list[str]) -> str:
+    if len(ids) == summary["episodes"]:
+        return f"{camera} has no video in any episode"
+    episodes = f"{'episode' if len(ids) == 1 else 'episodes'} {listed(ids)}"
+    return f"{camera} has no video in {episodes}. --on-error skip goes on without {'it' if len(ids) == 1 else 'them'}"
+
+
+def _values(name: str, values: list[dict[str, Any]]) -> str:
+    shown = ", ".join(f"{entry['value']} ({entry['episodes']:,})" for entry in values[:_MOST_VALUES])
+    return f"{name}: {shown}{', ...' if len(values) > _MOST_VALUES else ''}"
 
 
 def range_tables(summary: dict[str, Any]) -> list[list[list[Any]]]:

@@ -1,5 +1,6 @@
 """`gymreel check`."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -11,10 +12,10 @@ from ..terminal import say, say_json
 if TYPE_CHECKING:
     from ...episodes.checks import CheckResult
 
-_MOST_OF_A_KIND = 5
+_MOST_OF_A_KIND, _WIDTH = 5, 110
 
 
-@click.command(short_help="Find damage and suspicious data in a recording.")
+@click.command(short_help="Say whether a recording is fit to train on, and what is wrong with it.")
 @click.argument("path")
 @options.quick
 @click.option("--strict", is_flag=True, help="Exit with 1 on suspicious data too.")
@@ -22,11 +23,11 @@ _MOST_OF_A_KIND = 5
 @options.as_json
 @options.recording(split="by default all")
 def check(path: str, quick: bool, strict: bool, list_all: bool, as_json: bool, **reading: Any) -> None:
-    """Read every number and decode every frame of the recording at PATH, and list what is wrong.
+    """Read every number and decode every frame of the recording at PATH, and say whether it is fit to train on.
 
-    Damage (unreadable or missing files, counts that disagree, NaN) gives exit status 1. Suspicious data (frozen or
-    black cameras, constant joints, jumps, idle starts, duplicate episodes, drifting clocks, action equal to state
-    or on another scale) is listed for you to judge.
+    The verdict comes first, with the 'gymreel clean' command that mends what can be mended. The findings follow, the
+    most harmful first. Damage (unreadable or missing files, NaN) gives exit status 1. Suspicious data (such as frozen
+    cameras, jumps, idle starts, duplicate episodes or drifting clocks) is listed for you to judge.
 
     \b
     Examples:
@@ -36,30 +37,47 @@ def check(path: str, quick: bool, strict: bool, list_all: bool, as_json: bool, *
     """
     from ...episodes.checks import check_recording
     from ..inputs import existing
+    from ..suggestions import clean_command
 
     result = check_recording(existing(path), cameras=[] if quick else None, **reading)
+    command = clean_command(result)
     if as_json:
-        say_json(result.to_dict())
+        document = result.to_dict()
+        say_json({**document, "verdict": {**document["verdict"], "command": command}})
     else:
-        say(*_paragraphs(result, None if list_all else _MOST_OF_A_KIND))
+        say(_verdict(result, command), *_findings(result, None if list_all else _MOST_OF_A_KIND), _extent(result))
     if result.damage or (strict and result.findings):
         raise click.exceptions.Exit(1)
 
 
-def _paragraphs(result: "CheckResult", most: int | None) -> list[str]:
-    from ...episodes.checks.findings import TITLES
+def _verdict(result: "CheckResult", command: str | None) -> str:
+    verdict = result.verdict
+    lines = [verdict.headline, verdict.usable]
+    lines += [f"What matters most: {verdict.matters_most}"] if verdict.matters_most else []
+    lines += [f"Not checked: {'; '.join(verdict.not_checked)}."] if verdict.not_checked else []
+    lines = [_wrapped(line) for line in lines]
+    return "\n".join([*lines, *(["To write a cleaned copy:", f"  {printable(command)}"] if command else [])])
 
-    paragraphs = []
+
+def _findings(result: "CheckResult", most: int | None) -> Iterator[str]:
+    from ...episodes.checks import KINDS
+
     for kind, findings in result.by_kind().items():
-        lines = [f"{findings[0].severity.upper()}  {TITLES[kind]} ({len(findings):,})"]
+        lines = [f"{findings[0].severity.upper()}  {KINDS[kind].title} ({len(findings):,})", _wrapped(KINDS[kind].why)]
         lines += [f"  {printable(str(finding))}" for finding in findings[:most]]
         if most and len(findings) > most:
             lines.append(f"  and {len(findings) - most:,} more; --all lists them")
-        paragraphs.append("\n".join(lines))
-    paragraphs += [f"Note: {printable(note)}" for note in result.notes]
-    extent = (
-        f"{counted(result.episodes, 'episode')}, {counted(result.steps, 'step')}, {counted(result.frames, 'frame')}"
-    )
+        yield "\n".join(lines)
+    yield "\n".join(f"Note: {printable(note)}" for note in result.notes)
+
+
+def _extent(result: "CheckResult") -> str:
+    counts = counted(result.episodes, "episode"), counted(result.steps, "step"), counted(result.frames, "frame")
     damage = f"{counted(len(result.damage), 'case')} of damage" if result.damage else "no damage"
     suspicions = counted(len(result.suspicions), "suspicion") if result.suspicions else "nothing suspicious"
-    return [*paragraphs, f"Checked {extent}: {damage}, {suspicions}."]
+    where = " in the numbers" if result.unchecked_cameras else ""
+    return f"Checked {', '.join(counts)}: {damage}, {suspicions}{where}."
+
+
+def _wrapped(text: str) -> str:
+    return click.wrap_text(printable(text), _WIDTH)

@@ -12,7 +12,7 @@ from ...episodes import Dataset
 from ...episodes.checks.findings import episode_name
 from ...frames import VideoWriter
 from ...support.progress import progress
-from ..traces import joint_traces
+from ..traces import JointPlots
 from .camera_strip import CameraStrip
 from .drawing import ACTION, GAP, MARGIN, MUTED, STATE, blank, paste, shortened, text_width, wrapped, write
 from .joint_panels import JointPanels
@@ -26,7 +26,7 @@ def write_film(path: Path, dataset: Dataset, cameras: Sequence[str], fps: float)
     """Film the dataset's first episode, one frame a step."""
     episode = dataset[0]
     steps = range(len(episode))
-    traces = joint_traces(dataset, episode)
+    traces = JointPlots(dataset).of(episode)
     panels = JointPanels(traces, _INNER)
     strip = CameraStrip(dataset, cameras, _INNER, _TALLEST_CAMERA) if cameras else None
     instructions = [episode.instruction_at(step) or "No instruction" for step in steps]

@@ -15,7 +15,7 @@ from ...frames import VideoWriter
 from ...support.errors import DatasetError
 from ...support.progress import progress
 from ..pictures.camera_strip import CameraStrip, playable_cameras, playing_rate
-from ..traces import joint_traces
+from ..traces import JointPlots
 from .page import VIDEO_BYTES, inlined
 
 _MOST_FRAMES, _MOST_JOINTS = 1200, 48
@@ -28,7 +28,7 @@ def player(dataset: Dataset, trace: Trace | None) -> tuple[dict[str, Any], dict[
     stride = math.ceil(len(episode) / _MOST_FRAMES)
     steps = range(0, len(episode), stride)
     rate = playing_rate(dataset) / stride
-    traces = joint_traces(dataset, episode)
+    traces = JointPlots(dataset).of(episode)
     joints = []
     for number, joint in enumerate(traces[:_MOST_JOINTS]):
         recorded = {"state": joint.state, "action": joint.action}

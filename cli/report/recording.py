@@ -9,8 +9,7 @@ import numpy as np
 
 from ...actions import Tokenizer, fit_tokenizer
 from ...episodes import Dataset
-from ...episodes.checks import CheckResult, check_dataset
-from ...episodes.checks.findings import TITLES
+from ...episodes.checks import KINDS, CheckResult, check_dataset
 from ...evaluation import OpenLoopReport
 from ...evaluation.open_loop.report import CAVEAT
 from ..comparison import compare_kinds, spread_sample
@@ -52,7 +51,7 @@ def write_recording_report(
         facts=facts(summary),
         ranges=range_tables(summary),
         checked=checked,
-        titles=TITLES,
+        titles={name: kind.title for name, kind in KINDS.items()},
         frames_unchecked=quick and bool(dataset.cameras),
         episodes=_episode_rows(dataset, checked),
         player=shown,

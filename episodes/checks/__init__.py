@@ -1,7 +1,8 @@
 """Finding damage and suspicious data in a recording."""
 
-from .findings import CheckResult, Finding
+from .findings import Finding
 from .kinds import KINDS, Kind
+from .result import CheckResult, Verdict
 from .survey import check_dataset, check_recording
 
-__all__ = ["KINDS", "CheckResult", "Finding", "Kind", "check_dataset", "check_recording"]
+__all__ = ["KINDS", "CheckResult", "Finding", "Kind", "Verdict", "check_dataset", "check_recording"]

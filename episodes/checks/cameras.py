@@ -1,8 +1,9 @@
 """Cameras that are missing, damaged, black or frozen."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 
@@ -11,10 +12,12 @@ from ..dataset import Dataset
 from ..decoding.stream import ObservationStream
 from ..episode import Episode
 from ..index.schema import arms_by_name
+from ..storage.decoders import Decoders
 from ..storage.tracks import Track
 from ..storage.video import VideoTrack
 from .findings import Finding
-from .motion import FEWEST_STEPS, Column, Motion, runs
+from .motion import FEWEST_STEPS, Joints, Motion, runs
+from .patterns import is_shared
 
 _THUMBNAIL = (60, 80)
 # Grey levels in a thumbnail: the brightest of a black frame; less than a live sensor's noise; and what a video's
@@ -24,16 +27,51 @@ _REPEATS = 0.25
 _MOVED = 0.1  # of the robot's range
 
 
-def absent_cameras(dataset: Dataset) -> Iterator[Finding]:
-    for name, why in dataset.absent_cameras.items():
-        folder = Path(why.rpartition(": ")[0]).parent
-        if dataset.cameras and name not in dataset.cameras and not folder.exists():
-            yield Finding("declared_camera", f"the camera {name} is declared, but has no files: there is no {folder}")
-        else:
-            yield Finding("missing_camera", why)
+class Cameras:
+    """The checks on a dataset's cameras. Only the frames of `chosen`, by default all, are decoded."""
+
+    def __init__(self, dataset: Dataset, chosen: Sequence[str] | None) -> None:
+        self._dataset = dataset
+        self._lacking = {name: dict.fromkeys(dataset.episodes_without(name)) for name in dataset.absent_cameras}
+        stored = [*dataset.cameras, *dataset.depth_cameras]
+        self.names = [name for name in stored if len(self._lacking.get(name, ())) < len(dataset)]
+        self._chosen = self.names if chosen is None else dataset.choose_cameras(chosen)
+        self.unchecked = [name for name in self.names if name not in self._chosen]
+        self.decoded = 0
+        self._shows_nothing: Counter[str] = Counter()
+
+    @property
+    def empty(self) -> list[str]:
+        """Cameras that have no files, or have shown nothing in most episodes."""
+        count = len(self._dataset)
+        missing = [name for name in self._lacking if name not in self.names and not self._is_only_declared(name)]
+        return missing + [name for name, n in self._shows_nothing.items() if n == count or is_shared(n, count)]
+
+    def absent(self) -> Iterator[Finding]:
+        for name, why in self._dataset.absent_cameras.items():
+            if self._is_only_declared(name):
+                message = f"the metadata lists the camera {name}, which has no video folder"
+                yield Finding("declared_camera", message, camera=name)
+            elif name in self.names:
+                message = f"the video of the camera {name} is missing"
+                yield from (Finding("missing_camera", message, episode, camera=name) for episode in self._lacking[name])
+            else:
+                yield Finding("missing_camera", why, camera=name)
+
+    def of_episode(self, episode: Episode, motion: Motion) -> list[Finding]:
+        cameras = [name for name in self._chosen if episode.id not in self._lacking.get(name, ())]
+        steps = len(episode) + episode.has_final_observation
+        self.decoded += len(cameras) * steps
+        findings = list(_watch(episode, motion, cameras)) if cameras else []
+        whole = (f for f in findings if f.kind != "bad_frame" and (f.step, f.last_step) == (0, steps - 1))
+        self._shows_nothing.update(str(finding.camera) for finding in whole)
+        return findings
+
+    def _is_only_declared(self, name: str) -> bool:
+        return bool(self.names) and name in self._dataset.unrecorded_cameras
 
 
-def frames(episode: Episode, motion: Motion, cameras: Sequence[str]) -> Iterator[Finding]:
+def _watch(episode: Episode, motion: Motion, cameras: Sequence[str]) -> Iterator[Finding]:
     """Decode every frame, since damage inside one shows no sooner."""
     steps = range(len(episode) + episode.has_final_observation)
     watches = [_Watch(camera, episode.track(camera), len(steps)) for camera in cameras]
@@ -57,6 +95,7 @@ class _Watch:
     def __init__(self, camera: str, track: Track, steps: int) -> None:
         self.camera, self._track = camera, track
         self._tolerance = _KEYFRAME_NOISE if isinstance(track, VideoTrack) else _NOISE
+        self._decoders = Decoders(1)
         self._errors: dict[int, str] = {}
         self._is_black, self._is_blank, self._is_still, self._is_repeat = np.zeros((4, steps), bool)
         self._previous: np.ndarray | None = None
@@ -64,11 +103,13 @@ class _Watch:
 
     def read_alone(self, step: int) -> None:
         try:
-            self.see(step, self._track.read([step], _THUMBNAIL)[0])
+            self.see(step, self._track.read([step], _THUMBNAIL, decoders=self._decoders)[0])
         except DatasetError as error:
             self._errors[step] = str(error)
 
     def see(self, step: int, thumbnail: np.ndarray) -> None:
+        if thumbnail.dtype != np.uint8:  # a depth image has no grey levels to judge by
+            return
         frame = thumbnail.astype(np.int16)
         self._is_black[step] = thumbnail.max() <= _BLACK
         is_one_colour = _alike(frame[0], frame[0, 0], _NOISE) and _alike(frame[1:], frame[0], _NOISE)
@@ -80,29 +121,33 @@ class _Watch:
         self._previous = frame
 
     def findings(self, motion: Motion) -> Iterator[Finding]:
-        steps = len(self._is_blank)
+        steps, finding = len(self._is_blank), partial(Finding, episode=motion.id, camera=self.camera)
         if bad := list(self._errors):
             message = f"{len(bad)} of {steps} frames of {self.camera} cannot be decoded: {self._errors[bad[0]]}"
-            yield Finding("bad_frame", message, motion.id, bad[0], bad[-1])
+            yield finding("bad_frame", message, step=bad[0], last_step=bad[-1])
         for first, last in runs(self._is_blank):
-            look = "black" if self._is_black[first] else "one flat colour"
-            yield Finding("black_camera", f"{self.camera} is {look}", motion.id, first, last)
+            message = f"{self.camera} is {'black' if self._is_black[first] else 'one flat colour'}"
+            extent = "throughout: it is a placeholder, or was off" if last - first + 1 == steps else "for some steps"
+            yield finding("black_camera", message, step=first, last_step=last, pattern=f"{message} {extent}")
         for second, last in runs(self._is_still):
-            count = last - second + 2
+            first, count = second - 1, last - second + 2
             if count < FEWEST_STEPS or self._is_repeat[second : last + 1].mean() < _REPEATS:
                 continue
             if count == steps:
-                yield Finding("frozen_camera", f"{self.camera} shows one frame throughout", motion.id, 0, last)
-            elif _carrier(self.camera, motion.pose).distance_from_start(slice(second - 1, last + 1)).max() > _MOVED:
-                message = f"{self.camera} shows one frame for {count} steps, while the {motion.pose.name} changes"
-                yield Finding("frozen_camera", message, motion.id, second - 1, last)
+                message = pattern = f"{self.camera} shows one frame throughout"
+            elif _carrier(self.camera, motion.pose).distance_from_start(slice(first, last + 1)).max() > _MOVED:
+                message = f"{self.camera} shows one frame for {count} steps, while the {motion.pose.column} changes"
+                pattern = f"{self.camera} freezes while the {motion.pose.column} changes"
+            else:
+                continue
+            yield finding("frozen_camera", message, step=first, last_step=last, pattern=pattern)
 
 
-def _carrier(camera: str, pose: Column) -> Column:
+def _carrier(camera: str, pose: Joints) -> Joints:
     """The joints whose motion a camera must see. One on the left wrist may well miss the right arm's."""
-    for side, joints in arms_by_name(list(pose.joints)).items():
+    for side, joints in arms_by_name(list(pose.names)).items():
         if side in camera.lower():
-            return Column(pose.name, [pose.joints[joint] for joint in joints], pose.values[:, joints])
+            return pose.only(joints)
     return pose
 
 

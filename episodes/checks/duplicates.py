@@ -8,6 +8,8 @@ from .motion import Motion
 
 
 class Duplicates:
+    """Remembers a digest of each episode."""
+
     def __init__(self) -> None:
         self._first: dict[bytes, str] = {}
 

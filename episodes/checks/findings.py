@@ -1,13 +1,9 @@
 """What the checks find."""
 
-from collections import defaultdict
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
-from .kinds import KINDS
-
-TITLES = {name: kind.title for name, kind in KINDS.items()}
-DAMAGE = [name for name, kind in KINDS.items() if kind.is_damage]
+from .kinds import KINDS, EpisodeVerdict
 
 
 def episode_name(episode_id: str) -> str:
@@ -23,11 +19,13 @@ class Finding:
         kind: A key of `KINDS`.
         episode: Its id, or None for a finding about the whole recording.
         step: The first step concerned, or None for the whole episode. `last_step` is the last, and included.
-        joints: The joints concerned, the worst first.
+        joints: The joints concerned.
         camera: The camera concerned.
         column: "action", "state", or the name of another column.
         original: For a duplicate, the episode that it copies.
+        amount: What was measured, in `unit`: the size of a jump, or the rate of a clock.
         cases: For a finding about the whole recording, the finding of each episode that has it.
+        pattern: The message without this episode's details. Findings with one pattern may be merged.
     """
 
     kind: str
@@ -39,7 +37,10 @@ class Finding:
     camera: str | None = None
     column: str | None = None
     original: str | None = None
+    amount: float | None = None
+    unit: str = ""
     cases: tuple["Finding", ...] = field(default=(), repr=False)
+    pattern: str | None = field(default=None, repr=False)
 
     @property
     def episodes(self) -> list[str]:
@@ -48,7 +49,12 @@ class Finding:
 
     @property
     def severity(self) -> str:
-        return "damage" if self.kind in DAMAGE else "suspicious"
+        return "damage" if KINDS[self.kind].is_damage else "suspicious"
+
+    @property
+    def verdict(self) -> EpisodeVerdict:
+        """What this finding alone makes of the episodes that have it."""
+        return KINDS[self.kind].if_shared if self.episode is None else KINDS[self.kind].verdict
 
     @property
     def steps(self) -> str:
@@ -61,38 +67,8 @@ class Finding:
         place = ", ".join(filter(None, [self.episode and episode_name(self.episode), self.steps]))
         return f"{place}: {self.message}" if place else self.message
 
-
-@dataclass(frozen=True)
-class CheckResult:
-    """The findings, and how much was looked at. `episodes` counts the unreadable ones too."""
-
-    findings: list[Finding]
-    episodes: int
-    steps: int = 0
-    frames: int = 0
-    notes: list[str] = field(default_factory=list)
-
-    @property
-    def damage(self) -> list[Finding]:
-        return [finding for finding in self.findings if finding.kind in DAMAGE]
-
-    @property
-    def suspicions(self) -> list[Finding]:
-        return [finding for finding in self.findings if finding.kind not in DAMAGE]
-
-    @property
-    def cases(self) -> list[Finding]:
-        """The findings, with those about the whole recording taken apart by episode."""
-        return [case for finding in self.findings for case in finding.cases or [finding]]
-
-    def by_kind(self) -> dict[str, list[Finding]]:
-        """The findings of each kind that occurs, damage first."""
-        groups = defaultdict(list)
-        for finding in self.findings:
-            groups[finding.kind].append(finding)
-        return {kind: groups[kind] for kind in TITLES if kind in groups}
-
     def to_dict(self) -> dict[str, Any]:
         """Everything as plain JSON values."""
-        findings = [{"severity": finding.severity, **asdict(finding)} for finding in (*self.damage, *self.suspicions)]
-        return {"ok": not self.damage, **vars(self), "findings": findings}
+        facts = {name: value for name, value in vars(self).items() if name != "pattern"}
+        lists = {"joints": list(self.joints), "episodes": self.episodes, "cases": [c.to_dict() for c in self.cases]}
+        return {"severity": self.severity, **facts, **lists}

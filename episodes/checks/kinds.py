@@ -57,10 +57,13 @@ KINDS = {
         "Frozen cameras",
         "Different actions get the same image, so a policy learns to ignore the camera.",
         "review",
-        "keep",
+        "review",
     ),
     "black_camera": Kind(
-        "Black or blank cameras", "A policy learns to act without seeing, or spends time on nothing.", "review", "keep"
+        "Black or blank cameras",
+        "A policy learns to act without seeing, or spends time on nothing.",
+        "review",
+        "review",
     ),
     "jump": Kind(
         "Jumps",

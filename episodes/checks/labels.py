@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -9,7 +10,9 @@ from ..episode import Episode
 from .findings import Finding
 
 _CLOCK = re.compile(r"(.*[\W_])?(time_?stamps?|time)([\W_](s|ms|us|ns))?", re.IGNORECASE)
-_GAP, _DRIFT = 1.9, 1.5  # in steps
+_GAP = 1.9  # in steps
+# A clock has drifted once it is off by 1.5 steps; in a short episode, by a twentieth of it, but half a step at least.
+_DRIFT, _DRIFT_SHARE, _LEAST_DRIFT = 1.5, 0.05, 0.5
 
 
 def not_finite(episode: Episode) -> Iterator[Finding]:
@@ -18,32 +21,48 @@ def not_finite(episode: Episode) -> Iterator[Finding]:
         steps = np.flatnonzero(~np.isfinite(values).reshape(len(values), -1).all(axis=1)).tolist()
         if steps:
             message = f"{name} is NaN or infinite at {len(steps)} of {len(values)} steps"
-            yield Finding("not_finite", message, episode.id, steps[0], steps[-1])
+            yield Finding("not_finite", message, episode.id, steps[0], steps[-1], column=name)
+
+
+def clock_names(episode: Episode) -> list[str]:
+    """The columns that hold a time."""
+    columns = {**episode.labels, **episode.observations}
+    return [name for name, values in columns.items() if _CLOCK.fullmatch(name) and values.size == len(values)]
 
 
 def clocks(episode: Episode, fps: float | None) -> Iterator[Finding]:
-    for name, values in {**episode.labels, **episode.observations}.items():
-        if _CLOCK.fullmatch(name) and values.size == len(values) > 2 and np.isfinite(values).all():
-            for step, trouble in _troubles(np.diff(values.ravel().astype(float)), fps):
-                yield Finding("clock", f"{name} {trouble}", episode.id, step + 1)
+    for name in clock_names(episode):
+        times = {**episode.labels, **episode.observations}[name]
+        if len(times) > 2 and np.isfinite(times).all():
+            yield from _troubles(episode.id, name, np.diff(times.ravel().astype(float)), fps)
 
 
-def _troubles(ticks: np.ndarray, fps: float | None) -> Iterator[tuple[int, str]]:
+def _troubles(episode: str, name: str, ticks: np.ndarray, fps: float | None) -> Iterator[Finding]:
     """The first tick of each kind of trouble."""
-    if (stalled := np.flatnonzero(ticks <= 0)).size:
-        yield int(stalled[0]), f"{'runs backwards' if ticks[stalled[0]] < 0 else 'stands still'}{_times(stalled)}"
+    finding = partial(Finding, "clock", episode=episode, column=name)
+    if stalled := np.flatnonzero(ticks <= 0).tolist():
+        pattern = f"{name} {'runs backwards' if ticks[stalled[0]] < 0 else 'stands still'}"
+        yield finding(pattern + _times(stalled), step=stalled[0] + 1, pattern=pattern)
     usual = np.median(ticks)
     if usual <= 0:
         return
-    if (gaps := np.flatnonzero(ticks > _GAP * usual)).size:
-        yield int(gaps[0]), f"has a gap of {ticks[gaps[0]] / usual:.3g} steps{_times(gaps)}"
-    if fps:
-        unit = 1000.0 ** round(np.log10(usual * fps) / 3)  # seconds, or milli-, micro- or nanoseconds
-        # A gap is reported already, and is no drift.
-        drift = np.where((ticks > 0) & (ticks <= _GAP * usual), ticks / unit - 1 / fps, 0).cumsum()
-        if (drifted := np.flatnonzero(np.abs(drift) * fps > _DRIFT)).size:
-            yield int(drifted[0]), f"drifts from the rate of {fps:g} Hz, by {drift[np.abs(drift).argmax()]:+.3g} s"
+    if gaps := np.flatnonzero(ticks > _GAP * usual).tolist():
+        pattern, size = f"{name} has a gap of", float(ticks[gaps[0]] / usual)
+        message = f"{pattern} {size:.3g} steps{_times(gaps)}"
+        yield finding(message, step=gaps[0] + 1, amount=size, unit="steps", pattern=pattern)
+    if not fps:
+        return
+    seconds = ticks / 1000.0 ** round(np.log10(usual * fps) / 3)  # it may count milli-, micro- or nanoseconds
+    is_regular = (ticks > 0) & (ticks <= _GAP * usual)  # a gap is reported already, and is no drift
+    drift = np.r_[0, np.where(is_regular, seconds - 1 / fps, 0).cumsum()]
+    allowed = np.clip(_DRIFT_SHARE * len(ticks), _LEAST_DRIFT, _DRIFT)
+    if drifted := np.flatnonzero(np.abs(drift) * fps > allowed).tolist():
+        first, worst, rate = drifted[0], int(np.abs(drift).argmax()), float(1 / seconds[is_regular].mean())
+        pattern = f"{name} drifts from the rate of {fps:g} Hz: it runs at"
+        offsets = " and ".join(f"{drift[step]:+.3g} s at step {step}" for step in dict.fromkeys([first, worst]))
+        message = f"{pattern} {rate:.3g} Hz, and is off by {offsets}"
+        yield finding(message, step=first, last_step=worst, amount=rate, unit="Hz", pattern=pattern)
 
 
-def _times(ticks: np.ndarray) -> str:
+def _times(ticks: list[int]) -> str:
     return f", the first of {len(ticks)} times" if len(ticks) > 1 else ""

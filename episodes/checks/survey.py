@@ -1,21 +1,28 @@
 """Running every check over a recording, one episode at a time."""
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from ...support.errors import listed
 from ...support.files import PathLike
 from ...support.progress import progress
+from ...support.tables import counted
 from ..dataset import Dataset
+from ..episode import Episode
 from ..formats.reader import Damage, DamageError
 from ..opening import open_dataset
-from .cameras import absent_cameras, frames
+from .cameras import Cameras
+from .constants import ConstantJoints
 from .duplicates import Duplicates
-from .findings import CheckResult, Finding
-from .joints import ConstantJoints, idle_start, jumps
-from .labels import clocks, not_finite
-from .motion import Motion
-from .pairing import Scales, action_equals_state
+from .findings import Finding
+from .joints import idle_start, jumps, stale_start
+from .labels import clock_names, clocks, not_finite
+from .motion import FEWEST_STEPS, Motion
+from .pairing import copied_state, stalls
+from .patterns import merged, ranked
+from .result import CheckResult
+from .roles import Roles
+from .scales import Scales, reversed_moves
 
 
 def check_recording(
@@ -25,38 +32,83 @@ def check_recording(
     try:
         dataset = open_dataset(path, split=split or "all", on_error="skip", **options)
     except DamageError as error:
-        return CheckResult(_unreadable(error.damage), len(error.damage))
+        return CheckResult(_unreadable(error.damage), len(error.damage), ids=[damage.id for damage in error.damage])
     return check_dataset(dataset, cameras)
 
 
 def check_dataset(dataset: Dataset, cameras: Sequence[str] | None = None) -> CheckResult:
     """Check the episodes of an open dataset. Every frame of `cameras`, by default all, is decoded."""
-    whole_cameras = [name for name in dataset.cameras if name not in dataset.absent_cameras]
-    chosen = dataset.choose_cameras(whole_cameras if cameras is None else cameras)
-    found = [*_unreadable(dataset.skipped), *absent_cameras(dataset)]
-    constants, scales, duplicates, fps = (
-        ConstantJoints(dataset),
-        Scales(dataset.action_names),
-        Duplicates(),
-        dataset.fps,
-    )
-    decoded = 0
+    images, numbers = Cameras(dataset, cameras), _Numbers(dataset)
+    found = [*_unreadable(dataset.skipped), *images.absent()]
     for episode in progress(dataset, "Checking", "episode"):
         motion = Motion.of(dataset, episode)
-        constants.add(motion)
-        scales.add(motion)
-        found += [*not_finite(episode), *clocks(episode, fps), *jumps(motion), *idle_start(motion, fps)]
-        found += [*action_equals_state(motion), *duplicates.findings(motion)]
-        if chosen:
-            found += frames(episode, motion, chosen)
-            decoded += len(chosen) * (len(episode) + episode.has_final_observation)
-    found += [*constants.findings(), *scales.findings()]
-    return CheckResult(found, len(dataset) + len(dataset.skipped), int(dataset.lengths.sum()), decoded, dataset.notes)
+        found += [*numbers.of_episode(episode, motion), *images.of_episode(episode, motion)]
+    ids = [*dataset.ids, *(damage.id for damage in dataset.skipped)]
+    empty = images.empty
+    return CheckResult(
+        ranked(merged([*found, *numbers.of_recording()], len(dataset))),
+        len(ids),
+        int(dataset.lengths.sum()),
+        images.decoded,
+        dataset.notes,
+        ids,
+        list(_not_checked(dataset, images.unchecked, numbers.roles)),
+        [name for name in images.names if name not in empty],
+        empty,
+        images.unchecked,
+    )
+
+
+class _Numbers:
+    """The checks that need no frame."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self.roles, self._fps = Roles(dataset), dataset.fps
+        self._constants, self._scales = ConstantJoints(self.roles.loose_positions), Scales(self.roles.loose_positions)
+        self._duplicates, self._names, self._ids = Duplicates(), dataset.action_names, dataset.ids
+        self._stalls: list[Finding] = []
+        self._before: Motion | None = None
+
+    def of_episode(self, episode: Episode, motion: Motion) -> list[Finding]:
+        stale, self._before = stale_start(motion, self._before), motion
+        first_step = (stale.last_step or 0) + 1 if stale else 0
+        stalled = list(stalls(motion, self.roles, self._fps))
+        self._stalls += stalled
+        self._constants.add(motion)
+        self._scales.add(motion, [joint for finding in stalled for joint in finding.joints])
+        return [
+            *not_finite(episode),
+            *clocks(episode, self._fps),
+            *filter(None, [stale]),
+            *jumps(motion, self.roles, first_step),
+            *idle_start(motion, self._fps, first_step),
+            *copied_state(motion, self.roles),
+            *self._duplicates.findings(motion),
+        ]
+
+    def of_recording(self) -> list[Finding]:
+        mismatches = [*self._scales.findings(), *reversed_moves(self.roles, self._names, self._ids)]
+        # A joint in other units, or with the other sign, is far from its command for that reason.
+        explained = {joint for finding in mismatches if finding.episode is None for joint in finding.joints}
+        stalled = [finding for finding in self._stalls if explained.isdisjoint(finding.joints)]
+        return [*self._constants.findings(), *mismatches, *stalled]
 
 
 def _unreadable(skipped: Iterable[Damage]) -> list[Finding]:
-    findings = []
-    for episode, reason in skipped:
-        step = re.search(r"\(step\) (\d+)", reason)
-        findings.append(Finding("unreadable", reason, episode, int(step[1]) if step else None))
-    return findings
+    return [Finding("unreadable", damage.reason, damage.id, damage.step) for damage in skipped]
+
+
+def _not_checked(dataset: Dataset, cameras: Sequence[str], roles: Roles) -> Iterator[str]:
+    if cameras:
+        yield f"the images of {listed(cameras)}"
+    if not dataset._is_whole:
+        has_other_splits = len(dataset.splits) > 1 and dataset.split_name != "all"
+        yield "the episodes that were not selected" + f" (the split is {dataset.split_name})" * has_other_splits
+    if dataset.arrays:
+        yield f"the values of {listed(dataset.arrays)}"
+    if short := int((dataset.lengths < FEWEST_STEPS).sum()):
+        yield f"the motion in {counted(short, 'episode')} of under {FEWEST_STEPS} steps"
+    if all(position is None for position in roles.loose_positions):
+        yield "whether the robot followed its actions, since no state column is an action's position"
+    if len(dataset) and not clock_names(dataset[0]):
+        yield "the timing, since there are no timestamps"

@@ -1,3 +1,5 @@
+import json
+import shlex
 from pathlib import Path
 
 import av
@@ -5,7 +7,7 @@ import numpy as np
 import pytest
 
 from gymreel import load_tokenizer, open_dataset
-from helpers.checked_recordings import sound_episode, write_episodes
+from helpers.checked_recordings import sound_episode, spoiled_episodes, write_episodes
 from helpers.lerobot_sets import TOP, WRIST, episodes_of, write_v2
 from helpers.recordings import is_red, number_in, numbered_frames, numbers, write_aloha, write_carla
 
@@ -119,3 +121,28 @@ def test_convert_carla(gymreel, monkeypatch):
     np.testing.assert_allclose(converted[2].actions, open_dataset("carla", split="val")[0].actions[:-1])
     assert "exists already" in gymreel.error("convert carla --to minari --split all --jpeg")
     assert "inside the recording" in gymreel.error("convert carla --to minari --split all --jpeg -o carla")
+
+
+def test_inspect_lists_a_camera_that_one_episode_lacks(gymreel):
+    write_v2(Path("set"), episodes_of([5] * 3))
+    next(Path("set").glob("videos/*/*/episode_000001.mp4")).unlink()
+    summary = gymreel.json("inspect set")
+    assert (summary["cameras"], summary["episodes_without"]) == ({"top": [32, 48, 3]}, {"top": ["1"]})
+    assert "top has no video in episode 1. --on-error skip goes on without it" in gymreel("inspect set").stdout
+    assert gymreel.json("inspect set --on-error skip")["episode_ids"] == ["0", "2"]
+
+
+def test_inspect_says_what_was_assumed(gymreel, recording):
+    assert any(line.startswith("assumed") and "50" in line for line in gymreel("inspect recording").stdout.split("\n"))
+
+
+def test_check_opens_with_the_verdict_and_a_command_that_a_shell_reads_back(gymreel):
+    name = "-it's $(my) set"
+    write_episodes(Path(name), spoiled_episodes())
+    line = f"check --robot raw -- {shlex.quote(name)}"
+    text = gymreel(line, 1).stdout
+    assert text.startswith("Look at the findings before you train on it.\nOf 6 episodes: keep 1")
+    command = json.loads(gymreel(line.replace("check", "check --json"), 1).stdout)["verdict"]["command"]
+    assert f"\n  {command}\n" in text
+    flags = ["--robot", "raw", "--drop", "frozen_camera,jump"]
+    assert shlex.split(command) == ["gymreel", "clean", f"./{name}", "-o", f"./{name}-clean", *flags]

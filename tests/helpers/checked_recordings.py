@@ -24,3 +24,13 @@ def write_episodes(folder, episodes, **options):
 
 def write_sound(folder, count=3, steps=STEPS, **options):
     return write_episodes(folder, [sound_episode(seed, steps) for seed in range(count)], **options)
+
+
+def spoiled_episodes():
+    """In order: sound, idle until step 69, a spike at step 70, frozen in steps 40-69, a copy of the first, and NaN."""
+    episodes = [sound_episode(seed) for seed in (0, 1, 2, 3, 0, 5)]
+    episodes[1].update({key: episodes[1][key][np.r_[[0] * 70, 1:51]] for key in ("actions", "state")})
+    episodes[2]["actions"][70, 3] += 2
+    episodes[3]["cameras"]["top"][40:70] = episodes[3]["cameras"]["top"][40]
+    episodes[5]["actions"][17, 3] = np.nan
+    return episodes

@@ -123,7 +123,7 @@ def test_idle_start_with_sensor_noise(found, episodes):
 
 def test_a_long_slow_ramp_is_not_idle(tmp_path):
     ramp = np.linspace(0, 1, 20_001)[:, None] * np.ones(14)
-    assert check_recording(write_episodes(tmp_path, [{"actions": ramp[1:], "state": ramp[:-1]}])).findings == []
+    assert check_recording(write_episodes(tmp_path, [{"actions": ramp[2:], "state": ramp[:-2]}])).findings == []
 
 
 def test_duplicate(found, episodes):
@@ -138,9 +138,73 @@ def test_action_equal_to_state(found, episodes):
     assert places(found()) == [("action_equals_state", SECOND, None, None)]
 
 
-def test_action_that_is_the_next_state_is_usual(found, episodes):
-    episodes[1]["state"][1:] = episodes[1]["actions"][:-1]
+def test_action_that_is_the_next_state(found, episodes):
+    for episode in episodes:
+        episode["state"][1:] = episode["actions"][:-1]
+    (finding,) = found()
+    assert (finding.kind, finding.verdict, len(finding.episodes)) == ("action_is_next_state", "keep", 3)
+
+
+@pytest.mark.parametrize(("spoiled", "episode"), [([1], SECOND), ([0, 1, 2], None)])
+def test_state_that_moves_against_its_action(found, episodes, spoiled, episode):
+    for number in spoiled:
+        episodes[number]["state"][:, 2] *= -1
+    (finding,) = found()
+    assert (finding.kind, finding.episode, finding.joints) == ("reversed_joint", episode, ("left_elbow",))
+
+
+def test_state_that_moves_against_an_action_of_moves(found, episodes):
+    for episode in episodes:
+        episode["actions"] = np.gradient(episode["state"], axis=0) * np.where(np.arange(14) == 2, -1, 1)
+    assert [(finding.kind, finding.joints) for finding in found()] == [("reversed_joint", ("left_elbow",))]
+
+
+@pytest.mark.parametrize("spoiled", [[1], [0, 1, 2]])
+@pytest.mark.parametrize("limit", [0.02, 0.15])
+def test_joint_that_stalls_at_a_limit(found, episodes, spoiled, limit):
+    for number in spoiled:
+        episodes[number]["state"][:, 2] = episodes[number]["state"][:, 2].clip(-limit, limit)
+    (finding,) = found()
+    assert (finding.kind, finding.joints) == ("stalled_joint", ("left_elbow",))
+    assert finding.episodes == [f"episode_{number}.hdf5" for number in spoiled]
+    case = (finding.cases or [finding])[0]
+    assert np.ptp(episodes[spoiled[0]]["state"][case.step : case.last_step + 1, 2]) < 0.1
+
+
+@pytest.mark.parametrize("steps", [1, 2])
+def test_first_state_left_over_from_the_episode_before(found, episodes, steps):
+    episodes[1]["state"][:steps] = episodes[0]["state"][-1]
+    assert places(found()) == [("stale_start", SECOND, 0, steps - 1)]
+
+
+def test_an_episode_that_goes_on_where_the_last_ended_is_not_stale(found, episodes):
+    whole = sound_episode(0, 2 * STEPS)
+    episodes[:] = [{key: whole[key][part] for key in ("actions", "state")} for part in np.s_[:STEPS, STEPS - 1 :]]
     assert found() == []
+
+
+@pytest.mark.parametrize("count", [1, 6])
+def test_an_unnamed_velocity_column_does_not_jump(tmp_path, count):
+    episodes = []
+    for seed in range(count):
+        speeds = np.random.default_rng(seed).uniform(-1, 1, (6, 3)).repeat(20, axis=0)
+        state = np.c_[speeds.cumsum(axis=0) / 20, speeds]
+        episodes.append({"actions": state[:, :3] + speeds / 10, "state": state})
+    assert check_recording(write_episodes(tmp_path, episodes)).findings == []
+    episodes[0]["state"][50, 1] += 9
+    assert places(check_recording(write_episodes(tmp_path, episodes)).findings) == [("jump", "episode_0.hdf5", 50, 51)]
+
+
+def test_a_commanded_velocity_that_rests_at_zero_does_not_jump(found, episodes):
+    for seed, episode in enumerate(episodes):
+        speed = np.where(np.arange(STEPS) // 15 % 2, 1 + np.random.default_rng(seed).normal(0, 0.01, STEPS), 0)
+        episode["actions"] = np.c_[episode["actions"], speed]
+    assert found() == []
+
+
+def test_an_episode_without_motion(found, episodes):
+    episodes[1].update({key: episodes[1][key][[0] * STEPS] for key in ("actions", "state")})
+    assert places(found()) == [("idle_episode", SECOND, 0, STEPS - 1)]
 
 
 def test_gripper_on_another_scale(found, episodes):
@@ -169,6 +233,7 @@ def test_a_gripper_that_closes_on_an_object_is_not_out_of_scale(found, episodes)
     assert found() == []
 
 
+DRIFT = "drifts from the rate of 30 Hz: it runs at"
 GRID = np.arange(90) / 30
 JITTER = np.random.default_rng(0).uniform(-0.005, 0.005, 90)
 
@@ -178,7 +243,7 @@ JITTER = np.random.default_rng(0).uniform(-0.005, 0.005, 90)
     [
         (GRID + 1.7e9 + JITTER, []),
         ((GRID * 1e9).astype(np.int64), []),
-        (GRID * 1.04, [(38, "drifts from the rate of 30 Hz, by +0.119 s")]),
+        (GRID * 1.04, [(38, f"{DRIFT} 28.8 Hz, and is off by +0.0507 s at step 38 and +0.119 s at step 89")]),
         (GRID + 0.1 * (GRID > 1.01), [(31, "has a gap of 4 steps")]),
         (GRID - 0.1 * (GRID > 1.01), [(31, "runs backwards")]),
         (GRID * 0, [(1, "stands still, the first of 89 times")]),

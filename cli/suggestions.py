@@ -1,0 +1,63 @@
+"""Commands that a user can paste. They open the recording as the running command did."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from itertools import count
+from pathlib import Path
+
+import click
+
+from ..episodes.checks import CheckResult
+
+_READING = ("robot", "split", "episodes", "action_key", "state_key", "format", "swap_red_blue")
+
+
+def clean_command(result: CheckResult, split: str | None = None) -> str | None:
+    """The command that mends what `result` found, if any does. `split` is the one that was checked, if not all."""
+    if not result.can_be_cleaned:
+        return None
+    words = ["clean", _path(), "-o", _new_folder(), *_flags(**{"split": split} if split else {})]
+    if result.kinds_to_drop:
+        words += ["--drop", ",".join(result.kinds_to_drop)]
+    if result.empty_cameras:
+        words += ["--cameras", ",".join(result.cameras)] if result.cameras else ["--no-cameras"]
+    return shlex.join(["gymreel", *words])
+
+
+def replay_command(episode: str) -> str:
+    """The command that films an episode."""
+    return shlex.join(["gymreel", "replay", _path(), "-o", "episode.mp4", *_flags(episodes=None), "--episode", episode])
+
+
+def _path() -> str:
+    given = click.get_current_context().params
+    return _as_argument(given.get("path") or given["target"])
+
+
+def _new_folder() -> str:
+    """A free name in the current folder, or beside the recording if the current folder is in it."""
+    source = Path(_path()).expanduser().resolve()
+    folder = source.parent if Path.cwd().is_relative_to(source) else Path()
+    stem = source.stem if source.is_file() else source.name
+    names = (folder / f"{stem}-clean{f'-{number}' if number > 1 else ''}" for number in count(1))
+    return _as_argument(str(next(name for name in names if not name.exists())))
+
+
+def _as_argument(path: str) -> str:
+    return f"./{path}" if path.startswith("-") else path
+
+
+def _flags(**changes: str | None) -> Iterator[str]:
+    given = {**click.get_current_context().params, **changes}
+    for name in _READING:
+        flag, value = name.replace("_", "-"), given.get(name)
+        if isinstance(value, bool):
+            yield f"--{flag}" if value else f"--no-{flag}"
+        elif value:
+            yield from (f"--{flag}", value if isinstance(value, str) else _joined(value))
+
+
+def _joined(names: Sequence[str]) -> str:
+    """With commas, or as the range that the user gave."""
+    is_range = names[0].isdecimal() and list(names) == [str(int(names[0]) + n) for n in range(len(names))]
+    return f"{names[0]}-{names[-1]}" if is_range and len(names) > 2 else ",".join(names)

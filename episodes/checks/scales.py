@@ -1,0 +1,129 @@
+"""Joints whose action and state are in different units or have opposite signs."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import compress
+
+import numpy as np
+
+from ...actions.positions import Positions
+from ...support.errors import listed
+from ...support.tables import figure
+from .findings import Finding
+from .motion import FEWEST_STEPS, Joints, Motion
+from .roles import GRIPPER, Roles
+
+# A joint that follows its command, but moves so many times more or less, is in other units. Within one episode,
+# friction or a grasped object can explain much more than over a whole recording.
+_FOLLOWS, FOLLOWS_CLOSELY = 0.6, 0.8  # correlations
+_IN_A_RECORDING, _IN_AN_EPISODE = 1.8, 8
+_SAME_REACH = 1.25  # a gripper that closes on an object moves less than it is told to, but opens as far
+_UNRELATED = 20  # an action this much wider than the state is out of scale whether it follows or not
+_CLEAR, _STEPS_FOR_A_SIGN = 0.02, 25  # a joint that only sags or settles may do so in any direction
+_SAME_PACE = 0.3
+_OPPOSED = "the state moves against the action: "
+
+
+class Scales:
+    """Finds such joints throughout the recording, or in a few episodes. A negative ratio is an opposite sign."""
+
+    def __init__(self, positions: Positions) -> None:
+        self._positions = positions
+        self._names: Sequence[str] = ()
+        self._ids: list[str] = []
+        self._steps = 0
+        self._origin: np.ndarray | None = None  # sums about a point near the data lose no precision
+        self._sums, self._reach = np.zeros(()), np.zeros(())
+        self._explained: Counter[str] = Counter()
+        self._odd: dict[int, dict[str, float]] = defaultdict(dict)  # ratios by joint and episode
+
+    def add(self, motion: Motion, stalled: Collection[str]) -> None:
+        """`stalled` names the joints that move too little for another reason."""
+        if len(motion) < FEWEST_STEPS or not (columns := motion.paired(self._positions)):
+            return
+        pair = np.stack([joints.values for joints in columns])
+        self._origin = pair[:, :1] if self._origin is None else self._origin
+        self._names, self._steps = columns[0].names, self._steps + len(motion)
+        self._ids.append(motion.id)
+        explained = {*stalled, *columns[0].named(keeps_pace(*columns))}
+        self._explained.update(explained)
+        self._sums = self._sums + _sums(*(pair - self._origin))
+        reach = np.abs(pair).max(axis=1)
+        self._reach = np.maximum(self._reach, reach)
+        takes_part = np.array([joints.ranges > joints.usual_range / 4 for joints in columns])
+        sums = _sums(*(pair - pair[:, :1]))
+        for joint, ratio in _odd_ratios(sums, len(motion), reach, FOLLOWS_CLOSELY, _IN_AN_EPISODE).items():
+            if takes_part[:, joint].sum() > (ratio < 0) and self._names[joint] not in explained:
+                self._odd[joint][motion.id] = ratio
+
+    def findings(self) -> Iterator[Finding]:
+        if not self._ids:
+            return
+        half = len(self._ids) / 2
+        throughout = _odd_ratios(self._sums, self._steps, self._reach, _FOLLOWS, _IN_A_RECORDING)
+        by_episode: dict[str, dict[int, float]] = defaultdict(dict)
+        for joint, ratios in sorted(self._odd.items()):
+            if len(ratios) > half:
+                throughout.setdefault(joint, float(np.median([*ratios.values()])))
+            elif np.sign(throughout.get(joint, 0)) >= 0:
+                throughout.pop(joint, None)
+                for episode, ratio in ratios.items():
+                    by_episode[episode][joint] = ratio
+        throughout = {
+            joint: ratio for joint, ratio in throughout.items() if self._explained[self._names[joint]] <= half
+        }
+        yield from (_throughout(*described, self._ids) for described in self._described(throughout))
+        for episode, odd in by_episode.items():
+            yield from (Finding(kind, text, episode, joints=joints) for kind, text, joints in self._described(odd))
+
+    def _described(self, ratios: Mapping[int, float]) -> Iterator[tuple[str, str, tuple[str, ...]]]:
+        if opposed := tuple(self._names[joint] for joint, ratio in ratios.items() if ratio < 0):
+            yield "reversed_joint", _OPPOSED + listed(opposed), opposed
+        if scaled := {self._names[joint]: ratio for joint, ratio in ratios.items() if ratio > 0}:
+            joints = listed(f"{name} ({figure(ratio, 3)}x)" for name, ratio in scaled.items())
+            yield "scale_mismatch", f"the action's scale is not the state's: {joints}", tuple(scaled)
+
+
+def keeps_pace(action: Joints, state: Joints) -> np.ndarray:
+    """Whether each joint, while it moves, goes as far as its command. One that is only held back at times does."""
+    moves = np.abs(np.diff(state.values, axis=0))
+    weights = np.minimum(moves[:-1], moves[1:])
+    weights /= np.maximum(weights.sum(axis=0), np.finfo(float).tiny)
+    asked, reached = (joints.values[1:-1] - (weights * joints.values[1:-1]).sum(axis=0) for joints in (action, state))
+    covariance, variance = ((weights * reached * values).sum(axis=0) for values in (asked, reached))
+    return np.abs(covariance - variance) < _SAME_PACE * variance
+
+
+def reversed_moves(roles: Roles, names: Sequence[str], episodes: Sequence[str]) -> Iterator[Finding]:
+    """The same for an action that says how far to move. A gripper's sign is a convention of its own."""
+    opposed = compress(names, roles.follows_moves < -FOLLOWS_CLOSELY)
+    if joints := tuple(name for name in opposed if not GRIPPER.search(name)):
+        yield _throughout("reversed_joint", _OPPOSED + listed(joints), joints, episodes)
+
+
+def _throughout(kind: str, message: str, joints: tuple[str, ...], episodes: Sequence[str]) -> Finding:
+    cases = tuple(Finding(kind, message, episode, joints=joints) for episode in episodes)
+    return Finding(kind, message, joints=joints, cases=cases)
+
+
+def _sums(action: np.ndarray, state: np.ndarray) -> np.ndarray:
+    return np.array([values.sum(axis=0) for values in (action, state, action**2, state**2, action * state)])
+
+
+def _odd_ratios(sums: np.ndarray, steps: int, reach: np.ndarray, follows: float, factor: float) -> dict[int, float]:
+    """By joint, the ratio of the action's deviation to the state's, where it is negative or beyond `factor`."""
+    action, state, action_squared, state_squared, product = sums / steps
+    spreads = np.sqrt(np.maximum([action_squared - action**2, state_squared - state**2], 0))
+    moving = np.flatnonzero((spreads > 1e-3 * spreads.max(axis=1, keepdims=True)).all(axis=0))
+    if not moving.size:
+        return {}
+    ratios = spreads[0, moving] / spreads[1, moving]
+    correlations = (product - action * state)[moving] / spreads[:, moving].prod(axis=0)
+    is_out = ((correlations > follows) | (np.median(ratios) > _UNRELATED)) & (np.maximum(ratios, 1 / ratios) > factor)
+    is_out &= (reach.max(axis=0) > _SAME_REACH * reach.min(axis=0))[moving]
+    is_clear = (spreads[:, moving] > _CLEAR * spreads.max(axis=1, keepdims=True)).all(axis=0) & (
+        steps >= _STEPS_FOR_A_SIGN
+    )
+    is_opposed = is_clear & (correlations < -follows)
+    chosen = is_out | is_opposed
+    return dict(zip(moving[chosen].tolist(), np.where(is_opposed, -ratios, ratios)[chosen].tolist(), strict=True))
