@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import gymnasium
 from easydict import EasyDict
 
 from ..support.errors import ConfigError, unknown
@@ -16,7 +17,7 @@ from .yaml_file import read_yaml
 ConfigSource = PathLike | Mapping[str, Any]
 
 PRESETS = Path(__file__).parent / "presets"
-KEYS = ("description", "env_id", "env_kwargs", "max_episode_frames", "wrappers")
+KEYS = ("description", "env_id", "env_kwargs", "max_episode_frames", "normalizers", "wrappers")
 _ENV_ID = re.compile(r"\S+-v\d+")
 
 
@@ -42,6 +43,8 @@ def read_config(source: ConfigSource, children: tuple[Path, ...] = ()) -> dict[s
     if path.resolve() in {child.resolve() for child in children}:
         raise ConfigError(f"{path} extends itself")
     content = read_yaml(path)
+    if isinstance(content.get("normalizers"), str):
+        content["normalizers"] = str(path.parent / Path(content["normalizers"]).expanduser())
     try:
         return read_config(content, (*children, path))
     except ConfigError as error:
@@ -66,8 +69,22 @@ def layered(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, An
                 split_entry(entry)
         elif key == "env_id" and value is not None:
             _checked(key, value, str, "an env id such as 'ALE/Pong-v5'")
+        elif key == "normalizers" and value is not None:
+            value = os.fspath(_checked(key, value, str | os.PathLike, "the path of a file from save_normalizers"))
         config[key] = value
+    if _asks_for_colour(changes) and config["env_kwargs"].get("obs_type") == "grayscale":
+        if "obs_type" in (changes.get("env_kwargs") or {}):
+            raise ConfigError(
+                "WarpFrame's grayscale=False cannot give colour with obs_type='grayscale'"
+            )
+        config["env_kwargs"] = {**config["env_kwargs"], "obs_type": "rgb"}  # the base has the emulator do the graying
     return config
+
+
+def _asks_for_colour(changes: Mapping[str, Any]) -> bool:
+    edits = changes.get("wrappers")
+    warp = edits.get("WarpFrame") if isinstance(edits, Mapping) else None
+    return isinstance(warp, Mapping) and not warp.get("grayscale", True)
 
 
 def _empty() -> dict[str, Any]:
@@ -94,4 +111,19 @@ def _find_file(source: Any, folder: Path) -> Path | None:
         return path
     if _ENV_ID.fullmatch(source):
         return None
-    raise ConfigError(f"{unknown('preset', source, _preset_names())}; or give a YAML file or an env id")
+    if advice := version_advice(source):
+        raise ConfigError(advice)
+    raise ConfigError(
+        f"{unknown('preset', source, _preset_names())}; or give a YAML file, or an env id such as 'ALE/Pong-v5'"
+    )
+
+
+def version_advice(name: str) -> str | None:
+    """What to write, where `name` is a registered env's id without its version."""
+    spellings = ((spec, (spec.name, f"{spec.namespace}/{spec.name}")) for spec in gymnasium.registry.values())
+    found = [spec for spec, names in spellings if name.lower() in map(str.lower, names) and spec.version is not None]
+    if not found:
+        return None
+    # Of Gymnasium's two CartPoles, the plain one has no namespace. Of Atari's ids, the newest has one.
+    newest = max(found, key=lambda spec: (spec.version, spec.namespace is None))
+    return f"the env id {name!r} lacks its version: write {newest.id!r}"

@@ -6,6 +6,7 @@ from typing import Any
 
 import gymnasium
 
+from .. import wrappers
 from ..wrappers.fire_reset import has_fire
 
 
@@ -17,6 +18,11 @@ class Layer:
     wrapper: Callable[..., Any]
     arguments: dict[str, Any]
     needs_fire: bool = False
+
+    @property
+    def is_ours(self) -> bool:
+        """Whether `name` means gymreel's wrapper of that name, and not another class that is called the same."""
+        return self.name in wrappers.__all__ and self.wrapper is getattr(wrappers, self.name)  # type: ignore[attr-defined]
 
     def applies_to(self, env: gymnasium.Env) -> bool:
         return not self.needs_fire or has_fire(env)

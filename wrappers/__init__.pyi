@@ -1,5 +1,7 @@
 from .action_chunks import ActionChunks as ActionChunks
 from .channel_first import ChannelFirst as ChannelFirst
+from .clip_action import ClipAction as ClipAction
+from .clip_observation import ClipObservation as ClipObservation
 from .clip_reward import ClipReward as ClipReward
 from .episode_statistics import EpisodeStatistics as EpisodeStatistics
 from .episodic_life import EpisodicLife as EpisodicLife

@@ -33,5 +33,9 @@ class EpisodeStatistics(Wrapper):
         self._score += float(reward)
         self._steps += 1
         if terminated or truncated:
-            info = {**info, "episode": {"r": self._score, "l": self._steps}}
+            info = self.with_score(info)
         return observation, reward, terminated, truncated, info
+
+    def with_score(self, info: Info) -> Info:
+        """`info` with the game so far, for the step that ends it."""
+        return {**info, "episode": {"r": self._score, "l": self._steps}}

@@ -19,7 +19,7 @@ class EpisodicLife(Wrapper):
     A plain `reset()` right after that takes one no-op and goes on with the game. Any other reset starts a new game.
     """
 
-    _STATE = ("_lives", "_between_lives")
+    _STATE = ("_lives", "is_between_lives")
 
     def __init__(self, env: gymnasium.Env) -> None:
         super().__init__(env)
@@ -27,15 +27,15 @@ class EpisodicLife(Wrapper):
             raise ConfigError(f"EpisodicLife needs Discrete actions, the first a no-op, not {env.action_space}")
         self._noop = int(env.action_space.start)
         self._lives = 0
-        self._between_lives = False
+        self.is_between_lives = False
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> Reset:
-        if self._between_lives and seed is None and not options:
+        if self.is_between_lives and seed is None and not options:
             observation, info = play_opening(self.env, (None, {}), [self._noop], options)
         else:
             observation, info = self.env.reset(seed=seed, options=options)
         self._lives = info.get("lives", 0)
-        self._between_lives = False
+        self.is_between_lives = False
         return observation, info
 
     def step(self, action: Any) -> Step:
@@ -44,5 +44,5 @@ class EpisodicLife(Wrapper):
             raise ConfigError(f'EpisodicLife needs info["lives"], which {self.env.unwrapped} does not give')
         died = bool(lost_life(self._lives, info["lives"]))
         self._lives = info["lives"]
-        self._between_lives = died and not (terminated or truncated)
+        self.is_between_lives = died and not (terminated or truncated)
         return observation, reward, terminated or died, truncated, info

@@ -52,8 +52,10 @@ class GymnasiumToGym(gym.Env):  # type: ignore[name-defined]
         return [seed]
 
     def reset(self, *, seed: int | None = None, options: Info | None = None, return_info: bool = False) -> Any:
-        seed = self._next_seed if seed is None else seed
-        self._next_seed = None
+        if seed is not None:
+            self._next_seed = None
+        else:
+            seed = self._take_seed(options)
         # Gym's users often pass a NumPy integer, which Gymnasium refuses.
         observation, info = self.env.reset(seed=None if seed is None else int(seed), options=options)
         return (observation, info) if return_info or self.api == "0.26" else observation
@@ -87,6 +89,11 @@ class GymnasiumToGym(gym.Env):  # type: ignore[name-defined]
 
     def close(self) -> None:
         self.env.close()
+
+    def _take_seed(self, options: Info | None) -> int | None:
+        """The seed that `seed()` left for a reset with these options. It serves once."""
+        seed, self._next_seed = self._next_seed, None
+        return seed
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "env":

@@ -6,6 +6,7 @@ from typing import Any
 import gymnasium
 
 from ..support.arguments import whole_number
+from .episode_statistics import EpisodeStatistics
 from .episodic_life import EpisodicLife
 from .frame_skip import FrameSkip
 from .parts.base import Info, Reset, Step, Wrapper
@@ -36,8 +37,13 @@ class TimeLimit(Wrapper):
         observation, reward, terminated, truncated, info = self.env.step(action)
         self._steps += 1
         if self.max_episode_steps is not None and self._steps >= self.max_episode_steps:
-            truncated = True
+            return observation, reward, terminated, True, info if terminated or truncated else self._cut_off(info)
         return observation, reward, terminated, truncated, info
+
+    def _cut_off(self, info: Info) -> Info:
+        """An EpisodeStatistics beneath cannot see that the game ends here."""
+        statistics = next((layer for layer in layers(self.env) if isinstance(layer, EpisodeStatistics)), None)
+        return info if statistics is None else statistics.with_score(info)
 
 
 def _warn_of_shorter_limit(env: gymnasium.Env, limit: int) -> None:

@@ -3,18 +3,19 @@
 import importlib
 import importlib.util
 import inspect
-import re
 from collections.abc import Iterable
 from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
+from ...configs.loader import version_advice
 from ...support.errors import ConfigError, unknown
 from ...support.extras import require
 from ...wrappers.time_limit import TimeLimit
 
 _ATARI_ENTRY_POINT = "ale_py.env:AtariEnv"
+_OF_GYMNASIUM_MAKE = ("max_episode_steps", "disable_env_checker")
 
 
 def make_base_env(
@@ -26,16 +27,14 @@ def make_base_env(
     limit: dict[str, Any] = {}
     if replace_limit:
         limit = {"max_num_frames_per_episode": max_frames} if is_atari else {"max_episode_steps": -1}
-    if is_atari:
-        ale_py = require("ale_py", "atari")
-        ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)  # or each process prints a banner
     try:
         env = gymnasium.make(spec, **{**limit, **env_kwargs})
     except TypeError as error:
-        unexpected = re.search(r"unexpected keyword argument '(\w+)'", str(error))
-        if not unexpected or unexpected[1] not in env_kwargs:
+        known = _parameters(spec)
+        strangers = [key for key in env_kwargs if key not in (*(known or ()), *_OF_GYMNASIUM_MAKE)]
+        if known is None or not strangers:
             raise
-        raise ConfigError(unknown(f"argument for {env_id}", unexpected[1], [*_parameters(spec), *hints])) from None
+        raise ConfigError(unknown(f"argument for {env_id}", strangers[0], [*known, *hints])) from error
     return env if is_atari or max_frames is None else TimeLimit(env, max_frames)
 
 
@@ -50,17 +49,17 @@ def _find_spec(env_id: str) -> EnvSpec:
             importlib.import_module(module)
         return gymnasium.spec(name)
     except (ImportError, gymnasium.error.Error) as error:
-        raise ConfigError(f"env_id {env_id!r}: {error}") from None
+        raise ConfigError(version_advice(name) or f"env_id {env_id!r}: {error}") from None
 
 
-def _parameters(spec: EnvSpec) -> list[str]:
-    """The names of the env's arguments, with those that it hands on to its base classes."""
+def _parameters(spec: EnvSpec) -> list[str] | None:
+    """The names of the env's arguments, with those that it hands on to its base classes. None if it takes any."""
     creator = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
     functions = [vars(base).get("__init__") for base in creator.__mro__] if isinstance(creator, type) else [creator]
-    return [
-        name
-        for function in functions
-        if inspect.isfunction(function)
-        for name, parameter in inspect.signature(function).parameters.items()
-        if name != "self" and parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
-    ]
+    names: list[str] = []
+    for function in filter(inspect.isfunction, functions):
+        signature = inspect.getfullargspec(function)
+        names += [name for name in (*signature.args, *signature.kwonlyargs) if name != "self"]
+        if signature.varkw is None:
+            return names
+    return None

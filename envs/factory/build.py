@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import gymnasium
 
@@ -12,10 +12,37 @@ from ...support.arguments import one_of
 from ...support.errors import ConfigError, unknown
 from ...wrappers.parts.base import check_gymnasium_api
 from ...wrappers.parts.copies import keep_state_in_copies
+from ...wrappers.parts.normalizer_files import NO_STATISTICS, lacks_statistics, load_normalizers
 from ..atari import with_deferred_screens
-from .recipe import WRAPPER_NAMES, Recipe, resolve
+from .recipe import Recipe, resolve
+from .wrapper_names import WRAPPER_NAMES
+
+if TYPE_CHECKING:  # it imports gym, which is optional
+    from ...wrappers.gymnasium_to_gym import GymnasiumToGym
 
 _ADAPTER_APIS = {"gym": "0.21", "gym-0.26": "0.26"}
+
+
+@overload
+def make(
+    config: ConfigSource,
+    mode: str = ...,
+    *,
+    env: gymnasium.Env | None = ...,
+    api: Literal["gymnasium"] = ...,
+    **overrides: Any,
+) -> gymnasium.Env[Any, Any]: ...
+
+
+@overload
+def make(
+    config: ConfigSource,
+    mode: str = ...,
+    *,
+    env: gymnasium.Env | None = ...,
+    api: Literal["gym", "gym-0.26"],
+    **overrides: Any,
+) -> "GymnasiumToGym": ...
 
 
 def make(
@@ -25,10 +52,10 @@ def make(
     env: gymnasium.Env | None = None,
     api: str = "gymnasium",
     **overrides: Any,
-) -> Any:
+) -> "gymnasium.Env[Any, Any] | GymnasiumToGym":
     """Build the env that a preset name, YAML path, dict or env id describes.
 
-    A keyword sets a key of the config (`env_id`, `max_episode_frames`), a wrapper's arguments by its name
+    A keyword sets a key of the config (`env_id`, `normalizers`), a wrapper's arguments by its name
     (`WarpFrame={"width": 96}`; `FireReset=None` drops it), or else an argument of the env. `mode="eval"` leaves
     out what is for training only. `env` is wrapped in place of a new one. `api="gym"` gives a four-value Gym
     env, and "gym-0.26" a five-value one.
@@ -42,12 +69,16 @@ def make(
         for layer in with_deferred_screens(base, recipe.layers):
             if layer.applies_to(stack):
                 stack = layer.wrap(stack)
+        if recipe.normalizers is not None:
+            load_normalizers(stack, recipe.normalizers, freeze=mode == "eval")
     except BaseException:
         if env is None:
             base.close()
         raise
     if env is not None:
         _warn_of_other_settings(env, recipe)
+    if mode == "eval" and lacks_statistics(stack):
+        warnings.warn(NO_STATISTICS, stacklevel=2)
     return stack if api == "gymnasium" else wrappers.GymnasiumToGym(stack, _ADAPTER_APIS[api])
 
 

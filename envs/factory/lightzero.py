@@ -3,18 +3,19 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ...configs.loader import read_config
-from ...configs.wrapper_list import entry_name
 from ...support.errors import ConfigError
+from ...wrappers.gymnasium_to_gym import GymnasiumToGym
+from ..atari.quick_resets import quicken_resets
 from .build import make
+from .lightzero_env import LightZeroEnv
 
 _ATARI_FPS = 60
 
 
-def wrap_lightzero(config: Mapping[str, Any], episode_life: bool, clip_rewards: bool) -> Any:
+def wrap_lightzero(config: Mapping[str, Any], episode_life: bool, clip_rewards: bool) -> LightZeroEnv:
     """LightZero's Atari env from its own config: a four-value Gym env with (H, W, C) frames.
 
-    Keys that the env does not use are passed over, and missing ones take LightZero's defaults.
+    Keys that the env does not use are ignored, and missing ones take LightZero's defaults.
     """
 
     def setting(*spellings: str, default: Any = None) -> Any:
@@ -31,15 +32,13 @@ def wrap_lightzero(config: Mapping[str, Any], episode_life: bool, clip_rewards: 
             raise ConfigError(f"observation_shape must be (channels, height, width), not {shape!r}")
         warp = {"height": shape[1], "width": shape[2], "grayscale": setting("gray_scale", default=True)}
 
-    preset = read_config("atari_lightzero")
+    video = None
     folder = setting("replay_path", "save_path")
     if setting("save_replay", "save_video") and folder is not None:
         prefix = "-".join(str(part) for part in (env_id, setting("uid")) if part is not None)
         video = {"video_folder": folder, "name_prefix": prefix, "fps": _ATARI_FPS}
-        preset["wrappers"].insert(0, {"RecordVideo": video})  # innermost: whole games, with every frame
-    return make(
-        preset,
-        api="gym",
+    env = make(
+        "atari_lightzero",
         env_id=env_id,
         render_mode="human" if setting("render_mode_human") else "rgb_array",
         full_action_space=bool(setting("full_action_space")),
@@ -51,7 +50,10 @@ def wrap_lightzero(config: Mapping[str, Any], episode_life: bool, clip_rewards: 
         ClipReward=bool(clip_rewards),
         JpegCompression=as_jpeg,
         LegalActions=bool(setting("game_wrapper", default=True)),
+        RecordVideo=video,
     )
+    quicken_resets(env)  # LightZero seeds every game
+    return LightZeroEnv(env)
 
 
 def wrap_deepmind(
@@ -61,18 +63,15 @@ def wrap_deepmind(
     frame_stack: int = 4,
     scale: bool = True,
     warp_frame: bool = True,
-) -> Any:
+) -> GymnasiumToGym:
     """The DQN protocol as a four-value Gym env with (frame_stack, 84, 84) frames. `frame_stack=0` stacks nothing."""
-    preset = read_config("atari_dqn")
-    if scale:
-        names = [entry_name(entry) for entry in preset["wrappers"]]
-        preset["wrappers"].insert(names.index("WarpFrame") + 1, "ScaleFrame")
     return make(
-        preset,
+        "atari_dqn",
         api="gym",
         env_id=env_id,
         EpisodicLife=bool(episode_life),
         WarpFrame=bool(warp_frame),
+        ScaleFrame=bool(scale),
         ClipReward=bool(clip_rewards),
         FrameStack={"size": frame_stack} if frame_stack else None,
     )

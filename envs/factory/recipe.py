@@ -1,6 +1,5 @@
 """A config resolved for one mode: which env to make, and which wrappers to put around it."""
 
-import importlib
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -8,17 +7,17 @@ from typing import Any
 
 import gymnasium
 
-from ... import wrappers
 from ...configs.loader import KEYS, ConfigSource, layered, read_config
-from ...configs.wrapper_list import entry_name, split_entry
+from ...configs.wrapper_list import built_in_name, entry_name, split_entry
 from ...support.arguments import one_of, whole_number
 from ...support.errors import ConfigError, unknown
 from ..layer import Layer
 from ..registration import ATARI_PRESETS
 from .base_env import make_base_env
+from .conflicts import refuse_conflicts
+from .wrapper_names import WRAPPER_NAMES, find_wrapper
 
 MODES = ("train", "eval")
-WRAPPER_NAMES: list[str] = wrappers.__all__  # type: ignore[attr-defined]
 
 
 @dataclass(frozen=True)
@@ -30,6 +29,7 @@ class Recipe:
     max_episode_frames: int | None
     replaces_limit: bool
     layers: tuple[Layer, ...]
+    normalizers: str | None = None
 
     def base_env(self) -> gymnasium.Env:
         """The env beneath all layers, with the cap on its frames."""
@@ -50,6 +50,8 @@ class Recipe:
 
 def resolve(config: ConfigSource, mode: str = "train", **overrides: Any) -> Recipe:
     """The recipe that `make` follows for these arguments. Nothing is built."""
+    if not isinstance(mode, str):
+        raise ConfigError(f"mode is 'train' or 'eval'; for the env's own mode, write env_kwargs={{'mode': {mode!r}}}")
     one_of("mode", mode, MODES)
     if isinstance(config, str) and config.startswith("gymreel/"):  # or the preset behind the id would miss `mode`
         config = ATARI_PRESETS.get(config.removeprefix("gymreel/"), config)
@@ -60,19 +62,16 @@ def resolve(config: ConfigSource, mode: str = "train", **overrides: Any) -> Reci
     settings = layered(settings, {"wrappers": edits, "env_kwargs": env_kwargs})
 
     layers = tuple(layer for entry in settings["wrappers"] if (layer := _layer(entry, mode)))
-    names = {layer.name for layer in layers}
-    if "FrameSkip" in names and "max_episode_steps" in settings["env_kwargs"]:
-        raise ConfigError(
-            "max_episode_steps would count frames beneath FrameSkip: give max_episode_frames=, "
-            "or TimeLimit={'max_episode_steps': ...} to count the agent's steps"
-        )
-    defaults = {"render_mode": "rgb_array"} if "RecordVideo" in names else {}
+    refuse_conflicts(settings["env_kwargs"], layers)
+    built_in = {built_in_name(layer.wrapper) for layer in layers}
+    defaults = {"render_mode": "rgb_array"} if built_in & {"RecordVideo", "AddRenderObservation"} else {}
     return Recipe(
         env_id=settings["env_id"],
         env_kwargs={**defaults, **settings["env_kwargs"]},
         max_episode_frames=_frame_cap(settings.get("max_episode_frames"), mode),
-        replaces_limit="max_episode_frames" in settings or "TimeLimit" in names,
+        replaces_limit="max_episode_frames" in settings or "TimeLimit" in built_in,
         layers=layers,
+        normalizers=settings.get("normalizers"),
     )
 
 
@@ -91,24 +90,9 @@ def _layer(entry: Any, mode: str) -> Layer | None:
     only = arguments.pop("only", None)
     if only is not None:
         one_of(f"condition for {name}", only, (*MODES, "has_fire"))
-    wrapper = _find_wrapper(wrapper) if isinstance(wrapper, str) else wrapper
+    wrapper = find_wrapper(wrapper) if isinstance(wrapper, str) else wrapper
     _check_arguments(name, wrapper, arguments)
     return None if only in MODES and only != mode else Layer(name, wrapper, arguments, only == "has_fire")
-
-
-def _find_wrapper(name: str) -> Any:
-    module_name, _, class_name = name.rpartition(":")
-    if not module_name:
-        if name not in WRAPPER_NAMES:
-            raise ConfigError(f"{unknown('wrapper', name, WRAPPER_NAMES)}; or name your own as 'module:Class'")
-        return getattr(wrappers, name)
-    try:
-        module = importlib.import_module(module_name)
-    except ImportError as error:
-        raise ConfigError(f"wrapper {name!r}: {error}") from error
-    if not callable(getattr(module, class_name, None)):
-        raise ConfigError(unknown(f"wrapper in {module_name}", class_name, (n for n in dir(module) if n[0].isupper())))
-    return getattr(module, class_name)
 
 
 def _check_arguments(name: str, wrapper: Callable[..., Any], arguments: dict[str, Any]) -> None:

@@ -6,7 +6,7 @@ import pytest
 
 import gymreel
 from gymreel.envs import resolve
-from gymreel.wrappers.parts.base import layers
+from gymreel.wrappers.parts.layers import layers
 from helpers.games import Game, play
 
 
@@ -42,7 +42,7 @@ def test_keywords_set_drop_and_add_wrappers():
     env = gymreel.make("atari_dqn", env=Game(), WarpFrame={"width": 96}, FireReset=None, ScaleFrame={})
     assert env.observation_space.shape == (4, 84, 96)
     assert "FireReset" not in names(env)
-    assert names(env)[-1] == "ScaleFrame"
+    assert names(env)[-4:] == ["WarpFrame", "ScaleFrame", "ClipReward", "FrameStack"]
 
 
 def test_other_keywords_go_to_the_env_and_the_config_is_left_alone():

@@ -5,7 +5,7 @@ from easydict import EasyDict
 
 import gymreel
 from gymreel.frames import decode
-from gymreel.wrappers.parts.base import layers
+from gymreel.wrappers.parts.layers import layers
 
 gym = pytest.importorskip("gym")
 pytest.importorskip("ale_py")
@@ -37,7 +37,7 @@ def wrap(episode_life=True, clip_rewards=True, **changes):
 
 def names(env):
     """From NoopReset outwards."""
-    stack = [type(layer).__name__ for layer in layers(env.env)][::-1]
+    stack = [type(layer).__name__ for layer in layers(env.unwrapped.env)][::-1]
     return stack[stack.index("NoopReset") :]
 
 

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterable
-from typing import Any, ClassVar, SupportsFloat
+from typing import Any, SupportsFloat
 
 import gymnasium
 from gymnasium.utils import RecordConstructorArgs
@@ -22,7 +22,7 @@ class Wrapper(gymnasium.Wrapper, RecordConstructorArgs):
     For snapshots, each subclass names the attributes that change as it runs in `_STATE`, or overrides the two methods.
     """
 
-    _STATE: ClassVar[tuple[str, ...] | None] = None
+    _STATE: tuple[str, ...] | None = None
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()

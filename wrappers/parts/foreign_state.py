@@ -23,7 +23,7 @@ _ADDED_BY_MAKE = {
     "OrderEnforcing": attributes("_has_reset"),
     # Its checks of the first steps need a reset's arrays, which a restored env may never have had.
     "PassiveEnvChecker": StateAccess(
-        STATELESS.get, lambda layer, state: vars(layer).update(checked_step=True, checked_data_reuse=True)
+        STATELESS.get, lambda layer, state: layer.__dict__.update(checked_step=True, checked_data_reuse=True)
     ),
     "TimeLimit": attributes("_elapsed_steps"),
 }

@@ -46,8 +46,8 @@ def restore(env: Any, saved: Snapshot, env_ids: EnvIds = None) -> None:
 def capture(stack: Sequence[Any], env_ids: list[int] | None = None) -> Snapshot:
     """`snapshot` of these layers, which are given from the outermost inwards."""
     bare, *wrappers = reversed(stack)
-    states = [_access(type(bare)).get(bare, *_selection(stack, env_ids))]
-    states += [_access(type(layer)).get(layer) for layer in wrappers]
+    states = [_access(bare.__class__).get(bare, *_selection(stack, env_ids))]
+    states += [_access(layer.__class__).get(layer) for layer in wrappers]
     try:
         return Snapshot(_labels(stack), pickle.dumps((_random_state(bare), states), pickle.HIGHEST_PROTOCOL))
     except (pickle.PicklingError, TypeError, AttributeError):
@@ -64,11 +64,11 @@ def put_back(stack: Sequence[Any], saved: Snapshot, env_ids: list[int] | None = 
         raise SnapshotError(own, f"the snapshot is of another config, which has {captured} in this place")
     random_state, states = pickle.loads(saved.state)
     bare, *wrappers = reversed(stack)
-    _access(type(bare)).set(bare, states[0], *_selection(stack, env_ids))
+    _access(bare.__class__).set(bare, states[0], *_selection(stack, env_ids))
     if random_state is not None:
         bare.np_random.bit_generator.state = random_state  # in place, since wrappers may hold the generator
     for layer, state in zip(wrappers, states[1:], strict=True):
-        _access(type(layer)).set(layer, state)
+        _access(layer.__class__).set(layer, state)
 
 
 @cache
@@ -124,7 +124,7 @@ def _selection(stack: Sequence[Any], env_ids: list[int] | None) -> tuple[list[in
     if env_ids is None:
         return ()
     for layer in stack[:-1]:
-        if _access(type(layer)) is not STATELESS:
+        if _access(layer.__class__) is not STATELESS:
             raise SnapshotError(type(layer).__name__, "its state is of all envs together: leave env_ids out")
     return (env_ids,)
 

@@ -1,0 +1,38 @@
+"""Normalised observations kept within a bound."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from ..support.errors import ConfigError
+from .parts.base import Info, Reset, Step, Wrapper
+from .parts.bounds import checked_bound
+
+
+class ClipObservation(Wrapper):
+    """Clips each number of an observation of floats to the range from −`bound` to `bound`."""
+
+    _STATE = ()
+
+    def __init__(self, env: gymnasium.Env, bound: float = 10.0) -> None:
+        super().__init__(env, bound=bound)
+        self.bound = checked_bound(bound)
+        space = env.observation_space
+        if not isinstance(space, gymnasium.spaces.Box) or not np.issubdtype(space.dtype, np.floating):
+            raise ConfigError(f"ClipObservation: the observation must be a Box of floats, not {space}")
+        self.observation_space = gymnasium.spaces.Box(
+            self.observation(space.low), self.observation(space.high), dtype=space.dtype.type
+        )
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> Reset:
+        observation, info = self.env.reset(seed=seed, options=options)
+        return self.observation(observation), info
+
+    def step(self, action: Any) -> Step:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        return self.observation(observation), reward, terminated, truncated, info
+
+    def observation(self, observation: np.ndarray) -> np.ndarray:
+        """What this wrapper makes of one of the inner env's observations."""
+        return np.minimum(np.maximum(observation, -self.bound), self.bound)

@@ -1,0 +1,111 @@
+"""The running statistics of Gymnasium's NormalizeObservation and NormalizeReward, saved beside a policy."""
+
+import copy
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.wrappers import NormalizeObservation
+from gymnasium.wrappers.utils import RunningMeanStd
+
+from ...support.errors import ConfigError
+from ...support.files import PathLike
+from ...support.json_files import FileFormat, loading, read_json, write_json
+from .layers import layers
+
+FORMAT = FileFormat("gymreel-normalizers", 1, "a file of normalisers' statistics")
+NO_STATISTICS = (
+    "NormalizeObservation has seen no observation, so the policy would not get the input that it was trained on. "
+    'After training, call gymreel.save_normalizers(env, "normalizers.json"). Then pass '
+    'normalizers="normalizers.json" with the config, or call gymreel.load_normalizers(env, "normalizers.json")'
+)
+_ATTRIBUTES = {"observation": "obs_rms", "reward": "return_rms"}  # where the wrappers keep them
+
+
+def save_normalizers(env: Any, path: PathLike) -> None:
+    """Write the statistics of `env`'s normalisers as JSON. Those of a vector env's envs are pooled."""
+    found = {kind: each for kind, name in _ATTRIBUTES.items() if (each := _statistics(env, name))}
+    if not found:
+        raise ConfigError("save_normalizers: the env has no NormalizeObservation and no NormalizeReward")
+    entries = {kind: _as_entry(_pooled(each)) for kind, each in found.items()}
+    if all(entry["count"] < 1 for entry in entries.values()):
+        raise ConfigError("save_normalizers: the normalisers have seen nothing yet; pass the env that was trained on")
+    write_json(path, {**FORMAT.header, "env": _env_name(env), **entries})
+
+
+def load_normalizers(env: Any, path: PathLike, freeze: bool = True) -> None:
+    """Give `env`'s normalisers the saved statistics. With `freeze=False` they go on learning, to resume training."""
+    with loading(path):
+        content = FORMAT.content(read_json(path))
+        if content.get("env") and _env_name(env) not in (None, content["env"]):
+            raise ConfigError(f"the statistics are of {content['env']}, not of {_env_name(env)}")
+        loaded = {}
+        for kind, name in _ATTRIBUTES.items():
+            if own := _statistics(env, name):
+                loaded[name] = _from_entry(content[kind], own[0].mean.shape)
+            elif kind == "observation" and kind in content:  # rewards stay raw in evaluation
+                raise ConfigError("it has statistics of observations, but the env has no NormalizeObservation")
+    for name, statistics in loaded.items():
+        if holder := _holder(env, name):
+            setattr(holder, name, statistics)
+            holder.update_running_mean = not freeze
+        else:
+            env.unwrapped.set_attr(name, [copy.deepcopy(statistics) for _ in range(env.num_envs)])
+            env.unwrapped.set_attr("update_running_mean", not freeze)
+
+
+def lacks_statistics(env: gymnasium.Env) -> bool:
+    """Whether a NormalizeObservation in the stack has seen nothing."""
+    return any(isinstance(layer, NormalizeObservation) and layer.obs_rms.count < 1 for layer in layers(env))
+
+
+def require_statistics(env: gymnasium.Env) -> None:
+    if lacks_statistics(env):
+        raise ConfigError(NO_STATISTICS)
+
+
+def _holder(env: Any, name: str) -> Any:
+    holders = [layer for layer in layers(env) if isinstance(vars(layer).get(name), RunningMeanStd)]
+    if len(holders) > 1:
+        raise ConfigError(f"the env has {type(holders[0]).__name__} twice: remove one")
+    return holders[0] if holders else None
+
+
+def _statistics(env: Any, name: str) -> list[RunningMeanStd]:
+    """Those of the stack's one normaliser of this kind, or else those inside each of a vector env's envs."""
+    if holder := _holder(env, name):
+        return [getattr(holder, name)]
+    if isinstance(env, gymnasium.vector.VectorEnv):
+        envs: Any = env.unwrapped
+        return list(envs.get_attr(name)) if all(envs.call("has_wrapper_attr", name)) else []
+    return []
+
+
+def _pooled(each: list[RunningMeanStd]) -> RunningMeanStd:
+    pooled = copy.deepcopy(each[0])
+    for other in each[1:]:
+        pooled.update_from_moments(other.mean, other.var, other.count)
+    return pooled
+
+
+def _env_name(env: Any) -> str | None:
+    spec = env.unwrapped.spec
+    return spec.name if spec else None
+
+
+def _as_entry(statistics: RunningMeanStd) -> dict[str, Any]:
+    mean, variance = np.asarray(statistics.mean), np.asarray(statistics.var)
+    count = float(statistics.count)
+    return {"count": count, "dtype": mean.dtype.name, "mean": mean.tolist(), "variance": variance.tolist()}
+
+
+def _from_entry(entry: dict[str, Any], shape: tuple[int, ...]) -> RunningMeanStd:
+    mean, variance = (np.array(entry[key], entry["dtype"]) for key in ("mean", "variance"))
+    count = float(entry["count"])
+    if mean.shape != shape or variance.shape != shape:
+        raise ConfigError(f"the statistics have shape {mean.shape}, but the env's have {shape}")
+    if not (np.isfinite([mean, variance]).all() and (variance >= 0).all() and count > 0):
+        raise ConfigError("the statistics must be finite, with a count above 0 and no negative variance")
+    statistics = RunningMeanStd()
+    statistics.mean, statistics.var, statistics.count = mean, variance, count
+    return statistics
