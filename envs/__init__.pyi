@@ -4,4 +4,6 @@ from .factory.lightzero import wrap_deepmind_mr as wrap_deepmind_mr
 from .factory.lightzero import wrap_lightzero as wrap_lightzero
 from .factory.recipe import Recipe as Recipe
 from .factory.recipe import resolve as resolve
+from .vector import VectorEnv as VectorEnv
+from .vector import WorkerError as WorkerError
 from .vector import make_vec as make_vec

@@ -31,8 +31,16 @@ ARGUMENTS = {
     "FrameStack": {"size": 3},
     "ActionChunks": {"horizon": 2},
 }
-ADAPTERS = {"GymToGymnasium", "GymnasiumToGym"}
-NAMES = [name for name in wrappers.__all__ if name not in ADAPTERS]
+NOT_ON_A_GAME = {
+    "GymToGymnasium",
+    "GymnasiumToGym",
+    "PolicyView",
+    "RecordEpisodes",
+    "RecordVectorEpisodes",
+    "ClipAction",
+    "ClipObservation",
+}
+NAMES = [name for name in wrappers.__all__ if name not in NOT_ON_A_GAME]
 
 
 def build(names, cameras, folder):

@@ -9,7 +9,7 @@ from gymnasium import Space
 from gymnasium.vector.utils import create_shared_memory, read_from_shared_memory, write_to_shared_memory
 
 from ...frames.compression import decode, encode
-from .byte_slots import ByteSlots
+from ...support.byte_slots import ByteSlots
 
 
 class ImageBytes(Space[bytes]):
