@@ -143,3 +143,23 @@ def test_a_chunk_is_never_cut_to_fit(tokenizer):
 def test_arguments_are_checked(options):
     with pytest.raises(ConfigError, match=next(iter(options))):
         fit_tokenizer("fast", ACTIONS, **options)
+
+
+def test_entries_that_spell_no_byte_change_no_id():
+    folder = Path(__file__).parent / "fixtures" / "narrow_fast"
+    tokenizer = load_tokenizer(folder)
+    tokens = tokenizer.encode((motion(1600, 6)[0] / 3).astype(float).reshape(-1, 16, 6))
+    assert [row[row != tokenizer.pad_token].tolist() for row in tokens] == json.loads(
+        (folder / "answers.json").read_text()
+    )
+
+
+def test_relative_chunks_code_the_move_from_their_first_state(tmp_path):
+    actions, states = motion(400, 4)
+    tokenizer = fit_tokenizer("fast", actions, 200, horizon=10, relative=True, state=states)
+    tokenizer.save(tmp_path / "fast.json")
+    chunks, starts = actions.reshape(-1, 10, 4), states[::10]
+    tokens = tokenizer.encode(chunks, starts)
+    np.testing.assert_allclose(load_tokenizer(tmp_path / "fast.json").decode(tokens, starts + 9), chunks + 9, atol=0.1)
+    assert tokenizer.audit(actions, states).max_error.max() < 0.1
+    assert tokenizer.valid(tokenizer.token_space.sample())
