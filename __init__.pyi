@@ -27,5 +27,9 @@ from .samples import fit_io as fit_io
 from .samples import load_io as load_io
 from .support.errors import ConfigError as ConfigError
 from .support.errors import DatasetError as DatasetError
+from .wrappers.parts.snapshots import Snapshot as Snapshot
+from .wrappers.parts.snapshots import SnapshotError as SnapshotError
+from .wrappers.parts.snapshots import restore as restore
+from .wrappers.parts.snapshots import snapshot as snapshot
 
 __version__: str

@@ -1,6 +1,7 @@
 """Which state column, if any, is each action column's position."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -9,6 +10,7 @@ Positions = tuple[int | None, ...]
 # The share of an action's variance that is left once a state column is taken for it.
 _PLAIN_MATCH, _LOOSE_MATCH = 0.1, 0.5
 _FOLLOWS_MOVES = 0.5  # a correlation
+_ODD_SCALE = 8
 _FEWEST_STEPS = 16  # for a correlation to mean something
 
 
@@ -26,10 +28,11 @@ def position_columns(
         episodes: Pairs of (T, A) actions and (T, S) states.
         same_units: False also pairs a joint whose state has another scale, offset or sign than its action.
     """
+    episodes = _of_usual_scale(episodes)
     actions, states = (np.concatenate(column, dtype=float) for column in zip(*episodes, strict=True))
     errors = _squared_errors(actions, states)
     is_move = _tells_the_change(episodes) & (errors > np.square(actions).mean(axis=0)[:, None])  # zero would be nearer
-    misfit = errors / (actions.var(axis=0)[:, None] + 1e-12) if same_units else 1 - _correlation(actions, states) ** 2
+    misfit = errors / (actions.var(axis=0)[:, None] + 1e-12) if same_units else 1 - correlation(actions, states) ** 2
     columns = {name: column for column, name in enumerate(state_names or ())}
     named = {joint: columns[name] for joint, name in enumerate(action_names or ()) if name in columns}
     found = {joint: column for joint, column in named.items() if not is_move[joint, column]}
@@ -47,6 +50,13 @@ def position_columns(
     return tuple(found.get(joint) for joint in range(len(misfit)))
 
 
+def _of_usual_scale(episodes: Sequence[tuple[np.ndarray, np.ndarray]]) -> Sequence[tuple[np.ndarray, np.ndarray]]:
+    """One episode in degrees among others in radians would outweigh them all."""
+    scales = np.array([[np.abs(values).mean() for values in pair] for pair in episodes])
+    is_usual = (scales <= _ODD_SCALE * np.median(scales, axis=0)).all(axis=1)
+    return list(compress(episodes, is_usual)) or episodes
+
+
 def _squared_errors(actions: np.ndarray, states: np.ndarray) -> np.ndarray:
     """(A, S): the mean squared error of taking each state column for each action column."""
     action_mean, state_mean = actions.mean(axis=0), states.mean(axis=0)
@@ -54,7 +64,8 @@ def _squared_errors(actions: np.ndarray, states: np.ndarray) -> np.ndarray:
     return actions.var(axis=0)[:, None] + states.var(axis=0) - 2 * covariance + (action_mean[:, None] - state_mean) ** 2
 
 
-def _correlation(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+def correlation(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Of each column of `left` with each of `right`; 0 where one is constant."""
     left, right = ((values - values.mean(axis=0)) / (values.std(axis=0) + 1e-12) for values in (left, right))
     return left.T @ right / len(left)
 
@@ -67,8 +78,8 @@ def _tells_the_change(episodes: Sequence[tuple[np.ndarray, np.ndarray]]) -> np.n
     )
     if len(actions) < _FEWEST_STEPS:
         return np.zeros((actions.shape[1], before.shape[1]), bool)
-    with_change, with_state = _correlation(actions, after - before), _correlation(actions, after)
-    return (with_change > _FOLLOWS_MOVES) & (1 - with_change**2 < (1 - with_state**2) * 0.9)
+    with_change, with_state = correlation(actions, after - before), correlation(actions, after)
+    return (np.abs(with_change) > _FOLLOWS_MOVES) & (1 - with_change**2 < (1 - with_state**2) * 0.9)
 
 
 def _best_pairs(misfit: np.ndarray) -> dict[int, int]:

@@ -24,7 +24,7 @@ _INSTRUCTIONS = {
 
 def demo_recording() -> Path:
     """The demo in the user's cache folder, generated on first use."""
-    folder = cache_folder() / "demo-1"
+    folder = cache_folder() / "demo-2"
     return folder if (folder / rdt_instruction_file("")).exists() else write_demo(folder, keep_existing=True)
 
 
@@ -58,7 +58,7 @@ def agilex_example(numbers: dict[str, np.ndarray], jpegs: dict[str, bytes], inst
 def _examples(steps: int, random: np.random.Generator) -> Iterator[bytes]:
     from .demo_scene import draw_cameras, plan_motion  # imports OpenCV, which a demo that is there already can spare
 
-    robot, motion = load_robot("agilex"), plan_motion(steps + 1, random)
+    robot, motion = load_robot("agilex"), plan_motion(steps + 2, random)
     assert robot and robot.fps
     action_scale, state_scale = (
         np.array([divisors.get(joint, 1) for joint in robot.joints])
@@ -66,7 +66,7 @@ def _examples(steps: int, random: np.random.Generator) -> Iterator[bytes]:
     )
     for step in range(steps):
         numbers = {
-            "action": motion[step + 1] * action_scale,
+            "action": motion[step + 2] * action_scale,  # the joints lag, as real ones do
             "qpos": motion[step] * state_scale,
             "qvel": (motion[step] - motion[max(0, step - 1)]) * robot.fps,
             "base_action": np.zeros(2),

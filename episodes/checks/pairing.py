@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...actions.positions import _correlation as correlation
+from ...actions.positions import correlation
 from ...support.tables import figure
 from .findings import Finding
 from .motion import FEWEST_STEPS, Joints, Motion, runs

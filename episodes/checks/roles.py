@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...actions.positions import Positions
-from ...actions.positions import _correlation as correlation
+from ...actions.positions import Positions, correlation
 from ..dataset import Dataset
 from .motion import FEWEST_STEPS, Motion
 
