@@ -89,7 +89,7 @@ class ActionCoding:
         if not isinstance(output, Mapping):
             return np.asarray(output)
         given = {str(key).removeprefix("action."): np.asarray(values) for key, values in output.items()}
-        if given.keys() != self.groups.keys():
+        if not given or given.keys() != self.groups.keys():
             expected = f"the groups {listed(self.groups)}" if self.groups else "one array: the action has no groups"
             raise ValueError(f"the policy returned a dict of {listed(output)}; expected {expected}")
         if self.layout.is_dict:

@@ -155,7 +155,7 @@ def test_an_io_of_another_recording_says_what_differs(ds, tmp_path):
     io = fit_io(ds)
     narrow = gymreel.open_dataset(write_aloha(tmp_path / "narrow/0.hdf5", *motion(5, 7)))
     for other, message in (
-        (narrow, r"takes action of shape \(7,\).*\(14,\).*no qvel.*state has shape \(7,\).*no top"),
+        (narrow, r"takes action of shape \(7,\).*\(14,\).*state has shape \(7,\).*no qvel.*no top"),
         (gymreel.open_dataset(ds.path, robot="agilex"), "action's joints are left_arm_joint_0_pos.*io's left_waist"),
         (write_arms(tmp_path / "large", size=(64, 96)), r"top has shape \(64, 96, 3\).*image_size="),
     ):

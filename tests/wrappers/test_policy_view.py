@@ -156,13 +156,12 @@ def test_checker_copies_snapshots_and_spec_give_the_same_future(ds):
     assert env.unwrapped.reset()[0]["top"].shape == (32, 48, 3)
 
 
-@pytest.mark.parametrize("kind", ["fitted"])
-def test_tokens_that_are_perfect_in_open_loop_hand_over_the_cube_in_the_simulator(samples, tmp_path, monkeypatch, kind):
+def test_tokens_that_are_perfect_in_open_loop_hand_over_the_cube_in_the_simulator(samples, tmp_path, monkeypatch):
     monkeypatch.setenv("MUJOCO_GL", "osmesa")
     pytest.importorskip("gym_aloha")
     teleop = np.load(samples / "teleop" / "transfer_cube.npz")
     ds = gymreel.open_dataset(write_aloha(tmp_path / "episode_0.hdf5", teleop["action"], teleop["state"]))
-    fit_io(ds, horizon=50, relative=True, tokenizer=kind).save(tmp_path / "io.json")
+    fit_io(ds, horizon=50, relative=True, tokenizer="fitted").save(tmp_path / "io.json")
     io = gymreel.load_io(tmp_path / "io.json")
     chunks = io.encode(teleop["action"].reshape(8, 50, 14), teleop["state"][::50])
 
