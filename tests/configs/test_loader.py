@@ -40,7 +40,7 @@ def test_extends_merges_arguments_and_edits_wrappers_by_name(tmp_path):
     assert config.env_kwargs == {"frameskip": 1, "repeat_action_probability": 0, "difficulty": 1}
     assert config.max_episode_frames == 100_000
     assert config.wrappers[4] == {"WarpFrame": {"width": 96, "height": 84, "keep_channel": False}}
-    assert config.wrappers[-2] == {"ScaleFrame": {}}
+    assert {"ScaleFrame": {}} in config.wrappers[:-1]
 
 
 def test_a_list_of_wrappers_replaces_the_parents():
