@@ -1,5 +1,12 @@
 from .fitting import fit_io as fit_io
 from .instruction import Instruction as Instruction
+from .loader.loader import Loader as Loader
+from .loader.loader import batches as batches
+from .loader.source import Batch as Batch
 from .loading import as_io as as_io
 from .loading import load_io as load_io
+from .mixture import Mixture as Mixture
+from .mixture import mix as mix
+from .mixture_io import MixtureIO as MixtureIO
+from .mixture_io import SourceIO as SourceIO
 from .policy_io import PolicyIO as PolicyIO

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,8 @@ from ..support.errors import ConfigError, listed, unknown
 from ..support.files import PathLike
 from .coding import ActionCoding, groups_of
 from .labels import warn_of_clipping
+from .mixture import Mixture
+from .mixture_fitting import fit_mixture_io
 from .normalizer import NORMALIZATIONS, Normalizer
 from .policy_io import PolicyIO, Signal, are_named
 
@@ -33,7 +36,7 @@ _ROOM = 0.25  # of a joint's range, at each end, for new episodes to go further
 
 
 def fit_io(
-    train: Dataset | PathLike,
+    train: Dataset | Mixture | PathLike,
     cameras: Sequence[str] | None = None,
     image_size: Any = None,
     resize: str = "stretch",
@@ -44,11 +47,11 @@ def fit_io(
     tokenizer: Any = None,
     *,
     sensors: Sequence[str] | None = None,
-) -> PolicyIO:
+) -> Any:
     """Describe what a policy sees and gives, with statistics from the episodes in `train` alone.
 
     Args:
-        train: A dataset, or the path of one.
+        train: A dataset or its path, for a `PolicyIO`; or what `mix` returned, for a `MixtureIO`.
         cameras: The cameras that the policy sees; by default all colour cameras.
         image_size: Their (height, width); by default as recorded.
         resize: "stretch", "pad" (black bars) or "crop".
@@ -59,6 +62,10 @@ def fit_io(
         tokenizer: A kind, a dict of `kind` and its options, a saved file, or an object.
         sensors: The sensors that the policy sees; by default all. A simulator often gives only `["state"]`.
     """
+    if isinstance(train, Mixture):
+        shared = {"image_size": image_size, "resize": resize, "history": history, "horizon": horizon}
+        fit = partial(fit_io, normalize=normalize, tokenizer=tokenizer, **shared)
+        return fit_mixture_io(train, fit, cameras, sensors, relative)
     dataset = train if isinstance(train, Dataset) else open_dataset(train)
     if not len(dataset):
         raise ConfigError(f"no episode of {dataset.path} is selected")

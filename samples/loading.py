@@ -18,23 +18,36 @@ from ..support.errors import ConfigError
 from ..support.files import PathLike
 from ..support.json_files import loading, read_json
 from .coding import ActionCoding
+from .mixture_io import MIXTURE_IO_FILE, MixtureIO, mixture_io_from_dict
 from .normalizer import Normalizer
 from .policy_io import IO_FILE, PolicyIO, Signal
 
 
-def load_io(path: PathLike) -> PolicyIO:
-    """Open a file that `PolicyIO.save` wrote."""
+def load_io(path: PathLike) -> Any:
+    """The `PolicyIO` or `MixtureIO` whose `save` wrote this file."""
     with loading(path):
-        return io_from_dict(read_json(path))
+        document = read_json(path)
+        return (
+            mixture_io_from_dict(document, io_from_dict)
+            if MIXTURE_IO_FILE.matches(document)
+            else io_from_dict(document)
+        )
 
 
-def as_io(io: PolicyIO | PathLike) -> PolicyIO:
+def as_any_io(io: PolicyIO | MixtureIO | PathLike) -> PolicyIO | MixtureIO:
     """What an `io=` argument stands for: itself, or the one at a path."""
-    if isinstance(io, PolicyIO):
+    if isinstance(io, PolicyIO | MixtureIO):
         return io
     if not isinstance(io, str | os.PathLike):
         raise ConfigError(f"io must be what fit_io returned, or its saved file, not {io!r:.200}")
     return load_io(io)
+
+
+def as_io(io: PolicyIO | MixtureIO | PathLike) -> PolicyIO:
+    """`as_any_io`, where it must be of one robot."""
+    if isinstance(found := as_any_io(io), MixtureIO):
+        raise ConfigError(f"the io is for a mixture of {len(found.sources)} robots: choose one with `io.source(n)`")
+    return found
 
 
 def io_from_dict(document: Mapping[str, Any]) -> PolicyIO:

@@ -44,7 +44,6 @@ class Track:
     def __init_subclass__(cls) -> None:
         cls.kind = f"{cls.__module__}.{cls.__qualname__}"
         Track.kinds[cls.kind] = cls
-        Track.kinds.setdefault(cls.__name__, cls)
 
     def __post_init__(self) -> None:
         if len(self.shape) == 3 and self.shape[2] in (1, 3):

@@ -1,0 +1,1 @@
+"""Training batches: their order, their frames and their numbers."""

@@ -1,0 +1,188 @@
+"""What one policy sees and gives across several robots."""
+
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from ..frames.framing import Framing
+from ..support.arguments import whole_number
+from ..support.files import PathLike
+from ..support.json_files import FileFormat, write_json
+from ..support.lazy import lazy_property
+from .padding import CommonSignal, common_output_space, common_signals, padded
+from .policy_io import PolicyIO
+
+MIXTURE_IO_FILE = FileFormat("gymreel.mixture_io", 1, "a saved MixtureIO")
+
+
+@dataclass(frozen=True, repr=False)
+class MixtureIO:
+    """What `fit_io` returns for a mixture: statistics for each source, and spaces that hold all of them.
+
+    A narrower action or sensor is padded with zeros at its end, and a missing camera is black. An entry that a source
+    lacks or pads has a `<name>_mask` beside it. `source(n)` is the io with which the policy runs on one robot.
+    """
+
+    sources: tuple[PolicyIO, ...]  # each as if fitted alone
+    keys: tuple[dict[str, str], ...]
+
+    def __post_init__(self) -> None:
+        _ = self.signals, self.action_space  # refuses sources that have no common form
+
+    @lazy_property
+    def signals(self) -> dict[str, CommonSignal]:
+        """The policy's sensors and cameras by name."""
+        return common_signals(self.sources, self.keys)
+
+    @property
+    def history(self) -> int | None:
+        return self.sources[0].history
+
+    @property
+    def horizon(self) -> int | None:
+        return self.sources[0].horizon
+
+    @property
+    def cameras(self) -> list[str]:
+        return [name for name, signal in self.signals.items() if signal.is_camera]
+
+    @property
+    def has_instruction(self) -> bool:
+        return any(io.has_instruction for io in self.sources)
+
+    @property
+    def observation_space(self) -> spaces.Dict:
+        """One observation as the policy has it."""
+        texts = [io.observation_space["instruction"] for io in self.sources if io.has_instruction]
+        found: dict[str, spaces.Space] = {"instruction": texts[0]} if texts else {}
+        for name, signal in self.signals.items():
+            found |= signal.spaces(name, self.history)
+        return spaces.Dict(found)
+
+    @property
+    def action_space(self) -> spaces.Space:
+        """One output as the policy gives it."""
+        return deepcopy(self._output_space)
+
+    @lazy_property
+    def _output_space(self) -> Any:
+        return common_output_space(self.sources)
+
+    def source(self, number: int) -> "SourceIO":
+        """The io for the robot of the `number`-th dataset, for `PolicyView`, both evaluators and `batches`."""
+        own = self.sources[whole_number("source", number, 0, len(self.sources) - 1)]
+        return SourceIO(**{field.name: getattr(own, field.name) for field in fields(own)}, mixture=self, number=number)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `save` writes."""
+        return {**MIXTURE_IO_FILE.header, "keys": list(self.keys), "sources": [io.to_dict() for io in self.sources]}
+
+    def save(self, path: PathLike) -> None:
+        """Write a JSON file, from which `load_io` gives back the very same io. Keep it beside the weights."""
+        write_json(path, self.to_dict())
+
+    def __hash__(self) -> int:
+        return hash(self.sources)
+
+    def __repr__(self) -> str:
+        return f"<MixtureIO: {len(self.sources)} sources; gives {self._output_space.shape}>"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SourceIO(PolicyIO):
+    """One robot of a mixture: its own names, units and statistics, and the mixture's spaces for the policy."""
+
+    mixture: MixtureIO
+    number: int
+
+    @lazy_property
+    def policy_names(self) -> dict[str, str]:
+        """The policy's name for each of this robot's sensors and cameras."""
+        renamed = {own: name for name, own in self.mixture.keys[self.number].items()}
+        return {own: renamed.get(own, own) for own in (*self.sensors, *self.cameras)}
+
+    @lazy_property
+    def framings(self) -> dict[str, Framing]:
+        shapes = {own: self.mixture.signals[self.policy_names[own]].shape for own in self.cameras}
+        return {own: Framing((shape[0], shape[1]), self.resize) for own, shape in shapes.items()}
+
+    @property
+    def observation_space(self) -> spaces.Dict:
+        return self.mixture.observation_space
+
+    @property
+    def action_space(self) -> spaces.Space:
+        return self.mixture.action_space
+
+    def encode(self, actions: Any, state: Any = None) -> np.ndarray:
+        return self.widened_output(super().encode(actions, state))
+
+    def decode(self, output: Any, state: Any = None) -> Any:
+        return super().decode(self.narrowed_output(output), state)
+
+    def valid(self, output: Any) -> np.ndarray:
+        return super().valid(self.narrowed_output(output))
+
+    def widened(self, observation: dict[str, Any], leading: tuple[int, ...] = ()) -> dict[str, Any]:
+        whole = self.widened_numbers(observation, leading)
+        whole |= {self.policy_names[own]: observation[own] for own in self.cameras}
+        for name, signal in self.mixture.signals.items():
+            if name not in whole:
+                whole[name] = np.zeros(leading + signal.shape_with(self.history), signal.dtype)
+        return whole
+
+    def widened_numbers(self, observation: dict[str, Any], leading: tuple[int, ...]) -> dict[str, Any]:
+        """`widened`, but for the cameras' frames."""
+        sensors = {self.policy_names[own]: observation[own] for own in self.sensors}
+        real = {self.policy_names[own]: np.ones(signal.shape, bool) for own, signal in self.sensor_signals.items()}
+        real |= {self.policy_names[own]: np.ones((), bool) for own in self.cameras}
+        whole: dict[str, Any] = {}
+        for name, signal in self.mixture.signals.items():
+            if not signal.is_camera:
+                whole[name] = padded(sensors.get(name), leading + signal.shape_with(self.history), signal.dtype)
+            if signal.is_masked:
+                mask = padded(real.get(name), signal.mask_shape, bool)
+                whole[f"{name}_mask"] = np.broadcast_to(mask, leading + mask.shape).copy()
+        if self.mixture.has_instruction:
+            whole["instruction"] = observation.get("instruction", ("",) * leading[0] if leading else "")
+        return whole
+
+    def widened_output(self, output: np.ndarray) -> np.ndarray:
+        if self.classes:
+            return output
+        space = self.mixture._output_space
+        return padded(output, (*output.shape[:-1], space.shape[-1]), space.dtype)
+
+    def narrowed_output(self, output: Any) -> Any:
+        if self.classes or isinstance(output, Mapping):
+            return output
+        values, width = np.asarray(output), self.mixture._output_space.shape[-1]
+        if values.shape[-1:] != (width,):
+            raise ValueError(f"got an output of shape {values.shape}; the mixture's has {width} along its last axis")
+        return values[..., : self.coding.shape[-1]]
+
+    def output_mask(self, steps: np.ndarray) -> np.ndarray:
+        """Where a batch of outputs is no padding, from the mask of its steps."""
+        if self.classes:
+            return steps
+        shape = len(steps), *self.coding.shape
+        is_by_step = steps.ndim == len(shape) - 1  # FAST's tokens stand for a whole chunk
+        real = np.broadcast_to(steps[..., None] if is_by_step else True, shape)
+        return padded(real, (*shape[:-1], self.mixture._output_space.shape[-1]), bool)
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.mixture.to_dict() | {"source": self.number}
+
+    def __repr__(self) -> str:
+        return f"<SourceIO {self.number} of {self.mixture!r}>"
+
+
+def mixture_io_from_dict(document: Mapping[str, Any], plain: Callable[[Any], PolicyIO]) -> MixtureIO | SourceIO:
+    """The io whose `to_dict` gave `document`. `plain` reads one source's."""
+    content = MIXTURE_IO_FILE.content(document)
+    io = MixtureIO(tuple(map(plain, content["sources"])), tuple(map(dict, content["keys"])))
+    return io.source(content["source"]) if "source" in content else io
