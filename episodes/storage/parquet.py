@@ -1,21 +1,13 @@
-"""The Parquet container: columns as arrays, and image columns as tracks."""
+"""The Parquet container, and its columns as arrays."""
 
-from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ...frames.resize import Size
 from ...support.extras import require
 from .files import checked, reading
-from .memory import RecentlyUsed
-from .tracks import Track, colour_shape
 
 MAX_GROUP_BYTES = 4 << 30
-
-# Parquet yields a column's row group only whole, so one is kept per camera until its frames have been played.
-_image_groups: RecentlyUsed[Any] = RecentlyUsed(64 << 20, lambda column: column.nbytes, at_least=4)
 
 
 def open_parquet(path: str) -> Any:
@@ -39,15 +31,17 @@ def read_columns(file: Any, names: list[str]) -> Any:
 
 def as_array(column: Any) -> np.ndarray | None:
     """A column of numbers, or of nested lists of them, as (rows, ...). Null is NaN. Any other column gives None."""
-    types = require("pyarrow", "lerobot").types
-    values, shape = column.combine_chunks(), [len(column)]
+    arrow = require("pyarrow", "lerobot")
+    types, values, shape = arrow.types, column, [len(column)]
+    if isinstance(column, arrow.ChunkedArray):
+        values = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     values = getattr(values, "storage", values)  # an extension type, as `datasets` has for matrices
     while types.is_list(values.type) or types.is_large_list(values.type) or types.is_fixed_size_list(values.type):
         if values.null_count:
             return None
         if types.is_fixed_size_list(values.type):
             shape.append(values.type.list_size)
-        elif len(lengths := np.unique(np.diff(_plain(values.offsets)))) == 1:
+        elif len(lengths := np.diff(_plain(values.offsets))) and lengths.min() == lengths.max():
             shape.append(int(lengths[0]))
         else:
             return None
@@ -59,40 +53,46 @@ def as_array(column: Any) -> np.ndarray | None:
 
 def _plain(values: Any) -> np.ndarray:
     # `to_numpy` would import pandas wherever that is installed, which takes longer than opening a recording.
-    if values.null_count or values.type.bit_width == 1:
+    if values.null_count:
         return np.array([np.nan if value is None else value for value in values.to_pylist()])
+    if values.type.bit_width == 1:
+        return np.from_dlpack(values.cast("uint8")).view(bool)
     return np.from_dlpack(values)
+
+
+def take(table: Any, rows: np.ndarray) -> Any:
+    """These rows of a table or a column. The indices are given as Arrow's own, again to keep pandas out."""
+    arrow, indices = require("pyarrow", "lerobot"), np.ascontiguousarray(rows, np.int64)
+    return table.take(arrow.Array.from_buffers(arrow.int64(), len(rows), [None, arrow.py_buffer(indices)]))
+
+
+def holds_numbers(field: Any) -> bool:
+    """Whether a column holds numbers, or nested lists of them."""
+    types, kind = require("pyarrow", "lerobot").types, getattr(field.type, "storage_type", field.type)
+    while types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind):
+        kind = kind.value_type
+    return types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind)
 
 
 def holds_images(field: Any) -> bool:
     """Whether a column is a struct of `bytes` and `path`, or bare bytes."""
-    return "binary" in str(field.type).partition("<")[0] or any(
-        field.type.field(number).name == "bytes" for number in range(field.type.num_fields)
-    )
+    return "binary" in str(field.type).partition("<")[0] or "bytes" in _children(field.type)
 
 
-def image_track(path: str, group_sizes: list[int], column: str, rows: np.ndarray) -> Track:
-    """Some rows of an image column."""
-    ends = np.cumsum(group_sizes)
-    groups = np.searchsorted(ends, rows, side="right")
-    places = np.stack([groups, rows - np.append(0, ends)[groups]], axis=1)
-    unmeasured = ParquetTrack(path, (1, 1, 3), places, column)
-    return ParquetTrack(path, colour_shape(next(unmeasured.fetch(places[:1].tolist(), None))), places, column)
+def leaves(file: Any) -> dict[str, int]:
+    """For each column, the number in the file's footer of the leaf with its values, or with its images' bytes."""
+    found, count = {}, 0
+    for field in file.schema_arrow:
+        children = _children(field.type)
+        found[field.name] = count + (list(children).index("bytes") if "bytes" in children else 0)
+        count += _leaf_count(field.type)
+    return found
 
 
-class ParquetTrack(Track):
-    """Images at (row group, row in it) of the column `key`."""
+def _children(kind: Any) -> dict[str, Any]:
+    kind = getattr(kind, "storage_type", kind)
+    return {kind.field(number).name: kind.field(number).type for number in range(kind.num_fields)}
 
-    def fetch(self, places: list, size: Size | None) -> Iterator[bytes]:
-        for group, row in places:
-            images = _image_groups.get((self.path, self.version, self.key, group), partial(self._read_group, group))
-            value = images[row].as_py()
-            if not (image := value["bytes"] if isinstance(value, dict) else value):
-                raise ValueError(f"the column {self.key} holds no image there")
-            yield image
 
-    def _read_group(self, group: int) -> Any:
-        with open_parquet(self.path) as file:
-            table = file.read_row_group(group, [self.key], use_threads=False)
-        table.validate(full=True)
-        return table[self.key]
+def _leaf_count(kind: Any) -> int:
+    return sum(map(_leaf_count, _children(kind).values())) or 1

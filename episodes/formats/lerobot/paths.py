@@ -3,10 +3,10 @@
 import posixpath
 import re
 from collections import defaultdict
-from functools import cached_property
 
 from ....support.errors import DatasetError
-from ...storage.files import FileTree
+from ....support.lazy import lazy_property
+from ...storage.files import FileTree, natural_order
 
 _PLACEHOLDER = re.compile(r"\{(\w+)(:0?\d?d)?\}")
 _NUMBERED_EPISODE = re.compile(r"(?:^|/)(?:episode\D?)?(\d+)\.\w+$", re.IGNORECASE)
@@ -25,6 +25,7 @@ class PathTemplate:
         fields = [_field(name, width or "") for name, width in zip(names, widths, strict=True)]
         escaped = [literal.replace("{", "{{").replace("}", "}}") for literal in literals]
         self._pattern = "".join(literal + field for literal, field in zip(escaped, [*fields, ""], strict=True))
+        self.names_episodes = any(field.startswith("{episode") for field in fields)
         self._top_folder = template.partition("/")[0].lower() + "/"
 
     def fill(self, episode: int, chunk: int, file: int, key: str = "") -> str:
@@ -35,17 +36,16 @@ class PathTemplate:
         name = self.fill(episode, chunk, episode, key)
         if name in self._tree:
             return name
-        found = self.by_episode.get(episode, [])
-        if key:
-            folders = {key, key.rpartition(".")[2]}
-            found = [
-                file for file in found if file.lower().endswith(_VIDEO_SUFFIXES) and folders & set(file.split("/"))
-            ]
-        else:
-            found = [file for file in found if file.lower().endswith(".parquet")]
+        found = _of_kind(self.by_episode.get(episode, []), key)
         return found[0] if len(found) == 1 else name
 
-    @cached_property
+    def all_files(self, key: str, is_only_camera: bool) -> list[str]:
+        """The data files, or a camera's videos, whatever they are called."""
+        inside = [name for name in self._tree.files if name.lower().startswith(self._top_folder)]
+        videos = [name for name in inside if name.lower().endswith(_VIDEO_SUFFIXES)] if key and is_only_camera else []
+        return sorted(_of_kind(inside, key) or videos, key=natural_order)
+
+    @lazy_property
     def by_episode(self) -> dict[int, list[str]]:
         """The files under the template's top folder, by the episode number in their name."""
         files = defaultdict(list)
@@ -53,6 +53,17 @@ class PathTemplate:
             if name.lower().startswith(self._top_folder) and (match := _NUMBERED_EPISODE.search(name)):
                 files[int(match[1])].append(name)
         return files
+
+
+def is_of_camera(path: str, key: str) -> bool:
+    """Whether a path has a folder named for this camera."""
+    return not {key.lower(), key.lower().rpartition(".")[2]}.isdisjoint(path.lower().split("/"))
+
+
+def _of_kind(files: list[str], key: str) -> list[str]:
+    if key:
+        return [file for file in files if file.lower().endswith(_VIDEO_SUFFIXES) and is_of_camera(file, key)]
+    return [file for file in files if file.lower().endswith(".parquet")]
 
 
 def _field(name: str, width: str) -> str:

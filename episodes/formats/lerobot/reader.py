@@ -1,47 +1,44 @@
 """A LeRobot set's episodes, from its metadata, data files and videos."""
 
-from collections import defaultdict
+import zlib
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from ....support.errors import DatasetError, listed
-from ...storage import parquet
-from ...storage.files import FileTree, reading
-from ...storage.tracks import Track
-from ...storage.video import VideoTrack, indexed_video
-from ..columns import MAX_SENSOR_VALUES, action_columns, camera_names, joined, sort_columns, state_columns
-from ..instructions import add_step_instructions
-from ..reader import ColumnKeys, Damage, Part, Reader, Scan, attempt
-from .metadata import Clip, Listing, Metadata
-from .pairing import frames_for_rows
-from .rows import DataFile
-
-_BOOKKEEPING = ("index", "episode_index", "frame_index")
-_TASK_TEXTS = ("task", "language_instruction")
+from ....support.lazy import lazy_property
+from ...storage.files import FileTree, stamp
+from ..reader import ALL_FACTS, ColumnKeys, Damage, Part, Reader, Scan, attempt, damage_from
+from .additions import ADDITIONS_FILE
+from .cameras import Cameras
+from .episode_table import EpisodeTable
+from .listings import EpisodeLines, Listing, unlisted_files
+from .metadata import Metadata
+from .restoring import read_additions
+from .rows import DataFile, Rows, count_of
+from .scans import Scanner
+from .vectors import chosen_columns, vector_of
 
 
 class LeRobot(Reader):
     name = "lerobot"
-    default_split = None  # its splits are only ranges in the metadata, and often wrong
+    default_split: str | None = None  # its splits are only ranges in the metadata, and often wrong
 
     def __init__(self, tree: FileTree, keys: ColumnKeys) -> None:
         super().__init__(tree, keys)
-        self._meta = Metadata(tree)
-        self._by_file: dict[str, list[Listing]] = defaultdict(list)
-        for listing in self._meta.listings.values():
-            self._by_file[listing.data].append(listing)
-        self.fps = self._meta.fps
-        self.metadata_files = sorted(name for name in tree.files if name.lower().startswith("meta/"))
-        unlisted = self._meta.unlisted(self._meta.listings)
-        if self._meta.shares_files:  # an episode's rows may be found in any of them
-            self.metadata_files += sorted([*self._by_file, *unlisted])
-        elif unlisted:
-            self.notes = [f"data files that the metadata does not list are passed over: {listed(sorted(unlisted))}"]
+        self._meta = meta = Metadata(tree)
+        self._episodes = EpisodeTable(meta) if meta.shares_files else EpisodeLines(meta)
+        self._additions = read_additions(tree, meta.features)
+        self.fps, self.notes = meta.fps, list(self._episodes.notes)
+        self.unrecorded_cameras = Cameras(meta).unrecorded()
+        if not meta.shares_files and (unlisted := unlisted_files(meta, self._episodes.numbers)):
+            self.notes.append(f"data files that the metadata does not list are ignored: {listed(sorted(unlisted))}")
+        if self._additions:
+            self.assumed, self.default_split = self._additions.assumed, self._additions.default_split
+            self.action_space = None if any(keys) else self._additions.action_space
+        self._common_basis = zlib.crc32(ascii([meta.features, meta.modality, meta.optional(ADDITIONS_FILE)]).encode())
 
     @classmethod
     def find(cls, tree: FileTree) -> list[str]:
@@ -49,136 +46,106 @@ class LeRobot(Reader):
 
     def parts(self) -> list[Part]:
         return [
-            Part(file, [str(listing.number) for listing in listings], _files_of(listings))
-            for file, listings in self._by_file.items()
+            Part(file, list(map(str, numbers)), [file, *self._episodes.video_files(file)])
+            for file, numbers in self._episodes.numbers.items()
         ]
 
     def split_of(self, part: Part, episode_id: str) -> str | None:
-        return next((name for name, numbers in self._meta.splits.items() if int(episode_id) in numbers), None)
+        for name, numbers in self._meta.splits.items():
+            if int(episode_id) in numbers:
+                return name
+        return None
+
+    def basis(self, part: Part) -> str:
+        return f"{self._common_basis} {self._episodes.checksum(part.name)}"
+
+    def shared_facts(self) -> list[str]:
+        """The tasks, their end, and what a scan follows from if it had to look beyond its own files."""
+        others = [stamp(self.tree.path(name)) for name in self._data_files] if self._meta.shares_files else []
+        beyond = ascii([len(self.tree.files), self._meta.total("episodes"), others])
+        return [*(f"{index} {task}" for index, task in self._meta.tasks.items()), "", beyond]
 
     def scan(self, part: Part) -> Iterator[Scan | Damage]:
-        open_file = lru_cache(maxsize=2)(lambda name: DataFile(self.tree.confined(name)))
+        open_file = lru_cache(maxsize=2)(self._open)
         open_file(part.name)
-        for listing in self._by_file[part.name]:
-            where = f"{self.tree.path(part.name)}, episode {listing.number}"
-            yield attempt(str(listing.number), where, self._scan_episode, listing, open_file)
+        scanner, listings = Scanner(self._meta, self.keys, self._additions), self._episodes.listings(part.name)
+        path = self.tree.path(part.name)
 
-    def _scan_episode(self, listing: Listing, open_file: Callable[[str], DataFile]) -> Scan:
-        file, rows = self._find_rows(listing, open_file)
-        if listing.length is not None and len(rows) != listing.length:
-            raise ValueError(f"it has {len(rows)} rows, but the metadata counts {listing.length}")
-        columns = file.columns(rows)
-        arrays = {name: parquet.as_array(column) for name, column in columns.items()}
-        action, state = self._choose("action", action_columns, arrays), self._choose("state", state_columns, arrays)
-        for name in (*action, *state):
-            if arrays[name] is None:
-                raise ValueError(f"the column {name} does not hold the same count of numbers in every row")
-        values = {
-            name: array
-            for name, array in arrays.items()
-            if array is not None and (array[0].size <= MAX_SENSOR_VALUES or name in (*action, *state))
-        }
-        sensors, labels = sort_columns({k: v for k, v in values.items() if k not in _BOOKKEEPING}, action, state)
-        scan = Scan(str(listing.number), joined(values, action), sensors, labels=labels)
-        scan.rewards = labels.pop("next.reward", labels.pop("reward", None))
-        scan.terminated = _ends(labels, "next.done", "done") and not _ends(labels, "next.truncated", "truncated")
-        scan.action_names, scan.state_names = self._names(values, action, "action"), self._names(values, state, "state")
-        scan.left_out = [name for name in columns if name not in (*values, *_TASK_TEXTS, *self._meta.cameras)]
-        scan.left_out += [name for name in self._meta.depth_maps if name not in scan.left_out]
-        self._add_cameras(scan, listing, file, rows, values.get("timestamp"))
-        return add_step_instructions(scan, self._tasks(listing, columns, values))
+        def scan_episode(listing: Listing) -> Scan:
+            file = open_file(part.name)
+            rows = own_rows = file.rows_of(listing, listings)
+            if rows is None:
+                file, rows = self._misplaced_rows(listing, file, open_file)
+            if listing.length is not None and count_of(rows) != listing.length:
+                raise ValueError(f"it has {count_of(rows)} rows, but the metadata counts {listing.length}")
+            if not count_of(rows):
+                raise ValueError("the episode has no steps")
+            scan = scanner.scan(listing, file, rows)
+            scan.facts_used = ALL_FACTS if own_rows is None else scan.facts_used
+            return scan
 
-    def _find_rows(self, listing: Listing, open_file: Callable[[str], DataFile]) -> tuple[DataFile, np.ndarray]:
-        file = open_file(listing.data)
-        if len(rows := file.rows_of(listing, self._by_file[listing.data])):
-            return file, rows
+        for listing in listings:
+            yield attempt(str(listing.number), f"{path}, episode {listing.number}", scan_episode, listing)
+
+    def _open(self, name: str) -> DataFile:
+        path, total = self.tree.confined(name), self._meta.total("episodes")
+        if isinstance(self._episodes, EpisodeLines) and self._episodes.present < total and not Path(path).exists():
+            raise DatasetError(
+                f"{path}: the file is missing; info.json counts {total} episodes, and {self._episodes.present} are here"
+            )
+        return DataFile(path)
+
+    def _misplaced_rows(
+        self, listing: Listing, file: DataFile, open_file: Callable[[str], DataFile]
+    ) -> tuple[DataFile, Rows]:
         numbers = file.episode_numbers
-        if self._meta.shares_files:
-            if listing.number in self._true_files:
-                other = open_file(self._true_files[listing.number])
-                return other, other.rows_of(listing, [listing])
-        elif len(numbers) == 1:
+        if isinstance(self._episodes, EpisodeLines):
             # Merged sets rename files and keep the old number inside. The length must rule out that old episode.
-            namesake = self._meta.listings.get(numbers[0])
-            if listing.length and (namesake is None or namesake.length != listing.length):
-                return file, file.in_order(file.all_rows)
+            if len(numbers) == 1 and listing.length not in (
+                None,
+                self._episodes.rows.get(numbers[0], {}).get("length"),
+            ):
+                return file, file.all_rows
+        elif listing.number in self._true_files:
+            other = open_file(self._true_files[listing.number])
+            if (rows := other.rows_of(listing, [listing])) is not None:
+                return other, rows
         raise ValueError(f"the file has no rows of this episode; its episode_index values are {listed(numbers)}")
 
-    @cached_property
+    @lazy_property
+    def _data_files(self) -> list[str]:
+        return self._meta.data_paths.all_files("", is_only_camera=False)
+
+    @lazy_property
     def _true_files(self) -> dict[int, str]:
         """The data file that really holds each episode."""
         homes: dict[int, str] = {}
-        for name in self.tree.below("data/").with_suffix(".parquet"):
-            with suppress(DatasetError):  # it is reported with its own episodes
-                homes |= dict.fromkeys(DataFile(self.tree.confined(f"data/{name}")).episode_numbers, f"data/{name}")
+        for name in self._data_files:
+            try:
+                homes |= dict.fromkeys(DataFile(self.tree.confined(name)).episode_numbers, name)
+            except DatasetError as error:
+                if not damage_from(name, error).is_lasting:  # lasting damage is reported with its own episodes
+                    raise
         return homes
-
-    def _choose(self, kind: str, choose: Callable[..., list[str]], columns: dict[str, Any]) -> list[str]:
-        """The action's or the state's columns: the user's, else GR00T's, else those with the usual names."""
-        declared = dict.fromkeys(group.get("original_key") for group in self._meta.modality.get(kind, {}).values())
-        usable = all(name in columns for name in declared)
-        return choose(columns, getattr(self.keys, kind) or (list(declared) if usable else ()))
-
-    def _names(self, values: dict[str, np.ndarray], columns: list[str], kind: str) -> list[str] | None:
-        per_column = {name: self._meta.names(name, kind, values[name][0].size) for name in columns}
-        if len(columns) <= 1:
-            return next(iter(per_column.values()), None)
-        return [
-            f"{column.partition(f'{kind}.')[2] or column}.{name}"
-            for column, names in per_column.items()
-            for name in names or range(values[column][0].size)
-        ]
-
-    def _tasks(self, listing: Listing, columns: dict[str, Any], values: dict[str, np.ndarray]) -> list[str]:
-        """Each step's task, from the first source that knows one."""
-        annotations = self._meta.modality.get("annotation", {})
-        described = [annotations[key].get("original_key", f"annotation.{key}") for key in annotations if "task" in key]
-        for name in (*described, "task_index"):
-            if name in values and any(texts := [self._meta.tasks.get(n, "") for n in values[name].ravel().tolist()]):
-                return texts
-        for name in _TASK_TEXTS:
-            if name in columns and name not in values:
-                return [str(text or "") for text in columns[name].to_pylist()]
-        return [str(task) for task in listing.tasks[:1]]
-
-    def _add_cameras(
-        self, scan: Scan, listing: Listing, file: DataFile, rows: np.ndarray, timestamps: np.ndarray | None
-    ) -> None:
-        names = camera_names(self._meta.cameras)
-        aliases = {entry.get("original_key"): name for name, entry in self._meta.modality.get("video", {}).items()}
-        for key, clip in listing.clips.items():
-            name = aliases.get(key, names[key])
-            if key in file.image_columns:  # whatever dtype is declared
-                scan.cameras[name] = parquet.image_track(file.path, file.group_sizes, key, rows)
-            elif Path(path := self.tree.confined(clip.file)).exists():
-                with reading(f"{path}, episode {listing.number}"):
-                    scan.cameras[name] = _video_track(path, clip, len(rows), timestamps)
-            else:
-                scan.absent_cameras[name] = f"{path}: the video of the camera {name} is missing"
 
 
 class HubLeRobot(LeRobot):
     """A set of which only some episodes were downloaded."""
 
     def files_of(self, ids: list[str]) -> list[str]:
-        return _files_of([self._meta.listings[int(episode_id)] for episode_id in ids])
+        wanted, files = set(map(int, ids)), []
+        for file, numbers in self._episodes.numbers.items():
+            if chosen := wanted.intersection(numbers):
+                clips = [clip for listing in self._episodes.listings(file, chosen) for clip in listing.clips.items()]
+                files += [file, *(clip.file for key, clip in clips if self._may_be_video(key))]
+        return list(dict.fromkeys(files))
 
     def declared_bounds(self, column: str) -> np.ndarray | None:
-        choose = action_columns if column == "action" else state_columns
-        bounds = [self._meta.declared_bounds(name) for name in self._choose(column, choose, self._meta.features)]
-        known = [pair for pair in bounds if pair is not None]
-        return np.concatenate(known, axis=1) if known and len(known) == len(bounds) else None
+        names = chosen_columns(self._meta, column, self.keys._asdict()[column], self._meta.features)
+        known = {name: pair for name in names if (pair := self._meta.declared_bounds(name)) is not None}
+        if not known or len(known) < len(names):
+            return None
+        return vector_of(self._meta, column, {name: pair.shape[1] for name, pair in known.items()}).of(known)
 
-
-def _files_of(listings: list[Listing]) -> list[str]:
-    videos = [clip.file for listing in listings for clip in listing.clips.values()]
-    return list(dict.fromkeys([*(listing.data for listing in listings), *videos]))
-
-
-def _ends(labels: dict[str, np.ndarray], *names: str) -> bool:
-    return any(labels[name][-1].any() for name in names if name in labels)
-
-
-def _video_track(path: str, clip: Clip, rows: int, timestamps: np.ndarray | None) -> Track:
-    video = indexed_video(path)
-    return VideoTrack(path, (*video.size, 3), video.places[frames_for_rows(video.seconds, clip, rows, timestamps)])
+    def _may_be_video(self, key: str) -> bool:
+        return self._meta.features[key]["dtype"] == "video"

@@ -1,0 +1,114 @@
+"""A set's cameras and large columns as tracks. What each is follows from its stored type and its metadata."""
+
+import json
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ....frames.resize import Size
+from ...storage.files import content_stamp, reading
+from ...storage.tracks import Track
+from ...storage.video import VideoTrack, indexed_video
+from ..columns import camera_names, sensor_name
+from ..reader import Scan
+from .listings import Listing
+from .metadata import Metadata
+from .pairing import frame_duration, frames_for_rows
+from .paths import is_of_camera
+from .rows import DataFile, Rows, count_of
+
+if TYPE_CHECKING:
+    from ....frames.video_reader import VideoReader
+
+_LARGEST_DEPTH_CODE = 4095
+
+
+class QuantizedDepthTrack(VideoTrack):
+    """lerobot's depth video, whose 12-bit codes become millimetres. `key` is [least, greatest, shift, is_log]."""
+
+    def picture(self, reader: "VideoReader", size: Size | None) -> np.ndarray:
+        return _millimetres(self.key).take(reader.first_plane(), mode="clip")
+
+
+class Cameras:
+    """Makes the tracks of one episode after another."""
+
+    def __init__(self, meta: Metadata) -> None:
+        self._meta = meta
+        aliases = {entry.get("original_key"): name for name, entry in meta.modality.get("video", {}).items()}
+        self.names = {key: aliases.get(key, name) for key, name in camera_names(meta.cameras).items()}
+        self._marked_as_depth = {key for key in meta.features if meta.details(key).get("is_depth_map")}
+        self._video = lru_cache(maxsize=2 * len(meta.cameras))(self._open_video)
+
+    def unrecorded(self) -> list[str]:
+        folders = {name.rpartition("/")[0] for name in self._meta.tree.files}
+        return [name for key, name in self.names.items() if not any(is_of_camera(folder, key) for folder in folders)]
+
+    def add_to(self, scan: Scan, listing: Listing, file: DataFile, rows: Rows, large: list[str]) -> None:
+        """Give a scan the declared cameras, and the `large` columns."""
+        for key, name in self.names.items():
+            if track := self.track(key, listing, file, rows):
+                scan.cameras[name] = track
+                if isinstance(track, QuantizedDepthTrack):
+                    scan.assumed.append(
+                        f"{name} is given in millimetres, decoded from its 12-bit video as lerobot does"
+                    )
+            else:
+                path = self._meta.tree.path(listing.clips[key].file)
+                scan.absent_cameras[name] = f"{path}: the video of the camera {name} is missing"
+            if key in self._marked_as_depth:
+                scan.depth_cameras.append(name)
+        for key in large:
+            if (track := file.track(key, rows)) is None:
+                scan.left_out.append(key)
+            elif track.dtype != "uint8" and (track.shape[2:] == (1,) or self._is_flat_depth(key, track)):
+                name = camera_names([key])[key]
+                scan.cameras[key if name in scan.cameras else name] = replace(track, shape=(*track.shape[:2], 1))
+            else:
+                scan.arrays[key if sensor_name(key) in scan.arrays else sensor_name(key)] = track
+
+    def track(self, key: str, listing: Listing, file: DataFile, rows: Rows) -> Track | None:
+        """A feature's track, whatever dtype is declared for it. None where its video is missing."""
+        if key in file.images or key in file.large or key not in listing.clips:
+            return file.track(key, rows)
+        clip = listing.clips[key]
+        if (opened := self._video(key, clip.file)) is None:
+            return None
+        whole, seconds, duration = opened
+        timestamps = file.numbers("timestamp", rows) if "timestamp" in file.small else None
+        with reading(f"{whole.path}, episode {listing.number}"):
+            frames = frames_for_rows(seconds, duration, clip, count_of(rows), timestamps)
+        return type(whole)(
+            whole.path, whole.shape, whole.places[frames], whole.key, version=whole.version, dtype=whole.dtype
+        )
+
+    def _is_flat_depth(self, key: str, track: Track) -> bool:
+        return key in self._marked_as_depth and len(track.shape) == 2
+
+    def _open_video(self, key: str, name: str) -> tuple[Track, np.ndarray, float] | None:
+        """The track of all frames, when each is shown, and for how long."""
+        path = self._meta.tree.confined(name)
+        if not Path(path).exists():
+            return None
+        version, video, details = content_stamp(path), indexed_video(path), self._meta.details(key)
+        track = VideoTrack(path, (*video.size, 3), video.places, version=version)
+        if video.bits > 8 and (video.is_gray or key in self._marked_as_depth):
+            track = replace(track, shape=(*video.size, 1), dtype="uint16")
+            if "depth_min" in details:
+                scale = [details["depth_min"], details["depth_max"], details["shift"], details["use_log"]]
+                track = QuantizedDepthTrack(
+                    path, track.shape, video.places, json.dumps(scale), version=version, dtype="uint16"
+                )
+        return track, video.seconds, frame_duration(video.seconds)
+
+
+@lru_cache(maxsize=16)
+def _millimetres(scale: str) -> np.ndarray:
+    """The depth that each code stands for. Codes are evenly spaced in metres, or in the log of metres plus a shift."""
+    least, greatest, shift, is_log = json.loads(scale)
+    spaced: Any = np.geomspace if is_log else np.linspace
+    metres = spaced(least + shift, greatest + shift, _LARGEST_DEPTH_CODE + 1) - shift
+    return np.rint(metres * 1000).clip(0, 65535).astype(np.uint16)
