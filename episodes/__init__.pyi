@@ -1,10 +1,14 @@
 from .checks import check_dataset as check_dataset
 from .checks import check_recording as check_recording
+from .cleaning import Change as Change
+from .cleaning import Cleaning as Cleaning
+from .cleaning import clean_dataset as clean_dataset
 from .column import Column as Column
 from .dataset import Dataset as Dataset
 from .decoding.stream import ObservationStream as ObservationStream
 from .episode import Episode as Episode
 from .episode import Frames as Frames
+from .export.lerobot import export_lerobot as export_lerobot
 from .export.minari import export_minari as export_minari
 from .formats import register_format as register_format
 from .formats.reader import Damage as Damage

@@ -42,8 +42,8 @@ class Dataset(Description, Sequence[Episode]):
     skipped: list[Damage]
     splits: list[str]  # of the whole recording
     split_name: str | None  # the one that is open, or "all"; None where there are none
+    is_whole: bool  # whether no episode or step was left out by choice
     _spans: Spans
-    _is_whole: bool
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -187,7 +187,7 @@ class Dataset(Description, Sequence[Episode]):
                 raise DatasetError(f"{self.path}: there is no {column} vector in these {len(self)} episodes")
             values = self.action_column if column == "action" else self.sensor_columns["state"]
             found = column_bounds(values.blocks())
-            self._bounds[column] = self._recording.with_declared(column, found) if self._is_whole else found
+            self._bounds[column] = self._recording.with_declared(column, found) if self.is_whole else found
         low, high = self._bounds[column].copy()
         return low, high
 
@@ -200,7 +200,7 @@ class Dataset(Description, Sequence[Episode]):
     @lazy_property
     def whole(self) -> "Dataset":
         """All readable episodes of the recording, untrimmed, whatever was selected. Every file is scanned for it."""
-        if self._is_whole:
+        if self.is_whole:
             return self
         index = self._recording.index
         chosen = ChosenEpisodes(index.reader, "all", None)
@@ -210,13 +210,13 @@ class Dataset(Description, Sequence[Episode]):
         kept = recording.index.rows["steps"][chosen.rows] > 0
         kept[list(recording.misfits(chosen.rows))] = False
         ids, spans = [chosen.ids[n] for n in np.flatnonzero(kept).tolist()], Spans.entire(recording, chosen.rows[kept])
-        return Dataset(recording, self.path, ids, [], self.splits, "all" if self.splits else None, spans, True)
+        return Dataset(recording, self.path, ids, [], self.splits, "all" if self.splits else None, True, spans)
 
     def select(self, positions: Iterable[int]) -> "Dataset":
         """The episodes at these positions, in this order."""
         positions = list(positions)
         ids, spans = [self.ids[i] for i in positions], Spans(*(values[positions] for values in self._spans))
-        return replace(self, ids=ids, _spans=spans, _is_whole=False)
+        return replace(self, ids=ids, _spans=spans, is_whole=False)
 
     def without(self, ids: Iterable[int | str]) -> "Dataset":
         """A view of all episodes but those with these ids."""
@@ -237,7 +237,7 @@ class Dataset(Description, Sequence[Episode]):
             if name in wanted:
                 kept = kept_steps(name, range(starts[position], stops[position]), wanted[name])
                 starts[position], stops[position] = kept.start, kept.stop
-        return replace(self, _spans=Spans(self._spans.rows, starts, stops), _is_whole=False)
+        return replace(self, _spans=Spans(self._spans.rows, starts, stops), is_whole=False)
 
     def with_robot(self, robot: PathLike) -> "Dataset":
         """The same episodes under another profile, or "raw"."""

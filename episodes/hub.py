@@ -31,7 +31,7 @@ def is_hub_id(path: object) -> bool:
 def fetch_metadata(hub_id: str) -> Path:
     """The folder in the hub's cache that now holds the set's metadata."""
     repository, revision = _parsed(hub_id)
-    here = "" if hub_id.startswith(_SCHEME) else f"no such folder here ({Path(hub_id).absolute()}), and "
+    here = "" if hub_id.startswith(_SCHEME) else "no such folder here, and "
     try:
         with reading(f"{hub_id}: {here}the hub did not give a dataset of that id"):
             folder = _snapshot(repository, revision) if revision else _tagged_snapshot(repository)
@@ -73,16 +73,14 @@ def _parsed(hub_id: str) -> tuple[str, str | None]:
 
 def _tagged_snapshot(repository: str) -> Path:
     """At the newest version tag, or else at `main`. Where the hub does not answer, only its cache is looked in."""
-    failure: Exception | None = None
+    failures: list[Exception] = []
     for revision in (*_VERSION_TAGS, "main"):
         try:
-            return _snapshot(repository, revision, local_files_only=failure is not None)
-        except Exception as error:
-            if isinstance(error, ImportError):
-                raise
+            return _snapshot(repository, revision, local_files_only=bool(failures))
+        except OSError as error:
             if revision == "main" or not _is_not_on_hub(error):
-                failure = failure or error
-    raise failure or AssertionError
+                failures.append(error)
+    raise failures[0]
 
 
 def _snapshot(repository: str, revision: str, **options: Any) -> Path:

@@ -79,7 +79,7 @@ def open_dataset(
     if not is_readable.any():
         raise _nothing_readable(location, listing)
     ids, spans = list(compress(chosen.ids, is_readable)), Spans.entire(recording, chosen.rows[is_readable])
-    return Dataset(recording, location, ids, listing, chosen.splits, chosen.split, spans, chosen.is_everything)
+    return Dataset(recording, location, ids, listing, chosen.splits, chosen.split, chosen.is_everything, spans)
 
 
 def _existing(path: PathLike) -> Path:

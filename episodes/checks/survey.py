@@ -101,7 +101,7 @@ def _unreadable(skipped: Iterable[Damage]) -> list[Finding]:
 def _not_checked(dataset: Dataset, cameras: Sequence[str], roles: Roles) -> Iterator[str]:
     if cameras:
         yield f"the images of {listed(cameras)}"
-    if not dataset._is_whole:
+    if not dataset.is_whole:
         has_other_splits = len(dataset.splits) > 1 and dataset.split_name != "all"
         yield "the episodes that were not selected" + f" (the split is {dataset.split_name})" * has_other_splits
     if dataset.arrays:

@@ -11,7 +11,7 @@ from ..storage.files import reading
 from .packing import EPISODE, Packer
 
 _CHUNK_BYTES = 1 << 20  # a chunk is checked as a whole before its first use
-_DAMAGED = np.zeros((), EPISODE).item()
+_DAMAGED = (0,) * len(EPISODE.descr)
 
 
 class Outcome(NamedTuple):

@@ -1,5 +1,6 @@
 """A set's cameras and large columns as tracks. What each is follows from its stored type and its metadata."""
 
+import glob
 import json
 from dataclasses import replace
 from functools import lru_cache
@@ -44,8 +45,14 @@ class Cameras:
         self._video = lru_cache(maxsize=2 * len(meta.cameras))(self._open_video)
 
     def unrecorded(self) -> list[str]:
+        """The cameras without a folder, not even an empty one."""
         folders = {name.rpartition("/")[0] for name in self._meta.tree.files}
-        return [name for key, name in self.names.items() if not any(is_of_camera(folder, key) for folder in folders)]
+        return [
+            name
+            for key, name in self.names.items()
+            if not any(is_of_camera(folder, key) for folder in folders)
+            and not any(glob.glob(above + glob.escape(key), root_dir=self._meta.tree.root) for above in ("*/", "*/*/"))  # noqa: PTH207
+        ]
 
     def add_to(self, scan: Scan, listing: Listing, file: DataFile, rows: Rows, large: list[str]) -> None:
         """Give a scan the declared cameras, and the `large` columns."""

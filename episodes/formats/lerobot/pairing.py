@@ -8,7 +8,7 @@ _TOLERANCE = 1 / 3  # of a frame's duration; any further off, and the neighbouri
 
 
 def frame_duration(seconds: np.ndarray) -> float:
-    return float(np.median(np.diff(seconds[:100]))) if len(seconds) > 1 else 1.0
+    return float(np.median(np.diff(seconds[:100]))) if len(seconds) > 1 else 1e-3
 
 
 def frames_for_rows(
