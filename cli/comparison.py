@@ -15,7 +15,7 @@ OWN_VOCABULARY = ("openvla", "fast")
 
 
 @dataclass(frozen=True)
-class Comparison:
+class KindComparison:
     """`kinds` is sorted by error, as a share of a joint's range. `unavailable` says why a kind is not among them."""
 
     episodes: int
@@ -42,14 +42,18 @@ def spread_sample(dataset: Dataset) -> Dataset:
     return dataset.select(np.linspace(0, len(dataset) - 1, count).astype(int).tolist())
 
 
-def compare_kinds(dataset: Dataset, vocab_size: int | None = None, horizon: int | None = None) -> Comparison:
-    """`vocab_size` is for the kinds that bin each joint, and `horizon` for the one that codes chunks."""
+def compare_kinds(dataset: Dataset, vocab_size: int | None = None, horizon: int | None = None) -> KindComparison:
+    """`vocab_size` is for the kinds that bin each joint, and `horizon` for those that depend on a chunk's length."""
     sample = spread_sample(dataset)
-    has_paired_state = len(dataset.state_names) == len(dataset.action_names)
+    has_paired_state = any(column is not None for column in sample.position_columns())
     trials: list[tuple[str, str, dict[str, Any]]] = [
         (kind, kind, {"horizon": horizon} if kind == "fast" and horizon else {}) for kind in KINDS
     ]
-    trials += [(f"{kind}, relative", kind, {"relative": True}) for kind in _RELATIVE_KINDS if has_paired_state]
+    trials += [
+        (f"{kind}, relative", kind, {"relative": True, "horizon": horizon})
+        for kind in _RELATIVE_KINDS
+        if has_paired_state
+    ]
     kinds: list[dict[str, Any]] = []
     unavailable = {}
     for name, kind, options in progress(trials, "Comparing", "kind"):
@@ -69,4 +73,4 @@ def compare_kinds(dataset: Dataset, vocab_size: int | None = None, horizon: int 
             }
         )
     kinds.sort(key=lambda kind: kind["error"])
-    return Comparison(len(sample), int(sample.lengths.sum()), kinds, unavailable)
+    return KindComparison(len(sample), int(sample.lengths.sum()), kinds, unavailable)

@@ -9,7 +9,7 @@ from .. import options
 from ..terminal import say, say_json
 
 if TYPE_CHECKING:
-    from ..comparison import Comparison
+    from ..comparison import KindComparison
 
 
 @click.command(short_help="Fit an action tokenizer, audit it and compare the kinds.")
@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 @click.option("--output", "-o", metavar="FILE.json", help="Save the tokenizer here.")
 @click.option("--kind", default="uniform", help="uniform (the default), quantile, fitted, rt1, openvla or fast.")
 @click.option("--vocab-size", type=options.COUNT, help="By default 256; 32000 for openvla and 1024 for fast.")
-@click.option("--relative", is_flag=True, help="Code the action minus the state (uniform, quantile, fitted).")
-@click.option("--horizon", type=options.COUNT, help="The steps in a chunk, for fast.")
+@click.option("--relative", is_flag=True, help="Code the action minus the state (not for rt1 or openvla).")
+@click.option("--horizon", type=options.COUNT, help="The steps in a chunk, for fast and for --relative.")
 @click.option("--compare/--no-compare", default=True, help="Whether to fit and compare every other kind too.")
 @options.force
 @options.as_json
@@ -65,7 +65,7 @@ def tokenize(
         say(str(audit), _compared(comparison) if comparison else "", saved)
 
 
-def _compared(comparison: "Comparison") -> str:
+def _compared(comparison: "KindComparison") -> str:
     sample = f"{counted(comparison.episodes, 'episode')} ({counted(comparison.steps, 'step')})"
     heading = f"Each kind, fitted to and measured on {sample}. Errors are shares of a joint's range."
     reasons = [f"{name} is left out: {why}" for name, why in comparison.unavailable.items()]
