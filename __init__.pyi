@@ -23,8 +23,10 @@ from .evaluation import Evaluator as Evaluator
 from .evaluation import evaluate as evaluate
 from .evaluation import evaluate_open_loop as evaluate_open_loop
 from .samples import PolicyIO as PolicyIO
+from .samples import batches as batches
 from .samples import fit_io as fit_io
 from .samples import load_io as load_io
+from .samples import mix as mix
 from .support.errors import ConfigError as ConfigError
 from .support.errors import DatasetError as DatasetError
 from .wrappers.parts.snapshots import Snapshot as Snapshot

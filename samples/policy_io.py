@@ -136,6 +136,18 @@ class PolicyIO:
             for name, (_, dtype, normalizer) in self.sensor_signals.items()
         }
 
+    def widened(self, observation: dict[str, Any], leading: tuple[int, ...] = ()) -> dict[str, Any]:
+        """The policy's observation from this robot's finished one. They differ only for a source of a mixture."""
+        return observation
+
+    def widened_output(self, output: np.ndarray) -> np.ndarray:
+        """The policy's output from this robot's part of it."""
+        return output
+
+    def narrowed_output(self, output: Any) -> Any:
+        """This robot's part of the policy's output."""
+        return output
+
     def check_fits(self, dataset: Dataset) -> None:
         """Raise a ConfigError that says what differs, unless the recording has the io's joints, sensors and cameras."""
         differences = self.action_differences(dataset.action_layout.space)

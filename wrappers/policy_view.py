@@ -83,6 +83,9 @@ class PolicyView(CodedActions):
         if differences:
             raise ConfigError(f"the io does not fit the env: {'; '.join(differences)}")
 
+    def step(self, action: Any) -> Step:
+        return super().step(self.io.narrowed_output(action))
+
     def _begin(self, seed: int | None, options: Info | None) -> Reset:
         if self._frames_come_framed:
             options = {**(options or {}), "framings": self.io.framings}
@@ -132,10 +135,10 @@ class PolicyView(CodedActions):
             observation = dict(window[0])
         else:
             observation = {name: np.stack([seen[name] for seen in window]) for name in window[0]}
-        return observation | {"instruction": self._text} if self.io.has_instruction else observation
+        return self.io.widened(observation | {"instruction": self._text} if self.io.has_instruction else observation)
 
     def _labelled(self, info: Info) -> Info:
         if self._replay is None:
             return info
         output = self._labeller.at(*self._replay.replayed_step())[2]
-        return super()._labelled(info) | {"recorded_action": output}
+        return super()._labelled(info) | {"recorded_action": self.io.widened_output(output)}

@@ -49,8 +49,9 @@ class Predictions:
             for places, batch in walk:
                 starts = np.array([place is not None and place.step == 0 for place in places])
                 playing = np.array([place is not None for place in places])
-                seen = batch | self.io.normalized(batch) if self.io else batch
-                predictions = self._checked(driver.ask(seen, starts, playing), rows, steps)
+                seen = self.io.widened(batch | self.io.normalized(batch), (rows,)) if self.io else batch
+                output = driver.ask(seen, starts, playing)
+                predictions = self._checked(self.io.narrowed_output(output) if self.io else output, rows, steps)
                 steps = predictions.shape[1]
                 for row, place in enumerate(places):
                     if place is None:
