@@ -4,17 +4,15 @@ from ...support.arguments import one_of
 from ...support.errors import DatasetError, listed
 from ..storage.files import FileTree, reading
 from .agilex import AgileX
-from .aloha import Aloha
-from .carla import Carla
-from .flat_hdf5 import FlatHdf5
+from .hdf5 import HDF5_READERS
 from .lerobot import LeRobot
 from .minari import Minari
 from .reader import ColumnKeys, Reader
 from .rlds import Rlds
-from .robotwin import RoboTwin
+from .zarr import Zarr
 
 # Formats that describe themselves come first, so that their data files are not taken for loose episodes.
-READERS: list[type[Reader]] = [LeRobot, Rlds, Minari, AgileX, Aloha, RoboTwin, Carla, FlatHdf5]
+READERS: list[type[Reader]] = [LeRobot, Rlds, Minari, AgileX, Zarr, *HDF5_READERS]
 
 
 def register_format(reader: type[Reader]) -> type[Reader]:

@@ -1,37 +1,52 @@
-"""AgileX recordings as RDT converts them: a TFRecord an episode, an Example a step."""
+"""AgileX and ALOHA recordings as RDT converts them: a TFRecord an episode, an Example a step."""
 
-from collections import defaultdict
-from typing import Any
+from collections.abc import Iterable
+from itertools import islice
 
 import numpy as np
 
-from ...frames.images import is_image
-from ..storage.files import reading
-from ..storage.tfrecord import Record, read_records
-from ..storage.tracks import EncodedTrack, Track, colour_shape
-from .columns import action_columns, joined, sort_columns, state_columns
-from .instructions import add_rdt_instructions, rdt_instruction_file
-from .reader import FilePerEpisode, Scan
+from ...support.errors import DatasetError
+from ..storage.files import FileTree, reading
+from .columns import action_columns, joined, sensor_name, sort_columns, state_columns
+from .ends import add_reward_and_end
+from .instructions import add_instruction_columns, add_rdt_instructions, rdt_instruction_file
+from .reader import ColumnKeys, FilePerEpisode, Part, Scan
+from .step_records import StepRecords
 
 _END = "terminate_episode"
+_FILES_ASKED = 20
 
 
 class AgileX(FilePerEpisode):
+    """RDT converts two robots' recordings with the same keys: AgileX's keep their JPEGs, and ALOHA's are raw frames."""
+
     name = "agilex"
     suffixes = (".tfrecord", ".tfrecords", ".tfrecord.gz", ".tfrecords.gz")
-    usual_fps = 25
-    usual_robot = "agilex"
+
+    def __init__(self, tree: FileTree, keys: ColumnKeys) -> None:
+        # The profile's divisors are for the usual columns, whether or not the user named them.
+        super().__init__(tree, ColumnKeys(_unless(keys.action, "action"), _unless(keys.state, "qpos")))
+        self._named = keys
+        first = _first_step(map(tree.path, islice(tree.with_suffix(*self.suffixes), _FILES_ASKED)))
+        self._is_aloha = first is not None and first.has_raw_frames
+        self.usual_robot, self.usual_fps = ("aloha", 50) if self._is_aloha else ("agilex", 25)
+        if self._is_aloha:
+            self.assumed = ["the raw frames are RGB"]
+        if first is not None:
+            with reading(first.path):
+                action_columns(first.numbers, keys.action)
+                state_columns(first.numbers, keys.state)
+
+    def basis(self, part: Part) -> str:
+        return repr((self._is_aloha, self._named))
 
     def companions(self, name: str) -> list[str]:
         return [self.tree.spelled(rdt_instruction_file(name))]
 
     def scan_file(self, name: str, path: str) -> Scan:
-        steps = _Steps(path)
-        for record in read_records(path):
-            with reading(record.where):
-                steps.add(record)
-        if not steps.count:
-            raise ValueError("the file holds no records")
+        steps = StepRecords(path)
+        if steps.has_raw_frames != self._is_aloha and steps.cameras:
+            raise ValueError("it is of another robot than the first file: only one has raw frames. Open them apart")
         values = {key: np.array(rows) for key, rows in steps.numbers.items()}
         if _END in values:
             values[_END] = values[_END].reshape(steps.count).astype(bool)
@@ -39,66 +54,25 @@ class AgileX(FilePerEpisode):
                 raise ValueError(f"the file is cut off: its last record, {steps.count - 1}, does not set {_END}")
             if values[_END][:-1].any():
                 raise ValueError(f"record {values[_END].argmax()} sets {_END}, but {steps.count} records are there")
-        action = action_columns(values, self.keys.action)
-        sensors, labels = sort_columns(values, action, state_columns(values, self.keys.state))
-        scan = Scan(name, joined(values, action), sensors, steps.tracks(), labels, terminated=_END in values)
-        scan.instruction = steps.instruction
+        action = action_columns(values, self._named.action)
+        sensors, labels = sort_columns(values, action, state_columns(values, self._named.state))
+        scan = Scan(name, joined(values, action), sensors, steps.cameras, labels, terminated=_END in values)
+        scan.arrays = steps.arrays
+        add_reward_and_end(scan)
+        add_instruction_columns(scan, steps.texts)
         return add_rdt_instructions(scan, self.tree.path(self.companions(name)[0]))
 
 
-class _Steps:
-    """Gathers a file's records into columns. Of an image it keeps only the place."""
+def _unless(named: tuple[str, ...], usual: str) -> tuple[str, ...]:
+    return () if [sensor_name(name.lstrip("/")) for name in named] == [usual] else named
 
-    def __init__(self, path: str) -> None:
-        from ..storage import tf_example  # imports protobuf, which an indexed recording never needs
 
-        self._parsing = tf_example
-        self._path = path
-        self._keys: set[str] = set()
-        self._places: dict[str, list[tuple[int, int]]] = defaultdict(list)
-        self._shapes: dict[str, tuple[int, ...]] = {}
-        self._compressed = False
-        self.numbers: dict[str, list[np.ndarray]] = defaultdict(list)
-        self.instruction = ""
-        self.count = 0
-
-    def add(self, record: Record) -> None:
-        features = self._parsing.features(record)
-        self._keys, self._compressed = self._keys or set(features), record.compressed
-        if features.keys() != self._keys:
-            odd = ", ".join(sorted(features.keys() ^ self._keys))
-            raise ValueError(f"it differs from the first record in having or lacking {odd}")
-        locator = self._parsing.Locator(record)
-        for key, feature in features.items():
-            if key == "instruction":
-                self.instruction = self.instruction or b"".join(feature.bytes_list.value).decode(errors="replace")
-                continue
-            value = self._value(key, feature)
-            if isinstance(value, np.ndarray):
-                self.numbers[key].append(value)
-                self._check_shape(key, value.shape)
-            elif is_image(value):
-                self._places[key].append(locator.place(value))
-                if not self.count:  # later frames are measured when they are decoded
-                    self._shapes[key] = colour_shape(value)
-            elif key in self._shapes:
-                raise ValueError(f"{key} is not a JPEG or PNG image, nor numbers")
-        self.count += 1
-
-    def tracks(self) -> dict[str, Track]:
-        return {
-            key: EncodedTrack(
-                self._path, self._shapes[key], np.array(places), swapped=True, in_compressed_file=self._compressed
-            )
-            for key, places in sorted(self._places.items())
-        }
-
-    def _value(self, key: str, feature: Any) -> np.ndarray | bytes:
-        if not (strings := feature.bytes_list.value):
-            return self._parsing.numbers(feature)
-        data = strings[0]
-        return self._parsing.tensor_values(data) if data.startswith(b"\x08") else data  # a TensorProto's first tag
-
-    def _check_shape(self, key: str, shape: tuple[int, ...]) -> None:
-        if self._shapes.setdefault(key, shape) != shape:
-            raise ValueError(f"{key} has shape {shape}, but {self._shapes[key]} in the first record")
+def _first_step(paths: Iterable[str]) -> StepRecords | None:
+    """The first record of the first file that has one. The scans of the others will say what is wrong with them."""
+    for path in paths:
+        try:
+            with reading(path):
+                return StepRecords(path, most=1)
+        except DatasetError:
+            continue
+    return None

@@ -1,16 +1,22 @@
 """Telling the action and the state among a file's columns."""
 
-from collections.abc import Collection, Mapping, Sequence
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 
 from ...support.errors import listed, unknown
 
-MAX_SENSOR_VALUES = 4096  # a step; above this a column is a depth map or a point cloud, and is left out
+MAX_SENSOR_VALUES = 4096  # a step; above this a column is read only when it is asked for
 
 _ACTION_NAMES = ("action", "actions")
 _STATE_NAMES = ("state", "states", "qpos", "proprio")
 _OBSERVATION_GROUPS = ("observation", "observations", "obs")
+_CAMERA_GROUPS = ("images", "image", "sensor_data", "vision")
+
+
+class UnclearColumnsError(ValueError):
+    """Sound columns among which the action or the state cannot be told."""
 
 
 def action_columns(columns: Collection[str], named: Sequence[str]) -> list[str]:
@@ -21,7 +27,7 @@ def action_columns(columns: Collection[str], named: Sequence[str]) -> list[str]:
     found = ["action"] if "action" in exact else exact or [name for name in columns if _words(name)[0] in _ACTION_NAMES]
     if len(found) != 1:
         trouble = "several columns could be the action" if found else "no column is called action"
-        raise ValueError(
+        raise UnclearColumnsError(
             f"{trouble}; name one, or a list to join, with action_key=. Columns: {listed(found or columns)}"
         )
     return found
@@ -36,6 +42,17 @@ def state_columns(columns: Collection[str], named: Sequence[str]) -> list[str]:
             return [max(found, key=len)]  # `observation.state` before a bare `state`
     parts = [name for name in columns if _words(sensor_name(name))[0] in _STATE_NAMES]
     return parts if len(parts) == 1 else []
+
+
+def bare_observation(columns: Collection[str]) -> list[str]:
+    """The column that is the whole observation, where that is one array."""
+    return [name for name in columns if name in _OBSERVATION_GROUPS][:1]
+
+
+def joined_names(shapes: Mapping[str, tuple[int, ...]]) -> list[str]:
+    """A name for each value of columns with these row shapes, side by side."""
+    widths = {name: min(math.prod(shape), MAX_SENSOR_VALUES) for name, shape in shapes.items()}
+    return [name if width == 1 else f"{name}_{number}" for name, width in widths.items() for number in range(width)]
 
 
 def is_sensor(name: str) -> bool:
@@ -56,8 +73,17 @@ def camera_names(columns: Collection[str]) -> dict[str, str]:
     for column in columns:
         name = sensor_name(column)
         group, _, rest = name.partition(".")
-        short[column] = (rest if rest and group.lower() in ("images", "image") else name).removesuffix(".rgb")
+        name = rest if rest and group.lower() in _CAMERA_GROUPS else name
+        short[column] = "image" if name in _OBSERVATION_GROUPS else name.removesuffix(".rgb").removesuffix(".colors")
     return short if len(set(short.values())) == len(short) else {name: name.replace("/", ".") for name in columns}
+
+
+def all_camera_names(dtypes: Mapping[str, str]) -> dict[str, str]:
+    """`camera_names` for columns of these dtypes. A depth camera never changes the name of an RGB camera."""
+    names = camera_names([column for column, dtype in dtypes.items() if dtype == "uint8"])
+    for column, name in camera_names([column for column in dtypes if column not in names]).items():
+        names[column] = column.replace("/", ".") if name in names.values() else name
+    return names
 
 
 def joined(values: Mapping[str, np.ndarray], names: Sequence[str]) -> np.ndarray:
@@ -68,7 +94,10 @@ def joined(values: Mapping[str, np.ndarray], names: Sequence[str]) -> np.ndarray
 
 
 def sort_columns(
-    values: Mapping[str, np.ndarray], action: Sequence[str], state: Sequence[str]
+    values: Mapping[str, np.ndarray],
+    action: Sequence[str],
+    state: Sequence[str],
+    is_observed: Callable[[str], bool] = is_sensor,
 ) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
     """The sensors, `state` first, and the labels among all columns."""
     sensors = {"state": joined(values, state)} if state else {}
@@ -76,7 +105,7 @@ def sort_columns(
     for name, column in values.items():
         if name in action or name in state:
             continue
-        if is_sensor(name):
+        if is_observed(name):
             sensors[sensor_name(name) if sensor_name(name) not in sensors else f"{sensor_name(name)}_"] = column
         else:
             labels[name.replace("/", ".")] = column
@@ -88,7 +117,7 @@ def _existing(columns: Collection[str], named: Sequence[str], option: str) -> li
     for key in (name.lstrip("/") for name in named):
         matches = [key] if key in columns else [name for name in columns if sensor_name(name) == sensor_name(key)]
         if len(matches) != 1:
-            raise ValueError(f"{option}: {unknown('column', key, columns)}")
+            raise UnclearColumnsError(f"{option}: {unknown('column', key, columns)}")
         found += matches
     return found
 

@@ -1,13 +1,58 @@
-"""Instructions: RDT's file of rewordings, and texts that change within an episode."""
+"""Instructions: in fields, in a text or byte codes a step, and in RDT's file of rewordings."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ..storage.files import read_json, reading
+from .fields import add_fields, as_text
 from .reader import Scan
 
 _RDT_FILE = "expanded_instruction_gpt-4-turbo.json"
+_NAMES = ("language_raw", "task", "task_description", "language", "lang", "mission", "prompt")
+
+
+def names_instruction(name: str) -> bool:
+    """Whether a text under this name is the task in words."""
+    return "instruction" in name.lower() or name.lower().replace("/", ".").rpartition(".")[2] in _NAMES
+
+
+def field_instruction(fields: Mapping[str, Any]) -> str:
+    """The instruction among the values that are stored once an episode."""
+    return next(filter(None, (as_text(fields[name]) for name in _instruction_names(fields))), "")
+
+
+def texts_from_codes(codes: np.ndarray) -> list[str] | None:
+    """Rows of zero-padded UTF-8 codes as texts; None for other numbers, such as token ids."""
+    if codes.ndim != 2 or codes.shape[1] < 2 or codes.dtype.kind not in "iu" or ((codes < 0) | (codes > 255)).any():
+        return None
+    try:
+        texts = [row.tobytes().rstrip(b"\0").decode() for row in codes.astype(np.uint8)]
+    except UnicodeDecodeError:
+        return None
+    return texts if all("".join(text.split()).isprintable() for text in set(texts)) else None
+
+
+def add_instruction_columns(scan: Scan, columns: Mapping[str, Sequence[str]]) -> Scan:
+    """Take in columns with a text a step.
+
+    The first instruction that is not blank is the episode's, and further ones are its rewordings. Any other column
+    is a field if it never changes, and is left out if it does.
+    """
+    names = _instruction_names(columns)
+    filled = [name for name in names if any(columns[name])]
+    for name, texts in columns.items():
+        if name in filled[:1]:
+            add_step_instructions(scan, texts)
+        elif len(set(texts)) > 1:
+            scan.left_out.append(name)
+        elif texts and (name in filled or name not in names):
+            add_fields(scan, {name: texts[0]})
+    wordings = [next(filter(None, columns[name])) for name in filled[1:] if name.rstrip("_0123456789") == names[0]]
+    scan.rewordings += [wordings] if wordings else []
+    return scan
 
 
 def rdt_instruction_file(episode_file: str) -> str:
@@ -46,3 +91,9 @@ def as_texts(content: Any, key: str) -> list[str]:
     if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
         raise ValueError(f"{key} must be a text or a list of texts")
     return texts
+
+
+def _instruction_names(names: Mapping[str, Any]) -> list[str]:
+    """Those called instruction first, and a bare `task`, which may be just a task's name, last."""
+    found = filter(names_instruction, names)
+    return sorted(found, key=lambda name: (name == "task", "instruction" not in name.lower(), len(name), name))

@@ -1,29 +1,31 @@
 """Minari datasets: T actions and T + 1 observations an episode, in any Gymnasium space."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
-from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from ...frames.resize import Size
 from ...support.extras import require
 from ..storage import hdf5
 from ..storage.files import FileTree, read_json, reading
-from ..storage.memory import RecentlyUsed
-from ..storage.tracks import Track
-from .columns import MAX_SENSOR_VALUES, joined, state_columns
-from .instructions import add_step_instructions
+from ..storage.hdf5_columns import hdf5_columns
+from ..storage.images import image_type
+from ..storage.minari_arrow import arrow_columns, leaves
+from ..storage.stored_columns import StoredColumn
+from .columns import action_columns, joined, state_columns
+from .ends import add_success
+from .fields import add_fields, as_text, json_value
+from .instructions import add_instruction_columns, field_instruction
+from .kinds import frame_shape, is_large, is_point_cloud
 from .reader import MAX_EPISODES, ColumnKeys, Damage, Part, Reader, Scan, attempt
+from .table import read_field
 
 _METADATA, _HDF5 = "metadata.json", "main_data.hdf5"
-
-_arrow_episodes: RecentlyUsed[dict[str, Any]] = RecentlyUsed(
-    64 << 20, lambda arrays: sum(np.asarray(array).nbytes for array in arrays.values())
-)
+_OUTCOMES = ("rewards", "terminations", "truncations")
+_TUPLE_INDEX = re.compile(r"(?<=/)_index_(?=\d+(/|$))")
 
 
 class Minari(Reader):
@@ -39,13 +41,16 @@ class Minari(Reader):
             metadata = read_json(tree.confined(_METADATA))
             # Without the spaces, Minari would import and run whatever env the file names.
             deserialize = require("minari.serialization", "minari").deserialize_space
-            self._observed = _leaves(deserialize(metadata["observation_space"]), "observations")
-            self._acted = _leaves(deserialize(metadata["action_space"]), "actions")
+            self._observed = leaves(deserialize(metadata["observation_space"]), "observations")
+            self._acted = leaves(deserialize(metadata["action_space"]), "actions")
             self._count, self._is_hdf5 = int(metadata["total_episodes"]), metadata.get("data_format", "hdf5") == "hdf5"
             if self._count > MAX_EPISODES:
                 raise ValueError(f"it counts {self._count} episodes; the limit is {MAX_EPISODES}")
             self._extras = metadata.get("gymreel", {})  # what `export_minari` adds
             self.fps = float(self._extras["fps"]) if self._extras.get("fps") else None
+            self._is_export = "gymreel" in metadata
+            if keys.action and action_columns(["actions"], keys.action) != ["actions"]:
+                raise ValueError("action_key: the action of a Minari set is its one column `actions`")
         by_name = {_name(key, ""): space for key, space in self._acted.items()}
         self.action_space = by_name[""] if "" in by_name else spaces.Dict(dict(sorted(by_name.items())))
 
@@ -70,80 +75,78 @@ class Minari(Reader):
                 yield attempt(episode_id, f"{path}, episode {episode_id}", self._scan_episode, path, file, episode_id)
 
     def _scan_episode(self, path: str, file: Any, episode_id: str) -> Scan:
-        read: Any = hdf5.read_array if self._is_hdf5 else np.asarray
+        columns: Mapping[str, StoredColumn]
         if self._is_hdf5:
             group = hdf5.member(file, f"episode_{episode_id}")
-            arrays, details = hdf5.arrays(group), group.attrs
+            columns, details = hdf5_columns(path, group), hdf5.attributes(group)
         else:
-            arrays, details = _read_arrow(path), read_json(f"{path}/{_METADATA}")
-        actions = {_name(key, ""): read(arrays[key]).astype(space.dtype) for key, space in self._acted.items()}
-        scan = Scan(episode_id, actions.get("", actions), rewards=read(arrays["rewards"]), has_final_observation=True)
-        scan.terminated = bool(read(arrays["terminations"])[-1:].any())
-        scan.instruction = hdf5.read_text(details.get("instruction", ""))
+            columns, details = arrow_columns(path), read_json(f"{path}/{_METADATA}")
+        actions = {_name(key, ""): columns[key].read().astype(space.dtype) for key, space in self._acted.items()}
+        scan = Scan(episode_id, actions.get("", actions), rewards=columns["rewards"].read(), has_final_observation=True)
+        scan.terminated = bool(columns["terminations"].read()[-1:].any())
         scan.action_names, scan.state_names = self._extras.get("action_names"), self._extras.get("state_names")
-        for key, space in self._observed.items():
-            if _is_image(space, arrays[key]) and self._is_hdf5:
-                scan.cameras[_name(key, "image")] = hdf5.camera_track(path, arrays[key], shape=space.shape)
-            elif _is_image(space, arrays[key]):
-                scan.cameras[_name(key, "image")] = ArrowTrack(path, space.shape, np.arange(len(arrays[key])), key)
-            elif space.shape is not None:
-                scan.observations[_name(key, "state")] = read(arrays[key]).astype(space.dtype)
-            elif isinstance(space, spaces.Text) and _name(key, "instruction") in ("instruction", "mission"):
-                add_step_instructions(scan, [hdf5.read_text(text) for text in read(arrays[key])])
-            else:
-                scan.left_out.append(key)
-        if self.keys.state:
-            scan.observations["state"] = joined(scan.observations, state_columns(scan.observations, self.keys.state))
-        for key, array in arrays.items():
-            if key.startswith("infos/") and _is_label(array, len(arrays["rewards"]) + 1):
-                scan.labels[_name(key, "")] = read(array)[:-1]
+        scan.instruction = field_instruction(details)
+        add_fields(scan, details)
+        self._add_observations(scan, columns)
+        for key, column in columns.items():
+            if key not in (*self._observed, *self._acted, *_OUTCOMES):
+                self._add_info(scan, key, column, len(columns["rewards"]))
+        add_success(scan)
+        if self._is_export:
+            scan.metadata = json_value(details.get("gymreel_metadata", "{}"))
         return scan
 
+    def _add_observations(self, scan: Scan, columns: Mapping[str, StoredColumn]) -> None:
+        texts, named = {}, {_name(key, "state") for key in self._observed} & set(self.keys.state)
+        sizes = [space.shape[:2] for key, space in self._observed.items() if _is_image(space, columns[key])]
+        for key, space in self._observed.items():
+            column, shape, name = columns[key], space.shape, _name(key, "state")
+            rows, may_be_lazy = range(len(column)), shape is not None and name not in ("state", *named)
+            if _is_image(space, column):
+                scan.cameras[_name(key, "image")] = column.track(rows, shape, "uint8")
+            elif may_be_lazy and space.dtype != np.uint8 and (frame := frame_shape(shape, space.dtype, sizes)):
+                scan.cameras[name] = column.track(rows, frame, space.dtype.name)
+            elif may_be_lazy and is_point_cloud(shape) and is_large(shape, is_observed=True):
+                scan.arrays[name] = column.track(rows, shape, space.dtype.name)
+            elif shape is not None:
+                scan.observations[name] = column.read().astype(space.dtype)
+            elif isinstance(space, spaces.Text):
+                texts[_name(key, "instruction")] = [as_text(text) for text in column.read()]
+            else:
+                scan.left_out.append(key)
+        add_instruction_columns(scan, texts)
+        if self.keys.state and self.keys.state != ("observations",):
+            state = state_columns(scan.observations, self.keys.state)
+            scan.observations["state"] = joined(scan.observations, state)
 
-class ArrowTrack(Track):
-    """Rows of the observation `key`, in the episode whose folder is `path`."""
-
-    def fetch(self, places: list, size: Size | None) -> Iterator[np.ndarray]:
-        arrays = _arrow_episodes.get((self.path, self.version), partial(_read_arrow, self.path))
-        return (arrays[self.key][row].reshape(self.shape).copy() for row in places)
-
-
-def _read_arrow(folder: str) -> dict[str, Any]:
-    """An episode's arrays, under the names that they would have in the HDF5 storage."""
-    storage = require("minari.dataset.minari_storage", "minari").MinariStorage.read(Path(folder).parent)
-    # Arrow trusts the offsets in a file, and a damaged one would end the process.
-    files = require("pyarrow.dataset", "lerobot").dataset(
-        folder, format=storage.FORMAT, ignore_prefixes=["_", ".", _METADATA]
-    )
-    files.to_table(use_threads=False).validate(full=True)
-    (episode,) = storage.get_episodes([int(Path(folder).name)])
-    return {key: array for name, value in episode.items() for key, array in _leaves(value, name).items()}
-
-
-def _leaves(value: Any, path: str) -> dict[str, Any]:
-    """What nested dicts and tuples, or Dict and Tuple spaces, hold, by path."""
-    if isinstance(value, Mapping):
-        children = list(value.items())
-    elif isinstance(value, tuple | spaces.Tuple):
-        children = [(f"_index_{number}", child) for number, child in enumerate(value)]
-    else:
-        return {path: value}
-    return {key: leaf for name, child in children for key, leaf in _leaves(child, f"{path}/{name}").items()}
+    def _add_info(self, scan: Scan, key: str, column: StoredColumn, steps: int) -> None:
+        """A step's label is the info that it returned. Minari stores the reset's info before those."""
+        name = _name(key, key) if key.startswith("infos/") else key
+        if name == key or not column.shape or len(column) not in (steps, steps + 1):
+            add_fields(scan, {name: read_field(column, name)})
+            return
+        first = 0 if self._is_export else len(column) - steps  # an export has each label beside its observation
+        rows = range(first, first + steps)
+        if column.first_image:
+            scan.arrays[name] = column.track(rows, *image_type(column.first_image))
+        elif column.dtype.kind not in "fiub":
+            add_instruction_columns(scan, {name: [as_text(text) for text in column.read()[first:]]})
+        elif is_large(column.shape[1:], is_observed=False):
+            scan.arrays[name] = column.track(rows, column.shape[1:], column.dtype.name)
+        else:
+            values = column.read()
+            scan.labels[name] = values[first : first + steps]
+            add_fields(scan, {f"reset.{name}": values[0]} if first else {})
 
 
 def _name(path: str, if_bare: str) -> str:
-    return path.partition("/")[2].replace("_index_", "").replace("/", ".") or if_bare
+    return _TUPLE_INDEX.sub("", path).partition("/")[2].replace("/", ".") or if_bare
 
 
-def _is_image(space: spaces.Space, stored: Any) -> bool:
+def _is_image(space: spaces.Space, stored: StoredColumn) -> bool:
     if not isinstance(space, spaces.Box) or np.uint8 not in (space.dtype, stored.dtype):
         return False
     if (space.low != 0).any() or (space.high != 255).any():
         return False
     is_gray = len(space.shape) >= 2 and space.shape[2:] in ((), (1,)) and min(space.shape[:2]) >= 32
     return is_gray or space.shape[2:] == (3,)
-
-
-def _is_label(array: Any, rows: int) -> bool:
-    is_numeric = hasattr(array, "dtype") and array.dtype.kind in "fiub"
-    return is_numeric and array.shape[:1] == (rows,) and array.size <= rows * MAX_SENSOR_VALUES

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .tf_messages import Example, Tensor
+from .tf_messages import BytesList, Example, Int64List, Tensor
 from .tfrecord import Record
 
 FLOAT32, STRING = 1, 7
@@ -37,6 +37,11 @@ def numbers(feature: Any) -> np.ndarray:
     return np.array(feature.int64_list.value[:], np.int64)
 
 
+def unpacked_integers(varints: bytes) -> np.ndarray:
+    """A run of packed int64 values, which with a tag and a length before it is a list of them."""
+    return np.array(Int64List.FromString(BytesList(value=[varints]).SerializeToString()).value[:], np.int64)
+
+
 def tensor_values(data: bytes) -> np.ndarray | bytes:
     """What `tf.io.serialize_tensor` was given: an array of numbers, or one string."""
     tensor = Tensor.FromString(data)
@@ -59,7 +64,7 @@ class Locator:
     """Finds where a record's strings lie in its file. Ask in the file's order, and it skims the record once."""
 
     def __init__(self, record: Record) -> None:
-        self._record = record
+        self._record, self.is_compressed = record, record.compressed
         self._cursor = 0
 
     def place(self, value: bytes) -> tuple[int, int]:

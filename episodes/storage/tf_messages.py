@@ -48,4 +48,4 @@ def _declare(*wanted: str) -> list[Any]:
     return [message_factory.GetMessageClass(pool.FindMessageTypeByName(name)) for name in wanted]
 
 
-Example, Tensor = _declare("Example", "Tensor")
+BytesList, Example, Int64List, Tensor = _declare("BytesList", "Example", "Int64List", "Tensor")

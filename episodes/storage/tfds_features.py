@@ -1,11 +1,10 @@
 """TFDS's `features.json`, and the steps' values in the Examples that it describes."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...frames.images import decode_channels, image_size
+from ...frames.images import decode_exact
 from .byte_sources import inflate
 
 MAX_NESTING = 16
@@ -19,20 +18,41 @@ class Leaf(NamedTuple):
     shape: tuple[int, ...] = ()
     dtype: str = ""
     encoding: str = "none"
+    is_sequence: bool = False  # whether it is a list of such features at each step
 
     @property
     def is_numeric(self) -> bool:
         return self.kind in ("tensor", "image") and self.dtype != "bfloat16"
 
-    @property
-    def is_camera(self) -> bool:
-        is_stored_whole = self.kind == "image" or (self.encoding != "none" and -1 not in self.shape)
-        return is_stored_whole and self.dtype == "uint8" and len(self.shape) == 3 and self.shape[2] == 3
-
 
 def step_leaves(features: dict[str, Any]) -> dict[str, Leaf]:
     """The features of a step, by their path below `steps/`."""
     return _leaves(features["featuresDict"]["features"]["steps"]["sequence"]["feature"], ())
+
+
+def episode_leaves(features: dict[str, Any]) -> dict[str, Leaf]:
+    """The features that an episode has once, by their path."""
+    others = {name: feature for name, feature in features["featuresDict"]["features"].items() if name != "steps"}
+    return _leaves({"featuresDict": {"features": others}}, ())
+
+
+def episode_value(leaf: Leaf, key: str, features: dict[str, Any]) -> Any:
+    """The texts or numbers of a feature that an episode has once; None for one of another kind."""
+    from .tf_example import numbers
+
+    if (
+        key not in features
+        or leaf.kind not in ("text", "tensor")
+        or leaf.dtype == "bfloat16"
+        or leaf.shape.count(-1) > 1
+    ):
+        return None
+    if leaf.kind == "text":
+        texts = list(features[key].bytes_list.value)
+        return texts if leaf.shape else b"".join(texts)
+    if leaf.encoding == "none":
+        return numbers(features[key]).astype(leaf.dtype).reshape(leaf.shape)
+    return step_values(leaf, key, features)[0]
 
 
 def step_values(leaf: Leaf, key: str, features: dict[str, Any]) -> np.ndarray:
@@ -47,7 +67,7 @@ def step_values(leaf: Leaf, key: str, features: dict[str, Any]) -> np.ndarray:
         shape, key = (*lengths, *shape[1:]), f"{key}/ragged_flat_values"
     feature = features[key]
     if leaf.kind == "image":
-        return np.array([_image_values(leaf, image) for image in feature.bytes_list.value])
+        return np.array([decode_exact(image, shape, leaf.dtype) for image in feature.bytes_list.value])
     if leaf.encoding == "none":
         return numbers(feature).astype(leaf.dtype).reshape(-1, *shape)
     buffers = [
@@ -66,7 +86,7 @@ def _leaves(feature: dict[str, Any], path: tuple[str, ...]) -> dict[str, Leaf]:
     if "sequence" in feature:
         length = int(feature["sequence"].get("length", -1))
         inner = _leaves(feature["sequence"]["feature"], path)
-        return {key: leaf._replace(shape=(length, *leaf.shape)) for key, leaf in inner.items()}
+        return {key: leaf._replace(shape=(length, *leaf.shape), is_sequence=True) for key, leaf in inner.items()}
     if "classLabel" in feature:
         return {"/".join(path): Leaf("tensor", (), "int64")}
     kind = next((name for name in ("tensor", "image", "text") if name in feature), "other")
@@ -84,12 +104,3 @@ def _constant(rows: np.ndarray, key: str) -> tuple[int, ...]:
     if (rows != rows[0]).any():
         raise ValueError(f"{key} changes its shape from step to step")
     return tuple(rows[0].tolist())
-
-
-def _image_values(leaf: Leaf, image: bytes) -> np.ndarray:
-    if math.prod(image_size(image)) > math.prod(leaf.shape):
-        raise ValueError(f"an image of size {image_size(image)} stands where features.json declares {leaf.shape}")
-    channels = np.ascontiguousarray(decode_channels(image))
-    return (channels.view("<f4") if leaf.dtype == "float32" else channels).reshape(
-        leaf.shape
-    )  # a float is one RGBA pixel

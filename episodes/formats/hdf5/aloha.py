@@ -1,0 +1,38 @@
+"""ALOHA HDF5, as ACT, Mobile ALOHA and AgileX's recorder write it."""
+
+from typing import Any
+
+from ...storage import hdf5
+from ...storage.hdf5_columns import Hdf5Column
+from ..reader import Scan
+from ..table import Table
+from .one_episode import OneEpisodeHdf5
+
+_ARM = ("waist", "shoulder", "elbow", "forearm_roll", "wrist_angle", "wrist_rotate", "gripper")
+_JOINTS = [f"{side}_{joint}" for side in ("left", "right") for joint in _ARM]
+_POSITIONS = "observations/qpos"
+
+
+class Aloha(OneEpisodeHdf5):
+    name = "aloha"
+    usual_fps = 50
+
+    @classmethod
+    def recognises(cls, file: Any) -> bool:
+        return hdf5.lookup(file, _POSITIONS) is not None
+
+    def table(self, columns: dict[str, Hdf5Column]) -> Table:
+        table = super().table(columns)
+        table.swaps_encoded_images = True  # the recorders hand RGB to OpenCV's encoder, which expects BGR
+        return table
+
+    def finish(self, scan: Scan, table: Table) -> None:
+        super().finish(scan, table)
+        scan.action_names, scan.state_names = _joint_names(table, table.action), _joint_names(table, table.state)
+        if any(track.swapped for track in scan.cameras.values()):
+            scan.assumed.append("the JPEGs have red and blue swapped, as ALOHA's recorders write them")
+
+
+def _joint_names(table: Table, chosen: list[str]) -> list[str] | None:
+    holds_joints = chosen in (["action"], [_POSITIONS]) and table.columns[chosen[0]].shape[1:] == (len(_JOINTS),)
+    return _JOINTS if holds_joints else None

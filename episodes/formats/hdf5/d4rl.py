@@ -1,0 +1,129 @@
+"""Offline RL sets: D4RL's and d3rlpy 1's flat arrays with flags at the ends, and d3rlpy 2's arrays per episode."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ...storage import hdf5
+from ...storage.hdf5_columns import Hdf5Column, hdf5_columns
+from ..ends import DONE, TERMINATED, TRUNCATED
+from ..fields import stored_rate
+from ..reader import MAX_EPISODES, Scan
+from ..table import Table
+from .many_episodes import ManyEpisodesHdf5
+
+_ALL_ENDS = "episode_terminals"  # d3rlpy 1's flag, set at terminations and at time-outs
+_FLAGS = (_ALL_ENDS, *TERMINATED, *TRUNCATED, *DONE)
+_ROWS_AT_ONCE = 1 << 16
+_MOST_JUMPS = 0.1  # of all rows; with more, the next observations are of another kind and show no ends
+_NUMBERED = re.compile(r"(observations|actions|rewards|terminated)_(\d+)(_\d+)?")
+
+
+class D4rl(ManyEpisodesHdf5):
+    name = "d4rl"
+
+    @classmethod
+    def recognises(cls, file: Any) -> bool:
+        flags = _flags("", file)
+        if flags.keys() & {_ALL_ENDS, "terminals", "timeouts"} and hdf5.lookup(file, "observations") is not None:
+            return True
+        return any((ends[:-1] & ~ends[1:]).any() for ends in flags.values())  # else the file is a single episode
+
+    def episode_names(self, name: str, file: Any) -> list[str]:
+        return [str(number) for number in range(len(self._bounds(name, file)) - 1)]
+
+    def first_table(self, name: str, file: Any) -> Table:
+        return self.table(hdf5_columns(self.tree.path(name), file))
+
+    def scanner(self, name: str, file: Any) -> Callable[[str, str], Scan]:
+        table, bounds, fields = self.first_table(name, file), self._bounds(name, file), hdf5.attributes(file)
+        for key in [*table.numbers, *table.cameras, *table.arrays]:
+            if len(table.columns[key]) != bounds[-1]:
+                raise ValueError(f"{key} has {len(table.columns[key])} rows, but the flags have {bounds[-1]}")
+        fps, marks_all_ends = stored_rate(fields | table.fields), table.columns.keys() & {_ALL_ENDS, *TRUNCATED, *DONE}
+
+        def scan_rows(episode: str, episode_id: str) -> Scan:
+            scan = table.scan(episode_id, range(*bounds[int(episode) : int(episode) + 2]), fields)
+            scan.fps = fps
+            if not marks_all_ends and not scan.has_final_observation:
+                scan.assumed.append("no episode timed out, since the file marks only terminations")
+            return scan
+
+        return scan_rows
+
+    def _bounds(self, name: str, file: Any) -> list[int]:
+        """The first row of each episode, and then the number of rows."""
+        if not (flags := _flags(self.tree.path(name), file)):
+            raise ValueError(f"it has none of the flags that end an episode ({', '.join(_FLAGS)})")
+        if len({len(flag) for flag in flags.values()}) > 1:
+            raise ValueError(f"its flags ({', '.join(flags)}) differ in length: the recording was cut off")
+        ends = flags[_ALL_ENDS] if _ALL_ENDS in flags else np.logical_or.reduce(list(flags.values()))
+        if flags.keys() <= set(TERMINATED):
+            ends = ends | _jumps(self.tree.path(name), file, len(ends))
+        if ends.sum() > MAX_EPISODES:
+            raise ValueError(f"it counts {ends.sum()} episodes; the limit is {MAX_EPISODES}")
+        return [0, *(np.flatnonzero(ends[:-1]) + 1).tolist(), len(ends)]
+
+
+class D3rlpy(ManyEpisodesHdf5):
+    name = "d3rlpy"
+
+    @classmethod
+    def recognises(cls, file: Any) -> bool:
+        return all(hdf5.lookup(file, name) is not None for name in ("num_episodes", "actions_0"))
+
+    def episode_names(self, name: str, file: Any) -> list[str]:
+        if (count := int(hdf5.member(file, "num_episodes")[()])) > MAX_EPISODES:
+            raise ValueError(f"it counts {count} episodes; the limit is {MAX_EPISODES}")
+        return [str(number) for number in range(count)]
+
+    def first_table(self, name: str, file: Any) -> Table:
+        return self._table_of(name, file, _numbered(file)["0"])
+
+    def scanner(self, name: str, file: Any) -> Callable[[str, str], Scan]:
+        episodes = _numbered(file)
+
+        def scan_arrays(episode: str, episode_id: str) -> Scan:
+            scan = self._table_of(name, file, episodes.get(episode, {})).scan(episode_id)
+            scan.terminated = bool(scan.metadata.pop("terminated"))
+            return scan
+
+        return scan_arrays
+
+    def _table_of(self, name: str, file: Any, keys: Mapping[str, str]) -> Table:
+        path = self.tree.path(name)
+        return self.table({column: Hdf5Column(path, hdf5.member(file, key)) for column, key in keys.items()})
+
+
+def _numbered(file: Any) -> dict[str, dict[str, str]]:
+    """Per episode, the dataset of each column. `observations_3_1` is part 1 of episode 3's observation."""
+    episodes: dict[str, dict[str, str]] = {}
+    for match in filter(None, map(_NUMBERED.fullmatch, file)):
+        column, episode, part = match.groups("")
+        episodes.setdefault(episode, {})[column + part.replace("_", "/")] = match.string
+    return episodes
+
+
+def _flags(path: str, file: Any) -> dict[str, np.ndarray]:
+    found = {name: column for name in _FLAGS if (column := _column(path, file, name)) is not None}
+    return {name: column.read().ravel() != 0 for name, column in found.items() if column.shape[1:] in ((), (1,))}
+
+
+def _jumps(path: str, file: Any, rows: int) -> np.ndarray:
+    """Where the next observation is not the following row's: the time-outs of a file that does not flag them."""
+    jumps = np.zeros(rows, bool)
+    before, after = _column(path, file, "observations"), _column(path, file, "next_observations")
+    if before is None or after is None or not before.shape == after.shape == (rows, *before.shape[1:2]):
+        return jumps
+    for start in range(0, rows - 1, _ROWS_AT_ONCE):
+        stop = min(start + _ROWS_AT_ONCE, rows - 1)
+        differs = before.read(range(start + 1, stop + 1)) != after.read(range(start, stop))
+        jumps[start:stop] = differs.reshape(stop - start, -1).any(axis=1)
+    return jumps if jumps.sum() <= max(_MOST_JUMPS * rows, min(rows // 3, 10)) else np.zeros(rows, bool)
+
+
+def _column(path: str, file: Any, name: str) -> Hdf5Column | None:
+    found = hdf5.lookup(file, name)
+    return Hdf5Column(path, found) if getattr(found, "shape", None) and found.dtype.kind in "fiub" else None

@@ -1,0 +1,51 @@
+"""ManiSkill: groups `traj_N`, and a JSON file beside them with the task and each episode's facts."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ...storage.files import natural_order, read_json, reading
+from ..fields import add_fields
+from ..reader import Scan
+from .robomimic import Robomimic, episode_groups
+
+
+class ManiSkill(Robomimic):
+    name = "maniskill"
+    usual_fps = 20
+
+    @classmethod
+    def recognises(cls, file: Any) -> bool:
+        return next(iter(file)).startswith("traj_") and bool(episode_groups(file)[1])
+
+    def companions(self, name: str) -> list[str]:
+        return [self.tree.spelled(f"{name.rpartition('.')[0]}.json")]
+
+    def episode_names(self, name: str, file: Any) -> list[str]:
+        return sorted({*super().episode_names(name, file), *self._facts(name)[1]}, key=natural_order)
+
+    def shared_fields(self, name: str, file: Any) -> dict[str, Any]:
+        return super().shared_fields(name, file) | self._facts(name)[0]
+
+    def scanner(self, name: str, file: Any) -> Callable[[str, str], Scan]:
+        scan_group, facts = super().scanner(name, file), self._facts(name)[1]
+
+        def scan_with_facts(episode: str, episode_id: str) -> Scan:
+            scan = scan_group(episode, episode_id)
+            add_fields(scan, facts.get(episode, {}))
+            return scan
+
+        return scan_with_facts
+
+    def _facts(self, name: str) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
+        """What the JSON file says of all episodes, and of each."""
+        path = self.tree.path(self.companions(name)[0])
+        if not Path(path).exists():
+            return {}, {}
+        with reading(path):
+            shared = _present(read_json(path))
+            return shared, {f"traj_{facts['episode_id']}": _present(facts) for facts in shared.pop("episodes", ())}
+
+
+def _present(facts: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in facts.items() if value is not None}

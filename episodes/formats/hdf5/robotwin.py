@@ -1,0 +1,87 @@
+"""RoboTwin 2, in its first layout (`joint_action/`) and its second (`state/`, `action/`, `vision/`)."""
+
+import posixpath
+from pathlib import Path
+from typing import Any
+
+from ...storage import hdf5
+from ...storage.files import read_json, reading
+from ...storage.hdf5_columns import Hdf5Column
+from ..columns import action_columns, joined_names, state_columns
+from ..fields import as_text, json_value
+from ..instructions import as_texts
+from ..reader import Scan
+from ..table import Table, numeric_names
+from .one_episode import OneEpisodeHdf5
+
+_SIDES = ("left_", "right_", "")
+_FIRST_PARTS = [f"joint_action/{side}{part}" for side in _SIDES for part in ("arm", "gripper")]
+_VECTOR = "joint_action/vector"
+_SECOND_PARTS = [f"{side}{part}_joint_states" for side in _SIDES for part in ("arm", "ee")]
+
+
+class RoboTwin(OneEpisodeHdf5):
+    """Only `action/` holds commands. Any other column that is the action holds where the robot was, so its next row
+    is the action, as in RoboTwin's own converters."""
+
+    name = "robotwin"
+
+    @classmethod
+    def recognises(cls, file: Any) -> bool:
+        marks = [
+            "joint_action",
+            *(f"state/{side}{part}" for side in _SIDES for part in ("arm_joint_states", "ee_poses")),
+        ]
+        return any(hdf5.lookup(file, mark) is not None for mark in marks)
+
+    def companions(self, name: str) -> list[str]:
+        folder, file = posixpath.split(name)
+        names = (f"../{texts}/{Path(file).stem}.json" for texts in ("instructions", "instruction"))
+        return [self.tree.spelled(posixpath.normpath(posixpath.join(folder, name))) for name in names]
+
+    def table(self, columns: dict[str, Hdf5Column]) -> Table:
+        numeric = numeric_names(columns)
+        state = [_VECTOR] if _VECTOR in numeric else _among(numeric, _FIRST_PARTS, "")
+        state = state or _among(numeric, _SECOND_PARTS, "state/")
+        action = _among(numeric, _SECOND_PARTS, "action/") or state
+        table = Table(
+            columns,
+            action if action and not self.keys.action else action_columns(numeric, self.keys.action),
+            state_columns(numeric, self.keys.state) if self.keys.state else state,
+            is_observed=lambda name: name.startswith(("endpose/", "state/")),
+        )
+        table.swaps_encoded_images = True
+        return table
+
+    def finish(self, scan: Scan, table: Table) -> None:
+        scan.action_names, scan.state_names = _names(table, table.action), _names(table, table.state)
+        if not any(name.startswith("action/") for name in table.action):
+            if table.action != table.state or self.keys.state:
+                table.observe_action(scan)
+            scan.actions, scan.has_final_observation = scan.actions[1:], True  # type: ignore[index]
+            scan.labels = {name: values[:-1] for name, values in scan.labels.items()}
+            scan.rewards = None if scan.rewards is None else scan.rewards[:-1]
+        scan.observations = {name.split(".", 1)[-1]: values for name, values in scan.observations.items()}
+        texts = json_value(as_text(table.fields.get("instructions", "")))
+        for path in (self.tree.path(name) for name in self.companions(scan.id)):
+            if Path(path).exists():
+                with reading(path):
+                    texts = as_texts(read_json(path), "seen")  # `unseen` is held out for testing
+        if texts and isinstance(texts, list):
+            scan.instruction, scan.rewordings = str(texts[0]), [[str(text) for text in texts[1:]]]
+
+
+def _among(columns: list[str], parts: list[str], group: str) -> list[str]:
+    return [group + part for part in parts if group + part in columns]
+
+
+def _names(table: Table, chosen: list[str]) -> list[str] | None:
+    parts = _among(list(table.columns), _FIRST_PARTS, "") if chosen == [_VECTOR] else chosen
+    names = joined_names({_short(name): table.columns[name].shape[1:] for name in parts})
+    width = sum(table.columns[name].row_bytes // table.columns[name].dtype.itemsize for name in chosen)
+    return names if names and len(names) == width else None
+
+
+def _short(column: str) -> str:
+    """A part's name as the first layout has it, such as `left_gripper`."""
+    return column.rpartition("/")[2].replace("ee_joint_states", "gripper").removesuffix("_joint_states")
