@@ -52,6 +52,8 @@ class Minari(Reader):
             if keys.action and action_columns(["actions"], keys.action) != ["actions"]:
                 raise ValueError("action_key: the action of a Minari set is its one column `actions`")
         by_name = {_name(key, ""): space for key, space in self._acted.items()}
+        if isinstance(bare := by_name.get(""), spaces.Box) and not bare.shape and bare.dtype.kind == "f":
+            by_name[""] = spaces.Box(bare.low[None], bare.high[None], dtype=bare.dtype.type)  # as one float is served
         self.action_space = by_name[""] if "" in by_name else spaces.Dict(dict(sorted(by_name.items())))
 
     @classmethod

@@ -57,9 +57,8 @@ class RldsEpisodes:
             for key, feature in features.items()
             if key in self._shapes
         }
-        scan.cameras = {
-            name: replace(tracks[key], swapped=name in self._swapped) for key, name in self._cameras.items()
-        }
+        for key, name in self._cameras.items():
+            scan.cameras[name] = replace(tracks[key], swapped=name in self._swapped)
         scan.arrays = {sensor_name(key): tracks[key] for key in self._shapes if key not in self._cameras}
         scan.left_out = list(self._left_out)
         _end_episode(scan, [values[key] for key in self._action])

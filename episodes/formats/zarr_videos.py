@@ -23,9 +23,7 @@ class EpisodeVideos:
         path = Path(tree.path(store_name))
         videos = path.parent / "videos"
         found = FileTree.walk(videos).with_suffix(".mp4") if path.name.startswith(_BUFFER) and videos.is_dir() else []
-        self._videos = {
-            (episode, Path(file).stem): f"{episode}/{file}" for episode, file in map(posixpath.split, found)
-        }
+        self._videos = {(posixpath.dirname(name), Path(name).stem): name for name in found}
         self._cameras = sorted({camera for episode, camera in self._videos if episode.isdigit()}, key=natural_order)
         self.files = [f"{self._folder}/{name}" for name in self._videos.values()]
 

@@ -40,12 +40,8 @@ def episode_value(leaf: Leaf, key: str, features: dict[str, Any]) -> Any:
     """The texts or numbers of a feature that an episode has once; None for one of another kind."""
     from .tf_example import numbers
 
-    if (
-        key not in features
-        or leaf.kind not in ("text", "tensor")
-        or leaf.dtype == "bfloat16"
-        or leaf.shape.count(-1) > 1
-    ):
+    is_plain = leaf.kind == "text" or (leaf.kind == "tensor" and leaf.is_numeric and leaf.shape.count(-1) <= 1)
+    if key not in features or not is_plain:
         return None
     if leaf.kind == "text":
         texts = list(features[key].bytes_list.value)

@@ -37,9 +37,8 @@ def step_track(path: str, leaf: Leaf, shape: tuple[int, ...], feature: Any, loca
     elif feature.HasField("float_list"):
         track = RawTrack(path, shape, _float_places(feature.float_list, math.prod(shape), locator), dtype="float32")
     else:
-        track = VarintTrack(
-            path, shape, _varint_places(feature.int64_list, math.prod(shape), locator), dtype=leaf.dtype
-        )
+        places = _varint_places(feature.int64_list, math.prod(shape), locator)
+        track = VarintTrack(path, shape, places, dtype=leaf.dtype)
     return replace(track, in_compressed_file=locator.is_compressed)
 
 

@@ -34,13 +34,13 @@ class ZarrArray(StoredColumn):
         self._settings = json.loads(next(iter(self._metadata.values())))
         if "pickle" in json.dumps(self._settings | {"attributes": None}):
             raise ValueError(f"{self.name} holds pickles, which are never loaded since they can run code")
+        self._compressor = self._settings.get("compressor") or {"id": ""}
         array = self._open({})
         super().__init__(self.name, tuple(array.shape), np.dtype(array.dtype))
         self._chunks = tuple(getattr(array, "shards", None) or array.chunks)
         if min(self._chunks, default=1) < 1 or self.chunk_rows * self.row_bytes > MAX_ARRAY_BYTES:
             raise ValueError(f"a chunk of {self.name} is outside the limit of {MAX_ARRAY_BYTES >> 30} GiB")
         self.chunks_hold_whole_rows = self._chunks[1:] == self.shape[1:]
-        self._compressor = self._settings.get("compressor") or {"id": ""}
 
     @property
     def chunk_rows(self) -> int:
@@ -63,17 +63,14 @@ class ZarrArray(StoredColumn):
         stored = {name: data for name in names if (data := self._read_chunk(name)) is not None}
         try:
             if self._codec and len(stored) == len(names) > 0:
-                chunks = [
-                    np.frombuffer(self._codec(data), self.dtype).reshape(self._chunks) for data in stored.values()
-                ]
+                pieces = map(self._codec, stored.values())
+                chunks = [np.frombuffer(piece, self.dtype).reshape(self._chunks) for piece in pieces]
                 return (chunks[0] if len(chunks) == 1 else np.concatenate(chunks))[: len(rows)]
             return np.asarray(self._open(stored)[slice(rows.start, rows.stop) if self.shape else ...])
         except (ImportError, MemoryError):
             raise
         except Exception as error:  # each codec has errors of its own
-            raise ValueError(
-                f"{self.name}: a chunk of rows {rows.start} to {rows.stop} is corrupt ({error})"
-            ) from error
+            raise ValueError(f"{self.name}: rows {rows.start} to {rows.stop} are corrupt ({error})") from error
 
     def track(self, rows: range, shape: tuple[int, ...], dtype: str) -> Track:
         return ZarrTrack(self._path, shape, chunk_places(0, rows, self.chunk_rows), self._track_key, dtype=dtype)
@@ -118,10 +115,9 @@ class ZarrArray(StoredColumn):
         wrap = bytes if zarr.__version__.startswith("2.") else require("zarr.core.buffer.cpu", "zarr").Buffer.from_bytes
         if ".zarray" not in self._metadata and wrap is bytes:
             raise ImportError(f"{self._path} is in Zarr's format 3, which needs zarr 3 and so Python 3.11 or later")
-        with _knowing((self._settings.get("compressor") or {}).get("id", "")):
-            return zarr.open_array(
-                store={name: wrap(data) for name, data in (self._metadata | chunks).items()}, mode="r"
-            )
+        store = {name: wrap(data) for name, data in (self._metadata | chunks).items()}
+        with _knowing(self._compressor["id"]):
+            return zarr.open_array(store=store, mode="r")
 
 
 class ZarrTrack(ChunkedTrack):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
+from helpers import many_episodes as many
 from helpers import recordings as r
 
 LENGTHS = (5, 9, 14)
@@ -90,10 +91,54 @@ def _minari(data_format):
     return build
 
 
+def _groups(extra_rows, write):
+    def build(root):
+        episodes = list(_episodes(extra_rows=extra_rows))
+        write(root, [(actions, frames) for _, actions, frames, _ in episodes])
+        return [Expected(actions[: len(actions) - extra_rows], first) for _, actions, _, first in episodes]
+
+    return build
+
+
+def _robomimic(**options):
+    def write(root, episodes):
+        demos = {n: many.robomimic_demo(*episode) for n, episode in zip((2, 10, 11), episodes, strict=True)}
+        many.write_groups(root / "image.hdf5", {f"data/demo_{n}": demo for n, demo in demos.items()}, **options)
+
+    return _groups(1, write)
+
+
+def _maniskill(root, episodes):
+    many.write_maniskill(root / "trajectory.h5", [many.maniskill_trajectory(*episode) for episode in episodes])
+
+
+def _d4rl(root, episodes):
+    columns = many.end_to_end([many.d4rl_episode(*episode) for episode in episodes])
+    r.write_hdf5(root / "offline.hdf5", columns, compression="gzip")
+
+
+def _d3rlpy(root, episodes):
+    many.write_d3rlpy(root / "buffer.h5", [(frames.transpose(0, 3, 1, 2), actions) for actions, frames in episodes])
+
+
+def _zarr(name, **options):
+    def write(root, episodes):
+        many.write_zarr(root / name, [{"action": a, "state": a, "img": frames} for a, frames in episodes], **options)
+
+    return _groups(0, write)
+
+
+def _raw_tfrecord(root, n, actions, frames):
+    steps = r.agilex_steps(actions)
+    records = [r.example(step | {"top": [r.tensor(frame)]}) for step, frame in zip(steps, frames, strict=True)]
+    r.write_tfrecord(root / f"episode_{n}.tfrecord", records)
+
+
 BUILDERS = {
     "agilex": _agilex(None),
     "agilex-gzip": _agilex("gzip"),
     "agilex-zlib": _agilex("zlib"),
+    "agilex-raw": _files(_raw_tfrecord),
     "aloha-raw": _aloha(),
     "aloha-jpeg": _aloha(compress=True),
     "aloha-deflated-frames": _aloha(chunks=(1, *r.SIZE, 3), compression="gzip"),
@@ -103,6 +148,13 @@ BUILDERS = {
     "hdf5": _files(
         lambda root, n, a, f: r.write_hdf5(root / f"{n}.h5", {"actions": a, "top": f.transpose(0, 3, 1, 2)})
     ),
+    "robomimic": _robomimic(),
+    "robomimic-gzip": _robomimic(compression="gzip"),
+    "maniskill": _groups(1, _maniskill),
+    "d4rl": _groups(1, _d4rl),
+    "d3rlpy": _groups(0, _d3rlpy),
+    "zarr": _zarr("buffer.zarr"),
+    "zarr-zip": _zarr("buffer.zarr.zip"),
     "lerobot-v2": _lerobot("v2"),
     "lerobot-v2-mpeg4": _lerobot("v2", codec="mpeg4"),
     "lerobot-v2-images": _lerobot("v2", as_images=True),

@@ -28,11 +28,8 @@ class RoboTwin(OneEpisodeHdf5):
 
     @classmethod
     def recognises(cls, file: Any) -> bool:
-        marks = [
-            "joint_action",
-            *(f"state/{side}{part}" for side in _SIDES for part in ("arm_joint_states", "ee_poses")),
-        ]
-        return any(hdf5.lookup(file, mark) is not None for mark in marks)
+        states = (f"state/{side}{part}" for side in _SIDES for part in ("arm_joint_states", "ee_poses"))
+        return any(hdf5.lookup(file, mark) is not None for mark in ("joint_action", *states))
 
     def companions(self, name: str) -> list[str]:
         folder, file = posixpath.split(name)

@@ -41,17 +41,12 @@ def test_jpegs_as_strings_or_ragged_rows(tmp_path, dtype):
     r.write_aloha(path, r.numbers(1))  # the file was not left open
 
 
-def test_depth_maps_are_left_out_and_said_to_be(tmp_path):
-    extra = {"observations/images_depth/top": np.ones((2, 96, 96), np.uint16), "compress_len": np.ones((2, 2))}
-    ds = open_dataset(r.write_aloha(tmp_path / "0.hdf5", r.numbers(2), extra=extra))
-    assert (list(ds[0].observations), ds.cameras, dict(ds[0].labels)) == (["state"], [], {})
-    assert ds.notes == ["the column observations/images_depth/top is left out"]
-
-
-def test_constants_are_left_out_but_a_short_sensor_is_damage(tmp_path):
-    path = r.write_aloha(tmp_path / "0.hdf5", r.numbers(5), extra={"observations/intrinsics": np.eye(3), "task": 7})
+def test_constants_are_metadata_but_a_short_sensor_is_damage(tmp_path):
+    extra = {"observations/intrinsics": np.eye(3), "task": 7, "compress_len": np.ones((1, 5)), "map": np.ones(999)}
+    path = r.write_aloha(tmp_path / "0.hdf5", r.numbers(5), extra=extra)
     ds = open_dataset(path)
-    assert (ds.notes, ds[0].instruction) == (["the column observations/intrinsics is left out"], "")
+    assert dict(ds[0].metadata) == {"observations.intrinsics": np.eye(3).tolist(), "task": 7}
+    assert (ds.notes[0], ds[0].instruction, dict(ds[0].labels)) == ("the column map is left out", "", {})
     r.write_aloha(path, r.numbers(5), extra={"observations/qvel": r.numbers(4)})
     with pytest.raises(DatasetError, match="qvel has 4 rows"):
         open_dataset(path)

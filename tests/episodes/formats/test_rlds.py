@@ -64,7 +64,7 @@ def test_dict_actions_as_in_rt1(tmp_path):
     env = gymnasium.make("gymreel/Replay-v0", dataset=r.write_rlds(tmp_path, features, {"train": [[values]]}))
     assert env.action_space["terminate_episode"] == spaces.MultiBinary(3)
     assert env.action_space["base.mode"] == spaces.Discrete(4, start=-1)
-    assert env.unwrapped.dataset[0].actions.shape == (3, 7)
+    assert env.unwrapped.dataset[0].actions.shape == (4, 7)
     label = env.reset(options={"start": 1})[1]["recorded_action"]
     assert label in env.action_space
     assert (label["base.mode"], label["world_vector"].tolist()) == (-1, parts["world_vector"][1].tolist())
