@@ -10,8 +10,9 @@ from typing import Any
 import gymnasium
 
 from ...support.errors import ConfigError
+from ...wrappers.parts.snapshots import restore, snapshot
 from .observations import ObservationLayout
-from .runner import RESET, STEP_AND_RESET_AT_END, EnvFunction, Raised, Traits
+from .runner import APPLY, RESET, SAVE, STEP_AND_RESET_AT_END, EnvFunction, Raised, Traits
 
 
 class EnvGroup:
@@ -57,8 +58,14 @@ class EnvGroup:
             elif order <= RESET:
                 self.latest[index], info = env.reset(**arguments[position]) if order == RESET else env.reset()
                 results.append((0.0, False, False, info))
-            else:
+            elif order == APPLY:
                 results.append(arguments[position](env))
+            elif order == SAVE:
+                results.append((snapshot(env), self.latest[index]))
+            else:
+                saved, self.latest[index] = arguments[position]
+                restore(env, saved)
+                results.append(None)
         self.current = None
         return results
 

@@ -14,7 +14,7 @@ from typing import Any
 import gymnasium
 
 from ...support.cores import usable_cores
-from ...wrappers.parts.base import layers
+from ...wrappers.parts.layers import layers
 from .runner import APPLY, Runner
 from .transport import dumps
 

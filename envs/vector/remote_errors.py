@@ -1,10 +1,9 @@
 """Errors carried from a worker process to the caller."""
 
+import pickle
 import traceback
 from contextlib import suppress
 from dataclasses import dataclass
-
-from ...support.errors import ConfigError, DatasetError
 
 
 class WorkerError(RuntimeError):
@@ -24,18 +23,22 @@ class Failure:
     kind: type[Exception]
     message: str
     traceback: str
+    original: Exception | None  # one of gymreel's, whose message is whole and whose fields are of use
 
     @classmethod
     def of(cls, error: Exception, where: str) -> "Failure":
-        return cls(type(error), f"{where}: {error}", "".join(traceback.format_exception(error)))
+        original = None
+        if type(error).__module__.startswith("gymreel."):
+            with suppress(Exception):
+                original = pickle.loads(pickle.dumps(error))
+        return cls(type(error), f"{where}: {error}", "".join(traceback.format_exception(error)), original)
 
     def error(self) -> Exception:
         """An error of the first one's type, so that an `except` clause works for any number of workers."""
-        if self.kind in (ConfigError, DatasetError):  # these messages are whole, and are shown to users as they are
-            error: Exception = self.kind(self.message)
-            error.__cause__ = WorkerError(self.traceback)
-            return error
         text = _Verbatim(f"{self.message}\n\n{self.traceback}")
+        if self.original is not None:
+            self.original.__cause__ = WorkerError(text)
+            return self.original
         with suppress(Exception):  # the type may want other arguments
             if text in str(error := self.kind(text)):
                 return error

@@ -18,6 +18,8 @@ STEP_AND_RESET_AT_END = 1
 AUTORESET = 2  # an action, which is ignored
 RESET = 3  # keywords
 APPLY = 4  # a function of the env; gives its result
+SAVE = 5  # nothing; gives the env's snapshot and its latest observation
+LOAD = 6  # what SAVE gave
 
 
 class SpaceMismatchError(ConfigError, RuntimeError):

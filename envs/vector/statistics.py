@@ -7,7 +7,7 @@ import gymnasium
 from gymnasium.wrappers.vector import RecordEpisodeStatistics
 
 from ...wrappers.episode_statistics import EpisodeStatistics
-from ...wrappers.parts.base import layers
+from ...wrappers.parts.layers import layers
 
 
 def leave_room_for_statistics(info: dict[str, Any]) -> dict[str, Any]:

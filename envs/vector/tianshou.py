@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
+from functools import partial
 from operator import methodcaller
 from typing import Any
 
+import gymnasium
 import numpy as np
 from gymnasium.vector.utils import iterate
 from tianshou.data import Batch
@@ -25,18 +27,18 @@ class TianshouVectorEnv(BaseVectorEnv):
         self.timeout = None
         self.waiting_id: list[int] = []
         self.ready_id = list(range(envs.num_envs))
-        self._seeds: list[int | None] = [None] * envs.num_envs
 
     def seed(self, seed: int | list[int] | None = None) -> list[Any]:
-        """Seed each env's next reset."""
-        self._seeds = [seed + index for index in self.ready_id] if isinstance(seed, int) else list(seed or self._seeds)
-        return [[seed] for seed in self._seeds]
+        """As in Tianshou, this seeds the action spaces and resets the envs."""
+        seeds = [seed + index for index in self.ready_id] if isinstance(seed, int) else seed or [None] * self.env_num
+        for index, own_seed in enumerate(seeds):
+            self.vector_env.apply(partial(_seed_actions, own_seed), [index])
+        self.vector_env.reset(seed=seeds)
+        return [[own_seed] for own_seed in seeds]
 
     def reset(self, env_id: EnvIds = None, seed: int | None = None, options: Any = None) -> tuple[Any, np.ndarray]:
         ids, mask = self._chosen(env_id)
-        seeds = self._seeds if seed is None else [seed] * self.env_num
-        observations, infos = self.vector_env.reset_each(seeds, options, mask)
-        self._seeds = [None if is_reset else seed for is_reset, seed in zip(mask, self._seeds, strict=True)]
+        observations, infos = self.vector_env.reset_each([seed] * self.env_num, options, mask)
         return self._rows(observations, ids), np.array([deepcopy(infos[index]) for index in ids])
 
     def step(self, action: Any, id: EnvIds = None) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
@@ -75,3 +77,7 @@ class TianshouVectorEnv(BaseVectorEnv):
             return observations[ids]
         each = list(iterate(self.vector_env.observation_space, observations))
         return np.fromiter((each[index] for index in ids), object, len(ids))
+
+
+def _seed_actions(seed: int | None, env: gymnasium.Env) -> None:
+    env.action_space.seed(seed)

@@ -12,10 +12,11 @@ from gymnasium.vector import AutoresetMode
 
 from ...support.arguments import whole_number
 from ...support.errors import ConfigError
+from ...wrappers.parts.snapshots import SnapshotError
 from .infos import batch_infos
 from .lockstep import LockstepEnv, VectorStep, as_columns, call_attribute
 from .per_env import Options, Seeds, listed_ids, reset_keywords, split_actions
-from .runner import APPLY, RESET
+from .runner import APPLY, LOAD, RESET, SAVE
 
 if TYPE_CHECKING:
     from .sb3 import SB3VecEnv
@@ -83,6 +84,26 @@ class VectorEnv(LockstepEnv):
     def call_wait(self, timeout: float | None = None) -> tuple[Any, ...]:
         """As in Gymnasium's `AsyncVectorEnv`. After a `multiprocessing.TimeoutError` you can wait again."""
         return tuple(self._finish("call", timeout)[1])
+
+    def get_snapshot(self, env_ids: Iterable[int] | None = None) -> dict[int, Any]:
+        """For `gymreel.snapshot`: the state of each chosen env, and whether it awaits its reset."""
+        dispatcher = self._dispatcher
+        ids = listed_ids(env_ids, dispatcher.everyone)
+        states = dispatcher.run(ids, SAVE, [None] * len(ids))
+        return {index: (state, dispatcher.ended[index]) for index, state in zip(ids, states, strict=True)}
+
+    def set_snapshot(self, state: dict[int, Any], env_ids: Iterable[int] | None = None) -> None:
+        """For `gymreel.restore`. The state of a single env may go to many, for a search from one moment."""
+        dispatcher = self._dispatcher
+        if env_ids is None and max(state, default=0) >= self.num_envs:
+            raise SnapshotError("VectorEnv", f"the snapshot holds env {max(state)}, but there are {self.num_envs} envs")
+        ids = listed_ids(list(state) if env_ids is None else env_ids, dispatcher.everyone)
+        if len(state) not in (1, len(ids)):
+            raise SnapshotError("VectorEnv", f"the snapshot holds {len(state)} envs, but env_ids names {len(ids)}")
+        saved = list(state.values()) * (len(ids) if len(state) == 1 else 1)
+        dispatcher.run(ids, LOAD, [env_state for env_state, _ in saved])
+        for index, (_, has_ended) in zip(ids, saved, strict=True):
+            dispatcher.ended[index] = has_ended
 
     def to_sb3(self) -> "SB3VecEnv":
         """This env as a Stable-Baselines3 `VecEnv`. From then on it resets in the same step, as SB3 expects."""
