@@ -46,12 +46,14 @@ def fetch_episodes(hub_id: str, reader: Reader, ids: list[str]) -> Reader:
     """Download these episodes' files by name, and give a reader that sees them."""
     hub, root = require("huggingface_hub", "lerobot"), reader.tree.root
     missing = [name for name in HubLeRobot(reader.tree, reader.keys).files_of(ids) if name not in reader.tree]
+    repository, where = _parsed(hub_id)[0], {"repo_type": "dataset", "revision": root.name}  # the folder is a commit
 
     def download(name: str) -> None:
         reader.tree.confined(name)
         with reading(f"{hub_id}: the download of {name} failed"):
-            try:  # the folder is named for its commit
-                hub.hf_hub_download(_parsed(hub_id)[0], name, repo_type="dataset", revision=root.name)
+            try:
+                if hub.try_to_load_from_cache(repository, name, **where) is None:  # it also knows what the hub lacks
+                    hub.hf_hub_download(repository, name, **where)
             except Exception as error:
                 if not _is_not_on_hub(error):  # otherwise the scan reports the file as missing
                     raise
