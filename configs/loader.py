@@ -74,9 +74,7 @@ def layered(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, An
         config[key] = value
     if _asks_for_colour(changes) and config["env_kwargs"].get("obs_type") == "grayscale":
         if "obs_type" in (changes.get("env_kwargs") or {}):
-            raise ConfigError(
-                "WarpFrame's grayscale=False cannot give colour with obs_type='grayscale'"
-            )
+            raise ConfigError("WarpFrame's grayscale=False cannot give colour with obs_type='grayscale'")
         config["env_kwargs"] = {**config["env_kwargs"], "obs_type": "rgb"}  # the base has the emulator do the graying
     return config
 

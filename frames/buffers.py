@@ -4,13 +4,11 @@ import math
 import mmap
 import weakref
 from collections import defaultdict
-from contextlib import suppress
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 _LEAST_BYTES = 64 << 10  # malloc recycles smaller blocks well by itself
-_HUGE_PAGE = 2 << 20
 
 
 class Buffers:
@@ -36,7 +34,7 @@ class Buffers:
         try:
             memory = self._spare[size].pop()
         except IndexError:
-            memory = _mapped(size)
+            memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)  # private: a forked child writes to its own copy
         flat = np.frombuffer(memory, dtype)  # the base of every view, and so the last of them to go
         watch = weakref.ref(flat, self._take_back)
         self._lent[id(watch)] = watch, memory
@@ -51,11 +49,3 @@ class Buffers:
         _, memory = self._lent.pop(id(watch), (None, None))
         if memory is not None and len(self._spare[len(memory)]) * len(memory) <= self._spare_mb * 2**20:
             self._spare[len(memory)].append(memory)
-
-
-def _mapped(size: int) -> mmap.mmap:
-    memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)  # private, so that a forked child writes to its own copy
-    if size >= _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
-        with suppress(OSError):  # the kernel may be built without huge pages
-            memory.madvise(mmap.MADV_HUGEPAGE)
-    return memory

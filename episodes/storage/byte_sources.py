@@ -1,17 +1,21 @@
 """Reading bytes by offset from a file that is plain, or compressed as one stream."""
 
-import threading
 import zlib
+from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache, partial
-from typing import Any
+from functools import partial
 
 from .files import stamp
+from .memory import RecentlyUsed
+from .seek_points import SeekPoints
 
-_BLOCK = 4 << 20
-_BLOCKS_KEPT = 3
+_MOST_BLOCK_BYTES = 256 << 20
+_GZIP_TRAILER_BYTES = 8
+_ANY_HEADER = zlib.MAX_WBITS | 32  # gzip's or zlib's
+_NO_SEEK_POINT = f"the compressed stream is damaged, or has a block past the limit of {_MOST_BLOCK_BYTES >> 20} MiB"
 
+_blocks: RecentlyUsed[bytes] = RecentlyUsed(12 << 20, len, at_least=2)  # the cameras of a step lie in the same block
 
 ReadAt = Callable[[int, int], bytes]  # (offset, size) to the bytes there; fewer only at the end
 
@@ -24,63 +28,45 @@ def open_bytes(path: str, compressed: bool = False) -> Iterator[ReadAt]:
             file.seek(offset)
             return file.read(size)
 
-        yield partial(_inflated(path, stamp(path)).read, read) if compressed else read
+        yield _Inflated(path, read).read if compressed else read
 
 
 class _Inflated:
-    """A gzip or zlib stream. The inflater's state is kept at each block, so going back does not start over."""
+    """A gzip or zlib stream, in blocks from one seek point to the next."""
 
-    def __init__(self) -> None:
-        self._starts: list[tuple[int, Any]] = [(0, _new_inflater())]
-        self._blocks: dict[int, bytes] = {}
-        self._lock = threading.Lock()
+    def __init__(self, path: str, file: ReadAt) -> None:
+        self._key, self._file = (path, stamp(path)), file
+        self._points = SeekPoints(*self._key)
 
-    def read(self, file: ReadAt, offset: int, size: int) -> bytes:
+    def read(self, offset: int, size: int) -> bytes:
         pieces = []
-        with self._lock:
-            while size:
-                number, start = divmod(offset, _BLOCK)
-                piece = self._block(file, number)[start : start + size]
-                if not piece:
-                    break
-                pieces.append(piece)
-                offset, size = offset + len(piece), size - len(piece)
+        while size:
+            number = bisect_right(self._points.offsets, offset) - 1
+            start = offset - self._points.offsets[number]
+            piece = _blocks.get((*self._key, number), partial(self._block, number))[start : start + size]
+            if not piece:
+                break
+            pieces.append(piece)
+            offset, size = offset + len(piece), size - len(piece)
         return b"".join(pieces)
 
-    def _block(self, file: ReadAt, number: int) -> bytes:
-        while number not in self._blocks:
-            nearest = min(number, len(self._starts) - 1)
-            if len(self._blocks) >= _BLOCKS_KEPT:
-                del self._blocks[next(iter(self._blocks))]
-            self._blocks[nearest] = self._inflate(file, nearest)
-        return self._blocks[number]
-
-    def _inflate(self, file: ReadAt, number: int) -> bytes:
-        position, inflater = self._starts[number]
-        inflater, pieces, room = inflater.copy(), [], _BLOCK
-        while room:
-            packed = file(position, 1 << 16)
-            if inflater.eof:
-                if not packed:
-                    break
-                inflater = _new_inflater()  # gzip files may be joined end to end
-            pieces.append(inflater.decompress(packed, room))
-            if not packed and not pieces[-1]:
-                raise ValueError("the compressed stream is cut off")
-            room -= len(pieces[-1])
-            position += len(packed) - len(inflater.unused_data if inflater.eof else inflater.unconsumed_tail)
-        if number + 1 == len(self._starts):
-            self._starts.append((position, inflater))
-        return b"".join(pieces)
-
-
-@lru_cache(maxsize=4)
-def _inflated(path: str, version: str) -> _Inflated:
-    return _Inflated()  # shared by all threads that read this version of the file
-
-
-def _new_inflater() -> Any:
-    return zlib.decompressobj(zlib.MAX_WBITS | 32)  # 32: take a gzip or a zlib header
+    def _block(self, number: int) -> bytes:
+        points, is_last = self._points, number + 1 == len(self._points.offsets)
+        size = _MOST_BLOCK_BYTES if is_last else points.offsets[number + 1] - points.offsets[number]
+        end = points.file_size if is_last else points.packed[number + 1] + 1
+        if max(size, end - points.packed[number]) > _MOST_BLOCK_BYTES:
+            raise ValueError(_NO_SEEK_POINT)
+        packed = self._file(points.packed[number], end - points.packed[number])
+        inflater, packed = points.start_at(number, packed) if number else (zlib.decompressobj(_ANY_HEADER), packed)
+        block, trailer = inflater.decompress(packed, size), _GZIP_TRAILER_BYTES * (number > 0)
+        while inflater.eof and len(block) < size and (packed := inflater.unused_data[trailer:]):
+            inflater, trailer = zlib.decompressobj(_ANY_HEADER), 0  # gzip files may be joined end to end
+            block += inflater.decompress(packed, size - len(block))
+        if is_last and len(block) == size:
+            raise ValueError(_NO_SEEK_POINT)
+        if not (inflater.eof if is_last else len(block) == size):
+            raise ValueError("the compressed stream is cut off")
+        return block
 
 
 def inflate(data: bytes, most: int) -> bytes:
