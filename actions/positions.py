@@ -10,6 +10,7 @@ Positions = tuple[int | None, ...]
 # The share of an action's variance that is left once a state column is taken for it.
 _PLAIN_MATCH, _LOOSE_MATCH = 0.1, 0.5
 _FOLLOWS_MOVES = 0.5  # a correlation
+_MOST_STEPS = 2000
 _ODD_SCALE = 8
 _FEWEST_STEPS = 16  # for a correlation to mean something
 
@@ -28,10 +29,11 @@ def position_columns(
         episodes: Pairs of (T, A) actions and (T, S) states.
         same_units: False also pairs a joint whose state has another scale, offset or sign than its action.
     """
-    episodes = _of_usual_scale(episodes)
-    actions, states = (np.concatenate(column, dtype=float) for column in zip(*episodes, strict=True))
+    actions, states, following = _sampled(_of_usual_scale(episodes))
     errors = _squared_errors(actions, states)
-    is_move = _tells_the_change(episodes) & (errors > np.square(actions).mean(axis=0)[:, None])  # zero would be nearer
+    is_move = _tells_the_change(actions, states, following) & (
+        errors > np.square(actions).mean(axis=0)[:, None]
+    )  # zero would be nearer
     misfit = errors / (actions.var(axis=0)[:, None] + 1e-12) if same_units else 1 - correlation(actions, states) ** 2
     columns = {name: column for column, name in enumerate(state_names or ())}
     named = {joint: columns[name] for joint, name in enumerate(action_names or ()) if name in columns}
@@ -70,12 +72,19 @@ def correlation(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     return left.T @ right / len(left)
 
 
-def _tells_the_change(episodes: Sequence[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+def _sampled(episodes: Sequence[tuple[np.ndarray, np.ndarray]]) -> list[np.ndarray]:
+    """Evenly spaced actions, with the state before and after each."""
+    stride = 1 + sum(len(actions) for actions, _ in episodes) // _MOST_STEPS
+    steps = [np.arange(0, max(1, len(actions) - 1), stride) for actions, _ in episodes]
+    rows = [
+        (actions[at], states[at], states.take(at + 1, axis=0, mode="clip"))
+        for at, (actions, states) in zip(steps, episodes, strict=True)
+    ]
+    return [np.concatenate(column, dtype=float) for column in zip(*rows, strict=True)]
+
+
+def _tells_the_change(actions: np.ndarray, before: np.ndarray, after: np.ndarray) -> np.ndarray:
     """(A, S): whether the action tells the state's next change better than it tells the state."""
-    actions, before, after = (
-        np.concatenate(column, dtype=float)
-        for column in zip(*((action[:-1], state[:-1], state[1:]) for action, state in episodes), strict=True)
-    )
     if len(actions) < _FEWEST_STEPS:
         return np.zeros((actions.shape[1], before.shape[1]), bool)
     with_change, with_state = correlation(actions, after - before), correlation(actions, after)

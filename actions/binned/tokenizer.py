@@ -112,7 +112,9 @@ class BinnedTokenizer(Tokenizer):
 
     def _values_of(self, tokens: np.ndarray, offset: np.ndarray) -> np.ndarray:
         least, most = self._common_tokens
-        if tokens.dtype != np.int64 or tokens.min(initial=least) < least or tokens.max(initial=least) > most:
+        # For one action, Python is done before NumPy has started.
+        ends = tokens.tolist() if tokens.ndim == 1 else (tokens.min(initial=least), tokens.max(initial=least))
+        if tokens.dtype != np.int64 or min(ends) < least or max(ends) > most:
             self._require_allowed(tokens)
             tokens = tokens.clip(self._first, self._last).astype(np.int64)
         return self._levels.take(tokens + offset, mode="wrap")  # The fastest mode; nothing is left to wrap.

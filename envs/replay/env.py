@@ -30,7 +30,7 @@ Info = dict[str, Any]
 
 _RESERVED = ("episode", "lives")  # info keys to which loggers and wrappers give a meaning of their own
 _PLAYING = {  # what a snapshot holds
-    *("_playlist", "_is_chosen", "_position", "_step", "_observed_step"),
+    *("_playlist", "_is_chosen", "_position", "_step", "_observed_step", "_length", "_last_observed"),
     *("_wording", "_episode_info", "_kept", "_framings"),
 }
 
@@ -132,9 +132,9 @@ class ReplayEnv(gymnasium.Env[Observation, Any]):
 
     def step(self, action: Any) -> tuple[Observation, float, bool, bool, Info]:
         episode, start = self._episode, self._step
-        if not 0 <= start < len(episode):
+        if not 0 <= start < self._length:
             raise gymnasium.error.ResetNeeded("the episode is over or has not begun: call reset()")
-        stop = min(start + self._steps_an_action, len(episode))
+        stop = min(start + self._steps_an_action, self._length)
         flat, reward, scores = self._score(action, start, stop)
         if self._reward == "recorded" and episode.rewards is not None:
             reward = float(episode.rewards[start:stop].sum())
@@ -143,7 +143,7 @@ class ReplayEnv(gymnasium.Env[Observation, Any]):
             reward = sum(float(self._reward(*map(self._layout.structure, pair))) for pair in pairs)
         self._step = stop
         observation, info = self._observe()
-        is_over = stop == len(episode)
+        is_over = stop == self._length
         return observation, reward, is_over and episode.terminated, is_over and not episode.terminated, info | scores
 
     def render(self) -> Any:
@@ -196,6 +196,7 @@ class ReplayEnv(gymnasium.Env[Observation, Any]):
         return high.astype(float) - low
 
     def _begin_episode(self) -> None:
+        self._length, self._last_observed = len(self._episode), last_observed_step(self._episode)
         wording, self._wording = draw_wording(self._episode, self.np_random) if self._draws_wording else (0, "")
         self._episode_info = {"episode_id": self._episode.id, "episode_index": self._position}
         if embedding := self._episode.language_embedding(wording):
@@ -223,16 +224,17 @@ class ReplayEnv(gymnasium.Env[Observation, Any]):
         return {"recorded_action": self._layout.structure(actions[row]), "recorded_mask": self._step < len(actions)}
 
     def _observe(self) -> tuple[Observation, Info]:
-        episode, step = self._episode, self._step
-        last = last_observed_step(episode)
+        episode, step, last = self._episode, self._step, self._last_observed
         if step > last and self._observed_step == last:
             observation = _copied(self._kept)  # decoding it again could mean going back to a keyframe
-        else:
+        elif self.cameras:
             observation = self._feed.observe(episode, min(step, last), self._coming())
+        else:
+            observation = episode.sensors_at(min(step, last))
         if step == last or self.render_mode:
             self._kept = _copied(observation)
         self._observed_step = step
-        row = min(step, len(episode) - 1)
+        row = min(step, self._length - 1)
         instruction = self._wording or episode.instruction_at(row)
         if self._shows_instruction:
             if len(instruction) > MAX_INSTRUCTION_LENGTH:
