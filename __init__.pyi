@@ -29,6 +29,9 @@ from .samples import load_io as load_io
 from .samples import mix as mix
 from .support.errors import ConfigError as ConfigError
 from .support.errors import DatasetError as DatasetError
+from .wrappers.parts.normalizer_files import load_normalizers as load_normalizers
+from .wrappers.parts.normalizer_files import save_normalizers as save_normalizers
+from .wrappers.parts.snapshots import Restorable as Restorable
 from .wrappers.parts.snapshots import Snapshot as Snapshot
 from .wrappers.parts.snapshots import SnapshotError as SnapshotError
 from .wrappers.parts.snapshots import restore as restore

@@ -48,7 +48,7 @@ class ActionChunks(Wrapper):
         if type(action) is not np.ndarray or action.shape != self._shape:
             _check_shape(self.action_space, action)
             action = iterate(self.action_space, action) if self._shape is None else np.asarray(action)
-        if self._decoder is None:
+        if self._decoder is None or not self._decoder.coding.relative:
             step = play(self.env.step, action)
         else:
             with self._decoder.one_chunk():

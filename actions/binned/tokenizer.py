@@ -97,7 +97,7 @@ class BinnedTokenizer(Tokenizer):
         array = np.asarray(tokens)
         if array.dtype.kind not in "iuf" or array.shape[-1:] != self._first.shape:
             raise ValueError(
-                f"an action is {len(self._first)} tokens, as whole numbers, not {array.dtype} of shape {array.shape}"
+                f"an action is {len(self._first)} whole-number tokens, not {array.dtype} of shape {array.shape}"
             )
         if array.size <= BLOCK:
             values = self._values_of(array, self._table_offset)

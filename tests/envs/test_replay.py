@@ -214,7 +214,7 @@ def test_a_damaged_frame_raises_at_its_own_step(tmp_path):
         (TOKENS, np.full(14, 256), "256"),
         (TOKENS, np.full(14, -1), "-1"),
         (TOKENS, np.full(14, 0.5), "0.5|float|whole"),
-        (TOKENS, np.zeros(13, int), "14 tokens"),
+        (TOKENS, np.zeros(13, int), "14 whole-number tokens"),
     ],
 )
 def test_a_wrong_action_is_refused_and_costs_no_step(folder, env_id, action, cause):
