@@ -8,12 +8,11 @@ from ...episodes.decoding.frame_cache import FrameCache
 from ...episodes.decoding.pool import thread_count
 from ...episodes.decoding.stream import EpisodeStep, ObservationStream
 from ...episodes.episode import Episode
-from ...episodes.storage.decoders import Decoders
+from ...episodes.storage.decoders import MOST_DECODERS, Decoders
 from ...episodes.windows import last_observed_step
 from ...frames.sizing import Sizing
 
 _AHEAD_MB, _LEAST_AHEAD_MB = 48, 12
-_MOST_DECODERS = 256  # for all envs together; each holds a file open
 
 
 class Feed:
@@ -32,7 +31,7 @@ class Feed:
         """Take only this env's part of the memory, among `count` envs."""
         self._ahead_mb = max(_AHEAD_MB / count, _LEAST_AHEAD_MB)
         wanted = max(2 * len(self._cameras), thread_count() // count)  # an episode's videos, and the next one's
-        self._decoder_room = min(wanted, _MOST_DECODERS // count)
+        self._decoder_room = min(wanted, MOST_DECODERS // count)
         self._decoders = Decoders(self._decoder_room)
         self._cache = FrameCache(self._cache_mb / count) if self._cache_mb else None
 

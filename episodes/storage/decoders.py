@@ -9,6 +9,7 @@ from typing import Any, Protocol, TypeVar
 
 from ...support.locks import ForkSafeLock
 
+MOST_DECODERS = 256  # for one job of any size, since each holds a file open
 _SHARED_ROOM = 9
 
 

@@ -14,7 +14,7 @@ from ..policies.driver import Driver
 from ..policies.outputs import as_numbers, as_tokens, wrong_output
 from ..policies.protocols import Policy
 from ..running.executors import EpisodeRecords
-from .batches import View, batches
+from .batches import View, walk_rows
 from .moments import WorstEvents
 from .scoring import EpisodeScorer, Scoring
 
@@ -45,7 +45,7 @@ class Predictions:
         rows = driver.rows(min(self.batch_size, len(positions)))
         scorers: dict[int, EpisodeScorer] = {}
         steps = (self.io.horizon or 1) if self.io else None
-        with closing(batches(self.scoring.dataset, positions, rows, self.view)) as walk:
+        with closing(walk_rows(self.scoring.dataset, positions, rows, self.view)) as walk:
             for places, batch in walk:
                 starts = np.array([place is not None and place.step == 0 for place in places])
                 playing = np.array([place is not None for place in places])

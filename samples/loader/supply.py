@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...episodes.decoding.pool import Pool
-from ...episodes.storage.decoders import Decoders
+from ...episodes.storage.decoders import MOST_DECODERS, Decoders
 from ...frames.buffers import Buffers
 from ...frames.sizing import framed_shape
 from ...support.errors import ConfigError
@@ -24,7 +24,6 @@ _RUN, _LONGEST_RUN = 8, 32  # steps: enough to hide the cost of a seek, and of t
 _NUMBERS_AT_ONCE = 1 << 18
 _DECODER_SHARE, _LEAST_FOR_DECODERS = 0.1, 64 * _MB
 _DECODER_FRAMES = 8  # the memory of a video decoder, in RGB frames
-_MOST_DECODERS = 128
 _ALLOWANCE = 100 * _MB  # by which the fewest batches that can work may pass the budget
 
 
@@ -103,7 +102,7 @@ class Supply:
 
     def _frame_pool(self, mixing: Mixing, workers: int, threads: int, cache: Path | None) -> FramePool:
         for_decoders = (_DECODER_SHARE * self._memory + _LEAST_FOR_DECODERS) / workers
-        decoders = Decoders(min(int(for_decoders // self._decoder_bytes), _MOST_DECODERS))
+        decoders = Decoders(min(int(for_decoders // self._decoder_bytes), MOST_DECODERS))
         job_steps = _whole_intervals(max(mixing.run, _RUN), self._intervals)
         decoding = Decoding(Pool(threads), decoders, DiskCache(cache) if cache else None, job_steps)
         empty = self._slot_memory.empty
