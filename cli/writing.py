@@ -38,7 +38,7 @@ def take_lerobot_options(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def write_lerobot(dataset: "Dataset", folder: str, **settings: Any) -> Path:
-    from ..episodes.export.lerobot import export_lerobot
+    from ..episodes import export_lerobot
     from ..frames.rates import DEFAULT_FPS
 
     if settings.get("codec") == "av1":

@@ -83,7 +83,7 @@ class VideoWriter:
         height, width = image.shape[:2]
         if self._pads and (height % 2 or width % 2):
             image = np.pad(image, ((0, height % 2), (0, width % 2), (0, 0)), mode="edge")
-        frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(image), format="rgb24")
+        frame = av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(image), format="rgb24")
         frame.pts = self.frames
         try:
             if not self.frames:

@@ -1,0 +1,95 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from gymreel import open_dataset
+from helpers.checked_recordings import sound_episode, write_episodes
+from helpers.recordings import number_in, numbered_frames
+
+
+def waiting(episode, steps):
+    """The episode after `steps` in its first pose."""
+    joints = {
+        name: np.concatenate([np.tile(episode[name][0], (steps, 1)), episode[name]]) for name in ("actions", "state")
+    }
+    return {**joints, "cameras": {"top": numbered_frames(len(joints["actions"]))}}
+
+
+@pytest.fixture
+def spoilt():
+    """0 is sound, 1 is cut off, 2 copies 0, 3 starts idle and 4 jumps."""
+    episodes = [sound_episode(0), sound_episode(1), sound_episode(0), waiting(sound_episode(3), 80), sound_episode(4)]
+    episodes[4]["state"][50, 2] += 5
+    file = write_episodes(Path("spoilt"), episodes) / "episode_1.hdf5"
+    file.write_bytes(file.read_bytes()[:3000])
+    return {path: path.read_bytes() for path in Path("spoilt").iterdir()}
+
+
+def kinds(gymreel, path, status=0):
+    return {finding["kind"] for finding in gymreel.json(f"check {path}", status)["findings"]}
+
+
+def test_check_no_longer_finds_what_was_cleaned(gymreel, spoilt):
+    assert kinds(gymreel, "spoilt", 1) >= {"unreadable", "duplicate_episode", "idle_start", "jump"}
+    text = gymreel("clean spoilt -o out").stdout
+    for words in ("episode_1.hdf5", "episode_2.hdf5", "episode_3.hdf5, first 81 steps", "jump (1 episode)", "3 of 5"):
+        assert words in text
+    assert kinds(gymreel, "out") == {"jump"}
+    trimmed = open_dataset("out")[1]
+    np.testing.assert_array_equal(trimmed.actions, sound_episode(3)["actions"][1:])
+    assert number_in(trimmed.frames("top")[0]) == 81
+    assert {path: path.read_bytes() for path in Path("spoilt").iterdir()} == spoilt
+
+
+def test_drop_and_keep_choose_the_kinds(gymreel, spoilt):
+    result = gymreel.json("clean spoilt -o out --drop jump --keep idle_start,duplicate_episode")
+    assert result["kept"] == [f"episode_{number}.hdf5" for number in (0, 2, 3)]
+    assert kinds(gymreel, "out") == {"idle_start", "duplicate_episode"}
+
+
+def test_a_dry_run_says_the_same_and_writes_nothing(gymreel, spoilt):
+    planned = gymreel.json("clean spoilt -o out --dry-run")
+    assert not Path("out").exists()
+    assert gymreel.json("clean spoilt -o out") | {"path": None} == planned
+
+
+def test_a_copy_stays_when_its_original_goes(gymreel):
+    episodes = [sound_episode(0), sound_episode(0), sound_episode(1)]
+    episodes[0]["cameras"]["top"][:] = 0
+    write_episodes(Path("set"), episodes)
+    assert gymreel.json("clean set --dry-run --drop black_camera")["kept"] == ["episode_1.hdf5", "episode_2.hdf5"]
+
+
+def test_episodes_that_differ_only_in_their_wait_are_one(gymreel):
+    write_episodes(Path("set"), [waiting(sound_episode(0), 80), waiting(sound_episode(0), 90), sound_episode(1)])
+    changes = gymreel.json("clean set -o out")["changes"]
+    assert [(change["episode"], change["action"]) for change in changes] == [
+        ("episode_0.hdf5", "trim"),
+        ("episode_1.hdf5", "drop"),
+    ]
+    assert not kinds(gymreel, "out")
+
+
+def test_clean_refuses_what_it_cannot_do(gymreel, recording):
+    assert "-o FOLDER" in gymreel.error("clean recording")
+    assert "inside the recording" in gymreel.error("clean recording -o recording/out")
+    assert "did you mean 'jump'" in gymreel.error("clean recording -o out --drop jumps")
+    assert "cannot be kept" in gymreel.error("clean recording -o out --keep unreadable")
+    shutil.copytree("recording", "taken")
+    assert "exists already" in gymreel.error("clean recording -o taken")
+    write_episodes(Path("idle"), [waiting(sound_episode(0), 80)])
+    assert "no episode would be left" in gymreel.error("clean idle -o out --drop idle_start", status=1)
+    assert not Path("out").exists()
+
+
+def test_convert_to_lerobot(gymreel, recording):
+    result = gymreel.json("convert recording --to lerobot -o out --version v2.1 --episodes 2,0 --image-size 32x40")
+    converted = open_dataset(result["path"])
+    assert (converted[0].instruction, converted[0].frames("top")[0].shape) == ("fold the towel", (32, 40, 3))
+    np.testing.assert_array_equal(converted[0].actions, open_dataset(recording)[2].actions)
+    assert Path("out/meta/episodes.jsonl").exists()
+    assert "-o FOLDER" in gymreel.error("convert recording --to lerobot")
+    assert "--jpeg does not apply" in gymreel.error("convert recording --to lerobot -o new --jpeg")
+    assert "--lossless does not apply" in gymreel.error("convert recording --to minari --lossless")

@@ -1,0 +1,185 @@
+import json
+import subprocess
+import sys
+
+import av
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+
+from gymreel import ConfigError, DatasetError, open_dataset
+from gymreel.episodes import export_lerobot
+from gymreel.episodes.export.lerobot import catalogues, statistics, writer
+from helpers.checked_recordings import write_sound
+from helpers.every_format import BUILDERS
+from helpers.lerobot_sets import TOP, edit_info, episodes_of, write_v2, write_v3
+from helpers.recordings import number_in, numbered_frames, numbers, write_aloha, write_carla
+from helpers.written_sets import assert_same
+
+versions = pytest.mark.parametrize("version", ["v3.0", "v2.1"])
+
+
+def exported(dataset, folder, *arguments, **options):
+    return open_dataset(export_lerobot(dataset, folder, *arguments, **options))
+
+
+def packets(folder):
+    found = []
+    for path in sorted(folder.rglob("*.mp4")):
+        with av.open(str(path)) as video:
+            found += [bytes(packet) for packet in video.demux(video=0) if packet.size]
+    return found
+
+
+def meta(folder, name):
+    return json.loads((folder / f"meta/{name}.json").read_text())
+
+
+@pytest.mark.parametrize("name", BUILDERS)
+def test_every_format_comes_back_the_same(tmp_path, name):
+    BUILDERS[name](tmp_path / "source")
+    source = open_dataset(tmp_path / "source")
+    assert_same(exported(source, tmp_path / "video"), source, exact=False)
+    assert_same(exported(source, tmp_path / "exact", "v2.1", lossless=True), source, exact=True)
+
+
+@versions
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("gop", [1, 2, 12])
+def test_any_view_of_a_video_keeps_each_rows_frame(tmp_path, version, gop, seed):
+    random = np.random.default_rng(seed)
+    source = open_dataset(write_v3(tmp_path / "source", episodes_of([24, 31, 1, 17, 40]), gop=gop))
+    view = source.select(random.permutation(5)[:4].tolist())
+    view = view.trim({e.id: (int(random.integers(5)), -int(random.integers(1, 5))) for e in view if len(e) > 20})
+    back = exported(view, tmp_path / "out", version)
+    assert_same(back, view, exact=version == "v3.0" or gop == 1)
+    for one, other in zip(back, view, strict=True):
+        assert list(map(number_in, one.frames("top"))) == list(map(number_in, other.frames("top")))
+
+
+@versions
+def test_video_is_copied_unless_it_must_change(tmp_path, version):
+    source = open_dataset(write_v2(tmp_path / "source", episodes_of([20, 9])))
+    assert packets(export_lerobot(source, tmp_path / "copy", version, fps=12.5)) == packets(source.path)
+    assert open_dataset(tmp_path / "copy").fps == 12.5
+    swapped = open_dataset(source.path, swap_red_blue=True)
+    assert_same(exported(swapped, tmp_path / "swapped", version), swapped, exact=False)
+    assert exported(source, tmp_path / "odd", version, image_size=(33, 47))[1].frames("top")[3].shape == (33, 47, 3)
+    back = exported(source, tmp_path / "av1", version, codec="av1", image_size=(64, 64))
+    assert meta(back.path, "info")["features"][TOP]["info"]["video.codec"] == "av1"
+    assert [number_in(frame) for frame in back[1].frames("top")] == list(range(20, 29))
+
+
+@versions
+def test_ends_tasks_labels_and_keys_carry_over(tmp_path, version):
+    episodes = episodes_of([4, 5, 3], cameras=["observation.image"])
+    for number, columns in episodes.items():
+        is_last = np.arange(len(columns["action"])) == len(columns["action"]) - 1
+        columns |= {"next.reward": 0.1 * is_last, "next.done": is_last & (number < 2), "next.success": is_last}
+        columns |= {"next.truncated": is_last & (number == 1), "task_index": is_last.astype(int)}
+    episodes[1] |= {"force": numbers(5, 2), "timestamp": np.arange(5, dtype=np.float32)}
+    edit_info(write_v2(tmp_path / "source", episodes), lambda info: info.update(robot_type="koch"))
+    source = open_dataset(tmp_path / "source")
+    back = exported(source, tmp_path / "out", version)
+    assert [(e.terminated, e.instruction_at(len(e) - 1)) for e in back] == [(n == 0, "task 1") for n in range(3)]
+    assert ["force" in episode.labels for episode in back] == [False, True, False]
+    for name in ("force", "timestamp", "next.success", "next.done"):
+        np.testing.assert_array_equal(back[1].labels[name], episodes[1][name])
+    info = meta(back.path, "info")
+    assert (info["robot_type"], info["features"]["observation.image"]["dtype"]) == ("koch", "video")
+
+
+@versions
+def test_depth_is_exact(tmp_path, version):
+    depth = np.random.default_rng(0).integers(0, 65535, (6, 80, 96), np.uint16)
+    extra = {"observations/images_depth/top": depth}
+    write_aloha(tmp_path / "source/episode_0.hdf5", numbers(6), cameras={"top": numbered_frames(6)}, extra=extra)
+    view = open_dataset(tmp_path / "source").trim({"episode_0.hdf5": (1, 4)})
+    back = exported(view, tmp_path / "out", version)
+    assert_same(back, view, exact=False)
+    np.testing.assert_array_equal(back[0].track(back.depth_cameras[0]).read(range(4)), depth[1:5, ..., None])
+
+
+@versions
+def test_statistics_are_those_of_what_was_written(tmp_path, version):
+    view = open_dataset(write_sound(tmp_path / "source", steps=40)).trim({"episode_1.hdf5": (25, None)})
+    found = meta(export_lerobot(view, tmp_path / "out", version), "stats")
+    actions = np.concatenate([episode.actions for episode in view]).astype(float)
+    true = {name: getattr(actions, name)(axis=0) for name in ("mean", "std", "min", "max")} | {"count": [95]}
+    true |= {f"q{share:02d}": np.quantile(actions, share / 100, axis=0) for share in (1, 10, 50, 90, 99)}
+    assert found["action"].keys() == true.keys()
+    for name, values in true.items():
+        np.testing.assert_allclose(found["action"][name], values, atol=1e-12)
+    pixels = np.concatenate([list(episode.frames("top")) for episode in view]).reshape(-1, 3, 1, 1) / 255
+    again = meta(export_lerobot(open_dataset(tmp_path / "out"), tmp_path / "copy", version), "stats")
+    for name in ("mean", "std"):
+        np.testing.assert_allclose(found[TOP][name], getattr(pixels, name)(axis=0), atol=1e-6)
+        np.testing.assert_allclose(again[TOP][name], found[TOP][name], atol=0.02)
+
+
+def test_the_quantiles_of_a_large_set_come_from_a_fair_sample(tmp_path, monkeypatch):
+    monkeypatch.setattr(statistics, "_MOST_VALUES_FOR_QUANTILES", 14 * 2000)
+    write_aloha(tmp_path / "source/episode_0.hdf5", np.sort(numbers(20_000), axis=0))
+    found = meta(export_lerobot(open_dataset(tmp_path / "source"), tmp_path / "out"), "stats")["action"]
+    np.testing.assert_allclose([found["q10"], found["q50"]], np.tile([[-0.8], [0]], 14), atol=0.06)
+
+
+def test_files_roll_over(tmp_path, monkeypatch):
+    monkeypatch.setattr(writer, "_DATA_FILE_MB", 0)
+    monkeypatch.setattr(writer, "_VIDEO_FILE_MB", 0)
+    monkeypatch.setattr(catalogues, "_EPISODES_A_TABLE", 2)
+    source = open_dataset(write_v2(tmp_path / "source", episodes_of([3] * 5)))
+    assert_same(exported(source, tmp_path / "out"), source, exact=True)
+    assert [len(list((tmp_path / "out" / name).rglob("file-*"))) for name in ("data", "videos", "meta")] == [5, 5, 3]
+    assert pq.read_table(tmp_path / "out/data/chunk-000/file-004.parquet")["index"].to_pylist() == [12, 13, 14]
+
+
+def test_splits_stay_apart(tmp_path):
+    for name, seed in (("SeqTrain/data_00000", 0), ("SeqTrain/data_00001", 1), ("SeqVal/data_00000", 2)):
+        write_carla(tmp_path / f"source/{name}.h5", numbers(4, 2, seed), numbered_frames(4))
+    back = exported(open_dataset(tmp_path / "source", split="all"), tmp_path / "out")
+    assert (len(back), back.split_name, len(open_dataset(back.path, split="val"))) == (2, "train", 1)
+
+
+def test_a_set_never_replaces_another_and_leaves_no_half(tmp_path):
+    source = open_dataset(write_sound(tmp_path / "source", steps=5, compress=True))
+    (tmp_path / "out").mkdir()
+    export_lerobot(source, tmp_path / "out")
+    with pytest.raises(FileExistsError):
+        export_lerobot(source, tmp_path / "out")
+    (tmp_path / "link").symlink_to(source.path)
+    for inside in ("source/copy", "link/copy"):
+        with pytest.raises(ConfigError, match="inside the recording"):
+            export_lerobot(source, tmp_path / inside)
+    (source.path / "episode_2.hdf5").unlink()
+    with pytest.raises(DatasetError, match="episode_2"):
+        export_lerobot(source, tmp_path / "half")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["link", "out", "source"]
+
+
+@pytest.mark.parametrize("room", [0, 3000, 12_000])
+def test_a_full_disk_is_an_oserror_and_leaves_nothing(tmp_path, room):
+    pytest.importorskip("resource")
+    script = (
+        "import gymreel, resource, sys; from gymreel.episodes import export_lerobot\n"
+        f"source = gymreel.open_dataset(sys.argv[1]); resource.setrlimit(resource.RLIMIT_FSIZE, ({room}, {room}))\n"
+        "try: export_lerobot(source, sys.argv[2])\n"
+        "except OSError: sys.exit(3)"
+    )
+    command = [sys.executable, "-c", script, write_sound(tmp_path / "source"), tmp_path / "out"]
+    assert subprocess.run(command, capture_output=True).returncode == 3
+    assert [path.name for path in tmp_path.iterdir()] == ["source"]
+
+
+@pytest.mark.parametrize(
+    "options", [{"version": "v2"}, {"fps": 0}, {"codec": "vp9"}, {"crf": 99}, {"lossless": True, "crf": 20}]
+)
+def test_bad_options_are_named(tmp_path, options):
+    with pytest.raises(ConfigError, match=next(iter(options))):
+        export_lerobot(open_dataset(write_sound(tmp_path / "source", 1, 3)), tmp_path / "out", **options)
+
+
+@pytest.mark.parametrize("name", ["lerobot-v20-gr1", "lerobot-v30", "rlds-bridge", "maniskill-so101", "zarr-demogen"])
+def test_real_recordings_come_back_the_same(samples, tmp_path, name):
+    source = open_dataset(samples / name)[-1:]
+    assert_same(exported(source, tmp_path / "out"), source, exact=name.startswith("lerobot"))
