@@ -2,7 +2,7 @@
 
 import click
 
-from .commands import cache, check, clean, convert, demo, evaluate, inspect, replay, show, tokenize
+from .commands import cache, check, clean, compare, convert, demo, evaluate, inspect, replay, show, tokenize
 from .program import Program
 
 
@@ -17,6 +17,7 @@ from .program import Program
         replay.replay,
         tokenize.tokenize,
         evaluate.evaluate,
+        compare.compare,
         convert.convert,
         show.show,
         cache.cache,

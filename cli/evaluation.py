@@ -8,9 +8,13 @@ from typing import Any
 
 from ..actions import load_tokenizer
 from ..configs.loader import list_presets, read_config
-from ..envs import make, resolve
+from ..envs import make
 from ..episodes.hub import is_hub_id
 from ..evaluation import OpenLoopReport, Result, evaluate, evaluate_open_loop
+from ..evaluation.closed_loop.stage import output_decoder
+from ..evaluation.policies.openpi import is_address
+from ..evaluation.running.journal import SourceName
+from ..samples import PolicyIO, load_io
 from ..support.errors import ConfigError, unknown
 from . import policies
 from .inputs import asked_cameras, env_overrides, opened, position_of, remark_on_absent_cameras
@@ -44,6 +48,9 @@ class Evaluation:
 
     target: str
     policy: str
+    policy_name: str | None
+    server: tuple[str, ...]
+    io: str | None
     episodes: list[str] | None
     seed: int
     tokenizer: str | None
@@ -51,6 +58,10 @@ class Evaluation:
     report: str | None
     resume: str | None
     force: bool
+
+    def __post_init__(self) -> None:
+        if self.server and not is_address(self.policy):
+            raise ConfigError("--server needs a policy server, as in --policy ws://localhost:8000")
 
     def open_loop(
         self,
@@ -70,15 +81,15 @@ class Evaluation:
         output, report = self._outputs(dataset.path)
         played = position_of(dataset, play)
         tokenizer = None if self.tokenizer is None else load_tokenizer(self.tokenizer)
-        cameras = asked_cameras(cameras, no_cameras)
+        cameras, io = asked_cameras(cameras, no_cameras), self._io()
         if self.policy in policies.BUILT_IN:
-            policy = policies.for_recording(self.policy, dataset, horizon, tokenizer, self.seed)
+            policy = policies.for_recording(self.policy, dataset, horizon, tokenizer, io, self.seed)
             history = None
-            if cameras is None and dataset.observation_space([]).spaces:
+            if io is None and cameras is None and dataset.observation_space([]).spaces:
                 cameras = []  # it looks at no image
         else:
-            policy = policies.load_policy(self.policy)
-            if cameras is None and dataset.absent_cameras.keys().isdisjoint(dataset.cameras):
+            policy = self._own_policy()
+            if io is None and cameras is None and dataset.absent_cameras.keys().isdisjoint(dataset.cameras):
                 remark_on_absent_cameras(dataset)
         scores = evaluate_open_loop(
             policy,
@@ -89,10 +100,11 @@ class Evaluation:
             cameras,
             image_size,
             tokenizer,
+            io=io,
             batch_size=batch_size,
             traces=[played] if report else [],
             output=self.resume,
-            policy_name=self.policy,
+            policy_name=self._name(),
         )
         if output:
             scores.save(output)
@@ -111,21 +123,27 @@ class Evaluation:
         workers: int | None,
         max_steps: int | None,
         videos: str | None,
+        record: str | None,
+        keys: tuple[str, ...],
+        seeds: list[int] | None,
+        **playing: Any,
     ) -> Result:
         overrides = env_overrides(env_id, settings)
         if self.tokenizer is not None:
             overrides["tokenizer"] = self.tokenizer
-        recipe = resolve(self.target, "eval", **overrides)
-        is_built_in = self.policy in policies.BUILT_IN
-        if is_built_in and recipe.env_id == "gymreel/BimanualReplay-v0":  # it was trained with none, so any will do
-            overrides.setdefault("tokenizer", recipe.env_kwargs.get("tokenizer", "uniform"))
-        count = self._episode_count()
+        count, io = self._episode_count(), self._io()
         with closing(make(self.target, "eval", **overrides)) as env:
             recording = getattr(getattr(env.unwrapped, "dataset", None), "path", None)
             output, report = self._outputs(recording)
             for name in _VIDEOS if videos is not None else ():
                 output_file(str(Path(str(videos), name)), (".mp4",), self.force, recording)
-            policy = policies.for_env(self.policy, env, self.seed) if is_built_in else policies.load_policy(self.policy)
+            if record is not None:
+                check_place(Path(record).expanduser(), recording)
+            is_built_in, decoder = self.policy in policies.BUILT_IN, output_decoder(env)
+            policy = policies.for_env(self.policy, env, io, self.seed) if is_built_in else self._own_policy()
+            if is_built_in and decoder and decoder.is_fitted:  # it was trained with none, so any will do
+                fitted = {"tokenizer": decoder.coding.tokenizer}
+                overrides |= fitted if decoder is output_decoder(env.unwrapped) else {"TokenizedActions": fitted}
         why_no_videos = self._why_no_videos(overrides) if report or videos is not None else "none were asked for"
         if videos is not None and why_no_videos:
             raise ConfigError(f"--videos needs an env that renders: {why_no_videos}")
@@ -136,11 +154,16 @@ class Evaluation:
                 count,
                 num_envs,
                 self.seed,
+                io=io,
+                keys=_pairs("--keys", keys) or None,
+                seeds=seeds,
+                record=record,
                 workers=workers,
                 max_steps=max_steps,
                 videos=None if why_no_videos else videos or scratch,
                 output=self.resume,
-                policy_name=self.policy,
+                policy_name=self._name(),
+                **playing,
                 **overrides,
             )
             if output:
@@ -150,6 +173,16 @@ class Evaluation:
 
                 write_closed_loop_report(report, self.target, self.policy, result, why_no_videos)
         return result if videos else replace(result, videos={})
+
+    def _io(self) -> PolicyIO | None:
+        return None if self.io is None else load_io(self.io)
+
+    def _own_policy(self) -> Any:
+        return policies.load_policy(self.policy, env_overrides(None, self.server))
+
+    def _name(self) -> str:
+        """A built-in policy is known by its name. The user's may load any checkpoint."""
+        return self.policy_name or (self.policy if self.policy in policies.BUILT_IN else SourceName(self.policy))
 
     def _outputs(self, recording: Path | None) -> tuple[Path | None, Path | None]:
         if self.resume is not None:
@@ -176,3 +209,10 @@ class Evaluation:
                 return "the env draws no picture" if env.render() is None else None
         except Exception as error:  # envs refuse to render in many ways
             return str(error) or type(error).__name__
+
+
+def _pairs(flag: str, given: tuple[str, ...]) -> dict[str, str]:
+    pairs = [pair.partition("=") for text in given for pair in text.split(",")]
+    if not all(name.strip() and entry.strip() for name, _, entry in pairs):
+        raise ConfigError(f"{flag} takes NAME=ENTRY, with commas between, such as state=agent_pos,top=pixels.top")
+    return {name.strip(): entry.strip() for name, _, entry in pairs}

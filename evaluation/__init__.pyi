@@ -1,13 +1,19 @@
+from .closed_loop.atari_scores import ATARI_57 as ATARI_57
+from .closed_loop.atari_scores import ATARI_100K as ATARI_100K
 from .closed_loop.atari_scores import human_normalized as human_normalized
+from .closed_loop.episode_result import EpisodeResult as EpisodeResult
 from .closed_loop.evaluate import evaluate as evaluate
-from .closed_loop.result import EpisodeResult as EpisodeResult
+from .closed_loop.pairing import ResultDifference as ResultDifference
 from .closed_loop.result import Result as Result
+from .closed_loop.suite import SuiteResult as SuiteResult
+from .closed_loop.suite import evaluate_suite as evaluate_suite
 from .closed_loop.videos import Video as Video
 from .evaluator import Evaluator as Evaluator
 from .open_loop.evaluate import evaluate_open_loop as evaluate_open_loop
 from .open_loop.metrics import Metric as Metric
 from .open_loop.metrics import WithinTolerance as WithinTolerance
 from .open_loop.report import Errors as Errors
+from .open_loop.report import Labelled as Labelled
 from .open_loop.report import Moment as Moment
 from .open_loop.report import OpenLoopReport as OpenLoopReport
 from .open_loop.report import Trace as Trace
@@ -19,4 +25,5 @@ from .policies.per_observation import per_observation as per_observation
 from .policies.protocols import Policy as Policy
 from .policies.sb3 import SB3Policy as SB3Policy
 from .statistics import Difference as Difference
+from .statistics import Interval as Interval
 from .stored import load_result as load_result

@@ -3,25 +3,28 @@
 import inspect
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from numbers import Real
 from pathlib import Path
 from typing import Any
 
 from ..episodes import Dataset
-from ..support.arguments import one_of, whole_number
+from ..support.arguments import flag, one_of, whole_number
 from ..support.errors import ConfigError
-from .closed_loop.evaluate import evaluate
+from .closed_loop.loop import ClosedLoop
 from .closed_loop.result import Result
 from .open_loop.evaluate import evaluate_open_loop
 from .open_loop.metrics import Metric, name_of
 from .open_loop.report import OpenLoopReport
+from .policies.adapters import as_policy
 from .running.journal import logger
 
 Better = Callable[[float, float], bool]
 
 # The first of each is the default.
-_CLOSED_LOOP: dict[str, Better] = dict.fromkeys(("mean", "iqm", "min", "success_rate", "human_normalized"), operator.gt)
+_CLOSED_LOOP: dict[str, Better] = dict.fromkeys(
+    ("mean", "iqm", "min", "success_rate", "any_success_rate", "human_normalized"), operator.gt
+)
 _OPEN_LOOP: dict[str, Better] = {
     "mae": operator.lt,
     "mse": operator.lt,
@@ -33,12 +36,16 @@ _OPEN_LOOP: dict[str, Better] = {
 class Evaluator:
     """Evaluates a policy every so many iterations, always on the same episodes, and keeps the best result.
 
+    Its envs stay open from one call to the next, until `close` or the end of a `with` block.
+
     Args:
         target: A `Dataset`, for `evaluate_open_loop`; else a config or env function, for `evaluate`.
         every: Iterations from one evaluation to the next.
         stop_value: `should_stop` turns true once `metric` is at least this good, but never at iteration 0.
         metric: The name of the result's figure to judge by, by default "mean" or "mae"; or in open loop a `Metric`.
-        options: The other arguments of the evaluation. `videos` gets a subfolder for each iteration.
+        keep_envs: False builds new envs for each evaluation. Envs that normalise observations always are.
+        options: The other arguments of the evaluation, such as `io`. `videos` and `record` get a subfolder for each
+            iteration.
     """
 
     def __init__(
@@ -47,6 +54,8 @@ class Evaluator:
         every: int = 1000,
         stop_value: float | None = None,
         metric: str | Metric | None = None,
+        *,
+        keep_envs: bool = True,
         **options: Any,
     ) -> None:
         is_open = isinstance(target, Dataset)
@@ -64,9 +73,12 @@ class Evaluator:
             figures = _OPEN_LOOP if is_open else _CLOSED_LOOP
             self._name = one_of("metric", metric or next(iter(figures)), figures)
             self._better, self._read = figures[self._name], operator.attrgetter(self._name)
-        self._evaluate: Callable[..., Result | OpenLoopReport] = evaluate_open_loop if is_open else evaluate
-        inspect.signature(self._evaluate).bind(None, target, **options)  # a misspelt option shows now, not later
-        self._target, self._options = target, options
+        if isinstance(options.get("seeds"), Iterator):  # it is read at every evaluation
+            options["seeds"] = list(options["seeds"])
+        if is_open:
+            inspect.signature(evaluate_open_loop).bind(None, target, **options)  # a misspelt option shows now
+        self._target, self._options, self._keeps_envs = target, options, flag("keep_envs", keep_envs)
+        self._loop: ClosedLoop | None = None
         self.every = whole_number("every", every)
         self.stop_value = stop_value
         self.last_iteration: int | None = None
@@ -85,16 +97,15 @@ class Evaluator:
         self.improved = False
         if not self.due(iteration):
             return None
-        options = dict(self._options)
-        if options.get("videos") is not None:
-            options["videos"] = Path(options["videos"], f"iteration-{iteration}")
-        result = self._evaluate(policy, self._target, **options)
+        if isinstance(self._target, Dataset):
+            result: Result | OpenLoopReport = evaluate_open_loop(policy, self._target, **self._options)
+        else:
+            result = self._play(policy, iteration)
         value = self._read(result)
         if value is None:
             raise ConfigError(f"this evaluation has no {self._name}; choose another metric=")
         self.last_iteration = iteration
-        # Open-loop errors leave out the predictions that failed, so failing must not pass for getting better.
-        failures = _omitted(result)
+        failures = _omitted(result)  # failing must not pass for getting better
         if not math.isnan(value):
             if self.best is None or self.best_value is None or failures < _omitted(self.best):
                 self.improved = True
@@ -107,6 +118,36 @@ class Evaluator:
         self._log(iteration, value)
         return result
 
+    def close(self) -> None:
+        """Close the envs. A later call builds new ones."""
+        loop, self._loop = self._loop, None
+        if loop is not None:
+            loop.close()
+
+    def __enter__(self) -> "Evaluator":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def __del__(self) -> None:
+        if "_loop" in vars(self):
+            self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_loop": None}
+
+    def _play(self, policy: Any, iteration: int) -> Result:
+        options = dict(self._options)
+        folders = {key: options.pop(key, None) for key in ("videos", "record")}
+        folders = {key: Path(folder, f"iteration-{iteration}") for key, folder in folders.items() if folder is not None}
+        loop = self._loop = self._loop or ClosedLoop(self._target, **options)
+        try:
+            return loop.run(as_policy(policy), **folders)
+        finally:
+            if loop.holds_statistics or not self._keeps_envs:
+                self.close()
+
     def _log(self, iteration: int, value: float) -> None:
         if self.improved:
             standing = "the best so far"
@@ -117,4 +158,7 @@ class Evaluator:
 
 
 def _omitted(result: Result | OpenLoopReport) -> float:
-    return result.failure_rate if isinstance(result, OpenLoopReport) else 0.0
+    """The share that the metric does not judge: predictions that failed, or episodes without one valid output."""
+    if isinstance(result, OpenLoopReport):
+        return result.failure_rate
+    return sum(episode.failed_steps == episode.length for episode in result.episodes) / len(result.episodes)

@@ -1,5 +1,6 @@
 """The interquartile mean, bootstrap intervals and paired differences."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -8,6 +9,8 @@ import numpy as np
 Interval = tuple[float, float]
 
 _RESAMPLES = 2000
+_STRATIFIED_RESAMPLES = 50_000  # as rliable
+_Z_95 = 1.959963984540054
 _MOST_DRAWS_AT_ONCE = 1_000_000
 
 
@@ -32,9 +35,33 @@ def bootstrap_interval(values: np.ndarray, statistic: Callable[..., np.ndarray])
     return float(low), float(high)
 
 
-def describe_interval(interval: Interval) -> str:
+def stratified_interval(scores: np.ndarray, statistic: Callable[[np.ndarray], np.ndarray]) -> Interval:
+    """The 95% percentile interval of a `statistic` of (..., runs, tasks), with each task's runs resampled on their own.
+
+    This is the stratified bootstrap of Agarwal et al. 2021. One run gives no interval.
+    """
+    runs, tasks = scores.shape
+    if runs < 2:
+        return np.nan, np.nan
+    rng = np.random.RandomState(0)  # draws what rliable draws after np.random.seed(0)
+    at_once = max(1, _MOST_DRAWS_AT_ONCE // scores.size)
+    counts = [min(at_once, _STRATIFIED_RESAMPLES - done) for done in range(0, _STRATIFIED_RESAMPLES, at_once)]
+    estimates = [statistic(scores[rng.choice(runs, (count, runs, tasks)), np.arange(tasks)]) for count in counts]
+    low, high = np.percentile(np.concatenate(estimates), [2.5, 97.5])
+    return float(low), float(high)
+
+
+def share_interval(share: float, count: int) -> Interval:
+    """Wilson's 95% interval for a share of `count` trials. Unlike a bootstrap, it has a width at 0 and at 1."""
+    weight = _Z_95**2 / count
+    middle = (share + weight / 2) / (1 + weight)
+    reach = math.sqrt(weight * share * (1 - share) + weight**2 / 4) / (1 + weight)
+    return (middle - reach if share > 0 else 0.0), (middle + reach if share < 1 else 1.0)
+
+
+def describe_interval(interval: Interval, spec: str = ".5g") -> str:
     """An interval in words."""
-    return "no interval" if np.isnan(interval[0]) else f"95% interval {interval[0]:.5g} to {interval[1]:.5g}"
+    return "no interval" if np.isnan(interval[0]) else f"95% interval {interval[0]:{spec}} to {interval[1]:{spec}}"
 
 
 @dataclass(frozen=True)

@@ -4,15 +4,18 @@ from ..support.errors import ConfigError
 from ..support.files import PathLike
 from ..support.json_files import loading, read_json
 from .closed_loop.result import RESULT_FILE, Result
+from .closed_loop.suite import SUITE_FILE, SuiteResult
 from .open_loop.report import REPORT_FILE, OpenLoopReport
 
 
-def load_result(path: PathLike) -> Result | OpenLoopReport:
-    """Open a .json file that `save` wrote, of either kind of evaluation."""
+def load_result(path: PathLike) -> Result | OpenLoopReport | SuiteResult:
+    """Open a .json file that `save` wrote, of any kind of evaluation."""
     with loading(path):
         document = read_json(path)
         if RESULT_FILE.matches(document):
             return Result.from_dict(RESULT_FILE.content(document))
         if REPORT_FILE.matches(document):
             return OpenLoopReport.from_dict(REPORT_FILE.content(document))
+        if SUITE_FILE.matches(document):
+            return SuiteResult.from_dict(SUITE_FILE.content(document))
         raise ConfigError("not a result that save() wrote as JSON")

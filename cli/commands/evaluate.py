@@ -1,5 +1,6 @@
 """`gymreel evaluate`."""
 
+import re
 import sys
 from contextlib import redirect_stdout
 from dataclasses import fields
@@ -10,14 +11,39 @@ import click
 from .. import options
 from ..terminal import say, say_json
 
-_CLOSED_LOOP = ("env_id", "settings", "num_envs", "workers", "max_steps", "videos")
+_CLOSED_LOOP = (
+    *("env_id", "settings", "num_envs", "workers", "max_steps", "videos", "record"),
+    *("execute", "ensemble", "keys", "instruction", "seeds", "epsilon"),
+)
+_MOST_SEEDS = 1_000_000
+
+
+def _seeds(_context: click.Context, _option: click.Parameter, text: str | None) -> list[int] | None:
+    if text is None:
+        return None
+    spans = [re.fullmatch(r"\s*(\d{1,19})(?:-(\d{1,19}))?\s*", part) for part in text.split(",")]
+    ranges = [range(int(span[1]), int(span[2] or span[1]) + 1) if span else range(0) for span in spans]
+    if not all(0 < span.stop - span.start <= _MOST_SEEDS for span in ranges):
+        raise click.BadParameter(f"write seeds and rising ranges of at most {_MOST_SEEDS:,}, such as 7,1000-1049")
+    return [seed for span in ranges for seed in span]
 
 
 @click.command(short_help="Score a policy on a recording, or in an env.")
 @click.argument("target")
 @click.option(
-    "--policy", "-p", required=True, metavar="POLICY", help="module:function, file.py:function, hold or random."
+    "--policy",
+    "-p",
+    required=True,
+    metavar="POLICY",
+    help="module:function, file.py:function, ws://host:port, hold or random.",
 )
+@click.option(
+    "--policy-name", metavar="NAME", help="Names the checkpoint; --resume needs it for a policy that samples."
+)
+@click.option(
+    "--server", multiple=True, metavar="KEY=VALUE", help="For ws://: keys, prompt, channel_first or api_key, in YAML."
+)
+@click.option("--io", metavar="FILE.json", help="What the policy sees and gives, as PolicyIO.save wrote it.")
 @click.option("--tokenizer", metavar="FILE.json", help="For a token policy, the tokenizer that it was trained with.")
 @click.option("--seed", type=click.IntRange(min=0), default=0, help="Seeds the episodes and the random policy.")
 @click.option("--output", "-o", metavar="FILE", help="Save the result as .json or .csv.")
@@ -40,16 +66,25 @@ _CLOSED_LOOP = ("env_id", "settings", "num_envs", "workers", "max_steps", "video
 @click.option("--workers", type=click.IntRange(min=0), help="Env: processes that step the envs.")
 @click.option("--max-steps", type=options.COUNT, help="Env: cut an episode off after this many steps.")
 @click.option("--videos", metavar="FOLDER", help="Env: save the worst, median and best episode here.")
+@click.option("--record", metavar="FOLDER", help="Env: save every episode here, as a LeRobot recording.")
+@click.option("--seeds", callback=_seeds, metavar="SEEDS", help="Env: each episode's seed, such as 1000-1049.")
+@click.option("--epsilon", type=click.FloatRange(0, 1), default=0.0, help="Env: the chance of a random action.")
+@click.option("--execute", type=options.COUNT, help="Env: how many actions of each chunk to play; by default all.")
+@click.option("--ensemble", type=float, help="Env, with --io: ACT's temporal ensembling, such as 0.01.")
+@click.option("--keys", multiple=True, metavar="NAME=ENTRY", help="Env, with --io: the env's names for the io's.")
+@click.option("--instruction", metavar="TEXT", help="Env, with --io: the task in words.")
 def evaluate(as_json: bool, **given: Any) -> None:
     """Score a policy on TARGET: open loop on a recording, closed loop on a preset, a YAML config or an env id.
 
     A policy is a function from a batch of observations to a batch of actions. Its module may lie in the current
-    folder. Two are built in: hold stays where the robot is (or takes action zero), and random acts at random.
+    folder. A ws:// address is a server that speaks openpi's protocol. Two policies are built in: hold stays where
+    the robot is (or takes action zero), and random acts at random.
 
     \b
     Examples:
       gymreel evaluate recordings/ --policy hold
       gymreel evaluate recordings/ --policy my_module:act --image-size 224x224 --report report.html
+      gymreel evaluate sim.yaml --policy my_module:act --io io.json --keys state=agent_pos
       gymreel evaluate atari_dqn --env-id ALE/Breakout-v5 --policy random --episodes 10
     """
     from ..evaluation import Evaluation, is_config

@@ -10,6 +10,8 @@ from ...support.errors import ConfigError, unknown
 
 SOURCE = "DeepMind's Atari-57 random and human scores (google-deepmind/dqn_zoo)"
 
+FRAME_CAP = 108_000
+
 RANDOM_AND_HUMAN = {
     "alien": (227.8, 7127.7),
     "amidar": (5.8, 1719.5),
@@ -70,7 +72,25 @@ RANDOM_AND_HUMAN = {
     "zaxxon": (32.5, 9173.3),
 }
 
-_BY_LETTERS = {game.replace("_", ""): scores for game, scores in RANDOM_AND_HUMAN.items()}
+ATARI_57 = tuple(RANDOM_AND_HUMAN)
+"""The games of the Atari-57 benchmark, by the names of their ROMs."""
+
+ATARI_100K = (
+    *("alien", "amidar", "assault", "asterix", "bank_heist", "battle_zone", "boxing", "breakout", "chopper_command"),
+    *("crazy_climber", "demon_attack", "freeway", "frostbite", "gopher", "hero", "jamesbond", "kangaroo", "krull"),
+    *("kung_fu_master", "ms_pacman", "pong", "private_eye", "qbert", "road_runner", "seaquest", "up_n_down"),
+)
+"""The 26 games of the Atari-100k benchmark (Kaiser et al. 2020)."""
+
+_BY_LETTERS = {game.replace("_", ""): game for game in ATARI_57}
+
+
+def game_name(game: str) -> str:
+    """The Atari-57 game that a name or an env id stands for: "ms_pacman", "ALE/MsPacman-v5" and so on."""
+    letters = re.sub(r"^.*/|noframeskip|deterministic|-v\d+$|[ _]", "", game.lower())
+    if letters not in _BY_LETTERS:
+        raise ConfigError(unknown("Atari-57 game", game, ATARI_57))
+    return _BY_LETTERS[letters]
 
 
 def human_normalized(game: str, score: float) -> float:
@@ -78,8 +98,5 @@ def human_normalized(game: str, score: float) -> float:
 
     `game` is a name or an env id: "ms_pacman", "ALE/MsPacman-v5" or "MsPacmanNoFrameskip-v4".
     """
-    letters = re.sub(r"^.*/|noframeskip|deterministic|-v\d+$|[ _]", "", game.lower())
-    if letters not in _BY_LETTERS:
-        raise ConfigError(unknown("Atari-57 game", game, RANDOM_AND_HUMAN))
-    random, human = _BY_LETTERS[letters]
+    random, human = RANDOM_AND_HUMAN[game_name(game)]
     return (score - random) / (human - random)

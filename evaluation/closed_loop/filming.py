@@ -1,18 +1,20 @@
 """Filming the worst, median and best episodes, by playing their actions again."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-import gymnasium
 import numpy as np
 
 from ...frames import VideoWriter
 from ..policies.outputs import stacked
-from ..running.journal import EpisodeRecord, Journal, logger
-from .player import Player, Rules
-from .result import EpisodeResult
+from ..running.jobs import EpisodeRecord
+from ..running.journal import Journal, logger
+from .episode_result import EpisodeResult
+from .player import Player
+from .rules import Rules
+from .stage import Stage
 from .videos import Video
 
 _DEFAULT_FPS = 30
@@ -23,14 +25,14 @@ class _NotRepeatable(Exception):
 
 
 def film(
-    build: Callable[[], gymnasium.Env], rules: Rules, episodes: Sequence[EpisodeResult], journal: Journal, folder: Path
+    stage: Stage, rules: Rules, episodes: Sequence[EpisodeResult], journal: Journal, folder: Path
 ) -> dict[str, Video]:
     """Write worst.mp4, median.mp4 and best.mp4. An episode that does not repeat gets no video."""
     ranked = sorted(episodes, key=lambda episode: episode.score)
     chosen = {"worst": ranked[0].index, "median": ranked[(len(ranked) - 1) // 2].index, "best": ranked[-1].index}
     records = {record["index"]: record for record in journal if record["index"] in chosen.values()}
     videos = {}
-    with closing(Player(build, rules)) as player:
+    with closing(Player(stage, rules)) as player:
         for label, index in chosen.items():
             try:
                 videos[label] = _film_episode(player, records[index], folder / f"{label}.mp4")

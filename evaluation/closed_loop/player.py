@@ -1,132 +1,141 @@
 """Playing numbered episodes in one env."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from copy import deepcopy
-from dataclasses import dataclass
 from typing import Any
 
 import gymnasium
 import numpy as np
 
-from ...actions import Tokenizer
 from ...envs.atari.quick_resets import quicken_resets
 from ...envs.replay import ReplayEnv
-from ...envs.replay.token_env import BimanualReplayEnv
-from ...wrappers.parts.base import layers
-from ..policies.outputs import stacked
-from ..running.journal import EpisodeRecord
-from .whole_games import WholeGames
+from ...wrappers import ActionChunks, RecordEpisodes
+from ...wrappers.parts.base import Info
+from ...wrappers.parts.coded_actions import CodedActions
+from ...wrappers.parts.layers import layers
+from ..running.jobs import EpisodeRecord
+from .infos import either, numbers_in, success_in
+from .rules import Rules
+from .stage import Stage, output_decoder
+from .whole_games import Scorer, WholeGames
 
-_SUCCESS_KEYS = ("is_success", "success")
-
-
-@dataclass(frozen=True)
-class Rules:
-    """How episodes are played, wherever that is."""
-
-    seed: int
-    max_steps: int | None
-    keep_actions: bool
-
-    def episode_seed(self, index: int) -> int:
-        return int(np.random.SeedSequence([self.seed, index]).generate_state(1)[0])
-
-
-def action_tokenizer(env: gymnasium.Env) -> Tokenizer | None:
-    """The tokenizer of an env that takes tokens."""
-    if not isinstance(env.action_space, gymnasium.spaces.MultiDiscrete):
-        return None
-    found = (getattr(layer, "tokenizer", None) for layer in layers(env))
-    return next((tokenizer for tokenizer in found if isinstance(tokenizer, Tokenizer)), None)
+_CHECKSUM_PERIOD = 7
 
 
 class Player(gymnasium.Wrapper):
     """An env as one row of an evaluation: `reset(options={"index": i})` starts episode i.
 
-    No info gets out, and so no label, but for the instruction and the episode's record at the end.
+    An info holds "record" at an episode's end. Before that, "seen" holds what the policy may see: a replay env's
+    instruction and never its labels, or another env's whole info if `options["info"]` asked for it.
     """
 
-    env: WholeGames
-
-    def __init__(self, build: Callable[[], gymnasium.Env], rules: Rules) -> None:
-        super().__init__(WholeGames(build()))
-        quicken_resets(self.env)
+    def __init__(self, stage: Stage, rules: Rules) -> None:
+        env = stage.bare_env()
+        quicken_resets(env)
+        # A view directly on a replay env has it decode smaller frames, which the recorder beneath must not get.
+        env = stage.viewed(env if stage.record is None else gymnasium.Wrapper(env))
+        self._games = WholeGames(env, stage.registered_wrappers)
+        super().__init__(self._games)
         self._rules = rules
-        self._tokenizer = action_tokenizer(self.env)
+        self._replay = self.unwrapped if isinstance(self.unwrapped, ReplayEnv) else None
+        self._random_actions = deepcopy(self.action_space) if rules.epsilon else None
+        self._decoder = output_decoder(env)
+        if self._decoder is not None:
+            self._decoder.tolerates_invalid = True
+        # Beneath chunks and tokens, each step passes by itself and in the robot's own units.
+        above = [layer for layer in layers(self) if isinstance(layer, Player | CodedActions | ActionChunks)][-1]
+        self._recorder = self._single_steps = None
+        if stage.record is not None:
+            self._recorder = above.env = RecordEpisodes(above.env, stage.record, keep_unfinished=False)
+        if above is not self:
+            self._single_steps = above.env = Scorer(above.env)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        self._index = options["index"]
+        self._index, self._shows_info = options["index"], options.get("info", False)
         self._seed = self._rules.episode_seed(self._index)
-        self._length = self._failed_steps = 0
+        self._length = self._failed_steps = self._clipped_labels = 0
+        self._succeeded: bool | None = None
         self._actions: list[Any] = []
-        inner = self.unwrapped
-        recording = {"episode": self._index % len(inner.dataset)} if isinstance(inner, ReplayEnv) else None
-        observation, info = self.env.reset(seed=self._seed, options=recording)
-        return observation, _instruction(info)
+        self._checksum = np.zeros(2)
+        if self._random_actions is not None:
+            # Streams of their own, so that they do not move in step with the env's.
+            self._dice = np.random.default_rng([self._seed, 1])
+            self._random_actions.seed(int(self._dice.integers(2**32)))
+        recording = None if self._replay is None else {"episode": self._index % len(self._replay.dataset)}
+        observation, self._info = self.env.reset(seed=self._seed, options=recording)
+        if self._recorder is not None:
+            self._recorder.episode_metadata["index"] = self._index
+            if self._replay is not None:
+                self._recorder.episode_metadata["success"] = None
+        return observation, self._seen()
 
     def step(self, action: Any) -> Any:
+        self._note(action)
+        if self._random_actions is not None and self._dice.random() < self._rules.epsilon:
+            action = _sample(self._random_actions, self._info.get("action_mask"))
+        if "label_clipped" in self._info:
+            self._clipped_labels += bool(np.any(self._info["label_clipped"]))
+        game = self._games.game
+        score, invalid_outputs = game.score, self._invalid_outputs()
+        observation, _, terminated, truncated, self._info = self.env.step(action)
+        if self._invalid_outputs() > invalid_outputs:  # such a step may cost, but earns nothing
+            self._failed_steps += 1
+            game.score = min(score, game.score)
+        self._length += 1
+        self._succeeded = either(self._succeeded, success_in(self._info))
+        if not (terminated or truncated or self._length == self._rules.max_steps):
+            return observation, 0.0, False, False, self._seen()
+        if self._recorder is not None:
+            self._recorder.end_episode()
+        return observation, 0.0, terminated, not terminated, {"record": self._record(not terminated)}
+
+    def _invalid_outputs(self) -> int:
+        return 0 if self._decoder is None else self._decoder.invalid_outputs
+
+    def _note(self, action: Any) -> None:
         if self._rules.keep_actions:
             self._actions.append(self.action_space.to_jsonable([action]))
-        if self._tokenizer is None or np.all(self._tokenizer.valid(action)):
-            observation, _, terminated, truncated, info = self.env.step(action)
-        else:
-            observation, _, terminated, truncated, info = self._failed_step(self._tokenizer)
-        self._length += 1
-        if terminated or truncated or self._length == self._rules.max_steps:
-            return observation, 0.0, terminated, not terminated, {"record": self._record(not terminated, info)}
-        return observation, 0.0, False, False, _instruction(info)
+        if self._rules.keep_checksum:
+            values = _flat(action)
+            values *= np.arange(1, len(values) + 1) * (1 + self._length % _CHECKSUM_PERIOD)
+            # The two signs apart, so that no sum is near zero by chance and fails a relative tolerance.
+            self._checksum += values.clip(min=0).sum(), values.clip(max=0).sum()
 
-    def _failed_step(self, tokenizer: Tokenizer) -> Any:
-        """The env cannot take the policy's tokens, so it takes others, which may cost but earn nothing."""
-        self._failed_steps += 1
-        game = self.env.game
-        before = game.score
-        result = self.env.step(self._stand_in(tokenizer))
-        game.score = min(before, game.score)
-        return result
+    def _seen(self) -> Info:
+        if self._replay is not None:
+            return {"seen": {"instruction": self._info.get("instruction", "")}}
+        return {"seen": self._info} if self._shows_info else {}
 
-    def _stand_in(self, tokenizer: Tokenizer) -> np.ndarray:
-        horizon = tokenizer.horizon
-        if horizon and isinstance(self.unwrapped, BimanualReplayEnv):
-            return tokenizer.token_space.nvec - 1  # nothing but padding, for which this env has its own penalty
-        space = deepcopy(tokenizer.action_space if horizon else self.action_space)
-        space.seed(self._seed + self._length)
-        if not horizon:
-            return space.sample()
-        # Random tokens would spell no chunk.
-        return tokenizer.encode(stacked(space, [space.sample()] * horizon))
-
-    def _record(self, truncated: bool, info: Mapping[str, Any]) -> EpisodeRecord:
-        if isinstance(self.unwrapped, ReplayEnv):  # the rest, "success" too, describes the recording, not the policy
-            info = {key: value for key, value in info.items() if key.endswith("_error")}
-        # A wrapper's own statistics hold wall-clock times, and may count one life.
-        numbers = _numbers({key: value for key, value in info.items() if key != "episode"})
+    def _record(self, truncated: bool) -> EpisodeRecord:
+        info, game = self._info, self._games.game
+        steps = game if self._single_steps is None else self._single_steps.game
+        succeeded = either(self._succeeded, steps.succeeded) if steps.steps > self._length else self._succeeded
+        if self._replay is not None:  # the rest, "success" too, describes the recording, not the policy
+            info, succeeded = {key: value for key, value in info.items() if key.endswith("_error")}, None
         record = {
             "index": self._index,
             "seed": self._seed,
-            "score": self.env.game.score,
+            "score": game.score,
             "length": self._length,
             "truncated": truncated,
-            "success": next((bool(numbers[key]) for key in _SUCCESS_KEYS if key in numbers), None),
+            "success": success_in(info),
+            "any_success": succeeded,
             "failed_steps": self._failed_steps,
-            "info": numbers,
+            "clipped_labels": self._clipped_labels,
+            # A wrapper's own statistics hold wall-clock times, and may count one life.
+            "info": numbers_in({key: value for key, value in info.items() if key != "episode"}),
         }
+        if self._rules.keep_checksum:
+            record["checksum"] = self._checksum.tolist()
         return {**record, "actions": self._actions} if self._rules.keep_actions else record
 
 
-def _instruction(info: Mapping[str, Any]) -> dict[str, Any]:
-    return {"instruction": info["instruction"]} if "instruction" in info else {}
+def _sample(space: gymnasium.Space, mask: Any) -> Any:
+    is_masked = mask is not None and isinstance(space, gymnasium.spaces.Discrete)
+    return space.sample(np.asarray(mask, np.int8)) if is_masked else space.sample()
 
 
-def _numbers(info: Mapping[str, Any], prefix: str = "") -> dict[str, float]:
-    numbers = {}
-    for key, value in info.items():
-        if isinstance(value, Mapping):
-            numbers.update(_numbers(value, f"{prefix}{key}/"))
-        elif isinstance(value, int | float) or (_is_numeric_array(value) and value.size == 1):
-            numbers[f"{prefix}{key}"] = float(np.asarray(value).item())
-    return numbers
-
-
-def _is_numeric_array(value: Any) -> bool:
-    return isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf"
+def _flat(action: Any) -> np.ndarray:
+    if isinstance(action, Mapping | tuple):
+        return np.concatenate([_flat(part) for part in (action.values() if isinstance(action, Mapping) else action)])
+    return np.array(list(action.encode()) if isinstance(action, str) else action, float).ravel()

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -12,39 +12,21 @@ from ...frames.resize import as_size
 from ...support.arguments import whole_number
 from ...support.errors import ConfigError
 from ...support.files import PathLike
-from ...support.json_files import FileFormat, number, plain
+from ...support.json_files import FileFormat, plain
 from ...support.tables import table
 from ..saving import save
-from ..statistics import Difference, Interval, bootstrap_interval, describe_interval, interquartile_mean
+from ..statistics import Interval, bootstrap_interval, describe_interval, interquartile_mean, share_interval
 from . import atari_scores
+from .episode_result import EpisodeResult, outcomes
+from .pairing import ResultDifference, check_same_task, paired_difference
 from .videos import Video, padded_array
 
 RESULT_FILE = FileFormat("gymreel.closed_loop", 1, "a closed-loop result")
 
 _SUMMARY = (
-    *("mean", "std", "min", "max", "iqm", "iqm_interval", "success_rate", "truncated", "failure_rate"),
-    *("human_normalized", "info"),
+    *("mean", "std", "min", "max", "iqm", "iqm_interval", "success_rate", "success_interval", "any_success_rate"),
+    *("any_success_interval", "truncated", "failure_rate", "clipped_label_rate", "human_normalized", "info"),
 )
-
-
-@dataclass(frozen=True)
-class EpisodeResult:
-    """One whole episode. `success` is None where the env did not say; `info` holds the last step's numbers."""
-
-    index: int
-    seed: int
-    score: float
-    length: int
-    truncated: bool
-    success: bool | None
-    failed_steps: int
-    info: Mapping[str, float]
-
-    @classmethod
-    def from_dict(cls, entry: Mapping[str, Any]) -> "EpisodeResult":
-        known = {part.name: entry[part.name] for part in fields(cls)}
-        info = {key: number(value) for key, value in entry["info"].items()}
-        return cls(**{**known, "score": number(entry["score"]), "info": info})
 
 
 @dataclass(frozen=True, repr=False)
@@ -98,9 +80,22 @@ class Result:
     @property
     def success_rate(self) -> float | None:
         """The share of all episodes that ended in success, or None where the env never said."""
-        if all(episode.success is None for episode in self.episodes):
-            return None
-        return sum(bool(episode.success) for episode in self.episodes) / len(self.episodes)
+        return _share(outcomes(self.episodes, at_any_step=False))
+
+    @property
+    def success_interval(self) -> Interval | None:
+        """The 95% Wilson interval of `success_rate`."""
+        return self._interval(self.success_rate)
+
+    @property
+    def any_success_rate(self) -> float | None:
+        """The share of all episodes in which some step was a success, inside a chunk too."""
+        return _share(outcomes(self.episodes, at_any_step=True))
+
+    @property
+    def any_success_interval(self) -> Interval | None:
+        """The 95% Wilson interval of `any_success_rate`."""
+        return self._interval(self.any_success_rate)
 
     @property
     def truncated(self) -> int:
@@ -113,6 +108,11 @@ class Result:
         return sum(episode.failed_steps for episode in self.episodes) / int(self.lengths.sum())
 
     @property
+    def clipped_label_rate(self) -> float:
+        """In a replay env, the share of steps whose recorded action lies outside the tokenizer's range."""
+        return sum(episode.clipped_labels for episode in self.episodes) / int(self.lengths.sum())
+
+    @property
     def info(self) -> dict[str, float]:
         """The mean of each number in the last step's info, over the episodes that have it."""
         values = defaultdict(list)
@@ -123,21 +123,29 @@ class Result:
 
     @property
     def human_normalized(self) -> float | None:
-        """The mean return where random play is 0 and a human is 1, or None outside Atari-57."""
+        """The mean return where random play is 0 and a human is 1.
+
+        It is None outside Atari-57, and where a game was cut off sooner than the human's were.
+        """
         if self.game is None or self.game not in atari_scores.RANDOM_AND_HUMAN:
+            return None
+        cut_at = (episode.info.get("episode_frame_number", 0) for episode in self.episodes if episode.truncated)
+        if any(frames < atari_scores.FRAME_CAP for frames in cut_at):
             return None
         return atari_scores.human_normalized(self.game, self.mean)
 
-    def compare(self, other: "Result") -> Difference:
-        """These returns minus `other`'s, over the episodes that both played from the same seed."""
+    def compare(self, other: "Result", allow_other_task: bool = False) -> ResultDifference:
+        """These returns and successes minus `other`'s, over the episodes that both played from the same seed.
+
+        Results of another env, or of one with other arguments or limits, need `allow_other_task`.
+        """
+        if not isinstance(other, Result):
+            raise ConfigError(f"a closed-loop result compares only with another, not with {other!r}")
         if self.game != other.game:
             raise ConfigError(f"results of different games do not compare: {self.game} and {other.game}")
-        theirs = {(episode.index, episode.seed): episode.score for episode in other.episodes}
-        ours = {(episode.index, episode.seed): episode.score for episode in self.episodes}
-        differences = [score - theirs[key] for key, score in ours.items() if key in theirs]
-        if not differences:
-            raise ConfigError("the two results share no episode's seed; evaluate both with the same seed=")
-        return Difference.of(differences)
+        if not allow_other_task:
+            check_same_task(self.settings, other.settings, with_limits=bool(self.truncated or other.truncated))
+        return paired_difference(self.episodes, other.episodes, is_replay=bool(self.settings.get("dataset")))
 
     def video_array(self, size: Any = None, every: int = 1) -> np.ndarray:
         """The worst, median and best episodes as uint8 (N, T, C, H, W), for TensorBoard's `add_video`.
@@ -176,12 +184,24 @@ class Result:
             ("IQM", f"{self.iqm:.6g} ({describe_interval(self.iqm_interval)})"),
             ("length", f"mean {self.lengths.mean():.6g}"),
         ]
-        if self.success_rate is not None:
-            rows.append(("success rate", f"{self.success_rate:.1%}"))
+        for label, rate in {"success rate": self.success_rate, "success at any step": self.any_success_rate}.items():
+            if rate is not None:
+                rows.append(
+                    (label, f"{rate:.1%} ({describe_interval(share_interval(rate, len(self.episodes)), '.1%')})")
+                )
         if self.failure_rate:
             rows.append(("failed steps", f"{self.failure_rate:.2%} (invalid tokens)"))
+        if self.clipped_label_rate:
+            rows.append(("clipped labels", f"{self.clipped_label_rate:.2%} (outside the tokenizer's range)"))
         if self.human_normalized is not None:
             rows.append(("human-normalised", f"{self.human_normalized:.3f}, by {atari_scores.SOURCE}"))
         rows += [(f"final {key}", f"mean {value:.6g}") for key, value in self.info.items()]
         rows += [(f"{label} video", video.path) for label, video in self.videos.items()]
         return table(rows)
+
+    def _interval(self, share: float | None) -> Interval | None:
+        return None if share is None else share_interval(share, len(self.episodes))
+
+
+def _share(flags: list[bool] | None) -> float | None:
+    return None if flags is None else sum(flags) / len(flags)

@@ -1,13 +1,13 @@
 """Whole games and their true scores, from beneath whatever wrappers an env has."""
 
 from dataclasses import dataclass
-from itertools import takewhile
 from typing import Any
 
 import gymnasium
 
-from ...envs.atari import DeferScreens
-from ...wrappers.parts.base import layers
+from ...wrappers.parts.layers import layers
+from .infos import either, success_in
+from .registered import task_of
 
 # Other libraries' wrappers that would cut a game short, or carry something from one episode into the next.
 _EVALUATION_SETTINGS = {
@@ -19,15 +19,18 @@ _EVALUATION_SETTINGS = {
 
 @dataclass
 class Game:
-    """What the innermost env has done since one of its resets."""
+    """What an env has done since one of its resets. `succeeded` is None until an info speaks of success."""
 
     score: float = 0.0
     steps: int = 0
     terminated: bool = False
     truncated: bool = False
+    succeeded: bool | None = None
 
 
-class _Scorer(gymnasium.Wrapper):
+class Scorer(gymnasium.Wrapper):
+    """Keeps the `game` of the env beneath it."""
+
     def __init__(self, env: gymnasium.Env) -> None:
         super().__init__(env)
         self.game = Game()
@@ -37,27 +40,30 @@ class _Scorer(gymnasium.Wrapper):
         return self.env.reset(seed=seed, options=options)
 
     def step(self, action: Any) -> Any:
-        _, reward, terminated, truncated, _ = result = self.env.step(action)
+        _, reward, terminated, truncated, info = result = self.env.step(action)
         game = self.game
         if not (game.terminated or game.truncated):
             game.score += float(reward)
             game.steps += 1
             game.terminated, game.truncated = bool(terminated), bool(truncated)
+            if info:
+                game.succeeded = either(game.succeeded, success_in(info))
         return result
 
 
 class WholeGames(gymnasium.Wrapper):
-    """Ends an episode only where its game ends or is cut off. `game.score` sums the innermost env's rewards.
+    """Ends an episode only where its game ends or is cut off. `game.score` sums the registered env's rewards.
 
     When a wrapper terminates and the game has not, the env is reset without a seed, as in training.
     After a lost life that continues the game. If it starts a new one, the wrapper's end was a real end.
     """
 
-    def __init__(self, env: gymnasium.Env) -> None:
+    def __init__(self, env: gymnasium.Env, registered_wrappers: int) -> None:
         super().__init__(env)
-        # DeferScreens steps the emulator itself, so it counts as the innermost env.
-        wrappers = list(takewhile(lambda layer: not isinstance(layer, DeferScreens), list(layers(self))[:-1]))
-        self._scorer = wrappers[-1].env = _Scorer(wrappers[-1].env)
+        wrappers = layers(self)[:-1]
+        task = task_of(env, registered_wrappers)
+        above = next(wrapper for wrapper in wrappers if wrapper.env is task)
+        self._scorer = above.env = Scorer(task)
         self._settings = [
             (wrapper, name, value)
             for wrapper in wrappers

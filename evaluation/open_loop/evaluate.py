@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 from ...actions import Tokenizer, load_tokenizer
@@ -16,6 +17,7 @@ from ...support.arguments import whole_number
 from ...support.errors import ConfigError, listed
 from ...support.files import PathLike
 from ..policies.adapters import as_policy
+from ..policies.driver import Seated
 from ..running.executors import Executor
 from ..running.journal import Journal
 from ..running.settings import describe, describe_weights
@@ -109,12 +111,12 @@ def evaluate_open_loop(
             "policy_name": policy_name,
         }
     )
-    journal = (
-        None
-        if output is None
-        else Journal(output, dict(settings, policy_weights=describe_weights(policy), traces=kept))
-    )
-    with closing(runner.records(Predictions(policy, scoring, view, batch_size, io), len(dataset), journal)) as records:
+    journal = None
+    if output is not None:
+        journal = Journal(output, dict(settings, policy_weights=describe_weights(policy), traces=kept), dataset)
+    job = Predictions(policy, scoring, view, batch_size, io)
+    seated = replace(job, policy=Seated(policy, 0, min(batch_size, len(dataset))))
+    with closing(runner.records(job, len(dataset), journal, lambda _: seated)) as records:
         return summarize(records, scoring, settings)
 
 

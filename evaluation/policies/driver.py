@@ -1,6 +1,7 @@
 """The one way in which both evaluators call a policy."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,21 @@ from .per_observation import PerObservation, takes_info
 from .protocols import ChunkPolicy, Lockstep, Policy
 
 
+@dataclass(frozen=True)
+class Seated:
+    """`policy`, for playing one episode again in the `row` that it had, of a batch of as many `rows`.
+
+    A network rounds differently in a batch of another size, and a simulator magnifies that.
+    """
+
+    policy: Policy
+    row: int
+    rows: int
+
+    def __call__(self, batch: Any) -> Any:
+        return self.policy(batch)
+
+
 class Driver:
     """Asks a policy for one batch after another. Make it in the process that runs the policy.
 
@@ -21,6 +37,7 @@ class Driver:
     """
 
     def __init__(self, policy: Policy, single_steps: bool = False, execute: int | None = None) -> None:
+        self._seat, policy = (policy, policy.policy) if isinstance(policy, Seated) else (None, policy)
         while isinstance(policy, LazyPolicy):
             policy = policy.built
         if execute is not None and not (single_steps and isinstance(policy, ChunkPolicy)):
@@ -42,9 +59,27 @@ class Driver:
 
         The output of a row that is not `playing` means nothing.
         """
+        if self._seat is None or isinstance(self._policy, PerObservation):
+            return self._ask(batch, starts, playing, infos)
+        firsts = np.zeros(self._seat.rows, int)
+        output = self._ask(take(batch, firsts), starts[firsts], playing[firsts], infos and [infos[0]] * len(firsts))
+        return take(output, np.full(len(playing), self._seat.row))
+
+    def _ask(self, batch: Any, starts: np.ndarray, playing: np.ndarray, infos: Sequence[dict[str, Any]] | None) -> Any:
         policy = self._policy
         if starts.any():
             reset_rows(policy, starts)
         if isinstance(policy, PerObservation):
             return as_numpy(policy.ask(batch, playing, infos))
         return as_numpy(policy(batch, info=batch_infos(infos or ())) if self.wants_info else policy(batch))
+
+
+def take(batch: Any, rows: np.ndarray) -> Any:
+    """The batch that has these `rows` of `batch`."""
+    if isinstance(batch, Mapping):
+        return {key: take(part, rows) for key, part in batch.items()}
+    if isinstance(batch, np.ndarray):
+        return batch[rows]
+    if isinstance(batch, tuple) and isinstance(batch[0], np.ndarray | Mapping | tuple):
+        return tuple(take(part, rows) for part in batch)
+    return type(batch)(batch[row] for row in rows)

@@ -67,12 +67,12 @@ def as_actions(output: Any, space: spaces.Space, rows: int) -> Any:
     if space.shape is None or space.dtype is None:
         return output
     if isinstance(output, Mapping):
-        raise wrong_output(output, f"an array of shape {(rows, *space.shape)}, for {space}")
+        raise wrong_output(output, f"an array of shape {(rows, *space.shape)}, for the env's {type(space).__name__}")
     array = as_numbers(output, rows)
     if array.shape[1:] != space.shape and _without_ones(array.shape[1:]) != _without_ones(space.shape):
         is_chunk = space.shape and array.shape[2:] == space.shape
         advice = ". To play chunks of actions, give io=, or wrap the env in ActionChunks" if is_chunk else ""
-        raise wrong_output(array, f"shape {(rows, *space.shape)}, for {space}{advice}")
+        raise wrong_output(array, f"shape {(rows, *space.shape)}, for the env's {type(space).__name__}{advice}")
     if array.dtype.kind == "f":
         if np.isnan(array).any():
             raise ValueError("the policy returned NaN")

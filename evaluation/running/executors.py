@@ -1,28 +1,17 @@
 """Running an evaluation's episodes, here or on Ray, and resuming."""
 
 from collections import deque
-from collections.abc import Generator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 from ...support.arguments import one_of
 from ...support.errors import ConfigError
 from ...support.progress import progress
-from .journal import EpisodeRecord, Journal, logger
-
-EpisodeRecords = Generator[EpisodeRecord, None, None]
-
-
-class Job(Protocol):
-    """All that a process needs in order to play episodes."""
-
-    @property
-    def capacity(self) -> int:
-        """How many unfinished episodes keep it busy."""
-
-    def run(self, waiting: deque[int]) -> EpisodeRecords:
-        """Take episodes from `waiting`, which may grow between records, and yield a record as each ends."""
+from .jobs import EpisodeRecord, EpisodeRecords, Job
+from .journal import Journal, logger
+from .ray_cluster import run_on_ray
 
 
 @dataclass(frozen=True)
@@ -37,14 +26,23 @@ class Executor:
         if one_of("executor", self.name, ("local", "ray")) == "local" and self.ray_options is not None:
             raise ConfigError('ray_options needs executor="ray"')
 
-    def records(self, job: Job, count: int, journal: Journal | None) -> EpisodeRecords:
-        """A record for each of `count` episodes, in any order: the journal's, then the rest as they end."""
+    def records(
+        self, job: Job, count: int, journal: Journal | None, repeating: Callable[[EpisodeRecord], Job]
+    ) -> EpisodeRecords:
+        """A record for each of `count` episodes, in any order: the journal's, then the rest as they end.
+
+        The journal is trusted only once an episode of it has been played again, by the job that `repeating` gives.
+        """
         missing = dict.fromkeys(range(count))
+        first = next((record for record in journal or () if record["index"] in missing), None)
+        if journal and first:
+            check = repeating(first)
+            journal.confirm(first, lambda: self._play_one(check, first["index"]), job.compared)
         for record in journal or ():
             if record["index"] in missing:
                 del missing[record["index"]]
                 yield record
-        if journal and len(missing) < count:
+        if journal and first:
             logger.warning("%s already holds %d of the %d episodes", journal.path, count - len(missing), count)
         if not missing:
             return
@@ -54,9 +52,11 @@ class Executor:
                     journal.add(record)
                 yield record
 
+    def _play_one(self, job: Job, index: int) -> EpisodeRecord:
+        (record,) = self._run(job, deque([index]))
+        return record
+
     def _run(self, job: Job, waiting: deque[int]) -> EpisodeRecords:
         if self.name == "local":
             return job.run(waiting)
-        from .ray_cluster import run_on_ray
-
         return run_on_ray(job, waiting, self.workers, self.ray_options or {})

@@ -12,8 +12,8 @@ from ...support.arguments import whole_number
 from ...support.cores import limit_cores
 from ...support.errors import ConfigError
 from ...support.extras import require
-from .executors import EpisodeRecords, Job
-from .journal import EpisodeRecord, logger
+from .jobs import EpisodeRecord, EpisodeRecords, Job
+from .journal import logger
 
 _MOST_DEATHS_PER_WORKER = 3
 

@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -13,10 +14,12 @@ import numpy as np
 from ...actions import Tokenizer
 from ...envs.atari import DeferScreens, DevelopScreens
 from ...episodes import Dataset
+from ...samples import PolicyIO
+from ...support.errors import DatasetError
 from ...support.json_files import plain
-from ...wrappers.parts.base import layers
-from ..policies.adapters import Policy
+from ...wrappers.parts.layers import layers
 from ..policies.outputs import as_numpy
+from ..policies.protocols import Policy, Weighted
 
 # These change no result, and come and go with what is installed.
 _NO_SETTING = (DeferScreens, DevelopScreens, gymnasium.wrappers.OrderEnforcing, gymnasium.wrappers.PassiveEnvChecker)
@@ -32,6 +35,8 @@ def describe(value: Any) -> Any:
         return _describe_dataset(value)
     if isinstance(value, Tokenizer):
         return f"{value.kind} {_digest(value.to_dict())}"
+    if isinstance(value, PolicyIO):
+        return _digest(value.to_dict())
     if isinstance(value, gymnasium.Env):
         return _describe_env(value)
     if isinstance(value, Mapping):
@@ -47,9 +52,28 @@ def describe(value: Any) -> Any:
 
 def describe_weights(policy: Policy) -> str | None:
     """A digest of the policy's `state_dict`, if it has one. It reads every weight."""
-    if not hasattr(policy, "state_dict"):
+    if not isinstance(policy, Weighted):
         return None
     return _digest(*(_digest(as_numpy(weights)) for weights in policy.state_dict().values()))
+
+
+def describe_normalizers(env: gymnasium.Env) -> str | None:
+    """A digest of the statistics that `env` normalises observations by, if it does."""
+    found = [layer.obs_rms for layer in layers(env) if isinstance(layer, gymnasium.wrappers.NormalizeObservation)]
+    return _digest(*(np.stack([moments.mean, moments.var]) for moments in found)) if found else None
+
+
+def digest_content(dataset: Dataset) -> str:
+    """A digest of what a policy can meet in `dataset`. Frames count by their files, and by the colours of the first."""
+    cameras = [camera for camera in dataset.cameras if camera not in dataset.absent_cameras]
+    digests, files = [], set()
+    for episode in dataset:
+        digests.append(_digest(episode.instruction, episode.actions, episode.rewards, *episode.observations.values()))
+        files.update(episode.track(camera).path for camera in cameras)
+    for camera in cameras:
+        with suppress(DatasetError):  # a camera that the policy does not use may be damaged
+            digests.append(_digest(dataset[0].frames(camera)[0]))
+    return _digest(digests, [(status.st_size, status.st_mtime_ns) for status in map(os.stat, sorted(files))])
 
 
 def _describe_env(env: gymnasium.Env) -> list[Any]:
@@ -66,7 +90,8 @@ def _describe_env(env: gymnasium.Env) -> list[Any]:
 
 def _describe_dataset(dataset: Dataset) -> dict[str, Any]:
     digest = _digest(dataset.ids, dataset.lengths, dataset.action_names, dataset.state_names, *dataset.bounds("action"))
-    return {"path": str(dataset.path), "robot": dataset.robot, "episodes": len(dataset), "digest": digest}
+    source = {"path": str(dataset.path), "split": dataset.split_name, "robot": dataset.robot}
+    return {**source, "episodes": len(dataset), "digest": digest}
 
 
 def _digest(*values: Any) -> str:

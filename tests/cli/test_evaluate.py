@@ -3,9 +3,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gymreel import fit_tokenizer, open_dataset
+from gymreel import fit_io, fit_tokenizer, open_dataset
 from gymreel.evaluation import load_result
 from helpers.checked_recordings import sound_episode
+from helpers.policy_server import serving
 from helpers.recordings import numbers, write_aloha
 
 POLICIES = """
@@ -105,3 +106,56 @@ def test_a_fault_in_the_policy_is_placed(gymreel, recording):
         gymreel("--debug evaluate recording -p mine:broken")
     Path("needy.py").write_text("import not_installed")
     assert "needy.py, line 1" in gymreel.error("evaluate recording -p needy:act", 1)
+
+
+def test_an_io_in_both_loops(gymreel, recording):
+    fit_io(open_dataset(recording), cameras=[], history=2, horizon=5, relative=True).save("io.json")
+    report = gymreel.json("evaluate recording -p hold --io io.json")
+    assert (report["horizon"], report["mae"]) == (5, pytest.approx(report["baselines"]["hold"]["mae"], rel=1e-4))
+    assert gymreel.json("evaluate recording -p random --io io.json")["mae"] > report["mae"]
+    line = "evaluate gymreel/Replay-v0 --set dataset=recording -p hold"
+    plain, viewed = gymreel.json(line), gymreel.json(f"{line} --io io.json --execute 1 --keys state=state")
+    assert viewed["summary"]["mean"] == pytest.approx(plain["summary"]["mean"], rel=1e-4)
+    assert gymreel.json(f"{line} --io io.json")["episodes"][0]["length"] == 6
+
+
+def test_hold_finds_each_joint_in_the_state(gymreel):
+    actions = sound_episode(0, 30)["actions"]
+    write_aloha("shuffled/episode_0.hdf5", actions, np.hstack([numbers(30, 2), actions[:, ::-1]]))
+    assert gymreel.json("evaluate shuffled -p hold --robot raw")["mae"] == 0
+    played = gymreel.json("evaluate gymreel/Replay-v0 --set dataset=shuffled --set robot=raw -p hold")
+    assert played["summary"]["mean"] == 0
+
+
+def test_a_server_in_both_loops(gymreel, recording):
+    with serving(lambda request: {"actions": np.zeros((10, 14))}) as (address, requests):
+        report = gymreel.json(f"evaluate recording -p {address} --horizon 1 --server 'keys={{joints: state}}'")
+        assert (report["mae"], set(requests[0])) == (mean_error(lambda episode: 0), {"joints", "prompt"})
+        requests.clear()
+        gymreel(f"evaluate gymreel/Replay-v0 --set dataset=recording -p {address} --execute 5 --server prompt=wave")
+        assert [request["prompt"] for request in requests] == ["wave"] * 18
+
+
+def test_a_module_does_not_name_a_checkpoint(gymreel):
+    Path("dice.py").write_text("import numpy as np\nact = lambda batch: np.random.default_rng().normal(size=(1, 1))")
+    line = "evaluate Pendulum-v1 -p dice:act --episodes 1 --max-steps 5 --resume"
+    gymreel(f"{line} unnamed.jsonl")
+    assert "--policy-name" in gymreel.error(f"{line} unnamed.jsonl")
+    assert gymreel.json(f"{line} named.jsonl --policy-name a") == gymreel.json(f"{line} named.jsonl --policy-name a")
+
+
+def test_compare(gymreel, recording):
+    gymreel("evaluate CartPole-v1 -p mine:Lean --seeds 3,10-13 --max-steps 50 -o lean.json")
+    gymreel("evaluate CartPole-v1 -p hold --seeds 10-19 --max-steps 50 -o hold.json")
+    gymreel("evaluate Acrobot-v1 -p hold --seeds 10-11 --max-steps 50 -o other.json")
+    found = gymreel.json("compare lean.json hold.json")["differences"]["return"]
+    assert (found["mean"], found["higher"]) == (50 - load_result("hold.json").returns[:4].mean(), 4)
+    assert gymreel("compare hold.json lean.json").stdout.splitlines()[3].endswith("lean.json")
+    assert "--allow-other-task" in gymreel.error("compare lean.json other.json")
+    assert "gone.json" in gymreel.error("compare lean.json gone.json")
+
+    held, random = (gymreel.json(f"evaluate recording -p {name} -o {name}.json -f") for name in ("hold", "random"))
+    found = gymreel.json("compare hold.json random.json")["differences"]["mae"]
+    assert found["mean"] == pytest.approx(held["mae"] - random["mae"])
+    assert gymreel("compare hold.json random.json").stdout.splitlines()[3].endswith("hold.json")
+    assert "both be closed-loop" in gymreel.error("compare lean.json hold.json")

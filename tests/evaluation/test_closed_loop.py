@@ -137,7 +137,7 @@ def test_invalid_tokens_are_failed_steps_that_earn_nothing():
     tokenizer = gymreel.OpenVLATokenizer(Paid.action_space)
 
     def policy(batch):
-        return [{0: [31999, 5], 1: [31999], 2: [31999, 31800.5]}.get(step, [31999, 31744]) for step in batch[:, 0]]
+        return [{1: [31999, 5], 2: [31999], 3: [31999, 31800.5]}.get(step, [31999, 31744]) for step in batch[:, 0]]
 
     result = evaluate(policy, lambda: gymreel.wrappers.TokenizedActions(Paid(lambda seed: 10), tokenizer), 3)
     assert (result.mean, result.failure_rate) == (7, 0.3)

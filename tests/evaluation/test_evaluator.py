@@ -1,9 +1,11 @@
 import logging
+import pickle
 
+import gymnasium
 import numpy as np
 import pytest
 
-from gymreel import ConfigError, Evaluator, fit_tokenizer
+from gymreel import ConfigError, Evaluator, evaluate, fit_tokenizer
 from gymreel.evaluation import WithinTolerance
 from helpers.labelled_recordings import oracle, write_labelled
 from helpers.scored_envs import Countdown
@@ -84,3 +86,56 @@ def test_bad_options_are_refused_at_once(options):
 def test_a_figure_that_the_env_does_not_give_is_named():
     with pytest.raises(ConfigError, match="no success_rate"):
         Evaluator(Countdown, metric="success_rate", episodes=1)(always(0), 0)
+
+
+class Counted(Countdown):
+    def __init__(self, opened):
+        super().__init__()
+        self.opened = opened
+        opened.append(self)
+
+    def close(self):
+        self.opened.remove(self)
+
+
+def test_envs_are_kept_between_calls_until_it_is_closed():
+    opened = []
+    with Evaluator(lambda: Counted(opened), every=1, episodes=5, num_envs=3, workers=0) as evaluator:
+        first = evaluator(always(1), 0)
+        kept = list(opened)
+        assert evaluator(always(1), 1) == first == evaluate(always(1), Countdown, 5)
+        assert len(kept) == 3
+        assert opened == kept
+        with pytest.raises(ZeroDivisionError):
+            evaluator(lambda batch: 1 / 0, 2)
+        assert evaluator(always(1), 3) == first
+    assert opened == []
+
+
+def test_an_open_evaluator_goes_into_a_checkpoint():
+    with Evaluator("CartPole-v1", every=1, episodes=2, workers=2) as evaluator:
+        result = evaluator(always(0), 0)
+        with pickle.loads(pickle.dumps(evaluator)) as restored:
+            assert restored.best == restored(always(0), 1) == result
+
+
+def test_each_call_has_the_newest_statistics():
+    mean, seen = [0.0], []
+
+    def build():
+        env = gymnasium.wrappers.NormalizeObservation(Countdown(lambda seed: 1))
+        env.obs_rms.mean[:], env.obs_rms.count = mean[0], 100
+        return env
+
+    evaluator = Evaluator(build, every=1, episodes=1)
+    for iteration, mean[0] in enumerate([2.0, 5.0]):
+        evaluator(lambda batch: seen.append(batch[0, 0]) or [0], iteration)
+    assert seen == pytest.approx([-2, -5])
+
+
+def test_never_giving_a_valid_token_is_no_way_to_avoid_costs():
+    tokenizer = fit_tokenizer("uniform", gymnasium.make("Pendulum-v1").action_space)
+    config = {"env_id": "Pendulum-v1", "wrappers": [{"TokenizedActions": {"tokenizer": tokenizer}}]}
+    with Evaluator(config, every=1, stop_value=-1, episodes=2, max_steps=20) as evaluator:
+        valid, invalid = evaluator(always(0), 0), evaluator(always(-1), 1)
+    assert (invalid.mean > valid.mean, evaluator.best_iteration, evaluator.should_stop) == (True, 0, False)

@@ -11,7 +11,7 @@ from gymreel import ConfigError, evaluate, evaluate_open_loop
 from gymreel.evaluation import EpisodeResult, Result, WithinTolerance, human_normalized, load_result
 from helpers.labelled_recordings import oracle, write_labelled
 from helpers.recordings import write_aloha
-from helpers.scored_envs import Countdown, noop
+from helpers.scored_envs import Countdown, Interrupted, noop
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -103,9 +103,10 @@ def test_an_episodes_name_stays_text_in_csv(tmp_path):
 def test_files_of_version_1_open(tmp_path):
     result, report = (load_result(FIXTURES / f"{name}-v1.json") for name in ("closed-loop", "open-loop"))
     assert (result.returns.tolist(), result.success_rate) == ([2, 2, 20], 1 / 3)
+    assert result.any_success_rate is None
     assert (report.mae, report.baselines["hold"], report.baselines["mean"].mae) == (2, None, 0)
     (tmp_path / "run.jsonl").write_bytes((FIXTURES / "journal-v1.jsonl").read_bytes())
-    assert evaluate(pytest.fail, Countdown, 3, output=tmp_path / "run.jsonl").returns.tolist() == [2, 2, 20]
+    assert evaluate(Interrupted(noop, 2), Countdown, 3, output=tmp_path / "run.jsonl").returns.tolist() == [2, 2, 20]
 
 
 @pytest.mark.parametrize(

@@ -5,11 +5,12 @@ import zlib
 import gymnasium
 import numpy as np
 import pytest
+from gymnasium.envs.registration import EnvSpec, WrapperSpec
 
 import gymreel
 from gymreel import evaluate
 from gymreel.wrappers import ClipReward, EpisodicLife, FrameStack, TimeLimit
-from helpers.scored_envs import Countdown, ThreeLives, noop
+from helpers.scored_envs import Countdown, ThreeLives, balance, noop
 
 
 def ours(env):
@@ -57,16 +58,54 @@ def test_a_wrappers_own_end_is_respected():
     assert (result.returns.tolist(), result.truncated, result.success_rate) == ([5] * 3, 0, 1)
 
 
-def test_running_statistics_do_not_tie_episodes_together():
-    def play(num_envs):
-        return evaluate(
-            lambda batch: (batch[:, 2] > 0.01).astype(int),
-            lambda: gymnasium.wrappers.NormalizeObservation(gymnasium.make("CartPole-v1")),
-            episodes=6,
-            num_envs=num_envs,
-        )
+def normalized_cartpole(steps):
+    env = gymnasium.wrappers.NormalizeObservation(gymnasium.make("CartPole-v1"))
+    for seed in range(steps):
+        env.reset(seed=seed)
+    return env
 
-    assert play(1) == play(6)
+
+def test_running_statistics_do_not_tie_episodes_together():
+    first, second = (evaluate(balance, lambda: normalized_cartpole(50), 6, num_envs) for num_envs in (1, 6))
+    assert first == second
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        lambda: normalized_cartpole(0),
+        {"env_id": "CartPole-v1", "wrappers": ["gymnasium.wrappers:NormalizeObservation"]},
+    ],
+)
+@pytest.mark.filterwarnings("ignore:NormalizeObservation")
+def test_statistics_that_have_seen_nothing_are_refused(config):
+    with pytest.raises(gymreel.ConfigError, match="normalizers"):
+        evaluate(balance, config, 2)
+
+
+class LosesAtTheEnd(gymnasium.Wrapper):
+    def step(self, action):
+        observation, _, terminated, truncated, info = self.env.step(action)
+        return observation, -1.0 * terminated, terminated, truncated, info
+
+
+@pytest.mark.parametrize(
+    "registration",
+    [
+        {"entry_point": lambda: LosesAtTheEnd(Countdown())},
+        {"entry_point": lambda: LosesAtTheEnd(Countdown()), "order_enforce": False, "disable_env_checker": True},
+        {"entry_point": lambda: LosesAtTheEnd(gymnasium.make("CartPole-v1")), "max_episode_steps": 99},
+        {"entry_point": Countdown, "additional_wrappers": (WrapperSpec("L", f"{__name__}:LosesAtTheEnd", {}),)},
+    ],
+)
+def test_the_task_is_the_env_as_it_was_registered(registration, monkeypatch):
+    monkeypatch.setitem(gymnasium.registry, "Loses-v0", EnvSpec("Loses-v0", **registration))
+
+    def shaped():
+        return gymnasium.wrappers.TransformReward(gymnasium.make("Loses-v0"), lambda reward: 100)
+
+    for config in ("Loses-v0", shaped):
+        assert evaluate(noop, config, 4, workers=0).returns.tolist() == [-1] * 4
 
 
 class TestAtari:
@@ -83,6 +122,15 @@ class TestAtari:
         result = evaluate(noop, "atari_dqn", 2, env_id="ALE/Breakout-v5", max_num_frames_per_episode=400)
         assert (result.truncated, result.info["episode_frame_number"]) == (2, 400)
         assert result.info["lives"] < 4
+        assert result.human_normalized is None
+
+    def test_an_env_function_has_a_human_normalized_score(self):
+        def build():
+            return gymnasium.make("gymreel/AtariDQN-v0", env_id="ALE/Breakout-v5")
+
+        result = evaluate(noop, build, 1)
+        assert result.human_normalized == pytest.approx((result.mean - 1.7) / (30.5 - 1.7))
+        assert evaluate(noop, build, 1, max_steps=10).human_normalized is None
 
     @pytest.mark.parametrize("library", ["gymreel", "sb3", "gymnasium"])
     def test_training_stacks_give_the_emulators_score(self, library):
