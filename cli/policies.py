@@ -123,7 +123,7 @@ def _holding(positions: Positions, coding: ActionCoding, io: PolicyIO | None) ->
         state = _state(batch, io)
         if state is None:
             raise ConfigError("the policy hold needs the state, which is not in the observation")
-        actions = state[:, positions]
+        actions = state[:, np.array(positions)]
         output = coding.encode(actions[:, None].repeat(coding.horizon, 1) if coding.horizon else actions, state)
         return output if io or coding.tokenizer else coding.layout.structure(output)
 

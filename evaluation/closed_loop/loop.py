@@ -83,8 +83,13 @@ class ClosedLoop:
                 coding, has_instruction and io is None, single_steps, execute if io is None else None
             )
             self._normalizers, game = describe_normalizers(env), atari_game(env)
-            settings = {"env": env, "dataset": self._dataset, "tokenizer": tokenizer, "episodes": self._count}
-            settings |= {"seed": seed, "max_steps": self._rules.max_steps, "policy_name": policy_name}
+            settings: dict[str, Any] = {"env": env, "dataset": self._dataset, "tokenizer": tokenizer}
+            settings |= {
+                "episodes": self._count,
+                "seed": seed,
+                "max_steps": self._rules.max_steps,
+                "policy_name": policy_name,
+            }
             optional = {**view, "seeds": seeds, "epsilon": epsilon or None, "normalizers": self._normalizers}
             self._settings = describe(settings | {key: value for key, value in optional.items() if value is not None})
         self._stage = replace(stage, registered_wrappers=count_registered_wrappers(env))

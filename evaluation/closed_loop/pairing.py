@@ -73,7 +73,8 @@ def _positions(episodes: Sequence[EpisodeResult], is_replay: bool) -> dict[tuple
 
 def _task(settings: Mapping[str, Any], with_limits: bool) -> dict[str, Any]:
     innermost, *wrappers = settings["env"]
-    ((name, arguments),) = innermost.items() if isinstance(innermost, Mapping) else [(innermost, {})]
+    made: Mapping[str, Any] = innermost if isinstance(innermost, Mapping) else {innermost: {}}
+    ((name, arguments),) = made.items()
     task = {"the env": name, **{key: value for key, value in arguments.items() if key not in _PRESENTATION}}
     if settings.get("dataset"):  # however it was named, and wherever it lay
         task["dataset"] = settings["dataset"]["digest"]

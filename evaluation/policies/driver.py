@@ -37,7 +37,8 @@ class Driver:
     """
 
     def __init__(self, policy: Policy, single_steps: bool = False, execute: int | None = None) -> None:
-        self._seat, policy = (policy, policy.policy) if isinstance(policy, Seated) else (None, policy)
+        self._seat = policy if isinstance(policy, Seated) else None
+        policy = policy if self._seat is None else self._seat.policy
         while isinstance(policy, LazyPolicy):
             policy = policy.built
         if execute is not None and not (single_steps and isinstance(policy, ChunkPolicy)):

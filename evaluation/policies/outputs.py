@@ -1,6 +1,6 @@
 """Turning what a policy returns into checked arrays."""
 
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -61,7 +61,7 @@ def as_actions(output: Any, space: spaces.Space, rows: int) -> Any:
         return {key: as_actions(output[key], part, rows) for key, part in space.items()}
     if isinstance(space, spaces.Tuple):
         parts = list(zip(*output, strict=True)) if isinstance(output, list) else output
-        if not isinstance(parts, Sized) or len(parts) != len(space):
+        if not isinstance(parts, Collection) or len(parts) != len(space):
             raise wrong_output(output, f"a tuple of {len(space)} batches, for {space}")
         return tuple(as_actions(part, inner, rows) for part, inner in zip(parts, space, strict=True))
     if space.shape is None or space.dtype is None:
@@ -89,7 +89,7 @@ def as_tokens(output: Any, tokenizer: Tokenizer, rows: int, steps: int | None) -
     """
     if isinstance(output, Mapping | str):
         raise wrong_output(output, f"tokens for {rows} rows")
-    _check_rows(output, (len(output),) if np.iterable(output) else (), rows)
+    _check_rows(output, (len(output),) if isinstance(output, list | tuple) else np.shape(output)[:1], rows)
     given = [as_numbers([row], 1).ravel() for row in output]
     width, padding = tokenizer.tokens_per_action, getattr(tokenizer, "pad_token", None)
     steps = steps or max(1, round(np.median([len(row) for row in given]) / width))

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Generator
-from typing import Any, ClassVar, Protocol
+from typing import Any, Protocol
 
 EpisodeRecord = dict[str, Any]
 """What is kept of one episode, in JSON's types. Its "index" says which episode it is."""
@@ -13,8 +13,9 @@ EpisodeRecords = Generator[EpisodeRecord, None, None]
 class Job(Protocol):
     """All that a process needs in order to play episodes."""
 
-    compared: ClassVar[tuple[str, ...]]
-    """The entries of a record that must come out the same when its episode is played again."""
+    @property
+    def compared(self) -> tuple[str, ...]:
+        """The entries of a record that must come out the same when its episode is played again."""
 
     @property
     def capacity(self) -> int:

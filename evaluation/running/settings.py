@@ -66,7 +66,8 @@ def describe_normalizers(env: gymnasium.Env) -> str | None:
 def digest_content(dataset: Dataset) -> str:
     """A digest of what a policy can meet in `dataset`. Frames count by their files, and by the colours of the first."""
     cameras = [camera for camera in dataset.cameras if camera not in dataset.absent_cameras]
-    digests, files = [], set()
+    digests = []
+    files: set[str] = set()
     for episode in dataset:
         digests.append(_digest(episode.instruction, episode.actions, episode.rewards, *episode.observations.values()))
         files.update(episode.track(camera).path for camera in cameras)
