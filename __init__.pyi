@@ -22,6 +22,7 @@ from .episodes import open_dataset as open_dataset
 from .evaluation import Evaluator as Evaluator
 from .evaluation import evaluate as evaluate
 from .evaluation import evaluate_open_loop as evaluate_open_loop
+from .evaluation import evaluate_suite as evaluate_suite
 from .samples import PolicyIO as PolicyIO
 from .samples import batches as batches
 from .samples import fit_io as fit_io

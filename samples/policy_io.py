@@ -136,6 +136,13 @@ class PolicyIO:
             for name, (_, dtype, normalizer) in self.sensor_signals.items()
         }
 
+    def denormalized(self, observation: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        """The sensors of the policy's observation, or of a batch, in the robot's units again."""
+        return {
+            name: normalizer.undo(observation[name]) if normalizer else np.array(observation[name])
+            for name, (*_, normalizer) in self.sensor_signals.items()
+        }
+
     def widened(self, observation: dict[str, Any], leading: tuple[int, ...] = ()) -> dict[str, Any]:
         """The policy's observation from this robot's finished one. They differ only for a source of a mixture."""
         return observation

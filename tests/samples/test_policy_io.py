@@ -37,6 +37,7 @@ def test_normalisation_follows_its_formula_on_the_training_episodes_alone(ds, me
         )
         np.testing.assert_allclose(np.delete(given, CONSTANT, axis=1), expected, atol=1e-4)
         assert not given[:, CONSTANT].any()
+    np.testing.assert_allclose(io.denormalized(io.normalized(ds[2].observations))["state"], states, atol=1e-6)
 
 
 @pytest.mark.parametrize("tokenizer", [None, *KINDS])
