@@ -64,7 +64,7 @@ cameras = together(
 quick = click.option("--quick", is_flag=True, help="Check the numbers only, without decoding every frame.")
 report = together(
     click.option("--report", metavar="FILE.html", help="Write a report that opens in a browser, offline."),
-    click.option("--play", metavar="ID", help="The episode that the report plays; by default the first."),
+    click.option("--play", metavar="ID", help="The episode that the report opens on; by default the worst."),
     quick,
 )
 env = together(

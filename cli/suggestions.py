@@ -1,5 +1,6 @@
 """Commands that a user can paste. They open the recording as the running command did."""
 
+import re
 import shlex
 from collections.abc import Iterator, Sequence
 from itertools import count
@@ -8,6 +9,7 @@ from pathlib import Path
 import click
 
 from ..episodes.checks import CheckResult
+from ..episodes.checks.findings import episode_name
 
 _READING = ("robot", "split", "episodes", "action_key", "state_key", "format", "swap_red_blue")
 
@@ -26,7 +28,8 @@ def clean_command(result: CheckResult, split: str | None = None) -> str | None:
 
 def replay_command(episode: str) -> str:
     """The command that films an episode."""
-    return shlex.join(["gymreel", "replay", _path(), "-o", "episode.mp4", *_flags(episodes=None), "--episode", episode])
+    output = re.sub(r"\W+", "-", episode_name(episode)).strip("-")[-80:].lstrip("-") + ".mp4"
+    return shlex.join(["gymreel", "replay", _path(), *_flags(episodes=None), "--episode", episode, "-o", output])
 
 
 def _path() -> str:

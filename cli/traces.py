@@ -17,6 +17,11 @@ class JointTrace(NamedTuple):
     limits: tuple[float, float]  # of the axis
     state_name: str | None
 
+    @property
+    def lines(self) -> dict[str, np.ndarray]:
+        """The state first, so that the action is drawn over it."""
+        return {name: line for name, line in (("state", self.state), ("action", self.action)) if line is not None}
+
 
 class JointPlots:
     """A recording's plots: the action's joints in order, each with its position, then the rest of the state."""

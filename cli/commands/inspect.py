@@ -20,8 +20,8 @@ def inspect(
 ) -> None:
     """Show the format, episodes, cameras, joints, ranges and tasks of the recording at PATH.
 
-    PATH is a folder, one episode's file, or the hub id of a LeRobot set. The report adds the findings of
-    'gymreel check', a table of the episodes, a playable episode, and what tokenizing the actions costs.
+    PATH is a folder, one episode's file, or the hub id of a LeRobot set. The report adds the verdict of
+    'gymreel check', a clip of each finding, a table of the episodes, and what tokenizing the actions costs.
 
     \b
     Examples:
@@ -40,7 +40,7 @@ def inspect(
         from ..report.recording import write_recording_report
 
         target = output_file(report, options.HTML, force, dataset.path)
-        write_recording_report(target, dataset, summary, position_of(dataset, play), quick)
+        write_recording_report(target, dataset, summary, None if play is None else position_of(dataset, play), quick)
     if as_json:
         say_json({**summary, "report": report})
     else:

@@ -41,12 +41,10 @@ class JointPanels:
         (height, width), (left, top) = self._size, corner
         paste(self._picture, blank(height, width, CARD), left, top)
         write(self._picture, shortened(trace.name, width - 2 * _PADDING, 0.4), left + _PADDING, top + 15, 0.4, INK)
-        lines = [
-            (values, colour) for values, colour in ((trace.state, STATE), (trace.action, ACTION)) if values is not None
-        ]
         low, high = trace.limits
         curves = []
-        for values, colour in lines:
+        for name, values in trace.lines.items():
+            colour = ACTION if name == "action" else STATE
             shares = (values - low) / (high - low)
             across = np.linspace(left + _PADDING, left + width - _PADDING, len(values))
             down = top + height - _PADDING - shares * (height - _NAME - 2 * _PADDING)

@@ -1,86 +1,121 @@
-"""The playable episode: a small video, and the joints' values at its frames."""
+"""What the player's script needs for each scene: its video, and the joints' lines."""
 
 import math
-import tempfile
-from collections.abc import Sequence
-from contextlib import closing
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from ...episodes import Dataset
-from ...evaluation import Trace
-from ...frames import VideoWriter
-from ...support.errors import DatasetError
-from ...support.progress import progress
-from ..pictures.camera_strip import CameraStrip, playable_cameras, playing_rate
-from ..traces import JointPlots
-from .page import VIDEO_BYTES, inlined
+from ...episodes import Dataset, Episode
+from ...episodes.checks.findings import episode_name
+from ...evaluation import Moment, Trace
+from ..pictures.camera_strip import playing_rate
+from ..suggestions import replay_command
+from ..traces import JointPlots, JointTrace
+from .clips import film
+from .scenes import Scene
 
-_MOST_FRAMES, _MOST_JOINTS = 1200, 48
-_WIDTH, _TALLEST = 1200, 300
-
-
-def player(dataset: Dataset, trace: Trace | None) -> tuple[dict[str, Any], dict[str, Any]]:
-    """For the dataset's first episode, what the template needs and what the script needs."""
-    episode = dataset[0]
-    stride = math.ceil(len(episode) / _MOST_FRAMES)
-    steps = range(0, len(episode), stride)
-    rate = playing_rate(dataset) / stride
-    traces = JointPlots(dataset).of(episode)
-    joints = []
-    for number, joint in enumerate(traces[:_MOST_JOINTS]):
-        recorded = {"state": joint.state, "action": joint.action}
-        lines = {name: {"y": _short(values[steps])} for name, values in recorded.items() if values is not None}
-        if trace and joint.action is not None:
-            lines |= _predictions(trace, number)
-        joints.append({"name": joint.name, "lines": lines, "limits": joint.limits})
-
-    remarks = [f"It is long, so one step in {stride} is shown."] if stride > 1 else []
-    remarks += [f"The first {_MOST_JOINTS} of {len(traces)} joints are shown."] if len(traces) > _MOST_JOINTS else []
-    try:
-        video = _video(dataset, steps, rate)
-    except DatasetError as error:
-        video = None
-        remarks.append(f"Its cameras cannot be played: {error}")
-    texts = [episode.instruction_at(step) for step in steps]
-    changes = [(frame, text[:1000]) for frame, text in enumerate(texts) if not frame or text != texts[frame - 1]]
-    shown = {"id": episode.id, "video": video, "remarks": remarks, "joints": joints, "frames": len(steps)}
-    return shown, {"joints": joints, "frames": len(steps), "stride": stride, "rate": rate, "instructions": changes}
+_MOST_JOINTS, _MOST_JOINTS_OF_A_CLIP, _POINTS_A_FRAME = 48, 24, 2
+_Lines = dict[str, tuple[np.ndarray, np.ndarray]]  # by name, steps and values
 
 
-def _predictions(trace: Trace, joint: int) -> dict[str, dict[str, list]]:
-    """The baselines' lines and the policy's. Chunks are drawn one after another, with breaks between."""
-    thinned = slice(None, None, math.ceil(len(trace.steps) / _MOST_FRAMES))
-    steps = trace.steps[thinned].tolist()
-    lines = {name: {"x": steps, "y": _short(values[thinned, joint])} for name, values in trace.baselines.items()}
-    horizon = trace.predicted.shape[1]
+def describe_scenes(dataset: Dataset, scenes: Sequence[Scene], traces: Mapping[int, Trace]) -> list[dict[str, Any]]:
+    plots = JointPlots(dataset)
+    described = []
+    for scene, video in zip(scenes, film(dataset, scenes), strict=True):
+        episode, steps = dataset[scene.position], scene.steps
+        joints = plots.of(episode)
+        focus = _focus(scene, joints)
+        most = _MOST_JOINTS_OF_A_CLIP if scene.finding or scene.moment else _MOST_JOINTS
+        shown = _busiest(joints, focus, steps, most)
+        remarks = [f"The video shows one step in {steps.step}."] if steps.step > 1 else []
+        remarks += [f"The {most} busiest of {len(joints)} joints are plotted."] if len(joints) > most else []
+        described.append(
+            {
+                "episode": episode.id,
+                "title": f"{scene.title} · {episode_name(episode.id)}",
+                "caption": scene.caption[:700],
+                "first": steps.start,
+                "stride": steps.step,
+                "frames": len(steps),
+                "rate": playing_rate(dataset) / steps.step,
+                "event": scene.event and [scene.event[0], scene.event[-1]],
+                "step": scene.event.start + (scene.moment.ahead if scene.moment else 0) if scene.event else None,
+                "video": video,
+                "instructions": _instructions(episode, steps),
+                "joints": [_joint(scene, joints[number], number, traces.get(scene.position)) for number in shown],
+                "focus": shown.index(focus[0]) if focus else None,
+                "flagged": [place for place, number in enumerate(shown) if number in focus],
+                "remarks": " ".join(remarks),
+                "command": replay_command(episode.id),
+            }
+        )
+    return described
+
+
+def _focus(scene: Scene, joints: Sequence[JointTrace]) -> list[int]:
+    """The plots of the joints in question."""
+    names = [scene.moment.joint] if scene.moment else scene.finding.joints if scene.finding else ()
+    of_state = scene.finding is not None and scene.finding.column == "state"
+    numbers = {(joint.state_name if of_state else joint.name): n for n, joint in reversed([*enumerate(joints)])}
+    return [numbers[name] for name in names if name in numbers]
+
+
+def _busiest(joints: Sequence[JointTrace], focus: list[int], steps: range, most: int) -> list[int]:
+    """In their own order: the first joint in question, and those that move most."""
+
+    def rank(number: int) -> tuple[bool, float]:
+        joint = joints[number]
+        return [number] != focus[:1], -np.ptp(next(iter(joint.lines.values()))[steps]) / np.ptp(joint.limits)
+
+    return sorted(sorted(range(len(joints)), key=rank)[:most])
+
+
+def _joint(scene: Scene, joint: JointTrace, number: int, trace: Trace | None) -> dict[str, Any]:
+    steps = scene.steps
+    # Every step where that is cheap, so that a spike between two frames shows.
+    stride = 1 if steps.step <= _POINTS_A_FRAME else steps.step
+    decimals = max(0, 4 - math.floor(math.log10(np.ptp(joint.limits))))
+    lines: dict[str, dict[str, Any]] = {
+        name: {"x0": steps.start, "dx": stride, "y": values[steps.start : steps.stop : stride].round(decimals)}
+        for name, values in joint.lines.items()
+    }
+    if joint.action is not None:
+        is_one_chunk = scene.moment and (trace is None or trace.predicted.shape[1] > 1)
+        predicted = _of_moment(scene.moment, joint, number) if scene.moment and is_one_chunk else {}
+        predicted = predicted or (_of_trace(trace, number, steps) if trace else {})
+        lines |= {name: {"x": x, "y": y.round(decimals)} for name, (x, y) in predicted.items() if len(x)}
+    return {"name": joint.name, "lines": lines, "limits": joint.limits}
+
+
+def _of_moment(moment: Moment, joint: JointTrace, number: int) -> _Lines:
+    """The one prediction, and for the joint in question the baselines, which stay the same over a chunk."""
+    if not moment.chunk:
+        return {}
+    steps = moment.step + np.arange(len(moment.chunk))
+    values = moment.baseline_values if joint.name == moment.joint else {}
+    lines = {name: (steps, np.full(len(steps), value)) for name, value in values.items()}
+    return {"policy": (steps, np.array(moment.chunk, float)[:, number]), **lines}
+
+
+def _of_trace(trace: Trace, joint: int, steps: range) -> _Lines:
+    """The policy's line and the baselines'. Chunks are drawn one after another, with breaks between."""
+    within = np.flatnonzero((trace.steps >= steps.start) & (trace.steps < steps.stop))
+
+    def thinned(apart: int) -> np.ndarray:
+        return within[np.unique((trace.steps[within] - steps.start) // apart, return_index=True)[1]]
+
+    rows, horizon = thinned(steps.step), trace.predicted.shape[1]
+    lines = {name: (trace.steps[rows], values[rows, joint]) for name, values in trace.baselines.items()}
     if horizon == 1:
-        return lines | {"policy": {"x": steps, "y": _short(trace.predicted[thinned, 0, joint])}}
-    apart = max(horizon, horizon * len(trace.recorded) // _MOST_FRAMES)
-    chosen = np.unique(trace.steps // apart, return_index=True)[1]
-    across = (trace.steps[chosen, None] + np.arange(horizon + 1)).ravel()
-    chunks = np.pad(trace.predicted[chosen, :, joint], ((0, 0), (0, 1)), constant_values=np.nan).ravel()
-    is_recorded = across < len(trace.recorded)
-    return lines | {"policy": {"x": across[is_recorded].tolist(), "y": _short(chunks[is_recorded])}}
+        return {"policy": (trace.steps[rows], trace.predicted[rows, 0, joint]), **lines}
+    rows = thinned(horizon * steps.step)
+    across = (trace.steps[rows, None] + np.arange(horizon + 1)).ravel()
+    chunks = np.pad(trace.predicted[rows, :, joint], ((0, 0), (0, 1)), constant_values=np.nan).ravel()
+    return {"policy": (across[across < steps.stop], chunks[across < steps.stop]), **lines}
 
 
-def _short(values: np.ndarray) -> list[float]:
-    return [float(f"{value:.5g}") for value in values.tolist()]
-
-
-def _video(dataset: Dataset, steps: Sequence[int], rate: float) -> str | None:
-    """The cameras as an inlined MP4, made smaller until it fits the page."""
-    if not (cameras := playable_cameras(dataset)):
-        return None
-    with tempfile.TemporaryDirectory() as folder:
-        path, scale = Path(folder, "episode.mp4"), 1.0
-        while True:
-            strip = CameraStrip(dataset, cameras, int(_WIDTH * scale), int(_TALLEST * scale))
-            with VideoWriter(path, rate, crf=25) as video, closing(strip.frames(steps)) as frames:
-                for frame in progress(frames, "Filming", "step", len(steps)):
-                    video.write(frame)
-            if path.stat().st_size <= VIDEO_BYTES:
-                return inlined(path)
-            scale *= 0.85 * math.sqrt(VIDEO_BYTES / path.stat().st_size)
+def _instructions(episode: Episode, steps: range) -> list[tuple[int, str]]:
+    """Each instruction, with the step from which it holds."""
+    texts = [episode.instruction_at(step) for step in steps]
+    return [(steps[n], text[:1000]) for n, text in enumerate(texts) if not n or text != texts[n - 1]]

@@ -1,6 +1,6 @@
 """The report on a recording, with or without a policy's open-loop scores."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -10,72 +10,98 @@ import numpy as np
 from ...actions import Tokenizer, fit_tokenizer
 from ...episodes import Dataset
 from ...episodes.checks import KINDS, CheckResult, check_dataset
-from ...evaluation import OpenLoopReport
+from ...evaluation import Errors, OpenLoopReport
 from ...evaluation.open_loop.report import CAVEAT
 from ..comparison import compare_kinds, spread_sample
+from ..suggestions import clean_command, replay_command
 from ..summary import duration, facts, range_tables
 from .page import MOST_ROWS, write_page
-from .player import player
+from .player import describe_scenes
+from .scenes import Scenes, shown_findings
+
+_MOST_BARS, _MOST_TRACED_STEPS = 48, 10_000
+
+
+def episodes_to_trace(dataset: Dataset, played: int | None) -> list[int]:
+    """Whose predictions to keep for the report: all of a small dataset's, since any may hold the worst moment."""
+    return list(range(len(dataset))) if dataset.lengths.sum() <= _MOST_TRACED_STEPS else [played or 0]
 
 
 def write_recording_report(
     path: Path,
     dataset: Dataset,
     summary: dict[str, Any],
-    played: int,
+    played: int | None,
     quick: bool,
     scores: OpenLoopReport | None = None,
     tokenizer: Tokenizer | None = None,
 ) -> None:
-    """`played` is the position of the episode to play, of which `scores` must have a trace."""
+    """`played` is the position of the episode to open on; by default that of the worst moment or finding."""
     checked = check_dataset(dataset, cameras=[] if quick else None)
-    shown, played_plots = player(dataset.select([played]), scores.traces[played] if scores else None)
-    tokens, token_plots = _tokens(dataset, tokenizer)
-    marks = [
-        (f.step, f.last_step or f.step) for f in checked.findings if f.episode == shown["id"] and f.step is not None
-    ]
-    errors = {"policy": scores, **{name: e for name, e in scores.baselines.items() if e}} if scores else {}
-    score_plots = scores and {
-        "best": scores.best_baseline,
-        "joints": list(scores.per_joint),
-        "per_joint": {name: list(entry.per_joint.values()) for name, entry in errors.items()},
-        "per_horizon": {name: entry.per_horizon for name, entry in errors.items()},
+    scenes = Scenes(dataset)
+    moments = [(moment, scenes.add_moment(moment)) for moment in scores.worst_moments] if scores else []
+    findings = {kind: [(f, scenes.add_finding(f)) for f in shown] for kind, shown in shown_findings(checked).items()}
+    opens_on_an_event = played is None and bool(scenes.all)
+    main = scenes.all[0].position if opens_on_an_event else played or 0
+    scenes.add_episodes(main, scores.worst_episodes if scores else dataset.ids)
+    player = {
+        "scenes": describe_scenes(dataset, scenes.all, scores.traces if scores else {}),
+        "opening": 0 if opens_on_an_event else scenes.whole[dataset.ids[main]],
+        "whole": scenes.whole,
     }
+    errors: dict[str, Errors] = {"policy": scores, **{n: e for n, e in scores.baselines.items() if e}} if scores else {}
+    tokens, token_plots = _tokens(dataset, tokenizer)
     write_page(
         path,
         "recording.html",
-        {"player": {**played_plots, "marks": marks[:20]}, "tokens": token_plots, "scores": score_plots},
+        {"player": player, "tokens": token_plots, "scores": scores and _score_plots(scores, errors)},
         title=dataset.path.name,
         summary=summary,
         duration=summary["seconds"] and duration(summary["seconds"]),
         facts=facts(summary),
         ranges=range_tables(summary),
         checked=checked,
-        titles={name: kind.title for name, kind in KINDS.items()},
-        frames_unchecked=quick and bool(dataset.cameras),
-        episodes=_episode_rows(dataset, checked),
-        player=shown,
+        verdict_counts=Counter(checked.verdicts.values()),
+        command=clean_command(checked, dataset.split_name if len(dataset.splits) > 1 else None),
+        kinds=KINDS,
+        findings=findings,
+        episodes=_episode_rows(dataset, checked, scenes),
         tokens=tokens,
         scores=scores,
+        moments=moments,
         errors=errors,
         caveat=CAVEAT,
     )
 
 
-def _episode_rows(dataset: Dataset, checked: CheckResult) -> list[dict[str, Any]]:
-    kinds = defaultdict(list)
-    for finding in checked.findings:
-        kinds[finding.episode].append(finding.kind)
+def _episode_rows(dataset: Dataset, checked: CheckResult, scenes: Scenes) -> list[dict[str, Any]]:
+    """A row plays its episode's worst moment or finding, or else the whole episode."""
+    cases = defaultdict(list)
+    for case in checked.cases:
+        cases[case.episode].append(case)
+    first_scenes = {scene.position: number for number, scene in reversed([*enumerate(scenes.all)])}
     return [
         {
             "id": episode.id,
             "steps": len(episode),
-            "seconds": round(len(episode) / dataset.fps, 2) if dataset.fps else None,
             "task": episode.instruction,
-            "findings": kinds[episode.id],
+            "verdict": checked.verdicts[episode.id],
+            "kinds": list(dict.fromkeys(case.kind.replace("_", " ") for case in cases[episode.id])),
+            "words": " ".join(dict.fromkeys((case.pattern or case.message)[:60] for case in cases[episode.id][:20])),
+            "scene": first_scenes.get(position),
+            "command": replay_command(episode.id),
         }
-        for episode in islice(dataset, MOST_ROWS)
+        for position, episode in enumerate(islice(dataset, MOST_ROWS))
     ]
+
+
+def _score_plots(scores: OpenLoopReport, errors: dict[str, Errors]) -> dict[str, Any]:
+    return {
+        "best": scores.best_baseline,
+        "joints": list(scores.per_joint)[:_MOST_BARS],
+        "per_joint": {name: list(entry.per_joint.values())[:_MOST_BARS] for name, entry in errors.items()},
+        "per_horizon": {name: entry.per_horizon for name, entry in errors.items()},
+    }
 
 
 def _tokens(dataset: Dataset, tokenizer: Tokenizer | None) -> tuple[dict[str, Any] | None, dict[str, Any] | None]:
@@ -85,5 +111,6 @@ def _tokens(dataset: Dataset, tokenizer: Tokenizer | None) -> tuple[dict[str, An
     shown = tokenizer or fit_tokenizer("uniform", dataset)
     audit = shown.audit(spread_sample(dataset))
     ranges = np.where(audit.range > 0, audit.range, 1)
+    bars = {"joints": audit.names, "RMS": audit.rms_error / ranges, "worst": audit.max_error / ranges}
     context = {"audit": audit, "vocab_size": shown.vocab_size, "comparison": compare_kinds(dataset)}
-    return context, {"joints": audit.names, "RMS": audit.rms_error / ranges, "worst": audit.max_error / ranges}
+    return context, {name: values[:_MOST_BARS] for name, values in bars.items()}

@@ -1,94 +1,115 @@
-// The joint plots follow the video. Their cursors are plain elements, so that playing redraws no plot.
+// Plays one scene at a time. The video is the clock that the plots follow.
 {
-  const { joints, frames, stride, rate, instructions, marks } = plots.player;
-  const [section, play, scrub, stepLabel, legend, instruction] =
-    ["player", "play", "scrub", "step", "legend", "instruction"].map((id) => document.getElementById(id));
-  const cards = [...section.querySelectorAll(".joint")];
-  const video = section.querySelector("video");
-  const clock = video ?? silentClock(frames / rate);
-  const lastStep = Math.max(1, (frames - 1) * stride);
-  const visible = new Set(["action", "state", "policy"]);
-  const LEFT = 46, RIGHT = 8;
+  const { scenes, opening, whole } = plots.player;
+  const video = document.querySelector("#screen video");
+  let number, scene, clock, focus, restsOn;
 
-  // Stands in for the video of a recording without cameras.
+  // Stands in for the video of a scene without cameras.
   function silentClock(duration) {
     let position = 0, since = null;
     const running = () => Math.min(duration, position + (since === null ? 0 : (performance.now() - since) / 1000));
     return {
       get currentTime() { return running(); },
-      set currentTime(time) { position = time; since &&= performance.now(); },
-      get paused() { return since === null || running() >= duration; },
+      set currentTime(time) { position = time; since = this.paused ? null : performance.now(); },
+      get ended() { return running() >= duration; },
+      get paused() { return since === null || this.ended; },
       play() { position = running() % duration; since = performance.now(); },
       pause() { position = running(); since = null; },
     };
   }
 
-  function draw() {
-    const shapes = marks.filter(([first, last]) => first > 0 || last < lastStep).map(([first, last]) => ({
-      type: "rect", x0: first - 0.5, x1: last + 0.5, yref: "paper", y0: 0, y1: 1,
-      fillcolor: "#f59e0b", opacity: 0.16, line: { width: 0 }, layer: "below",
-    }));
-    joints.forEach(({ lines, limits: [low, high] }, index) => {
-      const margin = (high - low) / 16;
-      const traces = Object.entries(lines).filter(([name]) => visible.has(name)).map(([name, line]) => ({
-        name, dx: stride, ...line, mode: line.y.length > 1 ? "lines" : "markers", line: { color: COLOURS[name], width: 1.5 },
-      }));
-      Plotly.react(cards[index].querySelector(".plot"), traces, {
-        font: { ...FONT, size: 10 }, shapes, showlegend: false,
-        margin: { l: LEFT, r: RIGHT, t: 2, b: 18, autoexpand: false },
-        xaxis: { ...GRID, range: [0, lastStep], nticks: 5 },
-        yaxis: { ...GRID, nticks: 4, tickformat: ".3~g", autorangeoptions: { include: [low - margin, high + margin] } },
-      }, { ...CONFIG, staticPlot: true });
-    });
+  function show() {
+    const frame = Math.min(scene.frames - 1, Math.floor(clock.currentTime * scene.rate + 1e-3));
+    const step = scene.first + frame * scene.stride;
+    byId("scrub").value = frame;
+    byId("step").value = `step ${step}`;
+    byId("play").textContent = clock.paused ? "Play" : "Pause";
+    byId("instruction").textContent = scene.instructions.findLast(([start]) => start <= step)[1];
+    showValues(scene, focus, step);
   }
 
-  function show() {
-    const frame = Math.min(frames - 1, Math.floor(clock.currentTime * rate + 1e-3));
-    section.style.setProperty("--progress", (frame * stride) / lastStep);
-    scrub.value = frame;
-    stepLabel.value = `step ${frame * stride}`;
-    play.textContent = clock.paused ? "Play" : "Pause";
-    instruction.textContent = instructions.findLast(([start]) => start <= frame)[1];
-    joints.forEach(({ lines }, index) => {
-      cards[index].querySelector("output").value = Number((lines.action ?? lines.state).y[frame].toPrecision(3));
-    });
+  function goTo(step) {
+    const frame = Math.max(0, Math.min(scene.frames - 1, Math.round((step - scene.first) / scene.stride)));
+    clock.currentTime = (frame + 0.5) / scene.rate;
+    show();
+  }
+
+  function settle() {
+    clock.pause();
+    if (restsOn !== null) goTo(restsOn);
+    restsOn = null;
   }
 
   function follow() {
+    if (clock.ended) settle();
     show();
     if (!clock.paused) requestAnimationFrame(follow);
   }
 
-  function goTo(step) {
-    const frame = Math.max(0, Math.min(frames - 1, Math.round(step / stride)));
-    clock.currentTime = (frame + 0.5) / rate;
+  function play() {
+    clock.play()?.catch(settle);
+    if (clock !== video) follow();
+  }
+
+  function choose(index) {
+    drawFocus(scene, (focus = index));
     show();
   }
 
-  play.onclick = () => {
-    if (clock.paused) clock.play()?.catch(show); else clock.pause();
-    if (!video) follow();
+  function describe({ title, caption, remarks, command }, hasScene) {
+    clock?.pause();
+    byId("scene-title").textContent = title;
+    byId("caption").textContent = caption;
+    byId("remarks").textContent = remarks;
+    byId("replay-command").textContent = command;
+    byId("scene").hidden = !hasScene;
+    byId("whole").hidden = !hasScene || !Object.hasOwn(whole, scene.episode) || whole[scene.episode] === number;
+  }
+
+  // A scene that the reader chose plays once, and then rests on the step in question.
+  function open(chosen, plays = !matchMedia("(prefers-reduced-motion: reduce)").matches) {
+    scene = scenes[(number = (chosen + scenes.length) % scenes.length)];
+    describe(scene, true);
+    byId("screen").classList.toggle("blind", !scene.video);
+    if (scene.video) video.src = scene.video;
+    clock = scene.video ? video : silentClock(scene.frames / scene.rate);
+    byId("scrub").max = scene.frames - 1;
+    drawCards(scene, choose);
+    choose(scene.focus ?? 0);
+    Plotly.Plots.resize(byId("focus").querySelector(".plot > div"));
+    restsOn = scene.step;
+    if (plays) play(); else settle();
+  }
+
+  function takeOver(step) {
+    restsOn = null;
+    clock.pause();
+    goTo(step);
+  }
+
+  byId("play").onclick = video.onclick = () => {
+    restsOn = null;
+    if (clock.paused) play(); else clock.pause();
+    show();
   };
-  scrub.oninput = () => goTo(scrub.valueAsNumber * stride);
-  if (video) Object.assign(video, { onclick: play.onclick, onplay: follow, onpause: show, ontimeupdate: show });
-  for (const link of document.querySelectorAll("[data-step]")) link.onclick = () => goTo(Number(link.dataset.step));
-  for (const card of cards) {
-    card.onclick = ({ clientX }) => {
-      const { left, width } = card.querySelector(".plot").getBoundingClientRect();
-      goTo(((clientX - left - LEFT) / (width - LEFT - RIGHT)) * lastStep);
-    };
+  byId("scrub").oninput = ({ target }) => takeOver(scene.first + target.valueAsNumber * scene.stride);
+  byId("focus").querySelector(".plot").onclick = ({ clientX, currentTarget }) => {
+    const { left, width } = currentTarget.getBoundingClientRect();
+    const share = (clientX - left - PLOT_MARGIN.l) / (width - PLOT_MARGIN.l - PLOT_MARGIN.r);
+    takeOver(scene.first + share * (lastStepOf(scene) - scene.first));
+  };
+  byId("values").onchange = () => choose(focus);
+  byId("whole").onclick = () => open(whole[scene.episode]);
+  byId("previous").onclick = () => open(number - 1);
+  byId("next").onclick = () => open(number + 1);
+  byId("previous").hidden = byId("next").hidden = scenes.length < 2;
+  Object.assign(video, { onplay: follow, onended: follow, onpause: show, ontimeupdate: show });
+  for (const link of document.querySelectorAll("[data-scene]")) link.onclick = () => open(Number(link.dataset.scene));
+  for (const link of document.querySelectorAll("[data-command]")) {
+    const caption = "This report has no clip of that episode.";
+    link.onclick = () => describe({ ...link.dataset, caption, remarks: "" }, false);
   }
-  for (const name of Object.keys(COLOURS).filter((name) => joints.some(({ lines }) => name in lines))) {
-    const box = Object.assign(document.createElement("input"), { type: "checkbox", checked: visible.has(name) });
-    box.style.accentColor = COLOURS[name];
-    box.onchange = () => {
-      if (box.checked) visible.add(name); else visible.delete(name);
-      draw();
-    };
-    legend.appendChild(document.createElement("label")).append(box, name);
-  }
-  section.style.setProperty("--left", `${LEFT}px`);
-  section.style.setProperty("--right", `${RIGHT}px`);
-  draw();
-  show();
+  byId("focus").style.setProperty("--left", `${PLOT_MARGIN.l}px`);
+  byId("focus").style.setProperty("--right", `${PLOT_MARGIN.r}px`);
+  open(opening, false);
 }
