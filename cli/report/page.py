@@ -27,13 +27,18 @@ def write_page(path: Path, template: str, plots: dict[str, Any], **context: Any)
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"figure": figure, "counted": counted, "episode_name": episode_name}
+    environment.filters |= {"figure": figure, "counted": counted, "episode_name": episode_name, "breakable": _breakable}
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     page = environment.get_template(template).render(
         plots=plain(plots), plotly=Markup(get_plotlyjs()), version=version("gymreel"), most_rows=MOST_ROWS, **context
     )
     with atomic_path(path) as draft:
         draft.write_bytes(page.encode(errors="replace"))  # a file's name need not be Unicode
+
+
+def _breakable(name: object) -> Markup:
+    """A name that a narrow column wraps at its underscores."""
+    return Markup("_<wbr>").join(str(name).split("_"))
 
 
 def inlined(video: Path) -> str:

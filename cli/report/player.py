@@ -27,7 +27,8 @@ def describe_scenes(dataset: Dataset, scenes: Sequence[Scene], traces: Mapping[i
         joints = plots.of(episode)
         focus = _focus(scene, joints)
         most = _MOST_JOINTS_OF_A_CLIP if scene.finding or scene.moment else _MOST_JOINTS
-        shown = _busiest(joints, focus, steps, most)
+        ranking = _ranking(joints, focus, steps)
+        shown = sorted(ranking[:most])
         remarks = [f"The video shows one step in {steps.step}."] if steps.step > 1 else []
         remarks += [f"The {most} busiest of {len(joints)} joints are plotted."] if len(joints) > most else []
         described.append(
@@ -44,7 +45,7 @@ def describe_scenes(dataset: Dataset, scenes: Sequence[Scene], traces: Mapping[i
                 "video": video,
                 "instructions": _instructions(episode, steps),
                 "joints": [_joint(scene, joints[number], number, traces.get(scene.position)) for number in shown],
-                "focus": shown.index(focus[0]) if focus else None,
+                "focus": shown.index(ranking[0]),
                 "flagged": [place for place, number in enumerate(shown) if number in focus],
                 "remarks": " ".join(remarks),
                 "command": replay_command(episode.id),
@@ -61,14 +62,14 @@ def _focus(scene: Scene, joints: Sequence[JointTrace]) -> list[int]:
     return [numbers[name] for name in names if name in numbers]
 
 
-def _busiest(joints: Sequence[JointTrace], focus: list[int], steps: range, most: int) -> list[int]:
-    """In their own order: the first joint in question, and those that move most."""
+def _ranking(joints: Sequence[JointTrace], focus: list[int], steps: range) -> list[int]:
+    """The first joint in question, then the others by how much they move."""
 
     def rank(number: int) -> tuple[bool, float]:
         joint = joints[number]
-        return [number] != focus[:1], -np.ptp(next(iter(joint.lines.values()))[steps]) / np.ptp(joint.limits)
+        return [number] != focus[:1], -np.ptp(next(iter(joint.lines.values()))[steps])
 
-    return sorted(sorted(range(len(joints)), key=rank)[:most])
+    return sorted(range(len(joints)), key=rank)
 
 
 def _joint(scene: Scene, joint: JointTrace, number: int, trace: Trace | None) -> dict[str, Any]:

@@ -20,7 +20,7 @@ function chart(id, traces, xaxis, yaxis) {
   Plotly.newPlot(id, traces, {
     ...LAYOUT,
     margin: { l: 50, r: 10, t: 30, b: 40 },
-    legend: { orientation: "h", xref: "container", x: 1, xanchor: "right", y: 1, yanchor: "bottom" },
+    legend: { orientation: "h", x: 1, xanchor: "right", y: 1, yanchor: "bottom" },
     xaxis: { ...AXIS, automargin: true, ...xaxis },
     yaxis: { ...AXIS, automargin: true, ...yaxis },
   }, CONFIG);

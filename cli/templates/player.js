@@ -75,7 +75,7 @@
     clock = scene.video ? video : silentClock(scene.frames / scene.rate);
     byId("scrub").max = scene.frames - 1;
     drawCards(scene, choose);
-    choose(scene.focus ?? 0);
+    choose(scene.focus);
     Plotly.Plots.resize(byId("focus").querySelector(".plot > div"));
     restsOn = scene.step;
     if (plays) play(); else settle();

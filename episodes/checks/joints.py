@@ -7,7 +7,7 @@ import numpy as np
 from ...support.errors import listed
 from ...support.tables import figure
 from .findings import Finding, episode_name
-from .motion import FEWEST_STEPS, Joints, Motion, runs
+from .motion import FEWEST_STEPS, Joints, Motion
 from .roles import GRIPPER, Roles
 
 # A jump is a step that covers this share of the joint's range, and is so many times larger than the steps around it.
@@ -23,7 +23,10 @@ def jumps(motion: Motion, roles: Roles, first_step: int) -> Iterator[Finding]:
         sizes = np.abs(np.diff(joints.values, axis=0))
         is_jump = _are_jumps(joints, sizes, roles.is_rate[joints.column])
         is_jump[:first_step] = False
-        for first, last in runs(is_jump.any(axis=1)):
+        steps = np.flatnonzero(is_jump.any(axis=1))
+        # A jump and its way back are one event.
+        for event in np.split(steps, np.flatnonzero(np.diff(steps) > _AROUND) + 1) if len(steps) else ():
+            first, last = int(event[0]), int(event[-1])
             found = is_jump[first : last + 1]
             size, names = float(sizes[first : last + 1][found].max()), joints.named(found.any(axis=0))
             place, pattern = (motion.id, first + 1, last + 1), f"the {joints.column} jumps in one step, by"

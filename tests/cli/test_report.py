@@ -1,97 +1,156 @@
-import shutil
+import json
+import re
+import shlex
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from helpers.checked_recordings import sound_episode, write_episodes
+from helpers.browsers import BROWSERS, Page, start
+from helpers.checked_recordings import sound_episode, spoiled_episodes, write_episodes
 from helpers.lerobot_sets import edit_info, episodes_of, write_v2, write_v3
-from helpers.recordings import write_aloha
+from helpers.recordings import padded_jpegs, write_aloha
 
 MARKUP = '</script><img src=x onerror="window.ran=1"><b>{{ 7 * 7 }}</b>'
-FLAGS = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
+VIDEO = "document.querySelector('video')"
+ROWS = "#episode-table tbody tr:not([hidden])"
 
 # The number that the video's current frame shows, in stripes.
-SHOWN_NUMBER = """video => {
-    const canvas = new OffscreenCanvas(16, 5).getContext("2d");
-    canvas.drawImage(video, 0, 0, 16, 5);
+SHOWN_NUMBER = f"""(() => {{
+    const canvas = Object.assign(document.createElement("canvas"), {{ width: 16, height: 5 }}).getContext("2d");
+    canvas.drawImage({VIDEO}, 0, 0, 16, 5);
     const isSet = (bit) => canvas.getImageData(2 * bit, 1, 1, 1).data[1] > 127;
     return [0, 1, 2, 3, 4, 5, 6, 7].reduce((sum, bit) => sum + isSet(bit) * 2 ** bit, 0);
-}"""
+}})()"""
 
 
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("there is no chromium on PATH")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=chromium, args=[*FLAGS.split(), "--disable-sync"])
+@pytest.fixture(scope="module", params=BROWSERS)
+def browser(request):
+    with start(request.param) as driver:
+        yield driver
 
 
 @pytest.fixture
 def report(browser, gymreel):
-    """Opens the report of a command line, offline. The page must load nothing else, and log no error."""
-    page, troubles = browser.new_context(offline=True).new_page(), []
-    page.on("pageerror", lambda error: troubles.append(error))
-    page.on("console", lambda message: message.type == "error" and troubles.append(message.text))
-    page.on("request", lambda request: request.url.startswith(("file:", "data:")) or troubles.append(request.url))
+    """Opens the report of a command line. The page must ask for nothing else, and raise no error."""
 
-    def opened(line):
+    def opened(line, **view):
         gymreel(f"{line} --report report.html")
-        page.goto(Path("report.html").absolute().as_uri())
-        return page
+        return Page(browser, Path("report.html"), **view)
 
     yield opened
-    page.context.close()
-    assert troubles == []
+    assert browser.execute_script("return troubles") == []
+
+
+def rests_on(page, step, frame=None):
+    """Wait until the player has stopped on this step, and the video shows that frame."""
+    page.wait(f"byId('step').value == 'step {step}' && byId('play').textContent == 'Play'")
+    if frame is not None:
+        page.wait(f"!{VIDEO}.seeking && {VIDEO}.readyState >= 2 && {SHOWN_NUMBER} == {frame}")
+
+
+def values(page):
+    """The numbers under the large plot, by their labels."""
+    return dict(zip(page.texts("#values span"), map(float, page.texts("#values output")), strict=True))
 
 
 def cursor_step(page):
-    """The step at which the first plot's cursor stands, read off the plot's own axis."""
-    area = page.locator(".joint").first.locator(".xgrid").first.bounding_box()
-    ticks = page.locator(".joint").first.locator(".xtick").first
-    zero = page.locator(".joint").first.locator(".xzl").bounding_box()
-    assert ticks.text_content() == "0"
-    second = float(page.locator(".joint").first.locator(".xtick").nth(1).text_content())
-    return (page.locator(".cursor").first.bounding_box()["x"] - zero["x"]) / (area["x"] - zero["x"]) * second
+    """The step at which the large plot's cursor stands, read off the plot's own axis."""
+    places = [line.rect["x"] for line in page.all("#focus .xgrid")]
+    steps = [float(text) for text in page.texts("#focus .xtick")]
+    return np.polyval(np.polyfit(places, steps, 1), page.one("#focus .cursor").rect["x"])
+
+
+def scenes():
+    text = Path("report.html").read_text(encoding="utf-8")
+    return json.loads(re.search(r'type="application/json">(.*?)</script>', text)[1])["player"]["scenes"]
+
+
+def test_the_verdict_comes_first_and_each_finding_plays(report):
+    episodes = spoiled_episodes()
+    write_episodes(Path("set"), episodes)
+    page = report("inspect set --on-error skip")
+    assert page.text("main > :first-child h2") == "Look at the findings before you train on it."
+    assert page.text("#clean-command") == "gymreel clean set -o set-clean --drop frozen_camera,jump"
+    assert page.text("#scene-title") == "Frozen cameras · episode_3.hdf5"
+    rests_on(page, 40, frame=40)
+
+    page.click("#findings td", "left_forearm_roll")
+    page.wait("byId('play').textContent == 'Pause'")
+    rests_on(page, 70, frame=70)
+    assert page.text("#focus h3") == page.text(".joint.flagged span") == "left_forearm_roll"
+    expected = {"recorded action": episodes[2]["actions"][70, 3], "state": episodes[2]["state"][70, 3]}
+    assert values(page) == pytest.approx(expected, abs=1e-4)
+    assert cursor_step(page) == pytest.approx(70, abs=0.5)
+    assert abs(page.run("byId('player').getBoundingClientRect().top")) < 20
+
+    titles = []
+    for link in page.all("#findings .watch"):
+        link.click()
+        titles.append(page.text("#scene-title").rpartition(" ")[2])
+    assert titles == [f"episode_{number}.hdf5" for number in (3, 2, 4, 1)]
+    assert "cannot be played" in page.text("#findings tr")
 
 
 def test_the_plots_follow_the_video(report):
     episodes = [sound_episode(0), sound_episode(1)]
-    episodes[1]["actions"][70, 3] += 2
-    write_episodes(Path("recording"), episodes)
-    page = report("inspect recording --play 1")
-    video = page.locator("video")
-    page.wait_for_function("document.querySelector('video').readyState >= 2")
-
-    video.evaluate("video => new Promise(done => { video.onseeked = done; video.currentTime = 45.5 / 50; })")
-    page.wait_for_function("document.querySelector('#step').value == 'step 45'")
-    assert video.evaluate(SHOWN_NUMBER) == 45
-    assert cursor_step(page) == pytest.approx(45, abs=1.5)
-    assert float(page.locator(".joint output").first.text_content()) == pytest.approx(
-        episodes[1]["actions"][45, 0], 0.01
-    )
-
-    page.get_by_role("link", name="steps 70-71").click()
-    page.wait_for_function("!document.querySelector('video').seeking")
-    assert video.evaluate(SHOWN_NUMBER) == 70
-
+    write_episodes(Path("set"), episodes)
+    page = report("inspect set --play 1")
+    page.click(".joint", "left_elbow")
+    page.wait(f"{VIDEO}.readyState >= 2")
+    page.run(f"{VIDEO}.currentTime = 45.5 / 50")
+    rests_on(page, 45, frame=45)
+    assert cursor_step(page) == pytest.approx(45, abs=0.5)
+    assert values(page)["recorded action"] == pytest.approx(episodes[1]["actions"][45, 2], abs=1e-4)
     page.click("#play")
-    page.wait_for_function("document.querySelector('#step').value == 'step 119'")
+    rests_on(page, 119)
 
 
-def test_the_table_sorts_and_filters_and_plots_play_without_cameras(report):
-    write_v2(Path("set"), episodes_of([20, 100, 9], cameras=(), ids=[2, 9, 10]))
-    page = report("inspect set")
-    ids = page.locator("#episode-table tbody tr:visible td:first-child")
-    for heading, order in [("steps", "10 2 9"), ("steps", "9 2 10"), ("episode", "2 9 10")]:
-        page.locator("#episode-table").get_by_role("button", name=heading).click()
-        assert ids.all_text_contents() == order.split()
-    page.get_by_role("searchbox").fill("TASK 0")
-    assert ids.all_text_contents() == ["2", "10"]
-    page.click("#play")
-    page.wait_for_function("document.querySelector('#step').value == 'step 19'")
+def test_the_table_sorts_filters_and_leads_to_a_clip_or_a_command(report, gymreel):
+    episodes = episodes_of([15, 40, *[20] * 21, 9], cameras=())
+    episodes[1]["timestamp"] *= 1.1
+    write_v2(Path("my set"), episodes)
+    page = report("inspect 'my set'")
+    for heading, first in [("steps", "23 0"), ("steps", "1 2"), ("episode", "0 1")]:
+        page.click("#episode-table button", heading)
+        assert page.texts(f"{ROWS} .name")[:2] == first.split()
+    page.click("#episodes .unfold")
+    assert len(page.all(ROWS)) == 24
+    for query, ids in [("drift", [1]), ("TASK 0", range(0, 24, 2)), ("episode 1", [1]), ("15", [15])]:
+        page.one("input[type=search]").clear()
+        page.one("input[type=search]").send_keys(query)
+        assert page.texts(f"{ROWS} .name") == list(map(str, ids))
+        assert page.text("#episode-count") == f"{len(ids)} of 24 episodes"
+
+    page.click(f"{ROWS} .name")
+    assert not page.one("#scene").is_displayed()
+    assert gymreel.json(shlex.join(shlex.split(page.text("#replay-command"))[1:]))["episode"] == "15"
+    page.click("#verdict .watch")
+    page.click("#whole")
+    rests_on(page, 39)
+
+
+def test_a_quick_report_says_at_the_top_what_was_not_checked(report, recording):
+    page = report("inspect recording --quick")
+    assert "images were not checked" in page.text("#verdict h2")
+    assert page.one("#verdict").get_attribute("class") == "partly_checked"
+
+
+def test_a_joint_at_rest_is_flat_and_numbers_keep_their_digits(report):
+    episodes = [sound_episode(seed, 30) for seed in range(2)]
+    for key in ("actions", "state"):
+        episodes[0][key][:, 0] = 2335 + np.arange(30) % 2
+        episodes[1][key][:, 0] = np.linspace(2000, 2400, 30)
+        for episode in episodes:
+            episode[key][:, 1] = 2080 + 2 * episode[key][:, 1]
+    write_episodes(Path("set"), episodes)
+    page = report("inspect set --play 0")
+    assert page.text(".joint output") == "2335"
+    assert page.run("document.querySelector('.joint path').getBBox().height") < 1  # of 100
+    page.click(".joint", "left_shoulder")
+    ticks = page.texts("#focus .ytick")
+    assert len(set(ticks)) == len(ticks) > 1
+    assert all(abs(float(tick) - 2080) < 4 for tick in ticks)
 
 
 def test_markup_stays_text(report):
@@ -99,50 +158,101 @@ def test_markup_stays_text(report):
     for name in ("tasks", "episodes"):
         file = folder / f"meta/{name}.jsonl"
         file.write_text(file.read_text().replace("task 0", MARKUP.replace('"', '\\"')))
-    names = [f"<a href='x'>{number}</a>" for number in range(14)]
+    names = [f"<a href='x'>_{number}</a>" for number in range(14)]
     edit_info(folder, lambda info: info["features"]["action"].update(names=names))
-    page = report("evaluate '<i>set' -p hold")
-    assert page.locator("h1").text_content() == "<i>set"
-    assert page.locator("#instruction").text_content() == MARKUP
-    assert MARKUP in page.locator("#episode-table").text_content()
-    assert page.locator("#joint-errors .xtick").all_text_contents() == names
-    assert page.locator("img").count() == 0
-    assert page.evaluate("window.ran") is None
+    page = report("evaluate '<i>set' -p random")
+    assert page.text("h1") == "<i>set"
+    assert page.text("#instruction") == MARKUP
+    assert MARKUP in page.text("#episode-table")
+    assert page.texts("#joint-errors .ytick") == page.texts(".joint > :first-child")[:14] == names
+    assert page.all("img, a[href=x]") == []
+    assert page.run("window.ran") is None
 
 
-def test_predictions_stand_beside_the_recording_and_the_baselines(report, recording):
-    Path("mine.py").write_text("def act(batch):\n    return batch['state'][:, None].repeat(4, 1) + 0.25")
-    page = report("evaluate recording -p mine:act")
-    page.get_by_label("previous").check()
-    lines = (
-        page.locator(".plot").nth(2).evaluate("plot => Object.fromEntries(plot.data.map(line => [line.name, line.y]))")
+@pytest.mark.parametrize("horizon", [1, 4])
+def test_the_player_opens_on_the_worst_moment_with_its_values(report, horizon):
+    episodes = [sound_episode(seed, 60) for seed in range(3)]
+    write_episodes(Path("set"), episodes)
+    state, actions = episodes[2]["state"], episodes[2]["actions"]
+    Path("mine.py").write_text(
+        "def act(batch):\n"
+        f"    chunk = batch['state'][:, None].repeat({horizon}, 1) + 0.5\n"
+        f"    chunk[batch['state'][:, 0] == {float(state[33, 0])}, -1, 5] = 90\n"
+        "    return chunk\n"
     )
-    episode = sound_episode(0, 30)
-    np.testing.assert_allclose(lines["action"], episode["actions"][:, 2], rtol=1e-4)
-    np.testing.assert_allclose(lines["previous"][1:], episode["actions"][:-1, 2], rtol=1e-4)
-    assert lines["policy"][4:9] == [None, *[pytest.approx(episode["state"][4, 2] + 0.25, rel=1e-4)] * 4]
-    assert page.locator("#joint-errors .legendtext").all_text_contents() == ["policy", "hold", "previous", "mean"]
-    assert page.locator("#token-errors .point").count() == 2 * 14
-    assert "no gain" in page.locator("#policy").text_content()
+    page, step = report("evaluate set -p mine:act"), 33 + horizon - 1
+    assert re.search(r"has \d+\.\d times the error of the best baseline", page.text("#verdict"))
+    assert (page.text("#scene-title"), page.text("#focus h3")) == ("Worst moment · episode_2.hdf5", "left_wrist_rotate")
+    rests_on(page, step, frame=step)
+    expected = {"recorded action": actions[step, 5], "predicted": 90, "hold": state[33, 5], "previous": actions[32, 5]}
+    assert {name: values(page)[name] for name in expected} == pytest.approx(expected, abs=1e-4)
+
+    assert len(page.all("#moment-table .watch")) > 1
+    page.all("#moment-table .watch")[-1].click()
+    assert page.texts("#moment-table .place")[-1].startswith(page.text("#scene-title").rpartition(" ")[2])
+    assert page.texts("#joint-errors .legendtext") == ["policy", "hold", "previous", "mean"]
+    assert len(page.all("#token-errors .point")) == 2 * 14
+
+
+def test_a_phone_shows_every_column_and_a_large_video(report):
+    episodes = spoiled_episodes()[:4]
+    for episode in episodes:
+        episode["cameras"] = dict.fromkeys(["top", "left", "right"], episode["cameras"]["top"])
+    write_episodes(Path("set"), episodes)
+    page = report("evaluate set -p hold", width=390)
+    page.wait(f"{VIDEO}.readyState >= 1")
+    assert page.one("video").rect["height"] > 200
+    assert page.run("document.documentElement.scrollWidth") <= 390
+    assert page.run("[...document.querySelectorAll('td')].every((cell) => cell.getBoundingClientRect().right < 390)")
+    assert page.run("[...document.querySelectorAll('.js-plotly-plot')].every((plot) => !plot.layout.dragmode)")
+
+
+@pytest.mark.parametrize("theme", ["light", "dark"])
+def test_the_page_follows_the_systems_theme(report, recording, theme):
+    page = report("inspect recording --quick", theme=theme)
+    page_level, text_level = (
+        int(re.findall(r"\d+", page.run(f"getComputedStyle(document.body).{name}"))[0])
+        for name in ("backgroundColor", "color")
+    )
+    assert (page_level < 60 < 200 < text_level) if theme == "dark" else (text_level < 60 < 200 < page_level)
 
 
 def test_closed_loop(report, recording):
     page = report("evaluate aloha --set dataset=recording -p hold --workers 0")
-    assert page.locator("#episode-table tbody tr").count() == page.locator("#return-lengths .point").count() == 3
-    page.wait_for_function("[...document.querySelectorAll('video')].filter(video => video.duration > 0).length == 3")
+    assert len(page.all(ROWS)) == len(page.all("#return-lengths .point")) == 3
+    page.wait("[...document.querySelectorAll('video')].filter(video => video.duration > 0).length == 3")
 
 
 def test_a_thousand_episodes_stay_under_20_mb(gymreel):
     write_v3(Path("set"), episodes_of([12] * 1000, cameras=()))
-    gymreel("evaluate set -p hold --report report.html")
-    assert Path("report.html").read_text(encoding="utf-8").count("<td>task ") >= 1000
+    gymreel("evaluate set -p random --report report.html")
+    assert Path("report.html").read_text(encoding="utf-8").count('<td class="name">') == 1000
     assert Path("report.html").stat().st_size < 20e6
 
 
-def test_a_video_that_does_not_compress_is_made_to_fit(gymreel, monkeypatch):
-    monkeypatch.setattr("gymreel.cli.report.player.VIDEO_BYTES", 100_000)
-    noise = np.random.default_rng(0).integers(0, 256, (30, 150, 200, 3), np.uint8)
-    write_aloha("noise/episode_0.hdf5", sound_episode(0, 30)["actions"], cameras={"top": noise})
+def test_clips_that_do_not_compress_are_made_to_fit(gymreel, monkeypatch):
+    monkeypatch.setattr("gymreel.cli.report.clips.VIDEO_BYTES", 200_000)
+    noise = np.random.default_rng(0).integers(0, 256, (20, 150, 200, 3), np.uint8)
+    write_episodes(Path("noise"), [sound_episode(0, 20) | {"cameras": {"top": noise}}] * 3)
     gymreel("inspect noise --report report.html")
-    video = Path("report.html").read_text(encoding="utf-8").partition("data:video/mp4;base64,")[2].partition('"')[0]
-    assert 10_000 < len(video) * 3 / 4 <= 100_000
+    sizes = [len(scene["video"]) * 3 / 4 for scene in scenes()]
+    assert len(sizes) == 5
+    assert 20_000 < sum(sizes) <= 200_000
+
+
+def test_a_frame_that_does_not_decode_has_a_clip_too(gymreel):
+    episode = sound_episode(0, 30)
+    jpegs = padded_jpegs(episode["cameras"]["top"])
+    jpegs[7, 300:] = 0
+    write_aloha("set/episode_0.hdf5", episode["actions"], extra={"observations/images/top": jpegs})
+    gymreel("inspect set --report report.html")
+    assert (scenes()[0]["step"], scenes()[0]["video"][:14]) == (7, "data:video/mp4")
+
+
+def test_a_report_on_some_episodes_reads_no_others(gymreel, recording, monkeypatch):
+    import h5py
+
+    read, real = set(), h5py.File.__init__
+    monkeypatch.setattr(h5py.File, "__init__", lambda f, name, *a, **k: read.add(name) or real(f, name, *a, **k))
+    gymreel("inspect recording --episodes 1 --report report.html")
+    assert {Path(name).name for name in read if isinstance(name, str | Path)} == {"episode_1.hdf5"}
