@@ -1,6 +1,5 @@
 """Commands that a user can paste. They open the recording as the running command did."""
 
-import os
 import re
 import shlex
 from collections.abc import Iterator, Sequence
@@ -29,7 +28,7 @@ def clean_command(result: CheckResult, split: str | None = None) -> str | None:
 
 def replay_command(episode: str) -> str:
     """The command that films an episode."""
-    output = re.sub(r"\W+", "-", os.path.splitext(episode_name(episode))[0])[-80:].strip("-") + ".mp4"
+    output = re.sub(r"\W+", "-", re.sub(r"\.\w+$", "", episode_name(episode)))[-80:].strip("-") + ".mp4"
     return shlex.join(["gymreel", "replay", _path(), *_flags(episodes=None), "--episode", episode, "-o", output])
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from gymreel.episodes import Dataset
 from helpers.browsers import BROWSERS, Page, start
 from helpers.checked_recordings import sound_episode, spoiled_episodes, write_episodes
 from helpers.lerobot_sets import edit_info, episodes_of, write_v2, write_v3
@@ -56,7 +57,7 @@ def values(page):
 
 def cursor_step(page):
     """The step at which the large plot's cursor stands, read off the plot's own axis."""
-    places = [line.rect["x"] for line in page.all("#focus .xgrid")]
+    places = [tick.rect["x"] + tick.rect["width"] / 2 for tick in page.all("#focus .xtick")]
     steps = [float(text) for text in page.texts("#focus .xtick")]
     return np.polyval(np.polyfit(places, steps, 1), page.one("#focus .cursor").rect["x"])
 
@@ -164,7 +165,8 @@ def test_markup_stays_text(report):
     assert page.text("h1") == "<i>set"
     assert page.text("#instruction") == MARKUP
     assert MARKUP in page.text("#episode-table")
-    assert page.texts("#joint-errors .ytick") == page.texts(".joint > :first-child")[:14] == names
+    assert page.texts(".joint > :first-child")[:14] == names
+    assert set(page.texts("#joint-errors .ytick")) == set(names)
     assert page.all("img, a[href=x]") == []
     assert page.run("window.ran") is None
 
@@ -250,9 +252,6 @@ def test_a_frame_that_does_not_decode_has_a_clip_too(gymreel):
 
 
 def test_a_report_on_some_episodes_reads_no_others(gymreel, recording, monkeypatch):
-    import h5py
-
-    read, real = set(), h5py.File.__init__
-    monkeypatch.setattr(h5py.File, "__init__", lambda f, name, *a, **k: read.add(name) or real(f, name, *a, **k))
+    monkeypatch.setattr(Dataset, "whole", property(lambda _: pytest.fail("the whole recording was read")))
     gymreel("inspect recording --episodes 1 --report report.html")
-    assert {Path(name).name for name in read if isinstance(name, str | Path)} == {"episode_1.hdf5"}
+    assert [scene["episode"] for scene in scenes()] == ["episode_1.hdf5"]

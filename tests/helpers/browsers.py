@@ -7,6 +7,12 @@ import pytest
 
 BROWSERS = ("chromium", "firefox")
 _CHROMIUM_FLAGS = "--headless --no-sandbox --disable-gpu --disable-dev-shm-usage --disable-background-networking"
+_WATCH = b"""<script>
+    troubles = [];
+    onerror = (message) => troubles.push(message);
+    onunhandledrejection = (event) => troubles.push(`${event.reason}`);
+    document.onsecuritypolicyviolation = (event) => troubles.push(event.blockedURI);
+</script>"""
 
 
 def start(name):
@@ -30,15 +36,12 @@ def start(name):
 
 
 class Page:
-    """A report in a frame, which can be narrower than a window and have its own theme."""
+    """A report in a frame, which can be narrower than a window and have its own theme. `troubles` lists its errors."""
 
     def __init__(self, driver, path, width=1280, theme="light"):
         self.driver = driver
-        watch = "<script>troubles = []; onerror = (e) => troubles.push(e); onunhandledrejection = (e) => onerror(`${e.reason}`);"
-        watch += "onsecuritypolicyviolation = (e) => onerror(e.blockedURI)</script>"
-        path.with_name("watched.html").write_bytes(
-            path.read_bytes().replace(b"<title>", watch.encode() + b"<title>", 1)
-        )
+        page = path.read_bytes().replace(b"<title>", _WATCH + b"<title>", 1)
+        path.with_name("watched.html").write_bytes(page)
         frame = path.absolute().with_name("frame.html")
         style = f"width: {width}px; height: 700px; border: 0; color-scheme: {theme}"
         frame.write_text(f'<body style="margin: 0"><iframe src="watched.html" style="{style}"></iframe>')
