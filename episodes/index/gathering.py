@@ -5,8 +5,8 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from .index import Index, release_pages
-from .packing import FIRST_COLUMN, INSTRUCTIONS, directory_entries, json_at
+from .index import Index
+from .packing import FIRST_COLUMN, INSTRUCTIONS, directory_entries, json_at, release_pages
 
 
 class StoredColumn:

@@ -3,9 +3,7 @@
 Whatever is missing or wrong in the cache is scanned again, so the cache may be deleted, or read-only, at any time.
 """
 
-import mmap
 import os
-import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -19,7 +17,7 @@ from ...support.errors import DatasetError
 from ..formats.reader import Damage, Part, Reader
 from ..storage.memory import RecentlyUsed
 from .housekeeping import index_folder, prune_cache
-from .packing import EPISODE, Numbers, PackedEpisode
+from .packing import EPISODE, Numbers, PackedEpisode, release_pages
 from .stores import DiskStore, MemoryStore, mapped
 from .updating import IsFatal, Update, code_digest, digest
 from .variants import parse_variant
@@ -131,12 +129,6 @@ class Index:
         numbers, file = store.numbers()
         rows = np.frombuffer(b"".join(store.parts[part.name].episodes for part in self.parts), EPISODE)
         return _Contents(rows, file, numbers, set())
-
-
-def release_pages(numbers: Numbers) -> None:
-    """Stop counting the mapped pages as this process's memory. They stay in the system's file cache."""
-    if isinstance(numbers, mmap.mmap) and sys.platform != "win32":
-        numbers.madvise(mmap.MADV_DONTNEED)
 
 
 def _are_sound(contents: _Contents, numbers: Numbers, rows: np.ndarray) -> bool:

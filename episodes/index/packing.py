@@ -8,6 +8,7 @@ import hashlib
 import json
 import mmap
 import struct
+import sys
 from dataclasses import fields
 from typing import Any
 
@@ -38,6 +39,7 @@ INSTRUCTIONS, METADATA, SOURCES, FIRST_COLUMN = range(4)  # positions in a direc
 
 _LARGEST_SHARED = 1 << 16  # bytes; larger arrays are rarely equal, and costly to compare
 _LONGEST_SHIFTED = 4096  # frames; a longer track's places are stored as they are, so that reading copies nothing
+_ENTRIES_AT_ONCE = 4096
 _TRACK_FIELDS = [field.name for field in fields(Track) if field.name not in ("places", "opened_ns")]
 
 
@@ -159,4 +161,17 @@ def json_at(numbers: Numbers, start: int) -> Any:
 
 def directory_entries(numbers: Numbers, rows: np.ndarray, position: int | np.ndarray) -> np.ndarray:
     """One entry of each of these episodes' directories."""
-    return np.frombuffer(numbers, np.int64, len(numbers) // 8)[(rows["chunk"] + rows["directory"]) // 8 + position]
+    words, places = (
+        np.frombuffer(numbers, np.int64, len(numbers) // 8),
+        (rows["chunk"] + rows["directory"]) // 8 + position,
+    )
+    for start in range(0, len(places), _ENTRIES_AT_ONCE):
+        places[start : start + _ENTRIES_AT_ONCE] = words[places[start : start + _ENTRIES_AT_ONCE]]
+        release_pages(numbers)
+    return places
+
+
+def release_pages(numbers: Numbers) -> None:
+    """Stop counting the mapped pages as this process's memory. They stay in the system's file cache."""
+    if isinstance(numbers, mmap.mmap) and sys.platform != "win32":
+        numbers.madvise(mmap.MADV_DONTNEED)

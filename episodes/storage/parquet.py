@@ -1,5 +1,6 @@
 """The Parquet container, and its columns as arrays."""
 
+import zlib
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from ...support.extras import require
 from .files import checked, reading
 
 MAX_GROUP_BYTES = 4 << 30
+_ROWS_AT_ONCE = 1 << 14
 
 
 def open_parquet(path: str) -> Any:
@@ -22,11 +24,24 @@ def open_parquet(path: str) -> Any:
 
 def read_columns(file: Any, names: list[str]) -> Any:
     """These columns as a table."""
-    table = file.read(names, use_threads=False)
+    if file.metadata.num_rows <= _ROWS_AT_ONCE:
+        table = file.read(names, use_threads=False)
+    else:  # read whole, a column of lists takes several times its size
+        arrow = require("pyarrow", "lerobot")
+        batches = (
+            [b.column(name) for b in file.iter_batches(_ROWS_AT_ONCE, columns=[name], use_threads=False)]
+            for name in names
+        )
+        table = arrow.table(list(map(arrow.concat_arrays, batches)), names)
     table.validate(full=True)
     if table.num_rows != file.metadata.num_rows:
         raise ValueError(f"the file is corrupt: it holds {table.num_rows} of {file.metadata.num_rows} rows")
     return table
+
+
+def release_memory() -> None:
+    """Have Arrow hand back what it keeps of freed tables, which after a large file is hundreds of megabytes."""
+    require("pyarrow", "lerobot").default_memory_pool().release_unused()
 
 
 def as_array(column: Any) -> np.ndarray | None:
@@ -63,7 +78,16 @@ def _plain(values: Any) -> np.ndarray:
 def take(table: Any, rows: np.ndarray) -> Any:
     """These rows of a table or a column. The indices are given as Arrow's own, again to keep pandas out."""
     arrow, indices = require("pyarrow", "lerobot"), np.ascontiguousarray(rows, np.int64)
+    if len(rows) and (np.diff(rows) == 1).all():  # without pyarrow.compute, which is slow to import
+        return table.slice(int(rows[0]), len(rows))
     return table.take(arrow.Array.from_buffers(arrow.int64(), len(rows), [None, arrow.py_buffer(indices)]))
+
+
+def checksum(table: Any) -> int:
+    """Of a table's names and values. A slice is copied first, so that the rows beside it do not count."""
+    arrow = require("pyarrow", "lerobot")
+    batch = arrow.record_batch([arrow.concat_arrays(column.chunks) for column in table.columns], table.column_names)
+    return zlib.crc32(batch.serialize(), zlib.crc32(ascii(table.column_names).encode()))
 
 
 def holds_numbers(field: Any) -> bool:

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ...frames.images import decode_channels
 from ...frames.resize import Size
 from .byte_sources import open_bytes
 from .files import content_stamp
+from .images import image_type
 from .memory import RecentlyUsed
 from .parquet import as_array, leaves, open_parquet
 from .parquet_pages import CODECS, ValuePlace, inflated, value_places
@@ -83,8 +83,8 @@ class TrackColumn:
             row = self._first_row
             return None if row is None or not row.size else build(row.shape[1:], dtype=row.dtype.name)
         unmeasured = build((1, 1, 3))
-        first = decode_channels(bytes(next(unmeasured.fetch(unmeasured.places[:1].tolist(), None))))
-        return build((*first.shape[:2], 3) if first.dtype == np.uint8 else first.shape, dtype=first.dtype.name)
+        shape, dtype = image_type(bytes(next(unmeasured.fetch(unmeasured.places[:1].tolist(), None))))
+        return build(shape, dtype=dtype)
 
 
 def _located_images(file: Any, path: str, name: str) -> tuple[str, np.ndarray] | None:

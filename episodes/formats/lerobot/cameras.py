@@ -13,7 +13,8 @@ from ....frames.resize import Size
 from ...storage.files import content_stamp, reading
 from ...storage.tracks import Track
 from ...storage.video import VideoTrack, indexed_video
-from ..columns import camera_names, sensor_name
+from ..columns import all_camera_names, camera_names, sensor_name
+from ..kinds import frame_shape
 from ..reader import Scan
 from .listings import Listing
 from .metadata import Metadata
@@ -40,8 +41,9 @@ class Cameras:
     def __init__(self, meta: Metadata) -> None:
         self._meta = meta
         aliases = {entry.get("original_key"): name for name, entry in meta.modality.get("video", {}).items()}
-        self.names = {key: aliases.get(key, name) for key, name in camera_names(meta.cameras).items()}
         self._marked_as_depth = {key for key in meta.features if meta.details(key).get("is_depth_map")}
+        names = all_camera_names({key: "uint16" if key in self._marked_as_depth else "uint8" for key in meta.cameras})
+        self.names = {key: aliases.get(key, names[key]) for key in meta.cameras}
         self._video = lru_cache(maxsize=2 * len(meta.cameras))(self._open_video)
 
     def unrecorded(self) -> list[str]:
@@ -71,9 +73,9 @@ class Cameras:
         for key in large:
             if (track := file.track(key, rows)) is None:
                 scan.left_out.append(key)
-            elif track.dtype != "uint8" and (track.shape[2:] == (1,) or self._is_flat_depth(key, track)):
+            elif shape := self._depth_shape(key, track):
                 name = camera_names([key])[key]
-                scan.cameras[key if name in scan.cameras else name] = replace(track, shape=(*track.shape[:2], 1))
+                scan.cameras[key if name in scan.cameras else name] = replace(track, shape=shape)
             else:
                 scan.arrays[key if sensor_name(key) in scan.arrays else sensor_name(key)] = track
 
@@ -92,8 +94,11 @@ class Cameras:
             whole.path, whole.shape, whole.places[frames], whole.key, version=whole.version, dtype=whole.dtype
         )
 
-    def _is_flat_depth(self, key: str, track: Track) -> bool:
-        return key in self._marked_as_depth and len(track.shape) == 2
+    def _depth_shape(self, key: str, track: Track) -> tuple[int, ...] | None:
+        """The (H, W, 1) of a column of numbers that holds depth maps."""
+        sizes = [track.shape[:2]] if key in self._marked_as_depth else []
+        shape = frame_shape(track.shape, track.dtype, sizes)
+        return shape if shape and shape[2] == 1 else None
 
     def _open_video(self, key: str, name: str) -> tuple[Track, np.ndarray, float] | None:
         """The track of all frames, when each is shown, and for how long."""

@@ -49,11 +49,9 @@ class EpisodeTable(EpisodeList):
 
     def checksum(self, data_file: str) -> int:
         names = [name for name in self._table.column_names if not name.startswith("meta/")]
-        batches = parquet.take(self._table.select(names), self._rows[data_file]).combine_chunks().to_batches()
-        counted = [self._clips(key, self._rows[data_file][:1]) for key in self._videos if not self._has_times(key)]
-        return zlib.crc32(
-            b"".join(batch.serialize() for batch in batches), zlib.crc32(ascii([names, counted]).encode())
-        )
+        rows = self._rows[data_file]
+        counted = [self._clips(key, rows[:1]) for key in self._videos if not self._has_times(key)]
+        return zlib.crc32(ascii(counted).encode(), parquet.checksum(parquet.take(self._table.select(names), rows)))
 
     def _drop_repeats(self) -> None:
         """Sort the table by episode, with each once."""

@@ -10,6 +10,7 @@ import numpy as np
 from ....support.errors import DatasetError, listed
 from ....support.lazy import lazy_property
 from ...storage.files import FileTree, stamp
+from ...storage.parquet import release_memory
 from ..reader import ALL_FACTS, ColumnKeys, Damage, Part, Reader, Scan, attempt, damage_from
 from .additions import ADDITIONS_FILE
 from .cameras import Cameras
@@ -86,6 +87,9 @@ class LeRobot(Reader):
 
         for listing in listings:
             yield attempt(str(listing.number), f"{path}, episode {listing.number}", scan_episode, listing)
+        open_file.cache_clear()
+        if len(listings) > 1:
+            release_memory()
 
     def _open(self, name: str) -> DataFile:
         path, total = self.tree.confined(name), self._meta.total("episodes")

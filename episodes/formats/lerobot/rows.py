@@ -31,7 +31,7 @@ class DataFile:
             counts = {name: sum(group.column(leaves[name]).num_values for group in groups) for name in numeric}
             self.large = [name for name in numeric if counts[name] > MAX_SENSOR_VALUES * self.row_count]
             self.small = [name for name in numeric if name not in self.large]
-            table = parquet.read_columns(file, [name for name in self.columns if name not in self.large])
+            table = parquet.read_columns(file, [name for name in self.columns if name not in (*self.large, "index")])
             self._columns = dict(zip(table.column_names, table.columns, strict=True))
             self._episodes, self._frames = map(self._whole_numbers, ("episode_index", "frame_index"))
 

@@ -88,7 +88,7 @@ def test_large_columns_are_read_when_asked_for(tmp_path):
     random, root = np.random.default_rng(0), sets.write_v2(tmp_path, sets.episodes_of([5]))
     points, depth = random.normal(size=(5, 1500, 3)), random.integers(0, 9999, (5, 70, 70, 1))
     add_column(root, "observation.points", points.tolist(), {"dtype": "float64"})
-    add_column(root, DEPTH, depth.tolist(), {"dtype": "int64"})
+    add_column(root, DEPTH, pa.array(depth.tolist(), pa.list_(pa.list_(pa.list_(pa.uint16())))), {"dtype": "uint16"})
     ds = open_dataset(add_column(root, "remark", ["a"] * 5, {"dtype": "string"}, row_group_size=2))
     assert (ds.arrays, ds.depth_cameras, list(ds[0].observations)) == (["points"], ["range"], ["state"])
     assert ds.notes == ["the column remark is left out"]
