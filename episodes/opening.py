@@ -57,7 +57,7 @@ def open_dataset(
     reader = find_reader(FileTree.walk(location), keys, format)
     chosen = ChosenEpisodes(reader, split, episodes)
     if is_hub_id(path):
-        reader = fetch_episodes(str(path), reader, chosen.stored_ids)
+        reader = fetch_episodes(str(path), reader, chosen.stored_ids())
         chosen = ChosenEpisodes(reader, split, None if episodes is None else chosen.ids)
 
     index = Index(reader, chosen.parts, None if skip else _is_among(chosen))

@@ -1,7 +1,9 @@
 """Which episodes `split=` and `episodes=` stand for, and which steps a trim keeps."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise, starmap
 from numbers import Integral
+from operator import le
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +28,7 @@ class ChosenEpisodes:
             raise DatasetError(f"{self._root}: the recording has no episodes")
         self._stored_splits = [reader.split_of(part, name) for part in parts for name in part.ids]
         everything = self._in_order()
-        stored = dict.fromkeys(self._stored_splits[number] for number in everything)
+        stored = dict.fromkeys(map(self._stored_splits.__getitem__, everything))
         self.splits = [name for name in dict.fromkeys([*stored, *reader.subsets]) if name]
         if split is None and reader.default_split in stored:
             split = reader.default_split
@@ -42,22 +44,30 @@ class ChosenEpisodes:
             positions = positions_of(self.ids, episodes, self._root)
             self.ids, chosen = [self.ids[i] for i in positions], [chosen[i] for i in positions]
         self.is_everything = episodes is None and len(chosen) == len(everything)
-        sizes = np.array([len(part.ids) for part in parts])
-        homes = np.arange(len(parts)).repeat(sizes)[chosen]
+        numbers, sizes = np.fromiter(chosen, int), np.array([len(part.ids) for part in parts])
+        homes = np.arange(len(parts)).repeat(sizes)[numbers]
         is_needed = np.bincount(homes, minlength=len(parts)) > 0
         self.parts = [part for part, needed in zip(parts, is_needed, strict=True) if needed]
-        self.rows = np.array(chosen) - (sizes * ~is_needed).cumsum()[homes]
-        self.stored_ids = [self._stored_ids[number] for number in chosen]
+        self.rows = numbers - (sizes * ~is_needed).cumsum()[homes]
 
-    def _in_order(self) -> list[int]:
+    def stored_ids(self) -> list[str]:
+        """The ids as the reader has them."""
+        in_parts = [name for part in self.parts for name in part.ids]
+        return [in_parts[row] for row in self.rows.tolist()]
+
+    def _in_order(self) -> Sequence[int]:
         """Files need not hold their episodes in order, so ids that are numbers are sorted, split by split."""
+        numbers = range(len(self._stored_ids))
         if not all(map(str.isdecimal, self._stored_ids)):
-            return list(range(len(self._stored_ids)))
-        keys = [np.array(list(map(int, self._stored_ids)))]
-        if self._reader.default_split:
-            ranks = {name: rank for rank, name in enumerate(dict.fromkeys(self._stored_splits))}
-            keys.append(np.array([ranks[name] for name in self._stored_splits]))
-        return np.lexsort(keys).tolist()
+            return numbers
+        ranks = {
+            name: n if self._reader.default_split else 0 for n, name in enumerate(dict.fromkeys(self._stored_splits))
+        }
+
+        def keys() -> Iterator[tuple[int, int]]:
+            return zip(map(ranks.__getitem__, self._stored_splits), map(int, self._stored_ids), strict=True)
+
+        return numbers if all(starmap(le, pairwise(keys()))) else sorted(numbers, key=list(keys()).__getitem__)
 
     def _spelled(self, split: str) -> str:
         matches = [split] if split in self.splits else [name for name in self.splits if _plain(name) == _plain(split)]
@@ -65,7 +75,7 @@ class ChosenEpisodes:
             raise DatasetError(f"{self._root}: {unknown('split', split, [*self.splits, 'all'])}")
         return matches[0]
 
-    def _in_split(self, numbers: list[int], split: str) -> list[int]:
+    def _in_split(self, numbers: Sequence[int], split: str) -> list[int]:
         members = set(self._reader.subsets.get(split, ()))
         chosen = [n for n in numbers if self._stored_splits[n] == split or self._stored_ids[n] in members]
         if not chosen:

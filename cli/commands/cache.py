@@ -20,25 +20,29 @@ def cache(clear: bool, as_json: bool) -> None:
       gymreel cache
       gymreel cache --clear
     """
-    from ...episodes.index.housekeeping import cache_limit, cached_indexes, index_folder, remove_index
+    from ...episodes.index import housekeeping
+    from ...support.files import cache_folder
 
-    indexes = cached_indexes()
+    indexes, limit = housekeeping.cached_indexes(), housekeeping.cache_limit()
+    seek_points = sum(housekeeping.cached_seek_points().values())
     if clear:
-        found, indexes = indexes, list(filter(remove_index, indexes))
+        housekeeping.remove_seek_points()
+        found, indexes = indexes, list(filter(housekeeping.remove_index, indexes))
         if len(indexes) < len(found):
             remark(f"{len(found) - len(indexes)} could not be removed: being written, or read-only.")
-    size, folder = sum(index.size for index in indexes), str(index_folder())
+    size, folder = sum(index.size for index in indexes) + seek_points, str(cache_folder())
     if as_json:
         listed = [
             {"recording": index.recording and str(index.recording), "bytes": index.size, "last_used": index.last_used}
             for index in indexes
         ]
-        say_json({"folder": folder, "bytes": size, "limit": cache_limit(), "removed" if clear else "indexes": listed})
+        say_json({"folder": folder, "bytes": size, "limit": limit, "removed" if clear else "indexes": listed})
     elif clear:
         say(printable(f"Removed the indexes of {counted(len(indexes), 'recording')} ({_size(size)}) from {folder}"))
     else:
         rows = [(_size(index.size), _day(index.last_used), index.recording or "(outdated)") for index in indexes]
-        total = f"{counted(len(rows), 'recording')}, {_size(size)} of at most {_size(cache_limit())}, in {folder}"
+        total = f"{counted(len(indexes), 'recording')}, {_size(size)} of at most {_size(limit)}, in {folder}"
+        rows += [(_size(seek_points), "", "(seek points of gzip files)")] if seek_points else []
         say(table([("size", "last used", "recording"), *rows], numbers=[0]) if rows else "", printable(total))
 
 

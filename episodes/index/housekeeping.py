@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ...support.errors import ConfigError
 from ...support.files import cache_folder
+from ..storage.seek_points import seek_points_folder
 from .catalogue import CATALOGUE, read_frames
 from .stores import folder_lock
 
@@ -30,7 +31,7 @@ def index_folder() -> Path:
 
 
 def cache_limit() -> int:
-    """The bytes that all indexes together may take."""
+    """The bytes that all indexes and seek points together may take."""
     text = os.environ.get(_LIMIT_VARIABLE) or _USUAL_LIMIT_GB
     with suppress(ValueError, OverflowError):
         if float(text) >= 0:
@@ -45,6 +46,23 @@ def cached_indexes() -> list[CachedIndex]:
         with suppress(OSError):  # another process has just removed it
             found.append(_described(folder))
     return sorted(found, key=lambda index: -index.last_used)
+
+
+def cached_seek_points() -> dict[Path, int]:
+    """The files that let gzip streams be read at random, with their sizes, the newest first."""
+    found = []
+    for path in seek_points_folder().glob("*"):
+        with suppress(OSError):
+            found.append((path.stat(), path))
+    return {path: status.st_size for status, path in sorted(found, key=lambda pair: -pair[0].st_mtime)}
+
+
+def remove_seek_points(beyond: int = 0) -> None:
+    """Remove all but the newest, which may take `beyond` bytes."""
+    for path, size in cached_seek_points().items():
+        if (beyond := beyond - size) < 0:
+            with suppress(OSError):
+                path.unlink()
 
 
 def remove_index(index: CachedIndex) -> bool:
@@ -64,6 +82,7 @@ def prune_cache(in_use: Path) -> None:
             remove_index(index)
         elif index.folder != in_use:
             room -= index.size
+    remove_seek_points(beyond=room)
 
 
 def _described(folder: Path) -> CachedIndex:

@@ -277,7 +277,7 @@ def test_the_cache_drops_what_was_used_longest_ago(tmp_path, scanned, monkeypatc
     roots = [write_csv(tmp_path / name, 2) for name in "abc"]
     for root in roots[:2]:
         open_dataset(root)
-    for folder in Path(cached()["folder"]).iterdir():
+    for folder in Path(cached()["folder"], "index").iterdir():
         os.utime(folder, (1, 1))
     open_dataset(roots[0])
     monkeypatch.setenv("GYMREEL_CACHE_GB", str(cached()["bytes"] * 1.2e-9))

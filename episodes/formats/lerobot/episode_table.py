@@ -2,6 +2,7 @@
 
 import math
 import zlib
+from array import array
 from typing import Any
 
 import numpy as np
@@ -30,8 +31,9 @@ class EpisodeTable(EpisodeList):
             order = np.argsort(codes, kind="stable")
             groups = np.split(order, np.flatnonzero(np.diff(codes[order])) + 1) if len(order) else []
             self._rows = {files[codes[rows[0]]]: rows for rows in sorted(groups, key=lambda rows: rows[0])}
-            self.numbers = {file: self._episodes[rows].tolist() for file, rows in self._rows.items()}
+            self.numbers = {file: array("q", self._episodes[rows].tobytes()) for file, rows in self._rows.items()}
             self._videos = {key: self._files(f"videos/{key}", meta.video_paths, key) for key in meta.cameras}
+        parquet.release_memory()
 
     def listings(self, data_file: str, only: set[int] | None = None) -> list[Listing]:
         rows = self._rows[data_file]

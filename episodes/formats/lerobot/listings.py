@@ -4,6 +4,7 @@ import json
 import math
 import zlib
 from collections import defaultdict
+from collections.abc import Container, Mapping, Sequence
 from itertools import count, islice
 from typing import Any, NamedTuple
 
@@ -44,7 +45,7 @@ class Listing(NamedTuple):
 class EpisodeList:
     """Episodes by the data file that is said to hold them. Only a scan asks for `listings`."""
 
-    numbers: dict[str, list[int]]
+    numbers: Mapping[str, Sequence[int]]
     notes: tuple[str, ...] = ()
 
     def listings(self, data_file: str, only: set[int] | None = None) -> list[Listing]:
@@ -71,9 +72,10 @@ class EpisodeLines(EpisodeList):
             self.present, total = len(self.rows), meta.total("episodes")
             if self.present < total:
                 self._account_for(total, is_listed=bool(lines))
-            self.numbers = defaultdict(list)
+            by_file = defaultdict(list)
             for number in sorted(self.rows):
-                self.numbers[self._data_file(number)].append(number)
+                by_file[self._data_file(number)].append(number)
+            self.numbers = dict(by_file)
 
     def listings(self, data_file: str, only: set[int] | None = None) -> list[Listing]:
         numbers = [number for number in self.numbers[data_file] if only is None or number in only]
@@ -109,7 +111,7 @@ def is_extra(field: str) -> bool:
     return field not in _KNOWN_FIELDS and not field.startswith(("data/", "videos/", "meta/", "stats/"))
 
 
-def unlisted_files(meta: Metadata, used: Any) -> list[str]:
+def unlisted_files(meta: Metadata, used: Container[str]) -> list[str]:
     """The data files that are not among `used`."""
     return [
         name for name in meta.tree.files if name.startswith("data/") and name.endswith(".parquet") and name not in used

@@ -1,7 +1,8 @@
 """A LeRobot set's episodes, from its metadata, data files and videos."""
 
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -10,7 +11,8 @@ import numpy as np
 from ....support.errors import DatasetError, listed
 from ....support.lazy import lazy_property
 from ...storage.files import FileTree, stamp
-from ...storage.parquet import release_memory
+from ...storage.parquet import open_parquet, release_memory
+from ..columns import UnclearColumnsError
 from ..reader import ALL_FACTS, ColumnKeys, Damage, Part, Reader, Scan, attempt, damage_from
 from .additions import ADDITIONS_FILE
 from .cameras import Cameras
@@ -40,6 +42,7 @@ class LeRobot(Reader):
             self.assumed, self.default_split = self._additions.assumed, self._additions.default_split
             self.action_space = None if any(keys) else self._additions.action_space
         self._common_basis = zlib.crc32(ascii([meta.features, meta.modality, meta.optional(ADDITIONS_FILE)]).encode())
+        self._check_columns()
 
     @classmethod
     def find(cls, tree: FileTree) -> list[str]:
@@ -90,6 +93,22 @@ class LeRobot(Reader):
         open_file.cache_clear()
         if len(listings) > 1:
             release_memory()
+
+    def _check_columns(self) -> None:
+        """Sound files in which the action or the state cannot be told are refused, and not taken for damaged."""
+
+        def choose_among(columns: Collection[str]) -> None:
+            for kind, named in self.keys._asdict().items():
+                chosen_columns(self._meta, kind, named, columns)
+
+        try:
+            choose_among(self._meta.features)
+        except UnclearColumnsError:  # the declared features may be wrong, so the first file decides
+            with (
+                suppress(DatasetError, StopIteration),
+                open_parquet(self.tree.confined(next(iter(self._episodes.numbers)))) as file,
+            ):
+                choose_among(file.schema_arrow.names)
 
     def _open(self, name: str) -> DataFile:
         path, total = self.tree.confined(name), self._meta.total("episodes")
