@@ -1,6 +1,8 @@
 """Action repeat."""
 
+from functools import reduce
 from numbers import Integral
+from operator import getitem
 from typing import Any
 
 import gymnasium
@@ -35,27 +37,30 @@ class FrameSkip(Wrapper):
             _refuse_skipping(env)
         self._pooled: Any = _images_to_pool(env, keys) if flag("max_pool", max_pool) else None
         self._is_kept = [bool(max_pool) and frame == self.skip - 2 for frame in range(self.skip)]
-        self._earlier: dict[KeyPath, Any] = {}
 
     def step(self, action: Any) -> Step:
-        total = 0.0
+        step, total, earlier = self.env.step, 0.0, None
         for is_kept in self._is_kept:
-            observation, reward, terminated, truncated, info = self.env.step(action)
+            observation, reward, terminated, truncated, info = step(action)
             total += float(reward)
             if terminated or truncated:
                 return observation, total, terminated, truncated, info
-            if is_kept:
-                self._pooled.map(self._keep, observation)
-        if self._earlier:
-            observation = self._pooled.map(self._pool, observation)
+            if is_kept:  # a copy, since an env may draw each frame in the same array
+                earlier = observation.copy() if self._pooled.is_whole else self._pooled.map(_copied, observation)
+        if earlier is not None:
+            observation = earlier if isinstance(earlier, DeferredFrame) else self._pool(earlier, observation)
         return observation, total, terminated, truncated, info
 
-    def _keep(self, frame: np.ndarray, place: KeyPath) -> None:
-        self._earlier[place] = frame.copy()  # an env may draw each frame in the same array
+    def _pool(self, earlier: Any, latest: Any) -> Any:
+        def pooled(frame: np.ndarray, place: KeyPath) -> np.ndarray:
+            kept = reduce(getitem, place, earlier)
+            return np.maximum(kept, frame, out=kept)
 
-    def _pool(self, frame: np.ndarray, place: KeyPath) -> Any:
-        earlier = self._earlier.pop(place)
-        return earlier if isinstance(earlier, DeferredFrame) else np.maximum(earlier, frame, out=earlier)
+        return self._pooled.map(pooled, latest)
+
+
+def _copied(frame: np.ndarray, place: KeyPath) -> np.ndarray:
+    return frame.copy()
 
 
 def _images_to_pool(env: gymnasium.Env, keys: Keys) -> FrameKeys:

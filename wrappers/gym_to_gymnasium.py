@@ -56,8 +56,10 @@ class GymToGymnasium(gymnasium.Env):
         if len(result) == 5:
             return result
         observation, reward, done, info = result
+        if "TimeLimit.truncated" not in info:
+            return observation, reward, bool(done), False, info.copy()
         info = dict(info)
-        cut_short = bool(info.pop("TimeLimit.truncated", False))
+        cut_short = bool(info.pop("TimeLimit.truncated"))
         return observation, reward, bool(done) and not cut_short, bool(done) and cut_short, info
 
     def render(self) -> Any:

@@ -1,5 +1,7 @@
 """Deferred screens give the bytes of plain wrappers stacked by hand."""
 
+import inspect
+
 import gymnasium
 import numpy as np
 import pytest
@@ -7,9 +9,10 @@ import pytest
 import gymreel
 from gymreel import wrappers
 from gymreel.envs import resolve
+from gymreel.envs.atari.quick_resets import quicken_resets
 from helpers.games import assert_same_run
 
-pytest.importorskip("ale_py")
+ale_py = pytest.importorskip("ale_py")
 pytest.importorskip("numba")
 
 
@@ -79,3 +82,34 @@ def test_a_subclass_of_our_wrappers_sees_arrays():
 def test_other_kinds_of_game_are_stepped_plainly(keywords):
     env = gymreel.make("ALE/Pong-v5", **{"frameskip": 1, **keywords}, ClipReward={})
     assert "DeferScreens" not in str(env)
+
+
+@pytest.mark.parametrize("member", ["_get_info", "_get_obs", "load_game"])
+def test_an_ale_py_without_a_private_member_gets_the_plain_way(member, monkeypatch):
+    source = inspect.getsource(ale_py.env).replace(member, "renamed")
+    module = {"__name__": "ale_py.env"}
+    exec(source, module)
+    usual = gymreel.make("atari_dqn")
+    monkeypatch.setattr(ale_py.env, "AtariEnv", module["AtariEnv"])
+    monkeypatch.setattr(ale_py, "AtariEnv", module["AtariEnv"])
+    env = gymreel.make("atari_dqn")
+    quicken_resets(env)
+    assert ("DeferScreens" in str(env)) == (member == "load_game")
+    assert_same_run(env, usual, 20)
+
+
+def test_colour_is_given_where_the_preset_has_the_emulator_gray():
+    frame = gymreel.make("atari_dopamine", WarpFrame={"grayscale": False}).reset(seed=0)[0][-1]
+    assert frame.shape == (84, 84, 3)
+    assert (frame[..., 0] != frame[..., 2]).any()
+
+
+@pytest.mark.parametrize("preset", ["atari_dqn", "atari_100k", "atari_lightzero"])
+@pytest.mark.parametrize("keywords", [{"obs_type": "ram"}, {"continuous": True}], ids=str)
+def test_the_advice_for_another_kind_of_game_works(preset, keywords):
+    with pytest.raises(gymreel.ConfigError, match=next(iter(keywords))) as caught:
+        gymreel.make(preset, **keywords)
+    advice = eval(f"dict({str(caught.value).partition('also pass ')[2]})")
+    env = gymreel.make(preset, **keywords, **advice)
+    env.reset(seed=0)
+    assert env.step(env.action_space.sample())[0] in env.observation_space

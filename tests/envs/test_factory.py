@@ -124,6 +124,10 @@ def test_robot_presets_replay_tokens(preset):
         ("Game-v0", {"max_episode_frames": 0}, "max_episode_frames"),
         ("Game-v0", {"max_episode_frames": {"train": 5}}, "train and eval"),
         ("CartPol-v1", {}, "CartPole"),
+        ("CartPole", {}, "write 'CartPole-v1'"),
+        ("pixels", {"env_id": "cartpole"}, "write 'CartPole-v1'"),
+        ("atari_dqn", {"mode": 4}, "env_kwargs={'mode': 4}"),
+        ("atari_dqn", {"obs_type": "grayscale", "WarpFrame": {"grayscale": False}}, "cannot give colour"),
         ({}, {}, "names no env"),
         ("atari_dqn", {"max_episode_steps": 9}, "max_episode_frames"),
         ("atari_dqn", {"env": Game(), "frameskip": 1}, "ready-made"),
@@ -132,3 +136,9 @@ def test_robot_presets_replay_tokens(preset):
 def test_a_mistake_is_named(config, keywords, message):
     with pytest.raises(gymreel.ConfigError, match=message):
         gymreel.make(config, **keywords)
+
+
+def test_an_envs_own_type_error_is_left_alone():
+    gymnasium.register("Faulty-v0", lambda **options: len(options["size"]))
+    with pytest.raises(TypeError, match="no len"):
+        gymreel.make("Faulty-v0", size=3)

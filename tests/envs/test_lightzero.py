@@ -116,3 +116,40 @@ def test_wrap_deepmind_options():
     assert gymreel.wrap_deepmind_mr("ALE/MontezumaRevenge-v5", scale=False).reset().shape == (4, 84, 84)
     env = gymreel.wrap_deepmind("ALE/Pong-v5", False, False, frame_stack=0, scale=False, warp_frame=False)
     assert names(env) == ["NoopReset", "FrameSkip", "EpisodeStatistics", "FireReset", "DevelopScreens"]
+
+
+def test_a_seed_before_every_reset_lets_the_game_go_on():
+    env, lives, starts = wrap(), [], []
+    assert isinstance(env.env.observation_space, gym.spaces.Box)
+    assert env.env.reward_range == (-np.inf, np.inf)
+    for _ in range(6):
+        env.env.seed(3)
+        starts.append(env.reset())
+        lives.append(next(step for step in iter(lambda: env.step(1), None) if step[2])[3]["lives"])
+    assert lives == [4, 3, 2, 1, 0, 4]
+    np.testing.assert_array_equal(starts[0], starts[5])
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_lightzeros_own_env_class_runs_unchanged(monkeypatch):
+    module = pytest.importorskip("zoo.atari.envs.atari_lightzero_env")
+    monkeypatch.setattr(module, "wrap_lightzero", gymreel.wrap_lightzero)
+    config = module.AtariEnvLightZero.default_config()
+    config.env_id = "BreakoutNoFrameskip-v4"
+    env = module.AtariEnvLightZero(module.AtariEnvLightZero.create_collector_env_cfg(config)[0])
+    env.seed(0)
+    lives = []
+    for _ in range(5):
+        assert env.reset()["observation"].shape == (1, 96, 96)
+        lives.append(next(step for step in iter(lambda: env.step(1), None) if step.done).info["lives"])
+    assert lives == [4, 3, 2, 1, 0]
+    env.close()
+
+
+def test_snapshots_reach_through_to_the_game():
+    env = wrap()
+    env.reset()
+    saved = gymreel.snapshot(env)
+    frames = [env.step(1)[0] for _ in range(9)]
+    gymreel.restore(env, saved)
+    np.testing.assert_array_equal([env.step(1)[0] for _ in range(9)], frames)

@@ -184,3 +184,13 @@ def test_an_old_env_gets_an_error_that_names_the_api(wrap):
 def test_a_gymnasium_env_needs_no_adapter():
     with pytest.raises(TypeError, match="already"):
         GymToGymnasium(Game())
+
+
+def test_crafter_adapts_and_a_seed_that_it_would_ignore_is_refused():
+    crafter = pytest.importorskip("crafter")
+    env = wrappers.GymToGymnasium(crafter.Env(area=(16, 16)), render_mode="rgb_array")
+    assert env.reset()[0] in env.observation_space
+    assert len(env.step(0)) == 5
+    assert env.render().shape == (64, 64, 3)
+    with pytest.raises(ValueError, match="cannot be seeded"):
+        env.reset(seed=1)

@@ -11,6 +11,8 @@ import pytest
 from gymnasium.utils.env_checker import check_env, data_equivalence
 
 from gymreel import ConfigError, wrappers
+from gymreel.wrappers.parts.base import Wrapper
+from helpers.futures import assert_same_futures
 from helpers.games import Game, Still, assert_same_run, play
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*WARN", "ignore:TimeLimit of")
@@ -62,8 +64,11 @@ def random_stack(seed):
     return names + ["ActionChunks"] * (draw.random() < 0.3)
 
 
+STACKS = [[name] for name in NAMES] + [random_stack(seed) for seed in range(16)]
+
+
 @pytest.mark.parametrize("cameras", [False, True], ids=["box", "dict"])
-@pytest.mark.parametrize("names", [[name] for name in NAMES] + [random_stack(s) for s in range(16)], ids="-".join)
+@pytest.mark.parametrize("names", STACKS, ids="-".join)
 def test_contract(names, cameras, tmp_path):
     make = partial(build, names, cameras, tmp_path)
     env = make()
@@ -84,6 +89,17 @@ def test_contract(names, cameras, tmp_path):
         twin.close()
     check_env(env, skip_render_check=names == ["TokenizedActions"])
     env.close()
+
+
+@pytest.mark.parametrize("names", STACKS, ids="-".join)
+def test_snapshots_and_copies_have_the_same_future(names, tmp_path):
+    assert_same_futures(partial(build, names, len(names) % 2 == 0, tmp_path), steps=120, chance=0.05, ahead=6)
+
+
+def test_every_wrapper_says_what_its_state_is():
+    for name in set(wrappers.__all__) - {"RecordVectorEpisodes"}:
+        wrapper = getattr(wrappers, name)
+        assert wrapper.get_snapshot is not Wrapper.get_snapshot or wrapper._STATE is not None, name
 
 
 def test_random_stacks_reach_every_wrapper():
@@ -133,6 +149,8 @@ def test_an_order_that_ruins_data_is_refused_with_the_fix(names, fix, cameras):
         ("FrameStack", "size", True),
         ("FrameStack", "padding", "zeros"),
         ("JpegCompression", "quality", 101),
+        ("ClipReward", "bound", 0),
+        ("ClipObservation", "bound", "10"),
         ("StickyActions", "repeat_action_probability", 25),
     ],
 )

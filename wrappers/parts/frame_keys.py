@@ -39,6 +39,7 @@ class FrameKeys:
             if not isinstance(part, spaces.Box):
                 raise self.refusal(place, f"must be a Box, not {part}")
             self.boxes[place] = part
+        self.is_whole = () in self.boxes  # the observation is the frame
 
     def refusal(self, place: KeyPath, reason: str) -> ConfigError:
         subject = f"the observation's {'/'.join(map(str, place))!r}" if place else "the observation"
@@ -71,7 +72,7 @@ class FrameKeys:
 
     def map(self, convert: Callable[[Any, KeyPath], Any], observation: Any) -> Any:
         """A new observation, with `convert(frame, place)` for each chosen frame."""
-        if () in self.boxes:
+        if self.is_whole:
             return convert(observation, ())
         observation = dict(observation)
         for place in self.boxes:
