@@ -10,6 +10,7 @@ import pytest
 from gymnasium import wrappers as theirs
 
 import gymreel
+from gymreel.wrappers.parts.layers import layers
 from helpers.futures import assert_same, assert_same_futures, future
 from helpers.games import play
 
@@ -26,7 +27,8 @@ def trained(tmp_path):
 
 
 @pytest.mark.parametrize("env_id", [ENV_ID, "Hopper-v5"])
-def test_it_equals_cleanrls_stack(env_id):
+def test_it_equals_cleanrls_stack(env_id, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # MuJoCo logs its warnings to a file there
     if env_id != ENV_ID:
         pytest.importorskip("mujoco")
     env = theirs.NormalizeObservation(theirs.ClipAction(theirs.RecordEpisodeStatistics(gymnasium.make(env_id))))
@@ -48,7 +50,7 @@ def test_it_has_one_future_in_snapshots_and_copies():
 
 def test_evaluation_sees_frozen_statistics_and_raw_rewards(trained):
     env, path = trained
-    env.set_wrapper_attr("update_running_mean", False)
+    next(x for x in layers(env) if isinstance(x, theirs.NormalizeObservation)).update_running_mean = False
     runs = [list(play(each, 20)) for each in (make(mode="eval", normalizers=path), env, gymnasium.make(ENV_ID))]
     assert_same([result[0] for result in runs[0]], [result[0] for result in runs[1]])
     assert [result[1] for result in runs[0][1:]] == [result[1] for result in runs[2][1:]]

@@ -6,7 +6,7 @@ import random
 
 from gymnasium.utils.env_checker import data_equivalence
 
-from gymreel.wrappers.parts.snapshots import restore, snapshot
+from gymreel import restore, snapshot
 
 
 def random_actions(env, count, seed=0):

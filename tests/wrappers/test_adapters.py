@@ -188,7 +188,7 @@ def test_a_gymnasium_env_needs_no_adapter():
 
 def test_crafter_adapts_and_a_seed_that_it_would_ignore_is_refused():
     crafter = pytest.importorskip("crafter")
-    env = wrappers.GymToGymnasium(crafter.Env(area=(16, 16)), render_mode="rgb_array")
+    env = GymToGymnasium(crafter.Env(area=(16, 16)), render_mode="rgb_array")
     assert env.reset()[0] in env.observation_space
     assert len(env.step(0)) == 5
     assert env.render().shape == (64, 64, 3)

@@ -13,8 +13,7 @@ from gymnasium.envs.classic_control import CartPoleEnv
 from gymnasium.utils import EzPickle
 
 import gymreel
-from gymreel import wrappers
-from gymreel.wrappers.parts.snapshots import SnapshotError, restore, snapshot
+from gymreel import SnapshotError, restore, snapshot, wrappers
 from helpers.futures import assert_same, assert_same_futures, future, random_actions
 from helpers.games import Still
 
@@ -63,8 +62,9 @@ def test_classic_envs_have_one_future(env_id):
 
 
 @pytest.mark.parametrize("name", ["Ant", "HalfCheetah", "Hopper", "Humanoid", "Pusher", "Reacher", "Walker2d"])
-def test_mujoco_envs_have_one_future(name):
+def test_mujoco_envs_have_one_future(name, tmp_path, monkeypatch):
     pytest.importorskip("mujoco")
+    monkeypatch.chdir(tmp_path)  # MuJoCo logs its warnings to a file there
     assert_same_futures(partial(gymreel.make, f"{name}-v5", max_episode_steps=30), steps=40, chance=0.1)
 
 

@@ -19,14 +19,10 @@ Step = tuple[Any, SupportsFloat, bool, bool, Info]
 class Wrapper(gymnasium.Wrapper, RecordConstructorArgs):
     """Refuses envs of the Gym API, and records `arguments` so that `gymnasium.make(env.spec)` can rebuild it.
 
-    For snapshots, each subclass names the attributes that change as it runs in `_STATE`, or overrides the two methods.
+    For snapshots, a subclass names the attributes that change as it runs in `_STATE`, or overrides the two methods.
     """
 
     _STATE: tuple[str, ...] | None = None
-
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
-        cls._STATE = vars(cls).get("_STATE")  # not inherited, since a subclass may hold more
 
     def __init__(self, env: gymnasium.Env, **arguments: Any) -> None:
         check_gymnasium_api(env, type(self).__name__)
@@ -38,8 +34,7 @@ class Wrapper(gymnasium.Wrapper, RecordConstructorArgs):
 
     def get_snapshot(self) -> Any:
         if self._STATE is None:
-            fix = "define get_snapshot() and set_snapshot(state), or name its attributes that change in _STATE"
-            raise SnapshotError(type(self).__name__, f"its state is unknown, so it cannot be captured: {fix}")
+            raise SnapshotError(type(self).__name__, "it does not name its state in _STATE")
         return {name: getattr(self, name) for name in self._STATE} if self._STATE else None
 
     def set_snapshot(self, state: Any) -> None:

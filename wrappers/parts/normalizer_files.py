@@ -22,6 +22,13 @@ NO_STATISTICS = (
 _ATTRIBUTES = {"observation": "obs_rms", "reward": "return_rms"}  # where the wrappers keep them
 
 
+class _FrozenStatistics(RunningMeanStd):
+    """For a vector env, whose `set_attr` reaches the `update_running_mean` of the outermost normaliser only."""
+
+    def update(self, x: Any) -> None:
+        pass
+
+
 def save_normalizers(env: Any, path: PathLike) -> None:
     """Write the statistics of `env`'s normalisers as JSON. Those of a vector env's envs are pooled."""
     found = {kind: each for kind, name in _ATTRIBUTES.items() if (each := _statistics(env, name))}
@@ -50,8 +57,9 @@ def load_normalizers(env: Any, path: PathLike, freeze: bool = True) -> None:
             setattr(holder, name, statistics)
             holder.update_running_mean = not freeze
         else:
-            env.unwrapped.set_attr(name, [copy.deepcopy(statistics) for _ in range(env.num_envs)])
-            env.unwrapped.set_attr("update_running_mean", not freeze)
+            shared = _FrozenStatistics() if freeze else RunningMeanStd()
+            shared.mean, shared.var, shared.count = statistics.mean, statistics.var, statistics.count
+            env.unwrapped.set_attr(name, [copy.deepcopy(shared) for _ in range(env.num_envs)])
 
 
 def lacks_statistics(env: gymnasium.Env) -> bool:

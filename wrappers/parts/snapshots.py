@@ -75,7 +75,7 @@ def put_back(stack: Sequence[Any], saved: Snapshot, env_ids: list[int] | None = 
 def _access(kind: type) -> StateAccess:
     if kind is SyncVectorEnv:
         return StateAccess(_get_sync_envs, _set_sync_envs)
-    if not issubclass(kind, Restorable):
+    if not issubclass(kind, Restorable) or _only_inherits_ours(kind):
         access = foreign_access(kind)
         if access is None:
             fix = "give the class the methods get_snapshot() and set_snapshot(state)"
@@ -93,6 +93,11 @@ def _access(kind: type) -> StateAccess:
         own.set(layer, state[1])
 
     return StateAccess(lambda layer: (inherited.get(layer), own.get(layer)), set_both)
+
+
+def _only_inherits_ours(kind: Any) -> bool:
+    """Whether this is a user's subclass of one of our layers, which may hold more than our methods know of."""
+    return kind.get_snapshot.__module__.startswith("gymreel.") and not kind.__module__.startswith("gymreel.")
 
 
 def _labels(stack: Sequence[Any]) -> tuple[str, ...]:
