@@ -1,6 +1,7 @@
 """The two kinds of evaluation, from the command's options."""
 
 import tempfile
+from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 from ..actions import load_tokenizer
 from ..configs.loader import list_presets, read_config
 from ..envs import make
+from ..episodes import Dataset
 from ..episodes.hub import is_hub_id
 from ..evaluation import OpenLoopReport, Result, evaluate, evaluate_open_loop
 from ..evaluation.closed_loop.stage import output_decoder
@@ -23,6 +25,12 @@ from .outputs import check_place, output_file
 from .summary import summarize
 
 _VIDEOS = ("worst.mp4", "median.mp4", "best.mp4")
+_MOST_TRACED_STEPS = 10_000
+
+
+def _traced(dataset: Dataset, played: int | None, is_journalled: bool) -> Iterable[int]:
+    """Whose predictions the report gets: all of a small dataset's, since any may hold the worst moment."""
+    return [played or 0] if is_journalled or dataset.lengths.sum() > _MOST_TRACED_STEPS else range(len(dataset))
 
 
 def is_config(target: str) -> bool:
@@ -79,7 +87,7 @@ class Evaluation:
         check_report_options(self.report, play, quick)
         dataset = opened(self.target, {**reading, "episodes": self.episodes})
         output, report = self._outputs(dataset.path)
-        played = position_of(dataset, play)
+        played = None if play is None else position_of(dataset, play)
         tokenizer = None if self.tokenizer is None else load_tokenizer(self.tokenizer)
         cameras, io = asked_cameras(cameras, no_cameras), self._io()
         if self.policy in policies.BUILT_IN:
@@ -102,7 +110,7 @@ class Evaluation:
             tokenizer,
             io=io,
             batch_size=batch_size,
-            traces=[played] if report else [],
+            traces=_traced(dataset, played, is_journalled=self.resume is not None) if report else [],
             output=self.resume,
             policy_name=self._name(),
         )

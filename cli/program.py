@@ -16,7 +16,9 @@ from ..support.tables import printable
 
 FAILED, MISUSED, INTERRUPTED, PIPE_CLOSED, TERMINATED = 1, 2, 130, 141, 143
 
-_KEYWORD = re.compile(r"""(?<=\s)([a-z_]+)=(?:"(\w+)"|(\[\])|(?=[\s,.:;]|$))""")
+# A keyword as a message names it: robot="raw", cameras=[] or action_key=.
+_KEYWORD = re.compile(r"""(?<=\s)([a-z_]+)=(?:"(\w+)"|(\[\])|(?![^\s,.:;]))""")
+_OTHER_FLAGS = {"output": "resume"}
 _NOT_THE_USERS = (
     Path(__file__).resolve().parents[1],
     *(Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib")),
@@ -82,12 +84,12 @@ def _users_line(error: Exception) -> str:
 
 
 def _with_flags(message: str, command: click.Command) -> str:
-    """The library names its keywords, as in `robot="raw"`; here they are the command's flags."""
+    """The library's advice names its keywords; here they are the command's flags."""
     flags = {flag for parameter in command.params for flag in parameter.opts}
 
     def as_flag(match: re.Match[str]) -> str:
         keyword, value, empty = match.groups()
-        flag = f"--{'no-' if empty else ''}{keyword.replace('_', '-')}"
-        return f"{flag} {value or ''}".strip() if flag in flags else match[0]
+        flag = "--" + "no-" * bool(empty) + _OTHER_FLAGS.get(keyword, keyword).replace("_", "-")
+        return " ".join(filter(None, [flag, value])) if flag in flags else match[0]
 
     return _KEYWORD.sub(as_flag, message)

@@ -6,6 +6,7 @@ import numpy as np
 
 from ..episodes import Dataset, Episode
 from ..episodes.checks.motion import Motion
+from ..episodes.checks.roles import loose_positions
 
 
 class JointTrace(NamedTuple):
@@ -28,7 +29,7 @@ class JointPlots:
 
     def __init__(self, dataset: Dataset) -> None:
         self._dataset = dataset
-        self._positions = dataset.position_columns(same_units=False)
+        self._positions = loose_positions(dataset)
         columns = ["action", "state"] if Motion.of(dataset, dataset[0]).state else ["action"]
         self._spans = {column: np.ptp(np.array(dataset.bounds(column), float), axis=0) for column in columns}
 

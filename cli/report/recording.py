@@ -19,12 +19,7 @@ from .page import MOST_ROWS, write_page
 from .player import describe_scenes
 from .scenes import Scenes, shown_findings
 
-_MOST_BARS, _MOST_TRACED_STEPS = 48, 10_000
-
-
-def episodes_to_trace(dataset: Dataset, played: int | None) -> list[int]:
-    """Whose predictions to keep for the report: all of a small dataset's, since any may hold the worst moment."""
-    return list(range(len(dataset))) if dataset.lengths.sum() <= _MOST_TRACED_STEPS else [played or 0]
+_MOST_BARS = 48
 
 
 def write_recording_report(

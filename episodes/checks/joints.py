@@ -30,7 +30,8 @@ def jumps(motion: Motion, roles: Roles, first_step: int) -> Iterator[Finding]:
             found = is_jump[first : last + 1]
             size, names = float(sizes[first : last + 1][found].max()), joints.named(found.any(axis=0))
             place, pattern = (motion.id, first + 1, last + 1), f"the {joints.column} jumps in one step, by"
-            message = f"the {joints.column} jumps by {figure(size, 3)} in one step: {listed(names)}"
+            wraps = ", as an angle that wraps around" * any(abs(size / turn - 1) < 0.02 for turn in (2 * np.pi, 360))
+            message = f"the {joints.column} jumps by {figure(size, 3)} in one step{wraps}: {listed(names)}"
             yield Finding("jump", message, *place, names, column=joints.column, amount=size, pattern=pattern)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...actions.positions import Positions, correlation
 from ..dataset import Dataset
-from .motion import FEWEST_STEPS, Motion
+from .motion import FEWEST_STEPS, Joints, Motion
 
 GRIPPER = re.compile(r"grip|finger|hand|jaw|thumb", re.IGNORECASE)
 RATE = re.compile(
@@ -16,7 +16,27 @@ RATE = re.compile(
 )
 _EPISODES, _STEPS, _MOST_COLUMNS = 16, 1000, 512  # what is looked at
 _FOLLOWS, _FOLLOWS_IN_FEW = 0.5, 0.9  # correlations
-_OFTEN_ZERO = 0.2
+_OFTEN_ZERO = 0.2  # of the steps
+_NEARLY_ZERO, _LEAP = 0.01, 0.05  # of the range
+_LEAP_RATIO, _FEWEST_LEAPING = 10, 5
+
+
+def loose_positions(dataset: Dataset) -> Positions:
+    """Each action column's position, also on another scale or with the other sign.
+
+    In a wide state some column follows an action by chance, so such a pair must also have its name or its place.
+    """
+    strict, loose = dataset.position_columns(), dataset.position_columns(same_units=False)
+    offsets = {0, *(column - joint for joint, column in enumerate(strict) if column is not None)}
+    actions, states = dataset.action_names, dataset.state_names
+
+    def is_plausible(joint: int, column: int | None) -> bool:
+        if column is None or column in strict:
+            return False
+        return column - joint in offsets or actions[joint] == states[column]
+
+    pairs = enumerate(zip(strict, loose, strict=True))
+    return tuple(column if sure is None and is_plausible(joint, column) else sure for joint, (sure, column) in pairs)
 
 
 class Roles:
@@ -24,13 +44,12 @@ class Roles:
 
     Attributes:
         positions: `Dataset.position_columns()`. `loose_positions` also pairs other scales and signs.
-        is_rate: For "action" and "state", whether each column is a velocity, a force or a move.
+        is_rate: For "action" and "state", whether each column is a velocity, a force, a move or the like.
         follows_moves: For an action of moves, each column's correlation with the change of its state column.
     """
 
     def __init__(self, dataset: Dataset) -> None:
-        self.positions: Positions = dataset.position_columns()
-        self.loose_positions: Positions = dataset.position_columns(same_units=False)
+        self.positions, self.loose_positions = dataset.position_columns(), loose_positions(dataset)
         self.is_rate = {
             column: np.array([bool(RATE.search(name)) for name in names], bool)
             for column, names in (("action", dataset.action_names), ("state", dataset.state_names))
@@ -51,15 +70,33 @@ class Roles:
             self.follows_moves[:width] = follows
 
     def _find_rates(self, sample: Sequence[Motion]) -> None:
+        states = [motion.pose.values[:_STEPS] for motion in sample]
+        pairs = [(joint, column) for joint, column in enumerate(self.positions) if column is not None]
         for number, column in enumerate(joints.column for joints in sample[0].columns):
-            episodes = [motion.columns[number].values[:_STEPS] for motion in sample]
-            # A commanded velocity rests at exactly zero.
-            is_rate = np.median([(values == 0).mean(axis=0) for values in episodes], axis=0) >= _OFTEN_ZERO
-            if (state := sample[0].state) and max(len(state.names), len(is_rate)) <= _MOST_COLUMNS:
-                is_rate |= _tells_a_change(episodes, [motion.pose.values[:_STEPS] for motion in sample])
-            paired = [(joint, at) for joint, at in enumerate(self.positions) if at is not None]
-            is_rate[[pair[number] for pair in paired]] = False
+            episodes = [motion.columns[number] for motion in sample]
+            values = [joints.values[:_STEPS] for joints in episodes]
+            is_rate = np.zeros_like(self.is_rate[column])
+            if sample[0].state and max(states[0].shape[1], len(is_rate)) <= _MOST_COLUMNS:
+                is_rate = _tells_a_change(values, states)
+            is_rate |= _rests_at_zero(values, is_among_rates=bool(is_rate.any())) | _often_leaps(episodes)
+            is_rate[[pair[number] for pair in pairs]] = False
             self.is_rate[column] |= is_rate
+
+
+def _rests_at_zero(episodes: Sequence[np.ndarray], is_among_rates: bool) -> np.ndarray:
+    """A commanded velocity is often exactly zero. Beside other velocities, nearly zero is enough."""
+    tolerance = _NEARLY_ZERO if is_among_rates else 0
+    shares = [(np.abs(values) <= tolerance * np.ptp(values, axis=0)).mean(axis=0) for values in episodes]
+    return np.median(shares, axis=0) >= _OFTEN_ZERO
+
+
+def _often_leaps(episodes: Sequence[Joints]) -> np.ndarray:
+    """A column that leaps in most episodes does so by its nature, as an agent's decision or a kicked ball does."""
+    leaps = 0
+    for joints in episodes:
+        sizes = np.abs(np.diff(joints.values, axis=0))
+        leaps += sizes.max(axis=0) > np.maximum(_LEAP * joints.scales, _LEAP_RATIO * np.median(sizes, axis=0))
+    return np.asarray(leaps) >= max(_FEWEST_LEAPING, len(episodes) / 2)
 
 
 def _tells_a_change(episodes: Sequence[np.ndarray], states: Sequence[np.ndarray]) -> np.ndarray:

@@ -82,6 +82,8 @@ def test_wrong_use(gymreel, recording, line, words):
 def test_the_librarys_keywords_become_flags(gymreel):
     write_aloha("narrow/episode_0.hdf5", numbers(5, width=3))
     assert "or --robot raw for" in gymreel.error("inspect narrow --robot aloha", 1)
+    Path("notes.txt").write_text("mine\n")
+    assert "not the --resume of" in gymreel.error("evaluate narrow -p random --resume notes.txt")
 
 
 @pytest.mark.parametrize("line", WRITERS)

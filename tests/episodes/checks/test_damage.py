@@ -104,6 +104,10 @@ def test_a_camera_without_a_folder_is_a_suspicion_only_beside_a_sound_one(tmp_pa
         ("lerobot-v20-gr1", {"declared_camera", "constant_joint", "stalled_joint"}),
         ("rlds-bridge", {"black_camera", "duplicate_episode"}),
         ("lerobot-v21-no-videos", {"missing_camera"}),
+        ("d4rl-soccer", set()),
+        ("maniskill-so101", {"constant_joint"}),
+        ("robosuite-lift", set()),
+        ("zarr-demogen", {"constant_joint", "jump"}),  # an angle wraps around
         ("hdf5-aborted", {"unreadable"}),
     ],
 )
