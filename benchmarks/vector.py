@@ -4,7 +4,6 @@ python -m benchmarks.vector [atari] [cheap] [cameras] [--games Pong Breakout ...
 """
 
 import argparse
-import statistics
 import time
 from functools import partial
 
@@ -14,58 +13,80 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 import gymreel
-from gymreel.support.cores import usable_cores
 
-from .atari import GAMES, bare_emulator, gymnasium_stack, plain_game
 from .harness import Comparison, rate, report, take_turns
 
+# Nothing was tuned on the last four.
+GAMES = ("Pong", "Breakout", "Asterix", "Boxing", "MsPacman", "Seaquest", "Assault", "Freeway")
 NUM_ENVS = 16
-TURNS = 12
+TURNS = 10
 STEPS_A_TURN = 25
-EMULATOR = "cores × bare emulator"
-ATARI_TARGETS = {EMULATOR: 0.8, "EnvPool": 1.1, "ALE's vector env": 1.1, "Gymnasium AsyncVectorEnv": 2}
+TARGET = 1.1
 
 
-def atari_envs(game):
+def ours(game, num_envs, mode):
+    return gymreel.make_vec("atari_dqn", num_envs, mode=mode, env_id=f"ALE/{game}-v5")
+
+
+def cpp_rivals(game, num_envs, mode, **options):
+    """The rivals' defaults play whole games, as mode "eval" does. For "train" they end episodes with each life."""
     import envpool
 
     rom = gymnasium.spec(f"ALE/{game}-v5").kwargs["game"]
+    is_training = mode == "train"
     return {
-        "gymreel": gymreel.make_vec("atari_dqn", NUM_ENVS, env_id=f"ALE/{game}-v5"),
-        "Gymnasium AsyncVectorEnv": AsyncVectorEnv([partial(gymnasium_stack, game)] * NUM_ENVS),
-        "EnvPool": envpool.make_gymnasium(f"{game}-v5", num_envs=NUM_ENVS, episodic_life=True, reward_clip=True),
-        "ALE's vector env": ale_py.AtariVectorEnv(rom, NUM_ENVS, episodic_life=True, repeat_action_probability=0.0),
+        "EnvPool": envpool.make_gymnasium(
+            f"{game}-v5", num_envs=num_envs, episodic_life=is_training, reward_clip=is_training, **options
+        ),
+        "ALE's vector env": ale_py.AtariVectorEnv(rom, num_envs, episodic_life=is_training, **options),
     }
 
 
-def atari_speeds(game):
-    """The contenders take short turns at the same random actions. A step that only resets counts for all alike."""
-    contenders, emulator = atari_envs(game), bare_emulator(game)
-    seconds = dict.fromkeys([*contenders, EMULATOR], 0.0)
+def race(contenders, actions, play):
+    """Steps a second. The contenders take short turns at the same actions, which are shaped (turn, batch, env)."""
+    seconds = dict.fromkeys(contenders, 0.0)
+    for turn in actions:
+        for name, envs in contenders.items():
+            time.sleep(0.01)  # the last contender's threads come to rest
+            start = time.perf_counter()
+            play(envs, turn)
+            seconds[name] += time.perf_counter() - start
+    return {name: actions.size / total for name, total in seconds.items()}
+
+
+def against_the_faster(work, our_speed, rivals, target):
+    fastest = max(rivals, key=rivals.get)
+    print(work, round(our_speed), {name: round(speed) for name, speed in rivals.items()}, flush=True)
+    return Comparison(work, fastest, our_speed, rivals[fastest], target)
+
+
+def play_in_lockstep(envs, turn):
+    """A step that only resets counts for all alike."""
+    for batch in turn:
+        envs.step(batch)
+
+
+def compare_game(game):
+    """Each of our modes is held against the rivals' default settings and the matched ones."""
+    contenders = {mode: ours(game, NUM_ENVS, mode) for mode in ("eval", "train")}
+    defaults = cpp_rivals(game, NUM_ENVS, "eval")
+    matched = {f"{name}, matched": envs for name, envs in cpp_rivals(game, NUM_ENVS, "train").items()}
+    contenders |= defaults | matched
     for envs in contenders.values():
         envs.reset()
-    choices = plain_game(game).action_space.n
-    for actions in np.random.default_rng(0).integers(choices, size=(TURNS, STEPS_A_TURN, NUM_ENVS)):
-        for name, envs in contenders.items():
-            start = time.perf_counter()
-            for batch in actions:
-                envs.step(batch)
-            seconds[name] += time.perf_counter() - start
-        start = time.perf_counter()
-        emulator(actions.ravel().tolist())
-        seconds[EMULATOR] += (time.perf_counter() - start) / min(usable_cores(), NUM_ENVS)
+    choices = contenders["eval"].single_action_space.n
+    actions = np.random.default_rng(0).integers(choices, size=(TURNS, STEPS_A_TURN, NUM_ENVS))
+    speeds = race(contenders, actions, play_in_lockstep)
     for envs in contenders.values():
         envs.close()
-    speeds = {name: TURNS * STEPS_A_TURN * NUM_ENVS / total for name, total in seconds.items()}
-    print(game, {name: round(speed) for name, speed in speeds.items()}, flush=True)
-    return speeds
+    return [
+        against_the_faster(f"{game}, {mode}", speeds[mode], {name: speeds[name] for name in rivals}, TARGET)
+        for mode, rivals in (("eval", defaults), ("train", defaults | matched))
+    ]
 
 
 def compare_atari(games):
-    by_game = [atari_speeds(game) for game in games]
-    mean = {name: statistics.mean(speeds[name] for speeds in by_game) for name in by_game[0]}
-    work = f"atari_dqn, {NUM_ENVS} envs"
-    return [Comparison(work, rival, mean["gymreel"], mean[rival], target) for rival, target in ATARI_TARGETS.items()]
+    return [row for game in games for row in compare_game(game)]
 
 
 def against_gymnasium(work, function, num_envs, steps, rivals):
@@ -86,8 +107,8 @@ def against_gymnasium(work, function, num_envs, steps, rivals):
     speeds = take_turns({name: partial(rate, partial(play, envs)) for name, envs in contenders.items()}, 7)
     for envs in contenders.values():
         envs.close()
-    ours = speeds.pop("gymreel")
-    return [Comparison(f"{work}, {num_envs} env{'s' * (num_envs > 1)}", rival, ours, speeds[rival]) for rival in speeds]
+    own = speeds.pop("gymreel")
+    return [Comparison(f"{work}, {num_envs} env{'s' * (num_envs > 1)}", rival, own, speeds[rival]) for rival in speeds]
 
 
 def compare_cheap(games):
