@@ -20,13 +20,17 @@ def batch_infos(infos: Sequence[dict[Any, Any]]) -> dict[Any, Any]:
     batch: dict[Any, Any] = {}
     if not any(infos):
         return batch
-    everyone = ~np.zeros(len(infos), bool)
     for key in dict.fromkeys(chain.from_iterable(infos)):
         values = [info[key] for info in infos if key in info]
-        mask = everyone.copy() if len(values) == len(infos) else np.array([key in info for info in infos])
+        mask = all_true(len(infos)) if len(values) == len(infos) else np.array([key in info for info in infos])
         column = _objects if key == "final_obs" else _column_for(frozenset(map(type, values)))
         batch[key], batch[f"_{key}"] = column(values, mask), mask
     return batch
+
+
+def all_true(count: int) -> np.ndarray:
+    """Quicker than `np.ones`, above all on a core that has just run an env."""
+    return np.ndarray(count, bool, bytearray(b"\1" * count))
 
 
 @lru_cache

@@ -48,7 +48,7 @@ def fetch_if_quicker_here(pool: Runner, num_envs: int) -> Sequence[gymnasium.Env
     """The new envs of `pool` if they are of those known kinds, which are plain data and can move; else none."""
     ids, orders = range(num_envs), [APPLY] * num_envs
     if all(is_quicker_here(names[-1], names[:-1], num_envs) for names in pool.run(ids, orders, [_parts] * num_envs)):
-        with suppress(pickle.PickleError, TypeError):  # a wrapper was given something that cannot move
+        with suppress(Exception):  # a wrapper was given something that cannot move
             return [pickle.loads(env) for env in pool.run(ids, orders, [dumps] * num_envs)]
     return []
 

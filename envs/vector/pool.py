@@ -18,12 +18,13 @@ from .observations import ObservationLayout
 from .remote_errors import Failure
 from .runner import EnvFunction, Raised, Traits
 from .transport import framed, new_memory, offer_memory, pack
-from .worker import EACH_AS_IT_ENDS, WorkerSlot
+from .worker import EACH_AS_IT_ENDS, MORE_TO_SEND, WorkerSlot
 from .worker_process import WorkerProcess, stop
 from .worker_settings import opencv_threads_stopped, share_cores
 
 _PULSE_SECONDS = 0.2
 _RETRY_SECONDS = 0.001
+_SHORTEST_NAP, _LONGEST_NAP = 0.0002, 0.002  # seconds
 
 
 class WorkerPool:
@@ -40,6 +41,7 @@ class WorkerPool:
         self._results: dict[int, Any] = {}
         self._failure: Failure | None = None
         self._has_failed_order = False
+        self._seconds_per_result = 0.0
         # Unlike atexit, this runs before multiprocessing waits for its children, and never in a fork.
         self._stop = Finalize(self, stop, [self._workers], exitpriority=10)
 
@@ -61,8 +63,9 @@ class WorkerPool:
                 raise outcome.error()
             self.traits.check_same_spaces(outcome)
         self._layout = ObservationLayout(self.traits.observation_space)
-        with new_memory(self._layout.array_bytes(total + 1)) as descriptor:
-            self._arrays = self._layout.arrays_in(mmap.mmap(descriptor, 0), total + 1)
+        with new_memory(self._layout.array_bytes(total + 1) + 1) as descriptor:
+            self._memory: Any = mmap.mmap(descriptor, 0)
+            self._arrays = self._layout.arrays_in(self._memory, total + 1)
             for worker in self._workers:
                 offer_memory(worker.connection, descriptor)
         self._loose = [[None] * len(self._arrays)] * (total + 1)
@@ -78,15 +81,23 @@ class WorkerPool:
 
     def wait(self, count: int, deadline: float) -> None:
         self._has_failed_order = any(isinstance(result, Raised) for result in self.finished.values())
-        while len(self.finished) < count and not self._has_failed_order:
+        self._listen(0)
+        start, ready = time.monotonic(), len(self.finished)
+        while (missing := count - len(self.finished)) > 0 and not self._has_failed_order:
+            # Waking for each result takes a core from a worker each time, so sleep through most of them.
+            nap = min(0.8 * self._seconds_per_result * (missing - 1), _LONGEST_NAP, deadline - time.monotonic())
+            if nap > _SHORTEST_NAP:
+                time.sleep(nap)
             if not self._listen(deadline - time.monotonic()) and time.monotonic() >= deadline:
                 return
+        if len(self.finished) > ready:
+            self._seconds_per_result = (time.monotonic() - start) / (len(self.finished) - ready)
 
     def observations(self, rows: Sequence[int]) -> Any:
         return self._layout.load(self._arrays, self._loose, rows)
 
     def close(self, at_once: bool = False) -> None:
-        self._arrays = []
+        self._arrays, self._memory = [], None
         if at_once and self._stop.still_active():
             for worker in self._workers:
                 worker.process.kill()
@@ -103,6 +114,7 @@ class WorkerPool:
                 request = pickle.dumps((ticket, own_ids, own_orders, pack(own_arguments, worker.pickler)))
                 requests.append((worker, framed(request), len(own_ids) if ticket == EACH_AS_IT_ENDS else 1))
         for worker, request, replies in requests:
+            self._memory[MORE_TO_SEND] = worker is not requests[-1][0]
             try:
                 is_idle = not worker.owed_replies
                 worker.owed_replies += replies
@@ -138,7 +150,7 @@ class WorkerPool:
                 raise worker.death()
             for reply in worker.receive():
                 self._file(worker.envs.start, *pickle.loads(reply))
-        if not ready:  # a dead worker's own children can hold its connection open
+        if not ready and seconds > 0:  # a dead worker's own children can hold its connection open
             for worker in self._workers:
                 if worker.is_broken or (not worker.process.is_alive() and not worker.has_replied(0)):
                     raise worker.death()

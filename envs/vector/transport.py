@@ -72,7 +72,7 @@ def new_memory(size: int) -> Iterator[int]:
     """
     in_memory = hasattr(os, "memfd_create")
     with os.fdopen(os.memfd_create("gymreel"), "r+b") if in_memory else tempfile.TemporaryFile() as file:
-        file.truncate(max(size, 1))
+        file.truncate(size)
         yield file.fileno()
 
 

@@ -13,7 +13,7 @@ from gymnasium.vector import AutoresetMode
 from ...support.arguments import whole_number
 from ...support.errors import ConfigError
 from ...wrappers.parts.snapshots import SnapshotError
-from .infos import batch_infos
+from .infos import all_true, batch_infos
 from .lockstep import LockstepEnv, VectorStep, as_columns, call_attribute
 from .per_env import Options, Seeds, listed_ids, reset_keywords, split_actions
 from .runner import APPLY, LOAD, RESET, SAVE
@@ -34,6 +34,8 @@ class VectorEnv(LockstepEnv):
         ids = listed_ids(env_ids, dispatcher.everyone)
         actions = split_actions(actions, self.action_space, self._actions_are_arrays, len(ids))
         dispatcher.start(ids, dispatcher.step_orders(ids), actions)
+        if self._awaited == "reset":  # of other envs; from now on `recv` gives both
+            self._awaited = None
 
     def recv(self, count: int | None = None, timeout: float | None = None) -> VectorStep:
         """The steps of the first `count` envs to finish, or of all that were sent; `info["env_id"]` names the rows.
@@ -52,7 +54,7 @@ class VectorEnv(LockstepEnv):
         ids, outcomes = dispatcher.take(dispatcher.wait(min(count, sent), _checked(timeout)))
         observations, rewards, terminated, truncated, infos = as_columns(dispatcher.runner.observations(ids), outcomes)
         info = batch_infos(infos)
-        info["env_id"], info["_env_id"] = np.array(ids, np.int32), ~np.zeros(len(ids), bool)
+        info["env_id"], info["_env_id"] = np.array(ids, np.int32), all_true(len(ids))
         return observations, rewards, terminated, truncated, info
 
     def reset_async(self, seed: Seeds = None, options: Options = None, mask: Any = None) -> None:

@@ -9,7 +9,7 @@ import signal
 import socket
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
@@ -26,6 +26,7 @@ from .worker_settings import CoreShare
 # A request is (ticket, ids, orders, arguments). A reply is (ticket, ids, results or a Failure, loose leaves).
 # Ids count from the worker's first env.
 EACH_AS_IT_ENDS = -1  # the ticket of a request that gets one reply for each env
+MORE_TO_SEND = -1  # the byte of the shared memory that is set while other workers still await their requests
 
 _ORPHAN_SECONDS = 3
 _AWAKE_SECONDS = 500e-6
@@ -58,7 +59,8 @@ def work(connection: socket.socket, slot: WorkerSlot, functions: Sequence[EnvFun
 
 def _serve(connection: socket.socket, group: EnvGroup, slot: WorkerSlot) -> None:
     layout, latest, first = group.layout, group.latest, slot.envs.start
-    arrays = layout.arrays_in(accept_memory(connection), slot.num_envs + 1)
+    memory = accept_memory(connection)
+    arrays = layout.arrays_in(memory, slot.num_envs + 1)
     has_loose_leaves = any(array is None for array in arrays)
 
     def answer(ticket: int, ids: Sequence[int], orders: Sequence[int], arguments: Any) -> None:
@@ -74,8 +76,10 @@ def _serve(connection: socket.socket, group: EnvGroup, slot: WorkerSlot) -> None
     requests.register(connection, select.POLLIN)
     while True:
         if slot.cores.is_alone:
-            _stay_awake(requests)
-        for request in inbox.read():
+            _give_way_until(partial(requests.poll, 0))  # a core that has slept is slow to start
+        arrived = inbox.read()
+        _give_way_until(lambda: not memory[MORE_TO_SEND])  # this worker may have woken up on the caller's core
+        for request in arrived:
             ticket, ids, orders, arguments = _opened(request)
             if ticket != EACH_AS_IT_ENDS:
                 answer(ticket, ids, orders, arguments)
@@ -122,10 +126,10 @@ def _settle_in(slot: WorkerSlot) -> None:
     slot.cores.apply()
 
 
-def _stay_awake(requests: "select.poll") -> None:
-    """Watch a moment for the next request, giving way to any other work. A core that has slept is slow to start."""
+def _give_way_until(is_ready: Callable[[], object]) -> None:
+    """Wait a moment without sleeping, and let any other work have the core meanwhile."""
     deadline = time.perf_counter() + _AWAKE_SECONDS
-    while not requests.poll(0) and time.perf_counter() < deadline:
+    while not is_ready() and time.perf_counter() < deadline:
         os.sched_yield()
 
 

@@ -31,9 +31,8 @@ class CoreShare:
             threads = self.opencv_threads or cv2.getNumThreads()
             cv2.setNumThreads(threads if _OPENCV_VARIABLE in os.environ else min(threads, self.count))
         os.environ.setdefault(_OPENCV_VARIABLE, str(self.count))
-        with suppress(AttributeError, OSError):  # other systems lack these calls, and a sandbox may forbid them
-            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))  # so that the caller can first wake the others
-            if self.pinned:
+        if self.pinned:
+            with suppress(OSError):  # a sandbox may forbid it
                 os.sched_setaffinity(0, self.pinned)
 
 
