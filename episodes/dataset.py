@@ -2,51 +2,39 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from pathlib import Path
 from typing import Any, overload
 
 import numpy as np
-from easydict import EasyDict
 from gymnasium import spaces
-from numpy.typing import ArrayLike
 
 from ..actions.layout import unbounded_box
 from ..actions.positions import Positions, position_columns
 from ..configs.robot import load_robot
 from ..frames.resize import Size, as_size
 from ..frames.sizing import Sizing, framed_shape, framing_of
-from ..support.arguments import one_of
 from ..support.errors import ConfigError, DatasetError, listed, unknown
 from ..support.files import PathLike
 from ..support.lazy import lazy_property
-from .column import Column, Spans
-from .description import Description
+from .bulk import BulkReading
+from .column import Spans
 from .episode import Episode
 from .formats.reader import Damage
-from .index.checking import ACTION, CAMERA, OBSERVATION, REWARD
-from .index.gathering import StoredInstructions
+from .index.checking import CAMERA, OBSERVATION
 from .index.index import Index
 from .selection import ChosenEpisodes, kept_steps, positions_of
-from .statistics import column_bounds, column_statistics
 from .transitions import Transitions
 
 _EPISODES_TO_PAIR = 16
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Dataset(Description, Sequence[Episode]):
+class Dataset(BulkReading, Sequence[Episode]):
     """Episodes of one recording, as `open_dataset` gives them. It keeps none of their files open, and pickles."""
 
-    path: Path
     ids: list[str]
     skipped: list[Damage]
     splits: list[str]  # of the whole recording
     split_name: str | None  # the one that is open, or "all"; None where there are none
-    is_whole: bool  # whether no episode or step was left out by choice
-    _spans: Spans
-
-    def __len__(self) -> int:
-        return len(self.ids)
 
     @overload
     def __getitem__(self, index: int) -> Episode: ...
@@ -74,53 +62,6 @@ class Dataset(Description, Sequence[Episode]):
         """The split that opens where none is named; None where all episodes do."""
         default = self._recording.index.reader.default_split
         return default if default in self.splits else None
-
-    @property
-    def lengths(self) -> np.ndarray:
-        return self._spans.stops - self._spans.starts
-
-    @property
-    def terminated(self) -> np.ndarray:
-        """Each episode's `terminated`."""
-        return self._recording.index.rows["terminated"][self._spans.rows] & ~self._spans.are_cut_short(self._recording)
-
-    @property
-    def has_final_observation(self) -> np.ndarray:
-        """Each episode's `has_final_observation`."""
-        return self._spans.have_final_observation(self._recording)
-
-    @property
-    def last_rewards(self) -> np.ndarray:
-        """The reward of each episode's last step; 0 where none was recorded."""
-        rewards = self._recording.index.rows["last_reward"][self._spans.rows]
-        if len(cut := np.flatnonzero(self._spans.are_cut_short(self._recording))) and self.reward_column:
-            rewards[cut] = self.reward_column.at(cut, self.lengths[cut] - 1)
-        return rewards
-
-    @property
-    def has_instruction(self) -> bool:
-        """Whether any episode has an instruction."""
-        return bool(self._recording.index.rows["has_instruction"][self._spans.rows].any())
-
-    @lazy_property
-    def action_column(self) -> Column:
-        return Column(self._recording, self._spans, ACTION)
-
-    @lazy_property
-    def reward_column(self) -> Column | None:
-        return Column(self._recording, self._spans, REWARD) if REWARD in self._recording.dtypes else None
-
-    @lazy_property
-    def sensor_columns(self) -> Mapping[str, Column]:
-        """`state` and the other sensors."""
-        return {
-            name: Column(self._recording, self._spans, OBSERVATION + name) for name in self._recording.schema.sensors
-        }
-
-    def instructions_at(self, episodes: ArrayLike, steps: ArrayLike) -> list[str]:
-        """The instruction in force at each of these steps of the episodes at these positions."""
-        episodes = np.asarray(episodes, int)
-        return self._instructions.at(episodes, self._spans.starts[episodes] + steps)
 
     @lazy_property
     def absent_cameras(self) -> dict[str, str]:
@@ -179,24 +120,6 @@ class Dataset(Description, Sequence[Episode]):
         pairs = [(e.actions, e.observations["state"].reshape(len(e), -1)) for e in sample]
         return position_columns(pairs, self.action_names, self.state_names, same_units)
 
-    def bounds(self, column: str = "action") -> tuple[np.ndarray, np.ndarray]:
-        """The least and greatest value of each column of the "action" or the "state". No image is decoded."""
-        if one_of("column", column, ("action", "state")) not in self._bounds:
-            state = self._recording.schema.sensors.get("state")
-            if not len(self) or (column == "state" and (state is None or len(state) > 1)):
-                raise DatasetError(f"{self.path}: there is no {column} vector in these {len(self)} episodes")
-            values = self.action_column if column == "action" else self.sensor_columns["state"]
-            found = column_bounds(values.blocks())
-            self._bounds[column] = self._recording.with_declared(column, found) if self.is_whole else found
-        low, high = self._bounds[column].copy()
-        return low, high
-
-    @lazy_property
-    def stats(self) -> EasyDict:
-        """`mean`, `std`, `min`, `max`, `q01` and `q99` of the `action` and of each sensor. No image is decoded."""
-        columns, rows = {"action": self.action_column, **self.sensor_columns}, int(self.lengths.sum())
-        return EasyDict({name: column_statistics(column.blocks(), rows) for name, column in columns.items()})
-
     @lazy_property
     def whole(self) -> "Dataset":
         """All readable episodes of the recording, untrimmed, whatever was selected. Every file is scanned for it."""
@@ -210,7 +133,7 @@ class Dataset(Description, Sequence[Episode]):
         kept = recording.index.rows["steps"][chosen.rows] > 0
         kept[list(recording.misfits(chosen.rows))] = False
         ids, spans = [chosen.ids[n] for n in np.flatnonzero(kept).tolist()], Spans.entire(recording, chosen.rows[kept])
-        return Dataset(recording, self.path, ids, [], self.splits, "all" if self.splits else None, True, spans)
+        return Dataset(recording, self.path, True, spans, ids, [], self.splits, "all" if self.splits else None)
 
     def select(self, positions: Iterable[int]) -> "Dataset":
         """The episodes at these positions, in this order."""
@@ -268,11 +191,3 @@ class Dataset(Description, Sequence[Episode]):
         """The dataset as a lazy replay buffer; see `Transitions`."""
         view = self.choose_cameras(cameras), as_size("image_size", image_size), instruction_in_observation
         return Transitions(self, self.action_layout, horizon, next_observation, *view, seed)
-
-    @lazy_property
-    def _bounds(self) -> dict[str, np.ndarray]:
-        return {}
-
-    @lazy_property
-    def _instructions(self) -> StoredInstructions:
-        return StoredInstructions(self._recording.index, self._spans.rows)

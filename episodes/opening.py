@@ -79,7 +79,7 @@ def open_dataset(
     if not is_readable.any():
         raise _nothing_readable(location, listing)
     ids, spans = list(compress(chosen.ids, is_readable)), Spans.entire(recording, chosen.rows[is_readable])
-    return Dataset(recording, location, ids, listing, chosen.splits, chosen.split, chosen.is_everything, spans)
+    return Dataset(recording, location, chosen.is_everything, spans, ids, listing, chosen.splits, chosen.split)
 
 
 def _existing(path: PathLike) -> Path:

@@ -77,7 +77,7 @@ class Index:
         if contents.numbers is None and contents.file:
             with suppress(OSError):
                 contents = self._contents = contents._replace(numbers=mapped(contents.file))
-        for _ in range(3):  # this file, then the current one, then a new one
+        for _ in range(3):  # after unpickling, the file that replaced a missing one may be corrupt too
             if contents.numbers is not None and _are_sound(contents, contents.numbers, rows):
                 return contents.numbers, contents.rows[rows]
             contents = self._contents = self._restored(corrupt=None if contents.numbers is None else contents.file)
@@ -89,7 +89,7 @@ class Index:
         if corrupt:
             with suppress(OSError):
                 corrupt.unlink()
-        store, contents = self._load(update)
+        store, contents = self._load(update, in_memory=bool(corrupt and corrupt.exists()))
         readable = self.rows["steps"] > 0
         if any((contents.rows[name] != self.rows[name])[readable].any() for name in ("steps", "variant")):
             reasons = (reason for part in self.parts for _, reason, _ in store.parts[part.name].damage)
@@ -100,10 +100,10 @@ class Index:
         if update.version(self.parts) != self._version:
             raise DatasetError(f"{self.reader.tree.root}: its files changed after it was opened; open it again")
 
-    def _load(self, update: Update) -> tuple[MemoryStore, _Contents]:
+    def _load(self, update: Update, in_memory: bool = False) -> tuple[MemoryStore, _Contents]:
         root, code = self.reader.tree.root, code_digest(self.reader)
         folder = index_folder() / digest(str(root), self.reader.name, self.reader.keys)
-        if (folder, code) not in _unsaved:
+        if not in_memory and (folder, code) not in _unsaved:
             with suppress(OSError, NotImplementedError):  # the second where the file system has no locks
                 return self._load_saved(update, DiskStore(folder, root, code))
         store = _unsaved.get((folder, code), MemoryStore)

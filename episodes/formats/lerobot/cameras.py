@@ -2,10 +2,11 @@
 
 import glob
 import json
+import math
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -121,6 +122,8 @@ class Cameras:
 def _millimetres(scale: str) -> np.ndarray:
     """The depth that each code stands for. Codes are evenly spaced in metres, or in the log of metres plus a shift."""
     least, greatest, shift, is_log = json.loads(scale)
-    spaced: Any = np.geomspace if is_log else np.linspace
-    metres = spaced(least + shift, greatest + shift, _LARGEST_DEPTH_CODE + 1) - shift
-    return np.rint(metres * 1000).clip(0, 65535).astype(np.uint16)
+    low, high = (math.log(least + shift), math.log(greatest + shift)) if is_log else (least, greatest)
+    # In single precision and in lerobot's order, so that halves round as they do there.
+    spaced = np.arange(_LARGEST_DEPTH_CODE + 1, dtype=np.float32) * ((high - low) / _LARGEST_DEPTH_CODE) + low
+    metres = np.exp(spaced.astype(float)).astype(np.float32) - shift if is_log else spaced
+    return np.rint(metres.clip(least, greatest) * 1000).clip(0, 65535).astype(np.uint16)

@@ -81,7 +81,7 @@ def test_depth_video_is_exact(tmp_path, is_log):
     expected = {None: codes, False: 500 + 4000 * (codes / 4095), True: 2000 * 3 ** (codes / 4095) - 1500}[is_log]
     found = np.array(list(open_dataset(tmp_path)[0].frames("range")))
     assert (found.dtype, found.shape) == (np.uint16, (3, 32, 32, 1))
-    assert np.abs(found[..., 0] - expected).max() <= 0.5001
+    assert np.abs(found[..., 0] - expected).max() <= 0.502
 
 
 def test_large_columns_are_read_when_asked_for(tmp_path):
