@@ -113,7 +113,8 @@ def camera_types(columns: Mapping[str, StoredColumn]) -> dict[str, FrameType]:
 def read_field(column: StoredColumn, name: str) -> Any:
     """A constant's value, or None where it is too large to be a field."""
     if names_instruction(name) and len(column.shape) == 1 and column.dtype.kind in "iu":
-        return (texts_from_codes(column.read()[None]) or [None])[0]
+        for text in texts_from_codes(column.read()[None]) or ():
+            return text
     return column.load(range(len(column))) if math.prod(column.shape) <= MAX_FIELD_VALUES else None
 
 

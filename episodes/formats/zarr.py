@@ -121,7 +121,7 @@ def _umi_poses(columns: list[str]) -> list[str]:
 def _starts_with_pixels(array: ZarrArray) -> bool:
     """Whether floats stand for 8-bit colours. Floats from 0 to 1, and those of a black picture, do not show it."""
     first = array.load(range(min(array.chunk_rows, len(array))))
-    return array.dtype.kind == "f" and first.size > 0 and first.max() > 1 and holds_pixels(first)
+    return array.dtype.kind == "f" and first.size > 0 and bool(first.max() > 1) and holds_pixels(first)
 
 
 def _is_per_episode(array: ZarrArray, episodes: int) -> bool:

@@ -24,6 +24,10 @@ def open_hdf5(path: str) -> Iterator[Any]:
             yield file
 
 
+def is_group(place: Any) -> bool:
+    return isinstance(place, Mapping)
+
+
 def member(group: Any, name: str) -> Any:
     """A group's member, which must lie in the same file."""
     import h5py
@@ -40,7 +44,7 @@ def arrays(group: Any, above: tuple[Any, ...] = ()) -> dict[str, Any]:
         raise ValueError(f"groups are nested more than {MAX_GROUP_DEPTH} deep")
     found: dict[str, Any] = {}
     for name in group:
-        if isinstance(inside := member(group, name), Mapping):
+        if is_group(inside := member(group, name)):
             found |= {f"{name}/{inner}": array for inner, array in arrays(inside, (*above, group)).items()}
         elif getattr(inside, "shape", None) is not None:
             found[name] = inside
@@ -50,7 +54,7 @@ def arrays(group: Any, above: tuple[Any, ...] = ()) -> dict[str, Any]:
 def lookup(group: Any, path: str) -> Any:
     """What lies at a path below a group; None if nothing does."""
     for name in path.split("/"):
-        if not isinstance(group, Mapping) or not group.id.links.exists(name.encode()):
+        if not is_group(group) or not group.id.links.exists(name.encode()):
             return None
         group = member(group, name)
     return group

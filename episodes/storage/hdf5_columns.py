@@ -130,4 +130,4 @@ class _Images(list):
 
 
 def _as_bytes(row: Any) -> bytes:
-    return bytes(row) if isinstance(row, bytes | np.ndarray | np.void) else b""
+    return row.tobytes() if isinstance(row, np.ndarray | np.void) else bytes(row) if isinstance(row, bytes) else b""

@@ -52,12 +52,12 @@ class Tiles:
 
     def __getitem__(self, row: int) -> np.ndarray:
         axes = len(self.row_shape)
-        tiles = self.values[(*[slice(None)] * axes, row, ...)]
+        tiles = np.moveaxis(self.values, axes, 0)[row, ...]
         tiles = tiles.transpose([axis + side for axis in range(axes) for side in (0, axes)])
         padded = [count * length for count, length in zip(tiles.shape[::2], tiles.shape[1::2], strict=True)]
         if axes and 1 < padded[-1] <= _MOST_CHANNELS:  # copied at once, the innermost loop would be over channels
             tiles = np.stack([tiles[..., channel, :] for channel in range(tiles.shape[-2])], axis=-2)
-        return tiles.reshape(padded)[(*map(slice, self.row_shape), ...)]
+        return tiles.reshape(padded)[tuple(map(slice, self.row_shape))]
 
 
 def tiling_of(array: Any) -> Tiling | None:

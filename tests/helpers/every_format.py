@@ -63,7 +63,7 @@ def _rlds(root):
     return [Expected(actions[:-1], first) for _, actions, _, first in episodes]
 
 
-def write_minari(root, observation_space, action_space, episodes, **options):
+def write_minari(root, observation_space, action_space, episodes, infos=None, **options):
     """Episodes of (observations, actions), through Minari's own storage."""
     storages = pytest.importorskip("minari.dataset.minari_storage")
     from minari.data_collector import EpisodeBuffer
@@ -73,7 +73,7 @@ def write_minari(root, observation_space, action_space, episodes, **options):
     for observations, actions, steps in episodes:
         flags = {"terminations": np.arange(steps) == steps - 1, "truncations": np.zeros(steps, bool)}
         storage.update_episodes(
-            [EpisodeBuffer(observations=observations, actions=actions, rewards=np.ones(steps), **flags)]
+            [EpisodeBuffer(observations=observations, actions=actions, rewards=np.ones(steps), infos=infos, **flags)]
         )
     return root
 

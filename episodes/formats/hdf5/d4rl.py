@@ -15,7 +15,8 @@ from ..table import Table
 from .many_episodes import ManyEpisodesHdf5
 
 _ALL_ENDS = "episode_terminals"  # d3rlpy 1's flag, set at terminations and at time-outs
-_FLAGS = (_ALL_ENDS, *TERMINATED, *TRUNCATED, *DONE)
+_NUMBERS = ("episode_index", "episode_idx", "episode_id")  # an episode ends where these change
+_FLAGS = (_ALL_ENDS, *_NUMBERS, *TERMINATED, *TRUNCATED, *DONE)
 _ROWS_AT_ONCE = 1 << 16
 _MOST_JUMPS = 0.1  # of all rows; with more, the next observations are of another kind and show no ends
 _NUMBERED = re.compile(r"(observations|actions|rewards|terminated)_(\d+)(_\d+)?")
@@ -42,7 +43,7 @@ class D4rl(ManyEpisodesHdf5):
         for key in [*table.numbers, *table.cameras, *table.arrays]:
             if len(table.columns[key]) != bounds[-1]:
                 raise ValueError(f"{key} has {len(table.columns[key])} rows, but the flags have {bounds[-1]}")
-        fps, marks_all_ends = stored_rate(fields | table.fields), table.columns.keys() & {_ALL_ENDS, *TRUNCATED, *DONE}
+        fps, marks_all_ends = stored_rate(fields | table.fields), table.columns.keys() & set(_FLAGS) - set(TERMINATED)
 
         def scan_rows(episode: str, episode_id: str) -> Scan:
             scan = table.scan(episode_id, range(*bounds[int(episode) : int(episode) + 2]), fields)
@@ -108,7 +109,8 @@ def _numbered(file: Any) -> dict[str, dict[str, str]]:
 
 def _flags(path: str, file: Any) -> dict[str, np.ndarray]:
     found = {name: column for name in _FLAGS if (column := _column(path, file, name)) is not None}
-    return {name: column.read().ravel() != 0 for name, column in found.items() if column.shape[1:] in ((), (1,))}
+    values = {name: column.read().ravel() for name, column in found.items() if column.shape[1:] in ((), (1,))}
+    return {name: np.diff(v, append=v[-1:] + 1) != 0 if name in _NUMBERS else v != 0 for name, v in values.items()}
 
 
 def _jumps(path: str, file: Any, rows: int) -> np.ndarray:

@@ -16,7 +16,7 @@ class ManiSkill(Robomimic):
 
     @classmethod
     def recognises(cls, file: Any) -> bool:
-        return next(iter(file)).startswith("traj_") and bool(episode_groups(file)[1])
+        return next(iter(file)).startswith("traj_") and bool(episode_groups(file))
 
     def companions(self, name: str) -> list[str]:
         return [self.tree.spelled(f"{name.rpartition('.')[0]}.json")]
@@ -24,8 +24,8 @@ class ManiSkill(Robomimic):
     def episode_names(self, name: str, file: Any) -> list[str]:
         return sorted({*super().episode_names(name, file), *self._facts(name)[1]}, key=natural_order)
 
-    def shared_fields(self, name: str, file: Any) -> dict[str, Any]:
-        return super().shared_fields(name, file) | self._facts(name)[0]
+    def file_fields(self, name: str) -> dict[str, Any]:
+        return self._facts(name)[0]
 
     def scanner(self, name: str, file: Any) -> Callable[[str, str], Scan]:
         scan_group, facts = super().scanner(name, file), self._facts(name)[1]

@@ -60,7 +60,7 @@ class ManyEpisodesHdf5(Hdf5Reader):
                 raise ValueError("it holds no episodes")
             scan = self.scanner(part.name, file)
             for episode_id in part.ids:
-                episode = episode_id.rpartition("/")[2]
+                episode = episode_id.removeprefix(f"{part.name}/")
                 yield attempt(episode_id, f"{path}, episode {episode}", scan, episode, episode_id)
 
     def table(self, columns: Mapping[str, Hdf5Column]) -> Table:

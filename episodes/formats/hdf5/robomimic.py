@@ -1,15 +1,15 @@
 """HDF5 with a group per episode: robomimic, MimicGen, LIBERO, RoboCasa, robosuite, Isaac Lab and their like."""
 
+import posixpath
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
 from itertools import islice
 from typing import Any
 
 from ...storage import hdf5
 from ...storage.files import natural_order
-from ...storage.hdf5_columns import Hdf5Column, hdf5_columns
+from ...storage.hdf5_columns import hdf5_columns
 from ..fields import as_text, json_value, nested, stored_rate
 from ..reader import Scan
 from ..table import Table
@@ -26,35 +26,42 @@ class Robomimic(ManyEpisodesHdf5):
 
     @classmethod
     def recognises(cls, file: Any) -> bool:
-        return bool(episode_groups(file)[1]) or "env_args" in getattr(hdf5.lookup(file, "data"), "attrs", ())
+        return bool(episode_groups(file)) or "env_args" in getattr(hdf5.lookup(file, "data"), "attrs", ())
 
     def episode_names(self, name: str, file: Any) -> list[str]:
-        return episode_groups(file)[1]
+        return list(episode_groups(file))
 
     def stored_splits(self, file: Any) -> Mapping[str, list[str]]:
-        mask = hdf5.lookup(file, "mask")
-        columns = hdf5_columns("", mask) if isinstance(mask, Mapping) else {}
+        columns = hdf5_columns("", mask) if hdf5.is_group(mask := hdf5.lookup(file, "mask")) else {}
         return {split: [as_text(episode) for episode in column.read().flat] for split, column in columns.items()}
 
     def first_table(self, name: str, file: Any) -> Table:
-        parent, episodes = episode_groups(file)
-        groups = (self._columns(name, hdf5.member(parent, episode)) for episode in episodes[:_GROUPS_ASKED])
+        paths = islice(episode_groups(file).values(), _GROUPS_ASKED)
+        groups = (hdf5_columns(self.tree.path(name), hdf5.lookup(file, path)) for path in paths)
         return self.table(next((columns for columns in groups if any(map(len, columns.values()))), {}))
 
     def scanner(self, name: str, file: Any) -> Callable[[str, str], Scan]:
-        return partial(self._scan_group, name, episode_groups(file)[0], self.shared_fields(name, file))
+        paths = episode_groups(file)
+        parents = dict.fromkeys(map(posixpath.dirname, paths.values()))
+        known = {"mask", *parents, *paths.values()}
+        shared = _fields_of(file, "", known) | self.file_fields(name)
+        fields = {parent: shared | (_fields_of(file[parent], parent, known) if parent else {}) for parent in parents}
 
-    def shared_fields(self, name: str, file: Any) -> dict[str, Any]:
-        """What an open file stores for all of its episodes."""
-        parent, episodes = episode_groups(file)
-        fields, known = hdf5.attributes(file) | hdf5.attributes(parent), {"mask", parent.name.lstrip("/"), *episodes}
-        return fields | {key: _constant(hdf5.member(g, key)) for g in (file, parent) for key in g if key not in known}
+        def scan_episode(episode: str, episode_id: str) -> Scan:
+            if episode not in paths:
+                raise ValueError("it is listed but not in the file: the recording was cut off")
+            group = hdf5.lookup(file, paths[episode])
+            return self._scan_group(name, group, fields[posixpath.dirname(paths[episode])], episode_id)
 
-    def _scan_group(self, name: str, parent: Any, shared: dict[str, Any], episode: str, episode_id: str) -> Scan:
-        if (group := hdf5.lookup(parent, episode)) is None:
-            raise ValueError("it is listed but not in the file: the recording was cut off")
+        return scan_episode
+
+    def file_fields(self, name: str) -> dict[str, Any]:
+        """What other files say of all episodes in a file."""
+        return {}
+
+    def _scan_group(self, name: str, group: Any, shared: dict[str, Any], episode_id: str) -> Scan:
         fields = shared | hdf5.attributes(group)
-        scan = self.table(self._columns(name, group)).scan(episode_id, fields=fields)
+        scan = self.table(hdf5_columns(self.tree.path(name), group)).scan(episode_id, fields=fields)
         scan.instruction = _instruction(fields) or scan.instruction or _task_name(fields)
         scan.fps = _rate(fields)
         convention = as_text(fields.get("macros_image_convention", ""))
@@ -65,31 +72,38 @@ class Robomimic(ManyEpisodesHdf5):
             scan.cameras = {camera: replace(track, upside_down=True) for camera, track in scan.cameras.items()}
         return scan
 
-    def _columns(self, name: str, group: Any) -> dict[str, Hdf5Column]:
-        return hdf5_columns(self.tree.path(name), group)
+
+def episode_groups(file: Any) -> dict[str, str]:
+    """The path of each episode's group, by the episode's name and in order. They lie at the top or one level down."""
+    if _holds_action(file):
+        return {}
+    paths = _episodes_in(file) or [
+        f"{name}/{episode}" for name in file if name != "mask" for episode in _episodes_in(hdf5.member(file, name))
+    ]
+    paths.sort(key=natural_order)
+    has_one_parent = len(set(map(posixpath.dirname, paths))) == 1
+    return {posixpath.basename(path) if has_one_parent else path: path for path in paths}
 
 
-def episode_groups(file: Any) -> tuple[Any, list[str]]:
-    """The group whose members are episodes, and their names in order; no names if there is no such group."""
-    tops = ["data"] if hdf5.lookup(file, "data") is not None else islice(file, _GROUPS_ASKED)
-    for parent in (file, *(hdf5.member(file, name) for name in tops)):
-        if not isinstance(parent, Mapping) or _holds_action(parent) or _holds_action(file):
-            continue
-        named = [name for name in parent if _EPISODE.fullmatch(name)]
-        others = [name for name in parent if not _EPISODE.fullmatch(name)]
-        unnamed = [name for name in others if _holds_action(hdf5.member(parent, name))]
-        if (named and isinstance(hdf5.member(parent, named[0]), Mapping)) or len(unnamed) >= _LEAST_UNNAMED_EPISODES:
-            return parent, sorted(named + unnamed, key=natural_order)
-    return file, []
+def _episodes_in(parent: Any) -> list[str]:
+    if not hdf5.is_group(parent) or _holds_action(parent):
+        return []
+    names = list(parent)
+    named = [name for name in names if _EPISODE.fullmatch(name)]
+    unnamed = [name for name in names if not _EPISODE.fullmatch(name) and _holds_action(hdf5.member(parent, name))]
+    are_groups = bool(named) and hdf5.is_group(hdf5.member(parent, named[0]))
+    return named + unnamed if are_groups or len(unnamed) >= _LEAST_UNNAMED_EPISODES else []
 
 
 def _holds_action(group: Any) -> bool:
     return any(hdf5.lookup(group, name) is not None for name in ("action", "actions"))
 
 
-def _constant(member: Any) -> Any:
-    """The value of a dataset that lies beside the episodes, if it is a single one."""
-    return member[()] if getattr(member, "shape", None) == () else None
+def _fields_of(group: Any, path: str, known: set[str]) -> dict[str, Any]:
+    """A group's attributes, and its members that are not `known`: single values, or None for anything else."""
+    members = {name: hdf5.member(group, name) for name in group if posixpath.join(path, name) not in known}
+    values = {name: member[()] if getattr(member, "shape", None) == () else None for name, member in members.items()}
+    return hdf5.attributes(group) | values
 
 
 def _instruction(fields: Mapping[str, Any]) -> str:

@@ -53,7 +53,7 @@ class RoboTwin(OneEpisodeHdf5):
     def finish(self, scan: Scan, table: Table) -> None:
         scan.action_names, scan.state_names = _names(table, table.action), _names(table, table.state)
         if not any(name.startswith("action/") for name in table.action):
-            if table.action != table.state or self.keys.state:
+            if table.action != table.state:
                 table.observe_action(scan)
             scan.actions, scan.has_final_observation = scan.actions[1:], True  # type: ignore[index]
             scan.labels = {name: values[:-1] for name, values in scan.labels.items()}

@@ -8,6 +8,7 @@ import pytest
 
 from gymreel import DatasetError, open_dataset
 from helpers import recordings as r
+from helpers.every_format import BUILDERS
 
 
 def test_the_sample_equals_rdts_loader(samples):
@@ -101,3 +102,20 @@ def test_the_instruction_file_wins_and_may_change(tmp_path):
     file.write_text("{")
     with pytest.raises(DatasetError, match=r"turbo\.json: not valid JSON"):
         open_dataset(tmp_path)
+
+
+def test_raw_frames_are_alohas_and_keep_their_units(tmp_path):
+    BUILDERS["agilex-raw"](tmp_path)
+    ds = open_dataset(tmp_path)
+    np.testing.assert_array_equal([ds[0].actions, ds[0].observations["state"]], [r.numbers(5)] * 2)
+    assert (ds.robot, ds.fps, ds.cameras) == ("aloha", 50, ["top"])
+    r.write_agilex(tmp_path / "episode_99.tfrecord", r.numbers(2), cameras={"top": r.numbered_frames(2)})
+    with pytest.raises(DatasetError, match=r"99\.tfrecord.*another robot"):
+        open_dataset(tmp_path)
+
+
+def test_another_state_leaves_the_actions_units_alone(tmp_path):
+    path = r.write_agilex(tmp_path / "0.tfrecord", r.numbers(3))
+    episode = open_dataset(path, state_key="qvel")[0]
+    np.testing.assert_array_equal(episode.actions, open_dataset(path)[0].actions)
+    np.testing.assert_array_equal(episode.observations["state"], -r.numbers(3))

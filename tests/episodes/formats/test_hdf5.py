@@ -147,3 +147,50 @@ def test_a_carla_file_of_zeros_is_named_or_skipped(carla):
     with pytest.raises(DatasetError, match=r"data_00002\.h5"):
         open_dataset(carla)
     assert open_dataset(carla, on_error="skip").lengths.tolist() == [5, 5]
+
+
+def marked(frame):
+    image = r.jpeg(frame)
+    return image[:2] + b"\xff\xfe\x00\x0aXPL-RGB1" + image[2:]
+
+
+def test_robotwin_with_marked_jpegs_and_another_action(tmp_path):
+    joints = r.numbers(4)
+    with h5py.File(r.write_robotwin(tmp_path / "episode0.hdf5", joints, r.numbered_frames(4)), "a") as file:
+        file["observation/left_camera/rgb"] = np.array(list(map(marked, r.numbered_frames(4))))
+    ds = open_dataset(tmp_path, action_key="endpose/left_endpose")
+    assert [r.is_red(ds[0].frames(camera)[0]) for camera in ds.cameras] == [True, True]
+    np.testing.assert_array_equal(ds[0].actions, joints[1:, :7])
+    np.testing.assert_array_equal(ds[0].observations["left_endpose"], joints[:-1, :7])
+    assert ds[0].labels["head_camera.intrinsic_cv"].shape == (3, 3, 3)
+
+
+def test_robotwins_second_layout(tmp_path):
+    columns = {"instructions": json.dumps(["lift the pot", "raise it"]), "additional_info/frequency": 15}
+    columns["vision/cam_head/colors"] = np.array(list(map(marked, r.numbered_frames(3))))
+    parts = [f"{side}_{part}_joint_states" for side in ("left", "right") for part in ("arm", "ee")]
+    for seed, group in enumerate(("state", "action")):
+        values = np.split(r.numbers(3, seed=seed), [6, 7, 13], axis=1)
+        columns |= {f"{group}/{part}": value for part, value in zip(parts, values, strict=True)}
+    ds = open_dataset(r.write_hdf5(tmp_path / "episode_0.hdf5", columns))
+    np.testing.assert_array_equal([ds[0].observations["state"], ds[0].actions], [r.numbers(3), r.numbers(3, seed=1)])
+    assert (ds.fps, ds.action_names[6], ds[0].wordings) == (15, "left_gripper", [["lift the pot"], ["raise it"]])
+    assert r.is_red(ds[0].frames("cam_head")[0])
+
+
+def test_a_stored_rate_wins_and_an_assumed_one_is_said(tmp_path):
+    path = r.write_aloha(tmp_path / "0.hdf5", r.numbers(2), cameras={"top": r.numbered_frames(2)}, compress=True)
+    assert [("50 Hz" in note, "red and blue" in note) for note in open_dataset(path).notes] == [(1, 0), (0, 1)]
+    with h5py.File(path, "a") as file:
+        file.attrs["fps"] = 30
+    assert (open_dataset(path).fps, len(open_dataset(path).notes)) == (30, 1)
+
+
+def test_sixteen_bit_pngs_are_depth_and_small_matrices_stay_sensors(tmp_path):
+    depth = np.arange(2 * 8 * 9, dtype=np.uint16).reshape(2, 8, 9, 1) * 400
+    extra = {"observations/images/top": np.array([cv2.imencode(".png", frame)[1].tobytes() for frame in depth])}
+    ds = open_dataset(
+        r.write_aloha(tmp_path / "0.hdf5", r.numbers(2), extra=extra | {"obs/jacobian": np.ones((2, 6, 7))})
+    )
+    np.testing.assert_array_equal(list(ds[0].frames("top")), depth)
+    assert (ds.cameras, list(ds[0].observations)) == ([], ["state", "jacobian"])

@@ -48,6 +48,22 @@ def test_nested_spaces_text_and_gray_images(tmp_path):
     assert env.action_space == spaces.MultiDiscrete([3, 4])
 
 
+@pytest.mark.parametrize("stored", [[False, False, False, True], [False, False, True]])
+def test_a_label_is_the_info_that_its_step_returned(tmp_path, stored):
+    joints = spaces.Box(-1, 1, (14,))
+    write_minari(tmp_path / "a-v0", joints, joints, [(numbers(4), numbers(3), 3)], {"success": np.array(stored)})
+    (episode,) = open_dataset(tmp_path / "a-v0")
+    assert (episode.labels["success"].tolist(), episode.metadata["success"]) == ([False, False, True], True)
+
+
+def test_keys_keep_their_names_and_one_float_lies_in_its_space(tmp_path):
+    hand, values = spaces.Dict(left_index_tip=spaces.Box(-1, 1, (2,))), {"left_index_tip": numbers(3, 2)}
+    write_minari(tmp_path / "a-v0", hand, spaces.Box(-1, 1, ()), [(values, numbers(2, 1)[:, 0], 2)])
+    ds = open_dataset(tmp_path / "a-v0")
+    assert list(ds[0].observations) == ["left_index_tip"]
+    assert ds.transitions()[0].action in ds.action_space
+
+
 def test_too_few_observations_are_reported_by_episode(tmp_path):
     joints = spaces.Box(-1, 1, (14,))
     write_minari(tmp_path / "a-v0", joints, joints, [(numbers(6), numbers(5), 5), (numbers(5), numbers(5), 5)])

@@ -117,3 +117,75 @@ def test_nesting_has_a_limit(tmp_path):
     r.write_rlds(tmp_path, {"/".join("a" * 40): r.rlds_tensor("bool")}, {"train": []})
     with pytest.raises(DatasetError, match="nested more than"):
         open_dataset(tmp_path)
+
+
+NAN = np.nan
+
+
+@pytest.mark.parametrize(
+    ("actions", "rewards", "flagged", "expected"),
+    [
+        ([1, 2, 3, 4], [0, 0, 0, 1], 1, ([0, 0, 0, 1], False)),  # as Open X's builder template writes it
+        ([1, 2, 3, 0], [0, 0, 0, 1], 1, ([0, 0, 0, 1], False)),
+        ([1, 2, 3, 4], [0, 0, 1, NAN], 1, ([0, 0, 1, 0], False)),
+        ([1, 2, 3, NAN], [0, 0, 1, NAN], 1, ([0, 0, 1], True)),
+        ([1, 2, 3, NAN], [0, 0, 0, 1], 1, ([0, 0, 1], True)),
+        ([1, 2, 0, 0], [0, 1, 0, 0], 1, ([0, 1, 0], True)),
+        ([1, 2, 3, 0], [0, 0, 1, 0], 2, ([0, 0, 1], True)),
+        ([1, 2, 0, 0], [0, 1, 0, 0], 2, ([0, 1], True)),
+        ([1, 2, 3, 4], [0, 0, 1, 1], 2, ([0, 0, 1, 1], False)),
+    ],
+)
+def test_a_last_step_is_dropped_only_where_it_is_filler(tmp_path, actions, rewards, flagged, expected):
+    flags = np.arange(4) >= 4 - flagged
+    values = episode() | {"action": np.outer(actions, np.ones(14)), "reward": np.float32(rewards)}
+    r.write_rlds(tmp_path, r.RLDS_FEATURES, {"train": [[values | {"is_last": flags, "is_terminal": flags}]]})
+    (found,) = open_dataset(tmp_path)
+    assert (found.rewards.tolist(), found.has_final_observation, found.terminated) == (*expected, True)
+
+
+def test_instructions_as_codes_once_an_episode_or_in_several_columns(tmp_path):
+    def wordings(name, features, values, fields=None):
+        blank = episode() | {"language_instruction": [b""] * 4}
+        r.write_rlds(tmp_path / name, r.RLDS_FEATURES | features, {"train": [[blank | values]]}, fields)
+        return open_dataset(tmp_path / name)[0].wordings
+
+    codes = np.tile(np.frombuffer("schiebe grün".encode().ljust(32, b"\0"), np.uint8), (4, 1))
+    key = "observation/instruction"
+    assert wordings("codes", {key: r.rlds_tensor("int32", 32)}, {key: codes}) == [["schiebe grün"]]
+    assert wordings("tokens", {key: r.rlds_tensor("int32", 32)}, {key: codes * np.int32(9)}) == [[""]]
+    assert wordings("once", {}, {}, {"language_instruction": ({"text": {}}, [b"lift"])}) == [["lift"]]
+    texts = {"language_instruction_2": [b"b"] * 4, "language_instruction_3": [b"c"] * 4}
+    assert wordings("droid", {name: {"text": {}} for name in texts}, texts) == [["b"], ["c"]]
+
+
+def test_episode_fields_are_metadata_even_under_a_steps_name(tmp_path):
+    fields = {name: (r.rlds_tensor("bool"), np.array([True])) for name in ("success", "invalid", "reward")}
+    ds = open_dataset(r.write_rlds(tmp_path, r.RLDS_FEATURES, {"train": [[episode()]]}, fields))
+    assert (ds[0].metadata, ds[0].rewards.tolist()) == (dict.fromkeys(fields, True), [0, 1, 2])
+    assert "invalid" in ds.notes[0]
+
+
+@pytest.mark.parametrize(("size", "is_swapped"), [(r.SIZE, True), ((256, 256), False)])
+def test_the_open_x_sets_that_store_bgr_get_true_colours(tmp_path, size, is_swapped):
+    red, cameras = r.numbered_frames(4, size=size), ("observation/image", "observation/hand_image")
+    stored = dict(zip(cameras, (red, red[..., ::-1] if is_swapped else red), strict=True))
+    values = episode() | {name: list(map(r.png, frames)) for name, frames in stored.items()}
+    features = r.RLDS_FEATURES | dict.fromkeys(cameras, r.rlds_image(shape=(*size, 3)))
+    ds = open_dataset(r.write_rlds(tmp_path, features, {"train": [[values]]}, name="berkeley_autolab_ur5"))
+    assert [r.is_red(ds[0].frames(camera)[0]) for camera in ds.cameras] == [True] * 3
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape"), [("float32", (40, 50)), ("uint16", (40, 50, 1)), ("uint8", (40, 50, 3)), ("int32", (70, 70, 2))]
+)
+def test_large_tensors_stored_as_lists_of_numbers_are_read_lazily(tmp_path, dtype, shape):
+    low, high = (-9e4, 9e4) if "32" in dtype else (0, np.iinfo(dtype).max)
+    stored = np.random.default_rng(0).uniform(low, high, (4, *shape)).astype(dtype)
+    features = r.RLDS_FEATURES | {"observation/x": r.rlds_tensor(dtype, *shape)}
+    ds = open_dataset(
+        r.write_rlds(tmp_path, features, {"train": [[episode(is_last=False) | {"observation/x": stored}]]})
+    )
+    rows = ds[0].array("x") if dtype == "int32" else ds[0].frames("x")
+    np.testing.assert_array_equal(np.reshape(list(rows), stored.shape), stored)
+    assert list(ds[0].observations) == ["state"]
