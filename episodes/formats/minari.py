@@ -49,8 +49,9 @@ class Minari(Reader):
             self._extras = metadata.get("gymreel", {})  # what `export_minari` adds
             self.fps = float(self._extras["fps"]) if self._extras.get("fps") else None
             self._is_export = "gymreel" in metadata
-            if keys.action and action_columns(["actions"], keys.action) != ["actions"]:
-                raise ValueError("action_key: the action of a Minari set is its one column `actions`")
+            action_columns(["actions"], keys.action)
+            names = [_name(key, "state") for key, space in self._observed.items() if space.shape is not None]
+            self._state = state_columns(names, keys.state) if keys.state not in ((), ("observations",)) else []
         by_name = {_name(key, ""): space for key, space in self._acted.items()}
         if isinstance(bare := by_name.get(""), spaces.Box) and not bare.shape and bare.dtype.kind == "f":
             by_name[""] = spaces.Box(bare.low[None], bare.high[None], dtype=bare.dtype.type)  # as one float is served
@@ -99,11 +100,11 @@ class Minari(Reader):
         return scan
 
     def _add_observations(self, scan: Scan, columns: Mapping[str, StoredColumn]) -> None:
-        texts, named = {}, {_name(key, "state") for key in self._observed} & set(self.keys.state)
+        texts = {}
         sizes = [space.shape[:2] for key, space in self._observed.items() if _is_image(space, columns[key])]
         for key, space in self._observed.items():
             column, shape, name = columns[key], space.shape, _name(key, "state")
-            rows, may_be_lazy = range(len(column)), shape is not None and name not in ("state", *named)
+            rows, may_be_lazy = range(len(column)), shape is not None and name not in ("state", *self._state)
             if _is_image(space, column):
                 scan.cameras[_name(key, "image")] = column.track(rows, shape, "uint8")
             elif may_be_lazy and space.dtype != np.uint8 and (frame := frame_shape(shape, space.dtype, sizes)):
@@ -117,9 +118,8 @@ class Minari(Reader):
             else:
                 scan.left_out.append(key)
         add_instruction_columns(scan, texts)
-        if self.keys.state and self.keys.state != ("observations",):
-            state = state_columns(scan.observations, self.keys.state)
-            scan.observations["state"] = joined(scan.observations, state)
+        if self._state:
+            scan.observations["state"] = joined(scan.observations, self._state)
 
     def _add_info(self, scan: Scan, key: str, column: StoredColumn, steps: int) -> None:
         """A step's label is the info that it returned. Minari stores the reset's info before those."""

@@ -162,7 +162,7 @@ def test_robotwin_with_marked_jpegs_and_another_action(tmp_path):
     assert [r.is_red(ds[0].frames(camera)[0]) for camera in ds.cameras] == [True, True]
     np.testing.assert_array_equal(ds[0].actions, joints[1:, :7])
     np.testing.assert_array_equal(ds[0].observations["left_endpose"], joints[:-1, :7])
-    assert ds[0].labels["head_camera.intrinsic_cv"].shape == (3, 3, 3)
+    assert ds[0].labels["observation.head_camera.intrinsic_cv"].shape == (3, 3, 3)
 
 
 def test_robotwins_second_layout(tmp_path):
