@@ -80,7 +80,8 @@ class Minari(Reader):
     def _scan_episode(self, path: str, file: Any, episode_id: str) -> Scan:
         columns: Mapping[str, StoredColumn]
         if self._is_hdf5:
-            group = hdf5.member(file, f"episode_{episode_id}")
+            if (group := hdf5.lookup(file, f"episode_{episode_id}")) is None:
+                raise ValueError("it is counted but not in the file: the recording was cut off")
             columns, details = hdf5_columns(path, group), hdf5.attributes(group)
         else:
             columns, details = arrow_columns(path), read_json(f"{path}/{_METADATA}")

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
+import numpy as np
+
 from .files import checked, reading
 from .hdf5_heap import HeapCheckingFile
 
@@ -32,10 +34,15 @@ def member(group: Any, name: str) -> Any:
     """A group's member, which must lie in the same file."""
     import h5py
 
-    found = None if isinstance(group.get(name, getlink=True), h5py.ExternalLink) else group[name]
-    if found is None or (isinstance(found, h5py.Dataset) and (found.external or found.is_virtual)):
-        raise ValueError(f"{name} refers to another file, which may lie outside the recording")
-    return found
+    # The low-level calls take a third of the time, which counts in a file of thousands of episodes.
+    if group.id.links.get_info(encoded := name.encode()).type != h5py.h5l.TYPE_EXTERNAL:
+        found = h5py.h5o.open(group.id, encoded)
+        if not isinstance(found, h5py.h5d.DatasetID):
+            return h5py.Group(found) if isinstance(found, h5py.h5g.GroupID) else None
+        settings = found.get_create_plist()
+        if not settings.get_external_count() and settings.get_layout() != h5py.h5d.VIRTUAL:
+            return h5py.Dataset(found, readonly=True)
+    raise ValueError(f"{name} refers to another file, which may lie outside the recording")
 
 
 def arrays(group: Any, above: tuple[Any, ...] = ()) -> dict[str, Any]:
@@ -49,6 +56,15 @@ def arrays(group: Any, above: tuple[Any, ...] = ()) -> dict[str, Any]:
         elif getattr(inside, "shape", None) is not None:
             found[name] = inside
     return found
+
+
+def read_numbers(array: Any, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """All of a numeric dataset, without the selection that indexing would build."""
+    import h5py
+
+    values = np.empty(shape, dtype)
+    array.id.read(h5py.h5s.ALL, h5py.h5s.ALL, values)
+    return values
 
 
 def lookup(group: Any, path: str) -> Any:

@@ -58,6 +58,8 @@ class Hdf5Column(StoredColumn):
         return super().read(rows)
 
     def load(self, rows: range) -> np.ndarray:
+        if len(rows) == len(self) and self.dtype.kind in "fiub" and 0 not in self.shape:
+            return hdf5.read_numbers(self._array, self.shape, self.dtype)
         return np.asarray(self._array[()] if len(rows) == len(self) else self._array[rows.start : rows.stop])
 
     def track(self, rows: range, shape: tuple[int, ...], dtype: str) -> Track:

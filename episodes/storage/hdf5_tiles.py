@@ -52,12 +52,15 @@ class Tiles:
 
     def __getitem__(self, row: int) -> np.ndarray:
         axes = len(self.row_shape)
-        tiles = np.moveaxis(self.values, axes, 0)[row, ...]
-        tiles = tiles.transpose([axis + side for axis in range(axes) for side in (0, axes)])
+        tiles = self.values.transpose(axes, *(axis + side for axis in range(axes) for side in (0, axes + 1)))[row, ...]
+        frame = np.empty(tiles.shape, tiles.dtype)
+        if axes and tiles.shape[-1] == 1 and tiles.shape[-2] <= _MOST_CHANNELS:
+            for channel in range(tiles.shape[-2]):  # copied at once, the innermost loop would be over the channels
+                frame[..., channel, 0] = tiles[..., channel, 0]
+        else:
+            frame[...] = tiles
         padded = [count * length for count, length in zip(tiles.shape[::2], tiles.shape[1::2], strict=True)]
-        if axes and 1 < padded[-1] <= _MOST_CHANNELS:  # copied at once, the innermost loop would be over channels
-            tiles = np.stack([tiles[..., channel, :] for channel in range(tiles.shape[-2])], axis=-2)
-        return tiles.reshape(padded)[tuple(map(slice, self.row_shape))]
+        return frame.reshape(padded)[tuple(map(slice, self.row_shape))]
 
 
 def tiling_of(array: Any) -> Tiling | None:
