@@ -1,5 +1,6 @@
 """Zarr replay buffers, as Diffusion Policy, UMI and DP3 write them: episodes end to end, in a folder or a zip."""
 
+import math
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -121,8 +122,8 @@ def _umi_poses(columns: list[str]) -> list[str]:
 def _starts_with_pixels(array: ZarrArray) -> bool:
     """Whether floats stand for 8-bit colours. Floats from 0 to 1, and those of a black picture, do not show it."""
     first = array.load(range(min(array.chunk_rows, len(array))))
-    return array.dtype.kind == "f" and first.size > 0 and bool(first.max() > 1) and holds_pixels(first)
+    return array.dtype.kind == "f" and bool(first.max(initial=0) > 1) and holds_pixels(first)
 
 
 def _is_per_episode(array: ZarrArray, episodes: int) -> bool:
-    return array.shape[:1] == (episodes,) and np.prod(array.shape[1:]) <= MAX_FIELD_VALUES
+    return array.shape[:1] == (episodes,) and math.prod(array.shape[1:]) <= MAX_FIELD_VALUES
