@@ -25,7 +25,10 @@ def tiny_act(**options):
         },
         output_features={"action": PolicyFeature(FeatureType.ACTION, (14,))},
         **{"chunk_size": 4, "n_action_steps": 3, "dim_model": 16, "n_heads": 2, "dim_feedforward": 16, **options},
-        n_encoder_layers=1, use_vae=False, pretrained_backbone_weights=None, device="cpu",
+        n_encoder_layers=1,
+        use_vae=False,
+        pretrained_backbone_weights=None,
+        device="cpu",
     )
     shapes = {"observation.state": (14,), "action": (14,), "observation.images.top": (3, 1, 1)}
     statistics = {name: {"mean": torch.rand(shape), "std": 0.5 + torch.rand(shape)} for name, shape in shapes.items()}
