@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from .harness import Comparison, in_new_process, keep_freed_memory, rate, report, samples, take_turns
+from .harness import Comparison, in_new_process, rate, report, samples, take_turns
 
 PASSES, BATCHES, BATCH_SIZE = 4, 8, 32
 
@@ -39,7 +39,6 @@ def gymreel_at_random(folder: str) -> float:
 def lerobot_dataset(folder: str) -> Any:
     from lerobot.datasets.lerobot_dataset import LeRobotDataset
 
-    keep_freed_memory()
     return LeRobotDataset("local/sample", root=folder, video_backend="torchcodec", return_uint8=True)
 
 
@@ -67,7 +66,6 @@ def tfds_steps(folder: str) -> Any:
     import tensorflow as tf
     import tensorflow_datasets as tfds
 
-    keep_freed_memory()
     episodes = tfds.builder_from_directory(next(Path(folder).glob("*/*/"))).as_dataset(split="train")
     steps = episodes.interleave(lambda episode: episode["steps"], num_parallel_calls=tf.data.AUTOTUNE)
     return steps.prefetch(tf.data.AUTOTUNE)

@@ -134,3 +134,51 @@ def lerobot_av1(folder: Path) -> None:
 def lerobot_h264(folder: Path) -> None:
     """H.264 with a keyframe only where an episode starts."""
     _write_with_lerobot(folder, vcodec="h264", g=250, crf=23)
+
+
+def lance_av1(folder: Path) -> None:
+    _convert_to_lance(made(lerobot_av1), folder)
+
+
+def lance_h264(folder: Path) -> None:
+    _convert_to_lance(made(lerobot_h264), folder)
+
+
+def _convert_to_lance(source: Path, folder: Path) -> None:
+    from lerobot_lancedb.convert import convert
+
+    folder.rmdir()
+    convert(folder, root=source)
+
+
+def lerobot_six_million(folder: Path) -> None:
+    """20,000 episodes of 300 steps, with 14 joints and no camera."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    files, episodes, steps, random = 20, 1000, 300, np.random.default_rng(0)
+    for name in ("data/chunk-000", "meta/episodes/chunk-000"):
+        (folder / name).mkdir(parents=True)
+    for file in range(files):
+        joints = random.standard_normal((2, episodes * steps * 14), np.float32)
+        action, state = (pa.FixedSizeListArray.from_arrays(values, 14) for values in joints)
+        numbers = np.arange(file * episodes, (file + 1) * episodes).repeat(steps)
+        table = pa.table({"action": action, "observation.state": state, "episode_index": numbers})
+        pq.write_table(
+            table, folder / f"data/chunk-000/file-{file:03}.parquet", compression="none", use_dictionary=False
+        )
+    listed = [
+        {
+            "episode_index": n,
+            "tasks": ["tidy up"],
+            "length": steps,
+            "data/chunk_index": 0,
+            "data/file_index": n // episodes,
+        }
+        for n in range(files * episodes)
+    ]
+    pq.write_table(pa.Table.from_pylist(listed), folder / "meta/episodes/chunk-000/file-000.parquet")
+    features = {name: {"dtype": "float32", "shape": [14]} for name in ("action", "observation.state")}
+    path = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
+    info = {"codebase_version": "v3.0", "fps": 30, "features": features, "data_path": path}
+    (folder / "meta/info.json").write_text(json.dumps(info))

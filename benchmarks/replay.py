@@ -19,15 +19,15 @@ import gymreel.envs.replay.token_env
 from gymreel.frames.images import decode_image
 from gymreel.support.cores import usable_cores
 
-from .harness import Comparison, in_new_process, keep_freed_memory, rate, report, take_turns
+from .harness import Comparison, in_new_process, rate, report, take_turns
 from .recordings import CAMERAS, agilex, agilex_10000, agilex_tenfold, empty_cache, made, play
 
 ENV, SMALL = "gymreel/BimanualReplay-v0", (224, 224)
 Size = tuple[int, int] | None
 
 
-def tf_data(folder: Path, cameras: tuple[str, ...] = CAMERAS, size: Size = None) -> Any:
-    """The same steps from tf.data, with parallel reads and map, prefetch, and shrinking inside the DCT."""
+def tf_parser(cameras: tuple[str, ...] = CAMERAS, size: Size = None) -> Callable[[Any], Any]:
+    """From a record to a step, shrinking inside the DCT."""
     import tensorflow as tf
 
     spec = {key: tf.io.FixedLenFeature([], tf.string) for key in ("action", "qpos", "qvel", *cameras)}
@@ -43,8 +43,15 @@ def tf_data(folder: Path, cameras: tuple[str, ...] = CAMERAS, size: Size = None)
             step[camera] = tf.reverse(image, [2])
         return step
 
+    return parse
+
+
+def tf_data(folder: Path, cameras: tuple[str, ...] = CAMERAS, size: Size = None) -> Any:
+    """The same steps from tf.data, with a parallel map and prefetch."""
+    import tensorflow as tf
+
     records = tf.data.TFRecordDataset(sorted(map(str, folder.iterdir())), buffer_size=8 << 20)
-    return records.map(parse, num_parallel_calls=tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE)
+    return records.map(tf_parser(cameras, size), num_parallel_calls=tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE)
 
 
 def drain(steps: Any) -> int:
@@ -52,7 +59,6 @@ def drain(steps: Any) -> int:
 
 
 def tf_first_pass(size: Size) -> float:
-    keep_freed_memory()
     drain(tf_data(made(agilex), ()).take(1))  # finishes TensorFlow's lazy imports
     return rate(lambda: drain(tf_data(made(agilex), size=size)))
 
