@@ -11,7 +11,7 @@ from typing import Any
 
 from .harness import Comparison, in_new_process, rate, report, samples, take_turns
 
-PASSES, BATCHES, BATCH_SIZE = 4, 8, 32
+PASSES = 4
 
 
 def gymreel_env(folder: str) -> Any:
@@ -28,14 +28,6 @@ def gymreel_in_order(folder: str) -> float:
     return rate(lambda: sum(play(env) for _ in range(PASSES)))
 
 
-def gymreel_at_random(folder: str) -> float:
-    import gymreel
-
-    steps = gymreel.open_dataset(folder).transitions(next_observation=False, seed=0)
-    steps.sample(BATCH_SIZE)
-    return rate(lambda: sum(len(steps.sample(BATCH_SIZE).action) for _ in range(BATCHES)))
-
-
 def lerobot_dataset(folder: str) -> Any:
     from lerobot.datasets.lerobot_dataset import LeRobotDataset
 
@@ -45,21 +37,6 @@ def lerobot_dataset(folder: str) -> Any:
 def lerobot_in_order(folder: str) -> float:
     dataset = lerobot_dataset(folder)
     return _after_a_pass(lambda: (dataset[step] for step in range(len(dataset))))
-
-
-def lerobot_at_random(folder: str, workers: int = 0) -> float:
-    import torch
-
-    dataset = lerobot_dataset(folder)
-    sampler = torch.utils.data.RandomSampler(dataset, replacement=True, num_samples=BATCHES * BATCH_SIZE)
-    options = {"num_workers": workers, "persistent_workers": bool(workers)}
-    loader = torch.utils.data.DataLoader(dataset, BATCH_SIZE, sampler=sampler, **options)
-    list(loader)
-    return rate(lambda: sum(len(batch["action"]) for batch in loader))
-
-
-def lerobot_with_workers(folder: str) -> float:
-    return lerobot_at_random(folder, workers=2)
 
 
 def tfds_steps(folder: str) -> Any:
@@ -114,13 +91,6 @@ def main() -> None:
     races = [
         ("LeRobot replay, AV1", av1, gymreel_in_order, {"lerobot": lerobot_in_order}, 2.2),
         ("LeRobot replay, long-GOP H.264", h264, gymreel_in_order, {"lerobot": lerobot_in_order}, 2.2),
-        (
-            "LeRobot random batches",
-            av1,
-            gymreel_at_random,
-            {"lerobot": lerobot_at_random, "lerobot, 2 workers": lerobot_with_workers},
-            1.5,
-        ),
         ("RLDS replay", rlds, gymreel_in_order, {"tensorflow_datasets": tfds_in_order}, 2),
         ("LeRobot, process start to first frame", av1, gymreel_start, {"lerobot": lerobot_start}, 10),
         ("RLDS, process start to first frame", rlds, gymreel_start, {"tensorflow_datasets": tfds_start}, 10),
@@ -130,10 +100,11 @@ def main() -> None:
         contenders = {
             name: partial(measure, function, folder) for name, function in {"gymreel": ours, **rivals}.items()
         }
-        speeds = take_turns(contenders, rounds=3)
+        speeds = take_turns(contenders, rounds=1 if ours is gymreel_start else 3)
         unit = "starts/s" if ours is gymreel_start else "steps/s"
         rows += [Comparison(work, name, speeds["gymreel"], speeds[name], target, unit) for name in rivals]
     report("formats", rows)
+    print(f"Zarr replay, 96×96 frames: {measure(gymreel_in_order, samples() / 'zarr-pusht'):,.0f} steps/s")
 
 
 if __name__ == "__main__":

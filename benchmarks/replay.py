@@ -119,11 +119,14 @@ def compare() -> list[Comparison]:
         "tf numbers": (tf_without_cameras,),
         "cached": (second_pass, {"image_size": SMALL, "cache_mb": 600}),
     }
-    speeds = take_turns({name: partial(measure, *call) for name, call in contenders.items()})
-    print(f"Decoding alone: {speeds['alone full']:.0f} steps/s, and {speeds['alone small']:.0f} at 224×224")
+    speeds = take_turns({name: partial(measure, *call) for name, call in contenders.items()}, rounds=3)
     return [
         Comparison("TFRecord replay, full frames", "tf.data", speeds["full"], speeds["tf full"], 2.2),
         Comparison("TFRecord replay, 224×224", "tf.data", speeds["small"], speeds["tf small"], 2.2),
+        Comparison("TFRecord replay, first pass", "decoding alone", speeds["full"], speeds["alone full"], 0.9),
+        Comparison(
+            "TFRecord replay, first pass, 224×224", "decoding alone", speeds["small"], speeds["alone small"], 0.9
+        ),
         Comparison("TFRecord replay, no cameras", "tf.data", speeds["numbers"], speeds["tf numbers"], 3),
         Comparison("TFRecord replay, 224×224, cached", "tf.data", speeds["cached"], speeds["tf small"], 10),
     ]

@@ -31,8 +31,8 @@ def speed_of(batches: Iterable[Any]) -> float:
     return rate(lambda: sum(len(batch.step) for batch in batches))
 
 
-def ours(folder: str, history: int | None = None, memory_mb: int = 1024) -> float:
-    return speed_of(our_loader(folder, history, memory_mb=memory_mb))
+def ours(folder: str, history: int | None = None, memory_mb: int = 1024, size: Any = SIZE) -> float:
+    return speed_of(our_loader(folder, history, size, memory_mb=memory_mb))
 
 
 def ours_cached(folder: str) -> float:
@@ -52,7 +52,6 @@ def ours_without_cameras(folder: str) -> float:
 def lerobot(folder: str, history: int | None = None) -> float:
     import torch
     from lerobot.datasets.lerobot_dataset import LeRobotDataset
-    from lerobot_lancedb import LanceDBDataset, lance_mp_context
     from torchvision.transforms import v2
 
     info = json.loads(Path(folder, "meta/info.json").read_text())
@@ -60,20 +59,17 @@ def lerobot(folder: str, history: int | None = None) -> float:
     offsets = {name: [step / FPS for step in range(1 - (history or 1), 1)] for name in seen}
     offsets["action"] = [step / FPS for step in range(HORIZON)]
     options = {"root": folder, "delta_timestamps": offsets, "image_transforms": v2.Resize(SIZE), "return_uint8": True}
-    is_lance = info.get("storage_format") == "lance"
-    dataset = (
-        LanceDBDataset(**options) if is_lance else LeRobotDataset("local/x", video_backend="torchcodec", **options)
-    )
-    order = torch.randperm(len(dataset)).tolist()
-    sampler = [[0], [1]]
-    workers = {
-        "num_workers": 2,
-        "persistent_workers": True,
-        "multiprocessing_context": lance_mp_context() if is_lance else None,
-    }
+    if info.get("storage_format") == "lance":
+        from lerobot_lancedb import LanceDBDataset, lance_mp_context
+
+        dataset, context = LanceDBDataset(**options), lance_mp_context()
+    else:
+        dataset, context = LeRobotDataset("local/footage", video_backend="torchcodec", **options), None
+    order, sampler = torch.randperm(len(dataset)).tolist(), [[0], [1]]
+    workers = {"num_workers": 2, "persistent_workers": True, "multiprocessing_context": context}
     loader = torch.utils.data.DataLoader(dataset, batch_sampler=sampler, **workers)
     list(loader)  # starts the workers
-    batches = RIVAL_BATCHES if "av1" in folder else RIVAL_BATCHES // 2
+    batches = RIVAL_BATCHES if folder.endswith("av1") else RIVAL_BATCHES // 2
     sampler[:] = [order[start * BATCH_SIZE :][:BATCH_SIZE] for start in range(batches)]
     return rate(lambda: sum(len(batch["action"]) for batch in loader))
 
@@ -156,11 +152,13 @@ def peak_mb(folder: str, memory_mb: int) -> float:
 
 
 def scale() -> None:
-    from .recordings import agilex, agilex_tenfold, lerobot_six_million, made
+    from .recordings import agilex, agilex_tenfold, lerobot_av1, lerobot_six_million, made
 
     [speed] = measure(ours_without_cameras, (made(lerobot_six_million),))
     print(f"No cameras, 6 million steps: {speed:,.0f} samples/s (target 500,000)")
-    for write in (agilex, agilex_tenfold):
+    [speed] = measure(ours, (samples() / "zarr-pusht", 2, 1024, None))
+    print(f"Zarr, 96×96 frames, history of 2: {speed:,.0f} samples/s")
+    for write in (agilex, agilex_tenfold, lerobot_av1):
         [peak] = measure(peak_mb, (made(write), 400))
         print(f"{write.__name__} with memory_mb=400: at most {peak:.0f} MB (target 700)")
 

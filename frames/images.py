@@ -2,6 +2,7 @@
 
 import math
 import struct
+from contextlib import suppress
 
 import numpy as np
 import simplejpeg
@@ -48,9 +49,14 @@ def decode_image(
 ) -> np.ndarray:
     """A JPEG or PNG as RGB. Padding after the image is ignored, and damage is a ValueError.
 
-    A JPEG is decoded into the memory of `room`, if that is given. An image that is not of the `expected` size is
+    A JPEG of its shape is decoded into `room`, if that is given. An image that is not of the `expected` size is
     refused before it is decoded.
     """
+    colours = "BGR" if swap_red_blue else "RGB"
+    if room is not None and size is None and data.startswith(_JPEG_MAGIC):
+        with suppress(ValueError):  # `room` bounds the size, so the header is read only to say what is wrong
+            if simplejpeg.decode_jpeg(data, colours, buffer=room).shape == room.shape:
+                return room
     height, width = found = image_size(data)
     if expected not in (None, found):
         raise ValueError(f"its size is {found}, not {expected}")
@@ -59,10 +65,9 @@ def decode_image(
     factor = shrink_factor((height, width), size)
     image = simplejpeg.decode_jpeg(  # shrinks by `factor` inside the DCT
         data,
-        "BGR" if swap_red_blue else "RGB",
+        colours,
         min_height=-(-height // factor),
         min_width=-(-width // factor),
-        buffer=room,
     )
     return shrink(image, size, factor)
 

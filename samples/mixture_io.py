@@ -127,6 +127,10 @@ class SourceIO(PolicyIO):
     def valid(self, output: Any) -> np.ndarray:
         return super().valid(self.narrowed_output(output))
 
+    def denormalized(self, observation: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        real: dict[str, Any] = {own: (..., *map(slice, signal.shape)) for own, signal in self.sensor_signals.items()}
+        return super().denormalized({own: np.asarray(observation[self.policy_names[own]])[real[own]] for own in real})
+
     def widened(self, observation: dict[str, Any], leading: tuple[int, ...] = ()) -> dict[str, Any]:
         whole = self.widened_numbers(observation, leading)
         whole |= {self.policy_names[own]: observation[own] for own in self.cameras}

@@ -2,7 +2,8 @@
 
 import os
 import threading
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import count
 from typing import Any
@@ -12,6 +13,7 @@ from ...support.cores import usable_cores
 from ...support.errors import ConfigError
 
 MAX_THREADS = 16
+TINY_FRAME_BYTES = 84 * 84 * 3  # such a frame decodes faster than the GIL changes hands
 THREADS_VARIABLE = "GYMREEL_DECODE_THREADS"
 _THREAD_NAME = "gymreel-decode"
 
@@ -50,6 +52,16 @@ class Pool:
         with self._lock:
             self._executor = self._executor or ThreadPoolExecutor(self.threads, _THREAD_NAME)
             return self._executor.submit(job, *arguments)
+
+    def map_ahead(self, job: Callable[[Any], Any], items: Iterable[Any], ahead: int) -> Iterator[Any]:
+        """`map`, with `ahead` jobs under way beside the one whose result is waited for."""
+        coming: deque[Future] = deque()
+        for item in items:
+            coming.append(self.submit(job, item))
+            if len(coming) > ahead:
+                yield coming.popleft().result()
+        while coming:
+            yield coming.popleft().result()
 
     def close(self, drop_waiting_jobs: bool = True) -> None:
         """Wait for the running jobs, and end the threads. A later job starts them again."""

@@ -18,7 +18,7 @@ from ..episode import Episode
 from ..storage.decoders import Decoders
 from ..storage.tracks import Track
 from .frame_cache import FrameCache
-from .pool import Pool, is_pool_thread, run_here, shared_pool
+from .pool import TINY_FRAME_BYTES, Pool, is_pool_thread, run_here, shared_pool
 
 EpisodeStep = tuple[Episode, int]
 
@@ -26,8 +26,8 @@ EpisodeStep = tuple[Episode, int]
 _BYTES_A_JOB = 6 << 20
 _MOST_STEPS_A_JOB = 32
 _JOBS_AHEAD_A_THREAD = 2
+_TINY_FRAME_BYTES = TINY_FRAME_BYTES
 _DECODERS = 6  # kept open, besides one for each thread
-_TINY_FRAME_BYTES = 84 * 84 * 3  # such a frame decodes faster than the GIL changes hands
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """Where a camera's frames lie, and the one way in which they become pixels."""
 
+import io
 import math
 import os
 import time
@@ -106,7 +107,7 @@ class Track:
                 frame = frame[::-1].copy()
             if framing:
                 frame = framing.centred(frame, target)
-            elif target is not None and not np.may_share_memory(frame, target):
+            elif target is not None and frame is not target:
                 target[...] = frame
             frames.append(frame if target is None else target)
         next(stored, None)  # lets `fetch` put away what it opened
@@ -120,7 +121,7 @@ class Track:
         if isinstance(stored, bytes):
             if self.shape[2:] == (4,):
                 return resize(decode_exact(stored, self.shape, self.dtype), size)
-            image = decode_image(stored, size, self.swapped, room if is_colour and size is None else None, recorded)
+            image = decode_image(stored, size, self.swapped, room if is_colour else None, recorded)
             return image if is_colour else image[..., 0].reshape(image.shape[:2] + self.shape[2:]).copy()
         if stored.shape[:2] not in (recorded, size):
             raise ValueError(f"its size is {stored.shape[:2]}, not {recorded}")
@@ -140,6 +141,15 @@ class RawTrack(Track):
     """Numbers of `dtype` at (offset, size). `key` is "zlib" where each frame is deflated."""
 
     def fetch(self, places: list, size: Size | None) -> Iterator[np.ndarray]:
+        if not self.key and not self.in_compressed_file:
+            with io.FileIO(self.path) as file:
+                for offset, stored_bytes in places:
+                    frame = np.empty(self.shape, self.dtype)
+                    file.seek(offset)
+                    if not stored_bytes == file.readinto(frame) == frame.nbytes:
+                        raise ValueError(f"it is cut off, or not of shape {self.shape}")
+                    yield frame
+            return
         with open_bytes(self.path, self.in_compressed_file) as read:
             for place in places:
                 data = inflate(read(*place), self.frame_bytes) if self.key == "zlib" else read(*place)

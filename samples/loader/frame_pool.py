@@ -59,7 +59,7 @@ class FramePool:
         self._capacity = len(next(iter(slots.values())))
         self._free = list(reversed(range(self._capacity)))  # a stack, so that slots that are never needed cost nothing
         self._planned: deque[_Needs] = deque()
-        self._is_stopped = False
+        self._is_closed = False
 
     def frames(self, blocks: Iterable[Block], buffers: Buffers) -> Iterator[dict[str, np.ndarray]]:
         """The cameras of each batch in turn."""
@@ -77,9 +77,9 @@ class FramePool:
                 yield batch
             self._planned.popleft()
 
-    def stop(self) -> None:
+    def close(self) -> None:
         """Drop the jobs that have not begun, wait for the others, and close the videos. Any thread may call it."""
-        self._is_stopped = True
+        self._is_closed = True
         self._decoding.threads.close()
         self._decoding.decoders.close()
 
@@ -93,7 +93,7 @@ class FramePool:
             yield from self._fitting(block.part(block.batches // 2, block.batches))
 
     def _start_jobs(self, coming: Iterator[_Needs]) -> None:
-        while not self._is_stopped:
+        while not self._is_closed:
             if not self._planned or not self._planned[-1].unstarted:
                 if (following := next(coming, None)) is None:
                     return

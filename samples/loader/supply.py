@@ -1,15 +1,16 @@
 """Making batches ahead of their use, within a budget of memory."""
 
 import math
-from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from itertools import tee
+from contextlib import ExitStack, closing
+from functools import partial
+from itertools import repeat, tee
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ...episodes.decoding.pool import Pool
+from ...episodes.decoding.pool import TINY_FRAME_BYTES, Pool
 from ...episodes.storage.decoders import MOST_DECODERS, Decoders
 from ...frames.buffers import Buffers
 from ...frames.sizing import framed_shape
@@ -21,7 +22,7 @@ from .source import Batch, Source, batches_of_numbers
 
 _MB = 2**20
 _RUN, _LONGEST_RUN = 8, 32  # steps: enough to hide the cost of a seek, and of the history before the run
-_NUMBERS_AT_ONCE = 1 << 18
+_NUMBERS_AT_ONCE, _NUMBER_THREADS = 1 << 18, 3
 _DECODER_SHARE, _LEAST_FOR_DECODERS = 0.1, 64 * _MB
 _DECODER_FRAMES = 8  # the memory of a video decoder, in RGB frames
 _ALLOWANCE = 100 * _MB  # by which the fewest batches that can work may pass the budget
@@ -42,6 +43,9 @@ class Supply:
                 recorded.append(math.prod(shape))
         self._frame_bytes = {name: math.prod(shape) * dtype.itemsize for name, (shape, dtype) in self._frames.items()}
         self._decoder_bytes = _DECODER_FRAMES * max(recorded)
+        self._useful_threads = (
+            _NUMBER_THREADS if not self._frames else 1 if max(recorded) <= TINY_FRAME_BYTES else math.inf
+        )
         self._batch_bytes = batch_size * (self._history or 1) * sum(self._frame_bytes.values())
         if (least := 3 * self._batch_bytes) > self._memory + _ALLOWANCE:  # one in use, the next, and its frames
             raise ConfigError(
@@ -75,22 +79,23 @@ class Supply:
         self, blocks: Iterator[Block], mixing: Mixing, workers: int, threads: int, cache: Path | None
     ) -> Generator[Any, None, None]:
         """The blocks' batches. One thread makes them in order, so that a seeded `transform` repeats itself."""
-        pool = self._frame_pool(mixing, workers, threads, cache) if self._frames else None
-        maker, groups = Pool(min(threads, 1)), self._groups(blocks, pool)
-        try:
-            coming = deque(maker.submit(next, groups, None) for _ in range(self._ahead(workers) if threads else 0))
-            while True:
-                coming.append(maker.submit(next, groups, None))
-                if (group := coming.popleft().result()) is None:
+        helpers = Pool(int(min(threads, self._useful_threads)))
+        with ExitStack() as cleanup:
+            cleanup.callback(helpers.close)
+            maker = cleanup.enter_context(closing(Pool(min(threads, 1))))
+            if self._frames:
+                pool = cleanup.enter_context(closing(self._frame_pool(mixing, workers, helpers, cache)))
+                groups = self._with_frames(blocks, pool)
+            else:
+                groups = helpers.map_ahead(
+                    partial(batches_of_numbers, self._sources), self._parts(blocks), helpers.threads
+                )
+            # Batches go in groups, since handing one to another thread costs more than making its numbers.
+            made = (self._transformed(group) for group in groups)
+            for group in maker.map_ahead(partial(next, made), repeat([]), self._ahead(workers) if threads else 0):
+                if not group:
                     return
                 yield from group
-                del group  # so that its memory can hold a later batch
-        finally:
-            if pool:
-                pool.stop()
-            maker.close()
-            if pool:
-                pool.stop()  # the maker may have started one more job
 
     def close(self) -> None:
         self._slot_memory.close()
@@ -100,34 +105,29 @@ class Supply:
         """How many batches are made before they are asked for."""
         return sum(count * self._batch_bytes <= self._memory / workers for count in (5, 10))
 
-    def _frame_pool(self, mixing: Mixing, workers: int, threads: int, cache: Path | None) -> FramePool:
+    def _frame_pool(self, mixing: Mixing, workers: int, threads: Pool, cache: Path | None) -> FramePool:
         for_decoders = (_DECODER_SHARE * self._memory + _LEAST_FOR_DECODERS) / workers
         decoders = Decoders(min(int(for_decoders // self._decoder_bytes), MOST_DECODERS))
         job_steps = _whole_intervals(max(mixing.run, _RUN), self._intervals)
-        decoding = Decoding(Pool(threads), decoders, DiskCache(cache) if cache else None, job_steps)
+        decoding = Decoding(threads, decoders, DiskCache(cache) if cache else None, job_steps)
         empty = self._slot_memory.empty
         slots = {name: empty((mixing.slots, *shape), dtype) for name, (shape, dtype) in self._frames.items()}
         return FramePool(self._sources, slots, self._history, decoding)
 
-    def _groups(self, blocks: Iterator[Block], pool: FramePool | None) -> Iterator[list[Any]]:
-        """Batches in lists, since handing one over to another thread costs more than making its numbers."""
-        if pool is None:
-            yield from map(self._transformed, self._numbers(blocks))
-            return
+    def _with_frames(self, blocks: Iterator[Block], pool: FramePool) -> Iterator[list[Batch]]:
         blocks, ahead = tee(blocks)
         frames = pool.frames(ahead, self._batch_memory)
-        for group in self._numbers(blocks):
-            for batch in group:
-                yield self._transformed([batch._replace(observation=batch.observation | next(frames))])
+        for part in self._parts(blocks):
+            for batch in batches_of_numbers(self._sources, part):
+                yield [batch._replace(observation=batch.observation | next(frames))]
 
-    def _numbers(self, blocks: Iterator[Block]) -> Iterator[list[Batch]]:
+    def _parts(self, blocks: Iterator[Block]) -> Iterator[Block]:
+        """As many batches at a time as have their numbers worked out together."""
         io = self._sources[0].io
         sensors = sum(math.prod(signal.shape) for signal in io.sensor_signals.values())
         a_sample = sensors * (io.history or 1) + io.coding.layout.width * (io.horizon or 1)
         count = min(max(1, _NUMBERS_AT_ONCE // (a_sample * self._batch_size)), 4 if self._transform else 64)
-        for block in blocks:
-            for start in range(0, block.batches, count):
-                yield batches_of_numbers(self._sources, block.part(start, start + count))
+        return (block.part(start, start + count) for block in blocks for start in range(0, block.batches, count))
 
     def _transformed(self, group: list[Batch]) -> list[Any]:
         if self._transform is None:

@@ -77,6 +77,8 @@ def test_a_sources_io_gives_the_robots_units_back(two_arms, one_arm, tokenizer, 
     assert batch.action.shape == batch.mask.shape == (20, *io.action_space.shape)
     np.testing.assert_array_equal(io.source(1).encode(recorded), batch.action)
     np.testing.assert_allclose(io.source(1).decode(batch.action), recorded, atol=error)
+    states = one_arm[0].observations["state"][:20]
+    np.testing.assert_allclose(io.source(1).denormalized(batch.observation)["state"], states, atol=1e-4)
 
 
 def test_the_io_and_a_sources_part_are_saved_whole(two_arms, one_arm, tmp_path):
