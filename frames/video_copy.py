@@ -60,7 +60,9 @@ class PacketTable:
             )
         # B-frames are stored out of order. A cut may lie only where all packets before it are also shown before it.
         self._ends = np.flatnonzero(np.maximum.accumulate(ranks) == order) + 1
-        self._starts = np.intersect1d(np.flatnonzero(is_keyframe & (ranks == order)), np.append(self._ends, 0))
+        keyframes = np.flatnonzero(is_keyframe)
+        starts = np.intersect1d(keyframes[ranks[keyframes] == keyframes], np.append(self._ends, 0))
+        self._starts = starts if len(starts) == len(keyframes) else starts[starts == 0]  # open GOPs lean on each other
 
     def is_rotated(self) -> bool:
         """Whether players turn the frames, which some loaders do not."""

@@ -21,7 +21,7 @@ from .catalogues import CatalogueV2, CatalogueV3
 from .copying import cuts_to_copy
 from .drafting import Drafting
 from .drafts import Encoding
-from .source import Source
+from .source import Source, still_cameras
 from .writer import SetWriter
 
 CATALOGUES: dict[str, type[CatalogueV2 | CatalogueV3]] = {"v3.0": CatalogueV3, "v2.1": CatalogueV2}
@@ -42,7 +42,8 @@ def export_lerobot(
     """Write `dataset` as a LeRobot set with a row for each step, and return its folder.
 
     The set appears whole or not at all, and never replaces another. Episodes are numbered from 0, in their order.
-    Video is copied without loss where it can be cut at keyframes; other frames are encoded.
+    Video is copied without loss where it can be cut at keyframes, and a LeRobot set's still images stay
+    exact. Other colour frames are encoded.
 
     Args:
         version: "v3.0", or "v2.1" for lerobot 0.3 and openpi.
@@ -68,7 +69,8 @@ def export_lerobot(
     shapes = {name: (*(size or shape[:2]), *shape[2:]) for name, shape in shapes.items()}
     cuts = {name: cuts_to_copy(dataset, name, shapes[name], catalogue.shares_files) for name in shapes if may_copy}
     copied = {name: found for name, found in cuts.items() if found}
-    source = Source(dataset, shapes, set(shapes) - set(copied) if lossless else set(), rate, bool(fps or dataset.fps))
+    exact = set(shapes) - set(copied) if lossless else still_cameras(dataset) if may_copy else set()
+    source = Source(dataset, shapes, exact, rate, bool(fps or dataset.fps))
     encoded = [f for f in source.additions.features if f.storage == "video" and f.name not in copied]
     for feature in encoded:
         if encoder == "av1" and any(side % 2 or side < 64 for side in feature.shape[:2]):

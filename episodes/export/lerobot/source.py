@@ -32,8 +32,7 @@ class Source:
         self, dataset: Dataset, cameras: dict[str, tuple[int, ...]], exact: set[str], fps: float, is_fps_known: bool
     ) -> None:
         self._dataset, self._fps = dataset, fps
-        is_lerobot = dataset.format == "lerobot" and (dataset.path / INFO_FILE).exists()
-        info = read_json(dataset.path / INFO_FILE) if is_lerobot else {}
+        info = _lerobot_info(dataset)
         self.robot: str | None = info.get("robot_type") or dataset.robot
         first, labels = dataset[0], self._labels()
         features = FeatureList(_keys_by_name(info.get("features", {})))
@@ -129,6 +128,18 @@ class Source:
             return True
         steps = (seconds.ravel() - seconds.flat[0]) * self._fps
         return bool(np.abs(steps - np.arange(seconds.size)).max() < _ON_TIME)
+
+
+def still_cameras(dataset: Dataset) -> set[str]:
+    """The cameras that a LeRobot source stores as images and not as video."""
+    features = _lerobot_info(dataset).get("features", {})
+    keys = _keys_by_name(features).items()
+    return {name for (role, name), key in keys if role == "camera" and features[key]["dtype"] == "image"}
+
+
+def _lerobot_info(dataset: Dataset) -> dict[str, Any]:
+    is_there = dataset.format == "lerobot" and (dataset.path / INFO_FILE).exists()
+    return read_json(dataset.path / INFO_FILE) if is_there else {}
 
 
 def _end_flags(episode: Episode, key: str) -> np.ndarray:

@@ -15,7 +15,7 @@ from .features import stored_shape
 Statistics = dict[str, list]  # of one feature, as JSON has them
 
 _QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
-_MOST_VALUES_FOR_QUANTILES = 1 << 23  # of a feature; above this they come from a random sample of its rows
+_MOST_VALUES_FOR_QUANTILES = 1 << 22  # of a feature; above this they come from a random sample of its rows
 _GRID, _FRAMES_AT_ONCE, _MOST_CHANNELS = 48, 32, 16
 
 
@@ -31,7 +31,7 @@ class Moments(NamedTuple):
     @classmethod
     def of(cls, values: np.ndarray) -> "Moments":
         """Over the first axis."""
-        values = _finite(values)
+        values = _finite(values).astype(float, copy=False)
         return cls(len(values), values.mean(axis=0), values.std(axis=0), values.min(axis=0), values.max(axis=0))
 
     @classmethod
@@ -94,7 +94,7 @@ def quantiles(values: np.ndarray) -> Statistics:
     """Over the first axis, as `np.quantile` gives them in ten times as long for a short episode."""
     ordered = np.sort(_finite(values), axis=0)
     below, share = np.divmod(np.array([*_QUANTILES.values()]) * (len(values) - 1), 1)
-    low, high = ordered[below.astype(int)], ordered[np.minimum(below.astype(int) + 1, len(values) - 1)]
+    low, high = ordered[np.minimum([below, below + 1], len(values) - 1).astype(int)].astype(float)
     return dict(zip(_QUANTILES, (low + ((high - low).T * share).T).tolist(), strict=True))
 
 
@@ -119,8 +119,8 @@ def _batches(path: Path, columns: list[str]) -> Iterable[Any]:
 
 
 def _finite(values: np.ndarray) -> np.ndarray:
-    """As float64, with NaN and infinity, such as the holes of a depth map, replaced by the mean of the rest."""
+    """With NaN and infinity, such as the holes of a depth map, replaced by the mean of the rest."""
     if values.dtype.kind != "f" or (is_finite := np.isfinite(values)).all():
-        return values.astype(float)
+        return values
     means = values.sum(axis=0, dtype=float, where=is_finite) / np.maximum(is_finite.sum(axis=0), 1)
     return np.where(is_finite, values, means)

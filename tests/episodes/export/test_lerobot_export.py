@@ -183,3 +183,32 @@ def test_bad_options_are_named(tmp_path, options):
 def test_real_recordings_come_back_the_same(samples, tmp_path, name):
     source = open_dataset(samples / name)[-1:]
     assert_same(exported(source, tmp_path / "out"), source, exact=name.startswith("lerobot"))
+
+
+def test_a_lerobot_sets_still_images_stay_exact(tmp_path):
+    source = open_dataset(write_v2(tmp_path / "source", episodes_of([5]), as_images=True)).trim({"0": (1, 4)})
+    once = exported(source, tmp_path / "once")
+    assert_same(exported(once, tmp_path / "twice"), source, exact=True)
+    assert packets(export_lerobot(source, tmp_path / "video", codec="h264"))
+
+
+@pytest.mark.parametrize(
+    ("codec", "options", "container"),
+    [
+        ("libx265", {"x265-params": "keyint=8:min-keyint=8:bframes=3:b-adapt=0:open-gop=1:log-level=0"}, "mp4"),
+        ("libx264", {"x264-params": "keyint=8:bframes=3:b-adapt=0:open-gop=1:scenecut=0"}, "mp4"),
+        ("libx264", {"g": "8", "colorspace": "bt709", "color_range": "pc"}, "matroska"),
+    ],
+)
+def test_copies_keep_their_order_and_colours(tmp_path, codec, options, container):
+    frames = np.maximum(numbered_frames(40, size=(64, 64)), np.uint8([40, 90, 60]))
+    write_v3(tmp_path / "source", episodes_of([10, 14, 16]))
+    with av.open(str(next(tmp_path.rglob("*.mp4"))), "w", format=container) as video:
+        stream = video.add_stream(codec, 30, options=options, width=64, height=64)
+        for frame in frames:
+            video.mux(stream.encode(av.VideoFrame.from_ndarray(frame)))
+        video.mux(stream.encode())
+    source = open_dataset(tmp_path / "source").select([2, 0, 1])
+    back = exported(source, tmp_path / "out")
+    assert_same(back, source, exact=container == "matroska")
+    assert [number_in(frame) for episode in back for frame in episode.frames("top")] == [*range(24, 40), *range(24)]
