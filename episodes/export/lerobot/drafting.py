@@ -19,7 +19,7 @@ from ...formats.lerobot.additions import Feature
 from ...storage.decoders import Decoders
 from .copying import steps_to_sample
 from .drafts import Encoding, EpisodeDraft, FrameSink
-from .source import Source
+from .source import ExportSource
 from .statistics import FrameMoments
 
 _FRAMES_AT_ONCE = 8
@@ -34,7 +34,9 @@ class _Started(NamedTuple):
 class Drafting:
     """A job is one camera of one episode. `copied` has the cuts of the cameras that need no encoding."""
 
-    def __init__(self, source: Source, copied: dict[str, list[VideoCut]], encoding: Encoding, folder: Path) -> None:
+    def __init__(
+        self, source: ExportSource, copied: dict[str, list[VideoCut]], encoding: Encoding, folder: Path
+    ) -> None:
         self._source, self._copied, self._encoding, self._folder = source, copied, encoding, folder
         self._features = [feature for feature in source.additions.features if feature.storage != "numbers"]
         self._decoders = Decoders(usable_cores() + len(self._features))

@@ -21,7 +21,7 @@ from .catalogues import CatalogueV2, CatalogueV3
 from .copying import cuts_to_copy
 from .drafting import Drafting
 from .drafts import Encoding
-from .source import Source, still_cameras
+from .source import ExportSource, still_cameras
 from .writer import SetWriter
 
 CATALOGUES: dict[str, type[CatalogueV2 | CatalogueV3]] = {"v3.0": CatalogueV3, "v2.1": CatalogueV2}
@@ -70,7 +70,7 @@ def export_lerobot(
     cuts = {name: cuts_to_copy(dataset, name, shapes[name], catalogue.shares_files) for name in shapes if may_copy}
     copied = {name: found for name, found in cuts.items() if found}
     exact = set(shapes) - set(copied) if lossless else still_cameras(dataset) if may_copy else set()
-    source = Source(dataset, shapes, exact, rate, bool(fps or dataset.fps))
+    source = ExportSource(dataset, shapes, exact, rate, bool(fps or dataset.fps))
     encoded = [f for f in source.additions.features if f.storage == "video" and f.name not in copied]
     for feature in encoded:
         if encoder == "av1" and any(side % 2 or side < 64 for side in feature.shape[:2]):

@@ -20,7 +20,7 @@ from .writer import INFO_FILE
 _ON_TIME = 0.01  # of a step
 
 
-class Source:
+class ExportSource:
     """Reads every episode's labels once, since episodes need not agree on those.
 
     Args:

@@ -17,7 +17,7 @@ _TASK_KEYS = ("instruction", "mission", "task")
 _ARRAYS = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
 
 
-class Leaf(NamedTuple):
+class SpaceLeaf(NamedTuple):
     """An array or a text within a space, and the keys that lead to it."""
 
     keys: tuple[Any, ...]
@@ -51,8 +51,8 @@ class EnvFeatures:
         self._layout = ActionLayout.recorded(parts)
         features = FeatureList()
         features.add_action(parts)
-        self.observed: dict[Feature, Leaf] = {}
-        self.task: Leaf | None = None
+        self.observed: dict[Feature, SpaceLeaf] = {}
+        self.task: SpaceLeaf | None = None
         for leaf in _leaves(observation_space):
             role, dtype = _role(leaf), leaf.space.dtype.name if isinstance(leaf.space, _ARRAYS) else "string"
             if role == "text" and self.task is None and (leaf.name or "task").lower() in _TASK_KEYS:
@@ -74,17 +74,17 @@ def _bare(by_name: dict[str, Any]) -> Any:
     return by_name.get("", by_name)
 
 
-def _leaves(space: Any, keys: tuple[Any, ...] = ()) -> Iterator[Leaf]:
+def _leaves(space: Any, keys: tuple[Any, ...] = ()) -> Iterator[SpaceLeaf]:
     if isinstance(space, spaces.Dict | spaces.Tuple):
         for key, child in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
             yield from _leaves(child, (*keys, key))
     elif not isinstance(space, _ARRAYS | spaces.Text) and space.dtype != np.dtype(str):
         raise ConfigError(f"{space} cannot be recorded, since its values are not arrays of one shape or text")
     elif 0 not in (space.shape or ()):
-        yield Leaf(keys, space)
+        yield SpaceLeaf(keys, space)
 
 
-def _role(leaf: Leaf) -> Role:
+def _role(leaf: SpaceLeaf) -> Role:
     space = leaf.space
     if not isinstance(space, _ARRAYS):
         return "text"

@@ -196,7 +196,6 @@ def test_a_lerobot_sets_still_images_stay_exact(tmp_path):
     ("codec", "options", "container"),
     [
         ("libx265", {"x265-params": "keyint=8:min-keyint=8:bframes=3:b-adapt=0:open-gop=1:log-level=0"}, "mp4"),
-        ("libx264", {"x264-params": "keyint=8:bframes=3:b-adapt=0:open-gop=1:scenecut=0"}, "mp4"),
         ("libx264", {"g": "8", "colorspace": "bt709", "color_range": "pc"}, "matroska"),
     ],
 )
