@@ -1,8 +1,10 @@
 """Env configs: finding one, following `extends`, and checking its keys."""
 
+import importlib
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -118,6 +120,8 @@ def _find_file(source: Any, folder: Path) -> Path | None:
 
 def version_advice(name: str) -> str | None:
     """What to write, where `name` is a registered env's id without its version."""
+    with suppress(ImportError):
+        importlib.import_module("ale_py")  # registers its games
     spellings = ((spec, (spec.name, f"{spec.namespace}/{spec.name}")) for spec in gymnasium.registry.values())
     found = [spec for spec, names in spellings if name.lower() in map(str.lower, names) and spec.version is not None]
     if not found:

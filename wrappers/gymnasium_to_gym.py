@@ -20,7 +20,7 @@ class GymnasiumToGym(gym.Env):  # type: ignore[name-defined]
 
     def __init__(self, env: gymnasium.Env, api: str = "0.21") -> None:
         check_gymnasium_api(env, "GymnasiumToGym")
-        keep_state_in_copies(env.unwrapped)
+        keep_state_in_copies(env)
         self.env = env
         self.api = one_of("api", str(api), ("0.21", "0.26"))
         self.observation_space = to_gym(env.observation_space)

@@ -46,7 +46,7 @@ class DeferScreens(Wrapper):
         from .screen import Screen  # numba takes half a second to import
 
         super().__init__(env)
-        self._game: Any = env.unwrapped
+        self._game = atari_env(env)
         self._screen = Screen(self._game)
         self._buttons = [button.value for button in self._game._action_set]  # ALE takes ints sooner than enums
         self._has_reset = False

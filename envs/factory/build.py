@@ -63,7 +63,6 @@ def make(
     one_of("api", api, ("gymnasium", *_ADAPTER_APIS))
     recipe = resolve(config, mode, **overrides)
     base = recipe.base_env() if env is None else _adopt(env, recipe, overrides)
-    keep_state_in_copies(base.unwrapped)
     stack = base
     try:
         for layer in with_deferred_screens(base, recipe.layers):
@@ -75,6 +74,7 @@ def make(
         if env is None:
             base.close()
         raise
+    keep_state_in_copies(stack)
     if env is not None:
         _warn_of_other_settings(env, recipe)
     if mode == "eval" and lacks_statistics(stack):

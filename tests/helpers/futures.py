@@ -19,8 +19,8 @@ def future(env, actions, has_ended=False):
     results = []
     for action in actions:
         if has_ended:
-            results.append(env.reset())
-        results.append(env.step(action))
+            results.append(copy.deepcopy(env.reset()))
+        results.append(copy.deepcopy(env.step(action)))  # an env may write into what it has returned
         results[-1][4].get("episode", {}).pop("t", None)
         has_ended = any(results[-1][2:4])
     return results

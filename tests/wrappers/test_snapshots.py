@@ -61,6 +61,16 @@ def test_classic_envs_have_one_future(env_id):
     assert_same_futures(partial(gymnasium.make, env_id, max_episode_steps=25))
 
 
+def test_an_env_that_has_rendered_has_one_future():
+    pytest.importorskip("pygame")
+    assert_same_futures(partial(gymreel.make, "pixels"), steps=8, ahead=3)
+    both = {"render_only": False, "render_key": "image"}
+    make = partial(gymreel.make, "CartPole-v1", AddRenderObservation=both)
+    assert_same_futures(make, steps=4, ahead=3)
+    plain = theirs.AddRenderObservation(gymnasium.make("CartPole-v1", render_mode="rgb_array"), **both)
+    assert_same([make().reset(seed=0)], [plain.reset(seed=0)])
+
+
 @pytest.mark.parametrize("name", ["Ant", "HalfCheetah", "Hopper", "Humanoid", "Pusher", "Reacher", "Walker2d"])
 def test_mujoco_envs_have_one_future(name, tmp_path, monkeypatch):
     pytest.importorskip("mujoco")

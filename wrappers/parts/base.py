@@ -28,7 +28,7 @@ class Wrapper(gymnasium.Wrapper, RecordConstructorArgs):
         check_gymnasium_api(env, type(self).__name__)
         RecordConstructorArgs.__init__(self, **arguments)
         gymnasium.Wrapper.__init__(self, env)
-        keep_state_in_copies(env.unwrapped)
+        keep_state_in_copies(env)
         numbers = ", ".join(f"{name}={value}" for name, value in arguments.items() if isinstance(value, int | float))
         self._snapshot_label = f"{type(self).__name__}({numbers})" if numbers else None
 

@@ -6,6 +6,7 @@ With a random generator that is about to stick, the result tells the held action
 action played becomes the held one.
 """
 
+import pickle
 import struct
 from collections.abc import Callable
 from functools import cache
@@ -29,8 +30,7 @@ class HeldAction:
     """Reads and sets the held action of emulators of one game. Either leaves their state to be restored."""
 
     def __init__(self, game: str, stickiness: float) -> None:
-        self._ale_py = require("ale_py", "atari")
-        ale = self._ale_py.AtariEnv(game, repeat_action_probability=stickiness).ale
+        ale = require("ale_py", "atari").AtariEnv(game, repeat_action_probability=stickiness).ale
         ale.reset_game()
         self._probe = self._patched(ale)
 
@@ -63,14 +63,11 @@ class HeldAction:
     def _patched(self, ale: Any) -> Any:
         for index, byte in enumerate(_PROGRAM.ljust(_RUN_COUNT + 1, b"\0")):
             ale.setRAM(index, byte)
-        before, registers, after = ale.cloneState().__getstate__().partition(_REGISTERS)
-        if not registers:
+        pickled = bytearray(pickle.dumps(ale.cloneState()))  # only its pickle shows a state's bytes
+        if _REGISTERS not in pickled:
             raise _unreadable()
-        patched = bytearray(after)
-        struct.pack_into("<i", patched, _PROGRAM_COUNTER, _RAM_ADDRESS)
-        state = self._ale_py.ALEState.__new__(self._ale_py.ALEState)
-        state.__setstate__(before + registers + bytes(patched))
-        return state
+        struct.pack_into("<i", pickled, pickled.index(_REGISTERS) + len(_REGISTERS) + _PROGRAM_COUNTER, _RAM_ADDRESS)
+        return pickle.loads(pickled)
 
     def _probe_where(self, ale: Any, action: Any, is_wanted: Callable[[bytes], bool], held: Any = None) -> Any:
         """The probe, with a generator under which playing `action` has the wanted result."""
@@ -85,9 +82,11 @@ class HeldAction:
 
     @staticmethod
     def _play(ale: Any, state: Any, action: Any) -> bytes:
+        """What the probe sees of the controller when `action` is played from `state`."""
         ale.restoreState(state)
         ale.act(action)
-        return ale.getRAM().tobytes() + ale.cloneState().__getstate__()[:_PADDLE_BYTES]
+        after = ale.cloneState().__getstate__()
+        return ale.getRAM().tobytes() + (after[0] if isinstance(after, tuple) else after)[:_PADDLE_BYTES]  # ale-py 0.11
 
 
 @cache
