@@ -4,6 +4,7 @@ python -m benchmarks.vector [atari] [cheap] [cameras] [--games Pong Breakout ...
 """
 
 import argparse
+import statistics
 import time
 from functools import partial
 
@@ -14,6 +15,7 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 import gymreel
 
+from .atari import gymnasium_stack
 from .harness import Comparison, rate, report, take_turns
 
 # Nothing was tuned on the last four.
@@ -22,6 +24,9 @@ NUM_ENVS = 16
 TURNS = 10
 STEPS_A_TURN = 25
 TARGET = 1.1
+DEFAULTS = ("EnvPool", "ALE's vector env")
+MATCHED = tuple(f"{name}, matched" for name in DEFAULTS)
+GYMNASIUM = "Gymnasium AsyncVectorEnv"
 
 
 def ours(game, num_envs, mode):
@@ -66,12 +71,11 @@ def play_in_lockstep(envs, turn):
         envs.step(batch)
 
 
-def compare_game(game):
-    """Each of our modes is held against the rivals' default settings and the matched ones."""
+def game_speeds(game):
     contenders = {mode: ours(game, NUM_ENVS, mode) for mode in ("eval", "train")}
-    defaults = cpp_rivals(game, NUM_ENVS, "eval")
-    matched = {f"{name}, matched": envs for name, envs in cpp_rivals(game, NUM_ENVS, "train").items()}
-    contenders |= defaults | matched
+    contenders[GYMNASIUM] = AsyncVectorEnv([partial(gymnasium_stack, game)] * NUM_ENVS)
+    contenders |= cpp_rivals(game, NUM_ENVS, "eval")
+    contenders |= dict(zip(MATCHED, cpp_rivals(game, NUM_ENVS, "train").values(), strict=True))
     for envs in contenders.values():
         envs.reset()
     choices = contenders["eval"].single_action_space.n
@@ -79,14 +83,21 @@ def compare_game(game):
     speeds = race(contenders, actions, play_in_lockstep)
     for envs in contenders.values():
         envs.close()
-    return [
-        against_the_faster(f"{game}, {mode}", speeds[mode], {name: speeds[name] for name in rivals}, TARGET)
-        for mode, rivals in (("eval", defaults), ("train", defaults | matched))
-    ]
+    return speeds
 
 
 def compare_atari(games):
-    return [row for game in games for row in compare_game(game)]
+    """Each game in each mode against the fastest rival, with default or matched settings; then the mean of all."""
+    by_game = {game: game_speeds(game) for game in games}
+    rows = [
+        against_the_faster(f"{game}, {mode}", speeds[mode], {name: speeds[name] for name in rivals}, TARGET)
+        for game, speeds in by_game.items()
+        for mode, rivals in (("eval", DEFAULTS), ("train", DEFAULTS + MATCHED))
+    ]
+    mean = {name: statistics.mean(speeds[name] for speeds in by_game.values()) for name in by_game[games[0]]}
+    targets = dict.fromkeys(DEFAULTS, TARGET) | {GYMNASIUM: 2}
+    work = f"atari_dqn, {NUM_ENVS} envs"
+    return rows + [Comparison(work, rival, mean["eval"], mean[rival], target) for rival, target in targets.items()]
 
 
 def against_gymnasium(work, function, num_envs, steps, rivals):
