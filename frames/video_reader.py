@@ -26,6 +26,7 @@ class VideoReader:
         self._packets: Iterator[av.Packet] = iter(())
         self._decoded: list[av.VideoFrame] = []  # not looked at yet
         self._frame: Any = None
+        self._sought = 0  # the keyframe that decoding started from
 
     def ticks_before(self, stamp: int, keyframe: int) -> float:
         """How far decoding must go on to reach a frame; infinite where seeking is better."""
@@ -38,12 +39,10 @@ class VideoReader:
         """Decode the frame at one of `VideoIndex.places`, and never a neighbour in its stead."""
         if self.ticks_before(stamp, keyframe) == math.inf:
             self._packets, self._decoded, self._frame = self._packets_from(keyframe), [], None
-        codec = self._container.streams.video[0].codec_context
+            self._sought = keyframe
         while self._frame is None or self._frame.pts < stamp:
             while not self._decoded and (packet := next(self._packets, None)) is not None:
-                # On the way to a frame, those that no other frame refers to need not be decoded.
-                codec.skip_frame = "NONREF" if packet.pts is not None and packet.pts < stamp else "DEFAULT"
-                self._decoded = packet.decode()
+                self._decoded = self._decode(packet, stamp)
             self._frame = self._decoded.pop(0) if self._decoded else None
             if self._frame is None or self._frame.is_corrupt or self._frame.pts > stamp:
                 raise ValueError("the video is damaged: the frame does not decode")
@@ -71,6 +70,17 @@ class VideoReader:
 
     def close(self) -> None:
         self._container.close()
+
+    def _decode(self, packet: Any, goal: int) -> list[av.VideoFrame]:
+        shown, codec = goal if packet.pts is None else packet.pts, packet.stream.codec_context
+        if codec.name == "h264":  # only there is a frame that is marked so sure to be needed by no other
+            codec.skip_frame = "NONREF" if shown < goal else "DEFAULT"
+        try:
+            return packet.decode()
+        except av.error.InvalidDataError:
+            if shown >= self._sought:
+                raise
+            return []  # in an open group of pictures, it refers to frames before the keyframe
 
     def _upright(self, image: np.ndarray) -> np.ndarray:
         turns = quarter_turns(self._frame)

@@ -23,30 +23,35 @@ _Idle = list[tuple[Hashable, Any]]  # files and their decoders; the one used las
 
 
 class Decoders:
-    """Up to `room` idle decoders, of about 8 MB each at 480×640. They close with `close`, or when this is dropped."""
+    """Up to `room` idle decoders, of about 8 MB each at 480×640. They close with `close`, or when this is dropped.
 
-    def __init__(self, room: int) -> None:
-        self._room, self._process = room, os.getpid()
+    With `keep_places`, a read that must seek opens another decoder while there is room, and leaves the idle ones where
+    they are. That suits readers who come back to go on from there.
+    """
+
+    def __init__(self, room: int, keep_places: bool = True) -> None:
+        self._room, self._keep_places, self._process = room, keep_places, os.getpid()
+        self._borrowed = 0
         self._idle: _Idle = []
         self._lock = ForkSafeLock()
         weakref.finalize(self, _close_all, self._idle)
 
-    def __reduce__(self) -> tuple[type, tuple[int]]:
-        return Decoders, (self._room,)
+    def __reduce__(self) -> tuple[type, tuple[int, bool]]:
+        return Decoders, (self._room, self._keep_places)
 
     @contextmanager
     def borrow(self, file: Hashable, place: list[int], open_new: Callable[[], AnyDecoder]) -> Iterator[AnyDecoder]:
         """The decoder of this file that is nearest before `place`. One that fails is not used again."""
-        decoder = self._take(file, place) or open_new()
+        decoder = self._take(file, place)
         try:
-            yield decoder
+            yield (decoder := decoder or open_new())
         except BaseException:
-            decoder.close()
+            if decoder:
+                decoder.close()
+            decoder = None
             raise
-        with self._lock:
-            self._idle.append((file, decoder))
-            if len(self._idle) > self._room:
-                self._idle.pop(0)[1].close()
+        finally:
+            self._put_back(file, decoder)
 
     def close(self) -> None:
         """Close the idle decoders now, and borrowed ones when they come back."""
@@ -57,15 +62,24 @@ class Decoders:
     def _take(self, file: Hashable, place: list[int]) -> Any:
         with self._lock:
             if self._process != os.getpid():  # after a fork, their file positions are shared with the parent
-                self._process = os.getpid()
+                self._process, self._borrowed = os.getpid(), 0
                 _close_all(self._idle)
-            candidates = [entry for entry in self._idle if entry[0] == file]
+            has_room = len(self._idle) + self._borrowed < self._room
+            self._borrowed += 1
+            candidates = [entry for entry in reversed(self._idle) if entry[0] == file]
             best = min(candidates, key=lambda entry: entry[1].ticks_before(*place), default=None)
-            # While there is room, one that would have to seek stays where another read may want it.
-            if best is None or (best[1].ticks_before(*place) == math.inf and len(self._idle) < self._room):
+            if best is None or (self._keep_places and has_room and best[1].ticks_before(*place) == math.inf):
                 return None
             self._idle.remove(best)
             return best[1]
+
+    def _put_back(self, file: Hashable, decoder: Decoder | None) -> None:
+        with self._lock:
+            self._borrowed -= 1
+            if decoder:
+                self._idle.append((file, decoder))
+            if len(self._idle) > self._room:
+                self._idle.pop(0)[1].close()
 
 
 _shared: "weakref.WeakValueDictionary[int, Decoders]" = weakref.WeakValueDictionary()

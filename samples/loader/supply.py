@@ -107,7 +107,7 @@ class Supply:
 
     def _frame_pool(self, mixing: Mixing, workers: int, threads: Pool, cache: Path | None) -> FramePool:
         for_decoders = (_DECODER_SHARE * self._memory + _LEAST_FOR_DECODERS) / workers
-        decoders = Decoders(min(int(for_decoders // self._decoder_bytes), MOST_DECODERS))
+        decoders = Decoders(min(int(for_decoders // self._decoder_bytes), MOST_DECODERS), keep_places=False)
         job_steps = _whole_intervals(max(mixing.run, _RUN), self._intervals)
         decoding = Decoding(threads, decoders, DiskCache(cache) if cache else None, job_steps)
         empty = self._slot_memory.empty

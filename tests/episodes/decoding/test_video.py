@@ -51,6 +51,24 @@ def counting(count=24):
 )
 def test_any_frame_from_any_other_is_that_of_plain_decoding(tmp_path, name, muxing, settings):
     path = write(tmp_path / name, counting(), muxing=muxing, **{"x264-params": f"b-adapt=0:scenecut=0:{settings}"})
+    assert_any_order_is_right(path)
+
+
+@pytest.mark.parametrize(
+    ("codec", "options"),
+    [
+        ("libx264", {"x264-params": "open-gop=1:keyint=8:bframes=3:b-adapt=0:scenecut=0"}),
+        ("libx265", {"x265-params": "open-gop=1:keyint=8:bframes=3:b-adapt=0:temporal-layers=3:log-level=0"}),
+        ("libsvtav1", {"g": "16"}),
+        ("libvpx-vp9", {"g": "16"}),
+        ("mpeg4", {"bf": "2"}),
+    ],
+)
+def test_open_groups_and_layers_of_each_codec(tmp_path, codec, options):
+    assert_any_order_is_right(write(tmp_path / "a.mp4", counting(), codec=codec, **options))
+
+
+def assert_any_order_is_right(path):
     with av.open(path) as video:
         expected = [frame.to_ndarray(format="rgb24") for frame in video.decode(video=0)]
     track, decoders = VideoTrack.whole(path), Decoders(1)
