@@ -27,7 +27,7 @@ _REPEATS = 0.25
 _MOVED = 0.1  # of the robot's range
 
 
-class Cameras:
+class CameraChecks:
     """The checks on a dataset's cameras. Only the frames of `chosen`, by default all, are decoded."""
 
     def __init__(self, dataset: Dataset, chosen: Sequence[str] | None) -> None:

@@ -11,7 +11,7 @@ from ..dataset import Dataset
 from ..episode import Episode
 from ..formats.reader import Damage, DamageError
 from ..opening import open_dataset
-from .cameras import Cameras
+from .cameras import CameraChecks
 from .constants import ConstantJoints
 from .duplicates import Duplicates
 from .findings import Finding
@@ -38,7 +38,7 @@ def check_recording(
 
 def check_dataset(dataset: Dataset, cameras: Sequence[str] | None = None) -> CheckResult:
     """Check the episodes of an open dataset. Every frame of `cameras`, by default all, is decoded."""
-    images, numbers = Cameras(dataset, cameras), _Numbers(dataset)
+    images, numbers = CameraChecks(dataset, cameras), _Numbers(dataset)
     found = [*_unreadable(dataset.skipped), *images.absent()]
     for episode in progress(dataset, "Checking", "episode"):
         motion = Motion.of(dataset, episode)

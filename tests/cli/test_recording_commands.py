@@ -3,6 +3,7 @@ import shlex
 from pathlib import Path
 
 import av
+import h5py
 import numpy as np
 import pytest
 
@@ -146,3 +147,26 @@ def test_check_opens_with_the_verdict_and_a_command_that_a_shell_reads_back(gymr
     assert f"\n  {command}\n" in text
     flags = ["--robot", "raw", "--drop", "frozen_camera,jump"]
     assert shlex.split(command) == ["gymreel", "clean", f"./{name}", "-o", f"./{name}-clean", *flags]
+
+
+def test_the_suggested_command_makes_a_recording_fit(gymreel):
+    episodes = spoiled_episodes()
+    for episode in episodes:
+        episode["cameras"] = {**episode["cameras"], "spare": episode["cameras"]["top"] * 0}
+    write_episodes(Path("set"), episodes)
+    gymreel(gymreel.json("check set", 1)["verdict"]["command"].removeprefix("gymreel "))
+    result = gymreel.json("check set-clean --strict")
+    assert (result["verdict"]["fitness"], result["verdict"]["command"], result["episodes"]) == ("fit", None, 2)
+
+
+def test_inspect_shows_depth_cameras_arrays_and_metadata(gymreel):
+    with h5py.File("demos.hdf5", "w") as file:
+        for number in range(3):
+            demo = file.create_group(f"data/demo_{number}")
+            demo["actions"], demo["obs/wrist_depth"] = numbers(12, seed=number), np.ones((12, 32, 48, 1), np.uint16)
+            demo["obs/point_cloud"], demo.attrs["success"] = np.zeros((12, 4096, 3), np.float32), number > 0
+    summary = gymreel.json("inspect demos.hdf5")
+    assert (summary["depth_cameras"], summary["arrays"]) == ({"wrist_depth": [32, 48, 1]}, {"point_cloud": [4096, 3]})
+    assert "success: true (2), false (1)" in gymreel("inspect demos.hdf5").stdout
+    checked = gymreel.json("check demos.hdf5")
+    assert (checked["frames"], checked["verdict"]["not_checked"][0]) == (36, "the values of point_cloud")
