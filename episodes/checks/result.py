@@ -19,7 +19,12 @@ _HEADLINES: dict[Fitness, str] = {
     "partly_checked": "The numbers are fit to train on, but the images were not checked.",
     "fit": "Fit to train on.",
 }
-_ADVICE = {"keep": "keep {}", "trim": "trim the start of {}", "review": "review {}", "drop": "drop {}"}
+_ADVICE: dict[EpisodeVerdict, str] = {
+    "keep": "keep {}",
+    "trim": "trim the start of {}",
+    "review": "review {}",
+    "drop": "drop {}",
+}
 
 
 @dataclass(frozen=True)
