@@ -14,7 +14,7 @@ _STEPS = 30  # into the game, and past a stack's first, repeated frame
 
 
 @dataclass
-class Stage:
+class StackStage:
     name: str
     arguments: dict[str, Any]
     observation_space: gymnasium.Space
@@ -26,17 +26,17 @@ class Stage:
         return ", ".join(f"{key}={value}" for key, value in self.arguments.items())
 
 
-def walk(recipe: Recipe, play: bool) -> list[Stage]:
+def walk(recipe: Recipe, play: bool) -> list[StackStage]:
     """The stages from the bare env outwards. With `play`, each has its observation after a few random steps."""
     cap = {} if recipe.max_episode_frames is None else {"max_episode_frames": recipe.max_episode_frames}
     layers = iter(recipe.layers)
-    stages: list[Stage] = []
+    stages: list[StackStage] = []
     with ExitStack() as cleanup:
         for name, env in recipe.stages():
             cleanup.pop_all()  # closing the outermost closes all
             cleanup.callback(env.close)
             arguments = next(x.arguments for x in layers if x.name == name) if stages else recipe.env_kwargs | cap
-            stages.append(Stage(name, arguments, env.observation_space, env.action_space))
+            stages.append(StackStage(name, arguments, env.observation_space, env.action_space))
             _watch(env, stages[-1])
         if play:
             env.reset(seed=0)
@@ -47,7 +47,7 @@ def walk(recipe: Recipe, play: bool) -> list[Stage]:
     return stages
 
 
-def _watch(env: gymnasium.Env, stage: Stage) -> None:
+def _watch(env: gymnasium.Env, stage: StackStage) -> None:
     """Keep what `env` last returned to the wrapper above it."""
 
     def watched(method: Any) -> Any:
@@ -73,3 +73,6 @@ def describe(space: gymnasium.Space) -> str:
     if isinstance(space, spaces.MultiDiscrete) and space.nvec.min() == space.nvec.max():
         return f"MultiDiscrete({'x'.join(map(str, space.shape))} of {space.nvec.max()})"
     return "text" if isinstance(space, spaces.Text) else " ".join(str(space).split())
+
+
+Stage = StackStage

@@ -11,7 +11,7 @@ from ..support.errors import ConfigError
 MAX_YAML_BYTES = 1 << 20
 
 
-class Loader(yaml.SafeLoader):
+class StrictYamlLoader(yaml.SafeLoader):
     """Refuses a repeated key, where PyYAML keeps the last in silence."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
@@ -25,7 +25,7 @@ class Loader(yaml.SafeLoader):
 
 
 # YAML 1.1 wants a dot and a signed exponent, so PyYAML would read 1e5 as text.
-Loader.add_implicit_resolver(
+StrictYamlLoader.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(r"^[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
 )
 
@@ -36,7 +36,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
         if path.stat().st_size > MAX_YAML_BYTES:
             raise ConfigError(f"{path}: larger than the {MAX_YAML_BYTES >> 20} MiB that a YAML file may have")
         with path.open("rb") as file:
-            content = yaml.load(file, Loader)
+            content = yaml.load(file, StrictYamlLoader)
     except OSError as error:
         raise ConfigError(f"{path}: {error.strerror}") from error
     except (yaml.YAMLError, RecursionError) as error:
@@ -46,3 +46,6 @@ def read_yaml(path: Path) -> dict[str, Any]:
             f"{path}: expected lines of `key: value`, found {'nothing' if content is None else 'other YAML'}"
         )
     return content
+
+
+Loader = StrictYamlLoader

@@ -9,7 +9,7 @@ from .. import options
 from ..terminal import say, say_json
 
 if TYPE_CHECKING:
-    from ..stack import Stage
+    from ..stack import StackStage
 
 
 @click.command(short_help="Show a config's wrappers and what the agent sees, or list the presets.")
@@ -80,14 +80,14 @@ def _list_presets(as_json: bool) -> None:
         say(table(list_presets().items()), "'gymreel show NAME' shows a preset's wrappers.")
 
 
-def _as_json(stage: "Stage") -> dict[str, object]:
+def _as_json(stage: "StackStage") -> dict[str, object]:
     from ...evaluation.running.settings import describe
 
     spaces = {"observation_space": str(stage.observation_space), "action_space": str(stage.action_space)}
     return {"name": stage.name, "arguments": describe(stage.arguments), **spaces}
 
 
-def _as_text(stages: list["Stage"]) -> str:
+def _as_text(stages: list["StackStage"]) -> str:
     from ..stack import describe
 
     rows = [(s.name, describe(s.observation_space), describe(s.action_space), s.settings) for s in stages]

@@ -48,7 +48,6 @@ class DeferScreens(Wrapper):
         super().__init__(env)
         self._game = atari_env(env)
         self._screen = Screen(self._game)
-        self._buttons = [button.value for button in self._game._action_set]  # ALE takes ints sooner than enums
         self._has_reset = False
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> Reset:
@@ -60,7 +59,7 @@ class DeferScreens(Wrapper):
             return self._screen, *self.env.step(action)[1:]
         game = self._game
         ale = game.ale
-        reward = float(ale.act(self._buttons[action]))
+        reward = float(ale.act(game._action_set[action]))
         if not ale.game_over():
             return self._screen, reward, False, False, game._get_info()
         return self._screen, reward, ale.game_over(with_truncation=False), ale.game_truncated(), game._get_info()

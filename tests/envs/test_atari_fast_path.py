@@ -113,3 +113,9 @@ def test_the_advice_for_another_kind_of_game_works(preset, keywords):
     env = gymreel.make(preset, **keywords, **advice)
     env.reset(seed=0)
     assert env.step(env.action_space.sample())[0] in env.observation_space
+
+
+def test_quick_resets_keep_the_seed_of_a_game_that_draws_its_layout():
+    env = gymreel.make("atari_dqn", env_id="ALE/Adventure-v5", env_kwargs={"mode": 2}, NoopReset=None)
+    quicken_resets(env)
+    assert len({(env.reset(seed=seed), env.unwrapped.ale.getRAM().tobytes())[1] for seed in range(3)}) == 3

@@ -21,8 +21,6 @@ class FrameWrapper(Wrapper):
 
     def step(self, action: Any) -> Step:
         observation, reward, terminated, truncated, info = self.env.step(action)
-        if self._frames.is_whole:  # the usual case, with a call less
-            return self._convert(observation, ()), reward, terminated, truncated, info
         return self._frames.map(self._convert, observation), reward, terminated, truncated, info
 
     def observation(self, observation: Any) -> Any:
