@@ -9,8 +9,9 @@ import numpy as np
 
 from ...envs.atari.quick_resets import quicken_resets
 from ...envs.replay import ReplayEnv
+from ...samples.decoder import OutputDecoder
 from ...wrappers import ActionChunks, RecordEpisodes
-from ...wrappers.parts.base import Info
+from ...wrappers.parts.base import Info, Step
 from ...wrappers.parts.coded_actions import CodedActions
 from ...wrappers.parts.layers import layers
 from ..running.jobs import EpisodeRecord
@@ -36,7 +37,7 @@ class Player(gymnasium.Wrapper):
         env = stage.viewed(env if stage.record is None else gymnasium.Wrapper(env))
         self._games = WholeGames(env, stage.registered_wrappers)
         super().__init__(self._games)
-        self._rules = rules
+        self._rules, self._keeps_notes = rules, rules.keep_actions or rules.keep_checksum
         self._replay = self.unwrapped if isinstance(self.unwrapped, ReplayEnv) else None
         self._random_actions = deepcopy(self.action_space) if rules.epsilon else None
         self._decoder = output_decoder(env)
@@ -70,27 +71,32 @@ class Player(gymnasium.Wrapper):
         return observation, self._seen()
 
     def step(self, action: Any) -> Any:
-        self._note(action)
+        if self._keeps_notes:
+            self._note(action)
         if self._random_actions is not None and self._dice.random() < self._rules.epsilon:
             action = _sample(self._random_actions, self._info.get("action_mask"))
         if "label_clipped" in self._info:
             self._clipped_labels += bool(np.any(self._info["label_clipped"]))
-        game = self._games.game
-        score, invalid_outputs = game.score, self._invalid_outputs()
-        observation, _, terminated, truncated, self._info = self.env.step(action)
-        if self._invalid_outputs() > invalid_outputs:  # such a step may cost, but earns nothing
-            self._failed_steps += 1
-            game.score = min(score, game.score)
+        step = self.env.step(action) if self._decoder is None else self._coded_step(self._decoder, action)
+        observation, _, terminated, truncated, self._info = step
         self._length += 1
-        self._succeeded = either(self._succeeded, success_in(self._info))
+        if self._info:
+            self._succeeded = either(self._succeeded, success_in(self._info))
         if not (terminated or truncated or self._length == self._rules.max_steps):
             return observation, 0.0, False, False, self._seen()
         if self._recorder is not None:
             self._recorder.end_episode()
         return observation, 0.0, terminated, not terminated, {"record": self._record(not terminated)}
 
-    def _invalid_outputs(self) -> int:
-        return 0 if self._decoder is None else self._decoder.invalid_outputs
+    def _coded_step(self, decoder: OutputDecoder, output: Any) -> Step:
+        """A step whose output does not decode may cost, but earns nothing."""
+        game = self._games.game
+        score, invalid_outputs = game.score, decoder.invalid_outputs
+        step = self.env.step(output)
+        if decoder.invalid_outputs > invalid_outputs:
+            self._failed_steps += 1
+            game.score = min(score, game.score)
+        return step
 
     def _note(self, action: Any) -> None:
         if self._rules.keep_actions:

@@ -71,25 +71,30 @@ class Rollouts:
         envs = self.players.get(rows)
         playing, unused = np.zeros(rows, bool), np.ones(rows, bool)
         seen: list[dict[str, Any]] = [{}] * rows
-        while waiting or playing.any():
+        busy = 0
+        while waiting or busy:
             starts = np.zeros(rows, bool)
-            if waiting and not (playing.any() if driver.in_lockstep else playing.all()):
+            if waiting and busy < (1 if driver.in_lockstep else rows):
                 new = ~playing & (np.cumsum(~playing) <= len(waiting))
                 options = [{"index": waiting.popleft(), "info": driver.wants_info} if row else None for row in new]
                 observations, infos = envs.reset_each(options=options, mask=new)
                 seen = _updated(seen, infos)
                 playing, starts, unused = playing | new, new | unused.all(), unused & ~new
-            if unused.any():  # such an env has no observation, so its row repeats the first
-                shown = np.where(unused, 0, np.arange(rows))
+                busy = int(playing.sum())
+                # An env that has played nothing has no observation, so its row repeats the first.
+                shown = np.where(unused, 0, np.arange(rows)) if unused.any() else None
+            if shown is not None:
                 observations, seen = take(observations, shown), take(seen, shown)
             if self.interface.adds_instruction and isinstance(observations, dict):
                 observations["instruction"] = tuple(info["instruction"] for info in seen)
             actions = self._checked(driver.ask(observations, starts, playing, seen), envs.single_action_space, rows)
             observations, *_, infos = envs.step_each(actions, playing)
+            if not any(infos):
+                continue
             seen = _updated(seen, infos)
             for row, info in enumerate(infos):
                 if "record" in info:
-                    playing[row] = False
+                    playing[row], busy = False, busy - 1
                     yield {**info["record"], "seat": [row, rows]}
 
     def _checked(self, output: Any, space: Any, rows: int) -> Any:

@@ -68,7 +68,7 @@ class Driver:
 
     def _ask(self, batch: Any, starts: np.ndarray, playing: np.ndarray, infos: Sequence[dict[str, Any]] | None) -> Any:
         policy = self._policy
-        if starts.any():
+        if np.count_nonzero(starts):
             reset_rows(policy, starts)
         if isinstance(policy, PerObservation):
             return as_numpy(policy.ask(batch, playing, infos))
