@@ -11,10 +11,12 @@ import gymnasium
 
 from ...envs.atari.quick_resets import atari_game
 from ...envs.replay import ReplayEnv
+from ...envs.vector.placement import is_quicker_here, qualified_name
 from ...samples import as_io
 from ...support.arguments import whole_number
 from ...support.errors import ConfigError
 from ...support.files import PathLike
+from ...wrappers.parts.layers import layers
 from ..policies.driver import Seated
 from ..policies.protocols import Policy
 from ..running.executors import Executor
@@ -61,7 +63,6 @@ class ClosedLoop:
         seed, seeds = whole_number("seed", seed, least=0), checked_seeds(seeds, episodes)
         self._rules = Rules(seed, seeds, _count("max_steps", max_steps), checked_epsilon(epsilon))
         self._executor = Executor(executor, workers, ray_options)
-        self._workers = workers if executor == "local" else 0
         view: dict[str, Any] = {"ensemble": ensemble, "keys": keys, "instruction": instruction}
         for name, value in view.items():
             if io is None and value is not None:
@@ -78,10 +79,13 @@ class ClosedLoop:
             coding = output_coding(viewed)
             tokenizer = coding.tokenizer if coding and io is None else None
             has_instruction = self._dataset is not None and any(episode.instruction for episode in self._dataset)
-            single_steps = io is None and len(viewed.action_space.shape or ()) < 2
+            single_steps = len(env.action_space.shape or ()) < 2 if io is None else view["io"].horizon is None
             self._interface = Interface(
-                coding, has_instruction and io is None, single_steps, execute if io is None else None
+                coding, io is not None, has_instruction and io is None, single_steps, execute if io is None else None
             )
+            self._rows = min(num_envs, self._count)
+            *wrappers, bare = (qualified_name(type(layer)) for layer in layers(env))
+            self._is_quick = is_quicker_here(bare, wrappers, self._rows)
             self._normalizers, game = describe_normalizers(env), atari_game(env)
             settings: dict[str, Any] = {"env": env, "dataset": self._dataset, "tokenizer": tokenizer}
             settings |= {
@@ -94,7 +98,7 @@ class ClosedLoop:
             self._settings = describe(settings | {key: value for key, value in optional.items() if value is not None})
         self._stage = replace(stage, registered_wrappers=count_registered_wrappers(env))
         self._game = None if self._stage.registered_wrappers else game  # else the reward may not be the game's
-        self._rows = min(num_envs, self._count)
+        self._workers = workers if executor == "local" else 0
         self._players: Players | None = None
 
     @property
@@ -152,7 +156,8 @@ class ClosedLoop:
     def _kept_players(self, rules: Rules) -> Players:
         if self._players is None or self._players.rules != rules:
             self.close()
-            self._players = Players(self._stage, rules, self._workers)
+            workers = 0 if self._workers is None and self._is_quick else self._workers
+            self._players = Players(self._stage, rules, workers)
         return self._players
 
     def _filmed_stage(self) -> Stage:

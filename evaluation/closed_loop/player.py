@@ -1,6 +1,6 @@
 """Playing numbered episodes in one env."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from typing import Any
 
@@ -10,12 +10,13 @@ import numpy as np
 from ...envs.atari.quick_resets import quicken_resets
 from ...envs.replay import ReplayEnv
 from ...samples.decoder import OutputDecoder
+from ...support.success import success_in
 from ...wrappers import ActionChunks, RecordEpisodes
 from ...wrappers.parts.base import Info, Step
 from ...wrappers.parts.coded_actions import CodedActions
 from ...wrappers.parts.layers import layers
 from ..running.jobs import EpisodeRecord
-from .infos import either, numbers_in, success_in
+from .infos import either, numbers_in
 from .rules import Rules
 from .stage import Stage, output_decoder
 from .whole_games import Scorer, WholeGames
@@ -27,10 +28,11 @@ class Player(gymnasium.Wrapper):
     """An env as one row of an evaluation: `reset(options={"index": i})` starts episode i.
 
     An info holds "record" at an episode's end. Before that, "seen" holds what the policy may see: a replay env's
-    instruction and never its labels, or another env's whole info if `options["info"]` asked for it.
+    instruction and never its labels, or another env's whole info if `options["info"]` asked for it. `watch` wraps the
+    env where each single step passes.
     """
 
-    def __init__(self, stage: Stage, rules: Rules) -> None:
+    def __init__(self, stage: Stage, rules: Rules, watch: Callable[[gymnasium.Env], Any] | None = None) -> None:
         env = stage.bare_env()
         quicken_resets(env)
         # A view directly on a replay env has it decode smaller frames, which the recorder beneath must not get.
@@ -48,6 +50,8 @@ class Player(gymnasium.Wrapper):
         self._recorder = self._single_steps = None
         if stage.record is not None:
             self._recorder = above.env = RecordEpisodes(above.env, stage.record, keep_unfinished=False)
+        if watch is not None:
+            above.env = watch(above.env)
         if above is not self:
             self._single_steps = above.env = Scorer(above.env)
 

@@ -12,7 +12,7 @@ from gymnasium import spaces
 from ...envs.vector import VectorEnv, make_vec
 from ...samples.coding import ActionCoding
 from ..policies.driver import Driver, take
-from ..policies.outputs import as_actions, as_tokens
+from ..policies.outputs import as_actions, as_numbers, as_tokens, refuse_integers
 from ..policies.protocols import Policy
 from ..running.jobs import EpisodeRecords
 from .player import Player
@@ -45,6 +45,7 @@ class Interface:
     """What passes between the policy and the env. `execute` is for a policy that hands out its own chunks."""
 
     coding: ActionCoding | None
+    has_io: bool
     adds_instruction: bool
     single_steps: bool
     execute: int | None
@@ -66,7 +67,7 @@ class Rollouts:
     compared: ClassVar[tuple[str, ...]] = ("score", "length", "truncated", "success", "checksum")
 
     def run(self, waiting: deque[int]) -> EpisodeRecords:
-        driver = Driver(self.policy, self.interface.single_steps, self.interface.execute)
+        driver = Driver(self.policy, self.interface.has_io, self.interface.single_steps, self.interface.execute)
         rows = driver.rows(self.capacity if self.has_fixed_rows else min(self.capacity, len(waiting)))
         envs = self.players.get(rows)
         playing, unused = np.zeros(rows, bool), np.ones(rows, bool)
@@ -101,7 +102,10 @@ class Rollouts:
         coding = self.interface.coding
         if coding is None or coding.tokenizer is None:
             is_in_groups = isinstance(output, Mapping) and not isinstance(space, spaces.Dict)
-            return as_actions(coding.joined(output) if coding and is_in_groups else output, space, rows)
+            output = coding.joined(output) if coding and is_in_groups else output
+            if coding and self.interface.has_io and not coding.layout.whole.any():
+                refuse_integers(as_numbers(output, rows))
+            return as_actions(output, space, rows)
         tokenizer = coding.tokenizer
         steps = space.nvec.size // tokenizer.tokens_per_action
         return as_tokens(output, tokenizer, rows, steps).reshape(rows, *space.shape)

@@ -13,7 +13,10 @@ from ...frames.resize import Size, resize
 
 @dataclass(frozen=True, eq=False)
 class Video:
-    """One episode as an MP4 file. The policy gave `actions[t]` for frame t; the last frame shows the end."""
+    """One episode as an MP4 file, with a frame before each of the env's `length` steps and one at the end.
+
+    The policy gave `actions[i]` at frame `action_frames[i]`, which is i unless it gives chunks.
+    """
 
     path: Path
     episode: int
@@ -21,6 +24,7 @@ class Video:
     actions: Any = field(repr=False)
     length: int
     size: Size
+    action_frames: np.ndarray = field(repr=False)
 
     def frames(self) -> Iterator[np.ndarray]:
         """The `length + 1` frames, RGB, decoded from the file one at a time."""

@@ -5,8 +5,9 @@ from typing import Any
 
 import gymnasium
 
+from ...support.success import success_in
 from ...wrappers.parts.layers import layers
-from .infos import either, success_in
+from .infos import either
 from .registered import task_of
 
 # Other libraries' wrappers that would cut a game short, or carry something from one episode into the next.

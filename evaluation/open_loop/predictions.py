@@ -9,9 +9,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ...samples import PolicyIO
-from ...support.errors import ConfigError
 from ..policies.driver import Driver
-from ..policies.outputs import as_numbers, as_tokens, wrong_output
+from ..policies.outputs import as_numbers, as_tokens, refuse_integers, wrong_output
 from ..policies.protocols import Policy
 from ..running.executors import EpisodeRecords
 from .batches import View, walk_rows
@@ -41,7 +40,7 @@ class Predictions:
     def run(self, waiting: deque[int]) -> EpisodeRecords:
         positions = list(waiting)
         waiting.clear()
-        driver, events = Driver(self.policy), WorstEvents()
+        driver, events = Driver(self.policy, has_io=self.io is not None), WorstEvents()
         rows = driver.rows(min(self.batch_size, len(positions)))
         scorers: dict[int, EpisodeScorer] = {}
         steps = (self.io.horizon or 1) if self.io else None
@@ -64,8 +63,6 @@ class Predictions:
     def _checked(self, output: Any, rows: int, steps: int | None) -> np.ndarray:
         """A copy of the output as (rows, steps, width). `steps` is None until the first batch has shown it."""
         tokenizer, horizon = self.scoring.coding.tokenizer, self.scoring.horizon or 1
-        if tokenizer and isinstance(output, np.ndarray) and output.dtype.kind == "f" and (output % 1 > 0).mean() > 0.5:
-            raise wrong_output(output, f"whole-number tokens, {tokenizer.tokens_per_action} to an action or chunk")
         if tokenizer is None:
             predictions = self._actions(output, rows)
         elif tokenizer.horizon is not None:
@@ -84,11 +81,8 @@ class Predictions:
             as_numbers(coding.joined(output) if isinstance(output, Mapping) else output, rows),
             coding.layout.width,
         )
-        if array.dtype.kind in "iu" and not coding.layout.whole.any():
-            raise ConfigError(
-                f"the policy returned integers of shape {array.shape} for continuous actions. If they are tokens, give "
-                "the tokenizer that it was trained with as tokenizer=, or its io=; if they are actions, return floats"
-            )
+        if not coding.layout.whole.any():
+            refuse_integers(array)
         if self.io and array.shape[1:] != coding.shape and array.shape[1:] != (1, *coding.shape):
             raise wrong_output(array, f"shape {(rows, *coding.shape)}, as the io has it")
         if not ((array.ndim in (2, 3) and array.shape[-1] == width) or (width == 1 and array.ndim < 3)):

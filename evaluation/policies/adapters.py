@@ -7,6 +7,7 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 
 from ...support.errors import ConfigError
+from .lerobot import LeRobotPolicy
 from .openpi import OpenPIPolicy, is_address
 from .protocols import Policy, Stateful
 from .sb3 import SB3Policy
@@ -46,16 +47,13 @@ class LazyPolicy:
 
 
 def as_policy(policy: Any) -> Policy:
-    """A user's policy argument, checked. An SB3 model and a server's address are adapted."""
+    """A user's policy argument, checked. An SB3 model, a lerobot policy and a server's address are adapted."""
     if is_address(policy):
         return OpenPIPolicy(policy)
     if isinstance(policy, _SB3Model):
         return SB3Policy(policy)
     if isinstance(policy, _LeRobotModel):
-        raise ConfigError(
-            "a lerobot policy needs the processors that hold its normalisation: pass "
-            "gymreel.evaluation.LeRobotPolicy(policy, preprocessor, postprocessor)"
-        )
+        return LeRobotPolicy(policy)
     if not callable(policy):
         raise ConfigError(f"policy must be a function from a batch of observations to actions, not {policy!r}")
     return policy

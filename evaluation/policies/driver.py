@@ -9,6 +9,7 @@ import numpy as np
 from ...envs.vector.infos import batch_infos
 from ...support.errors import ConfigError
 from .adapters import LazyPolicy, reset_rows
+from .lerobot import LeRobotPolicy
 from .outputs import as_numpy
 from .per_observation import PerObservation, takes_info
 from .protocols import ChunkPolicy, Lockstep, Policy
@@ -33,16 +34,19 @@ class Driver:
     """Asks a policy for one batch after another. Make it in the process that runs the policy.
 
     Args:
+        has_io: An io normalises what the policy sees and gives.
         single_steps: The env takes one action a step, so a `ChunkPolicy` plays `execute` actions of each chunk.
     """
 
-    def __init__(self, policy: Policy, single_steps: bool = False, execute: int | None = None) -> None:
+    def __init__(self, policy: Policy, has_io: bool, single_steps: bool = False, execute: int | None = None) -> None:
         self._seat = policy if isinstance(policy, Seated) else None
         policy = policy if self._seat is None else self._seat.policy
         while isinstance(policy, LazyPolicy):
             policy = policy.built
         if execute is not None and not (single_steps and isinstance(policy, ChunkPolicy)):
             raise ConfigError("execute= needs io=, or an OpenPIPolicy in an env that takes one action a step")
+        if isinstance(policy, LeRobotPolicy) and not has_io:
+            policy.require_normalization()
         if isinstance(policy, ChunkPolicy):
             policy = policy.steps(execute) if single_steps else policy.chunks()
         self._policy = policy

@@ -19,6 +19,7 @@ class LeRobotPolicy(ChunkPolicy):
     In an env it acts through `select_action`, as in lerobot's own evaluation. Open loop scores its whole chunks.
 
     Args:
+        preprocessor: With `postprocessor`, it holds the normalisation. Both may be left out where an io normalises.
         keys: The observation's entry for each input feature that is not found by its name, such as
             {"observation.images.top": "cam_high"}. None in place of an entry leaves the feature out.
         task: The task in words; by default the observation's instruction, if it has one.
@@ -27,12 +28,14 @@ class LeRobotPolicy(ChunkPolicy):
     def __init__(
         self,
         policy: Any,
-        preprocessor: Any,
-        postprocessor: Any,
+        preprocessor: Any = None,
+        postprocessor: Any = None,
         keys: Mapping[str, str | None] | None = None,
         task: str | None = None,
     ) -> None:
         self.policy, self.preprocessor, self.postprocessor, self.task = policy, preprocessor, postprocessor, task
+        if (preprocessor is None) != (postprocessor is None):
+            raise ConfigError("LeRobotPolicy takes both the preprocessor and the postprocessor, or neither")
         self.keys = dict(keys or {})
         self._features = policy.config.input_features
         for name in self.keys:
@@ -50,10 +53,21 @@ class LeRobotPolicy(ChunkPolicy):
     def state_dict(self) -> Mapping[str, Any]:
         return self.policy.state_dict()
 
+    def require_normalization(self) -> None:
+        """Refuse a policy that expects normalised numbers, and has nothing that makes them."""
+        is_built_in = "normalize_inputs" in dict(self.policy.named_children())  # up to lerobot 0.3
+        modes = self.policy.config.normalization_mapping.values()
+        if self.preprocessor is None and not is_built_in and any(mode != "IDENTITY" for mode in modes):
+            raise ConfigError(
+                "this lerobot policy needs the processors that hold its normalisation: pass "
+                "gymreel.evaluation.LeRobotPolicy(policy, preprocessor, postprocessor), or its io="
+            )
+
     def forget(self) -> None:
         """Empty the queues of the policy and its processors."""
         for part in (self.policy, self.preprocessor, self.postprocessor):
-            part.reset()
+            if part is not None:
+                part.reset()
 
     def select_action(self, batch: Any) -> Any:
         """The next action of each row, from the policy's own queue."""
@@ -73,6 +87,8 @@ class LeRobotPolicy(ChunkPolicy):
         self.policy.eval()
         try:
             with torch.no_grad():
+                if self.preprocessor is None:
+                    return method(inputs)
                 return self.postprocessor(method(self.preprocessor(inputs)))
         finally:
             for module, was_training in modes:

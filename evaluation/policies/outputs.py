@@ -8,7 +8,7 @@ from gymnasium import spaces
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 from ...actions import Tokenizer
-from ...support.errors import listed
+from ...support.errors import ConfigError, listed
 
 NO_TOKEN = -1
 
@@ -91,6 +91,9 @@ def as_tokens(output: Any, tokenizer: Tokenizer, rows: int, steps: int | None) -
         raise wrong_output(output, f"tokens for {rows} rows")
     _check_rows(output, (len(output),) if isinstance(output, list | tuple) else np.shape(output)[:1], rows)
     given = [as_numbers([row], 1).ravel() for row in output]
+    values = np.concatenate(given)
+    if values.dtype.kind == "f" and 2 * np.sum(values > np.floor(values)) > len(values):  # actions, and not a slip
+        raise wrong_output(output, f"whole-number tokens, {tokenizer.tokens_per_action} to an action or chunk")
     width, padding = tokenizer.tokens_per_action, getattr(tokenizer, "pad_token", None)
     steps = steps or max(1, round(np.median([len(row) for row in given]) / width))
     tokens = np.full((rows, steps * width), NO_TOKEN, np.int64)
@@ -101,6 +104,15 @@ def as_tokens(output: Any, tokenizer: Tokenizer, rows: int, steps: int | None) -
             is_whole = row.dtype.kind != "f" or (row == row.round()) & (np.abs(row) < 2.0**53)
             np.copyto(target, row, casting="unsafe", where=is_whole)
     return tokens.reshape(rows, steps, width)
+
+
+def refuse_integers(output: np.ndarray) -> None:
+    """Integers for continuous actions are most likely tokens, which would pass for huge actions."""
+    if output.dtype.kind in "iu":
+        raise ConfigError(
+            f"the policy returned integers of shape {output.shape} for continuous actions. If they are tokens, give "
+            "the tokenizer that it was trained with as tokenizer=, or its io=; if they are actions, return floats"
+        )
 
 
 def stacked(space: spaces.Space, actions: Sequence[Any]) -> Any:

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from gymreel import ConfigError, evaluate, evaluate_open_loop, open_dataset
+from gymreel import ConfigError, evaluate, evaluate_open_loop, fit_io, open_dataset
 from gymreel.evaluation import LeRobotPolicy
 from helpers.recordings import numbered_frames, numbers, write_aloha
 
@@ -96,3 +96,21 @@ def test_open_loop_scores_its_chunks(tmp_path):
     for chunk, state, frame in zip(predicted, ds[1].observations["state"][::2], ds[1].frames("high")[::2], strict=True):
         expected = after(policy.predict_action_chunk(before(prepared(state, frame))))[0]
         np.testing.assert_allclose(chunk, expected, atol=1e-4)
+
+
+def test_a_bare_policy_works_where_it_needs_no_processors(tmp_path):
+    from lerobot.configs.types import NormalizationMode
+
+    identity = dict.fromkeys(["VISUAL", "STATE", "ACTION"], NormalizationMode.IDENTITY)
+    policy, before, after = tiny_act(normalization_mapping=identity)
+    assert evaluate(policy, Simulator, 2, workers=0) == evaluate(
+        LeRobotPolicy(policy, before, after), Simulator, 2, workers=0
+    )
+
+    write_aloha(tmp_path / "episode_0.hdf5", numbers(5), numbers(5, seed=1), {"top": numbered_frames(5)})
+    ds, policy = open_dataset(tmp_path), tiny_act()[0]
+    io, state = fit_io(ds, horizon=4), ds[0].observations["state"][0]
+    output = policy.predict_action_chunk(prepared(io.normalized({"state": state})["state"], ds[0].frames("top")[0]))
+    predicted = evaluate_open_loop(policy, ds, io=io, traces=[0]).traces[0].predicted
+    np.testing.assert_allclose(predicted[0], io.decode(output[0].numpy(), state), atol=1e-4)
+    assert evaluate(policy, "gymreel/Replay-v0", io=io, dataset=ds).lengths.tolist() == [2]

@@ -163,3 +163,14 @@ def test_outputs_may_be_groots_named_groups(samples, with_io):
         return {f"action.{name}": action[None, columns] for name, columns in reversed(ds.action_groups.items())}
 
     assert evaluate(policy, "gymreel/Replay-v0", dataset=ds, cameras=[], **options).mean == pytest.approx(0, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("tokenizer", "value", "message"),
+    [(None, 3, r"integers of shape \(1, 14\)"), ("uniform", 0.5, "whole-number tokens")],
+)
+def test_tokens_and_actions_are_not_taken_for_each_other(ds, tokenizer, value, message):
+    with pytest.raises(ValueError, match=message):
+        evaluate(
+            lambda _: np.full((1, 14), value), "gymreel/Replay-v0", 1, io=fit_io(ds, tokenizer=tokenizer), dataset=ds
+        )

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from gymreel import ConfigError, evaluate
+from gymreel.wrappers import ActionChunks
 from helpers.scored_envs import Countdown, Interrupted, noop
 
 
@@ -74,3 +75,12 @@ def test_an_env_that_cannot_render_is_refused_before_playing(tmp_path):
         evaluate(Interrupted(noop, 0), Countdown, videos=tmp_path)
     with pytest.raises(ConfigError, match="videos="):
         evaluate(noop, Countdown, 1).video_array()
+
+
+def test_every_step_of_a_chunk_is_filmed(tmp_path):
+    def build():
+        return ActionChunks(Countdown(lambda seed: 10, render_mode="rgb_array"), 4)
+
+    video = evaluate(lambda batch: np.zeros((1, 4), int), build, 1, videos=tmp_path).videos["best"]
+    assert (video.length, video.actions.shape, video.action_frames.tolist()) == (10, (3, 4), [0, 4, 8])
+    np.testing.assert_allclose([shown(frame)[1] for frame in video.frames()], range(11), atol=0.9)
