@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from ...support.extras import require
 from .files import checked, reading
 from .hdf5_heap import HeapCheckingFile
 
 SUFFIXES = (".hdf5", ".h5", ".hdf")
 MAX_GROUP_DEPTH = 16
+_PLUGIN_FILTERS = range(32001, 32033)  # Blosc, LZ4, Zstandard and the like
 
 
 @contextmanager
@@ -41,6 +43,8 @@ def member(group: Any, name: str) -> Any:
             return h5py.Group(found) if isinstance(found, h5py.h5g.GroupID) else None
         settings = found.get_create_plist()
         if not settings.get_external_count() and settings.get_layout() != h5py.h5d.VIRTUAL:
+            for number in range(settings.get_nfilters()):
+                _load_plugin(settings.get_filter(number)[0])
             return h5py.Dataset(found, readonly=True)
     raise ValueError(f"{name} refers to another file, which may lie outside the recording")
 
@@ -83,3 +87,10 @@ def attributes(place: Any) -> dict[str, Any]:
         with suppress(TypeError):
             found[name] = place.attrs[name]
     return found
+
+
+def _load_plugin(compression: int) -> None:
+    import h5py
+
+    if compression in _PLUGIN_FILTERS and not h5py.h5z.filter_avail(compression):
+        require("hdf5plugin", "hdf5")

@@ -52,7 +52,7 @@ class ZarrStore:
         """Every array below a group, by its relative name."""
         paths = [member.rpartition("/") for member in self._members if member.startswith(f"{group}/")]
         keys = {folder for folder, _, file in paths if file in METADATA_FILES and self._is_array(folder, file)}
-        for folder in {folder for folder, _, file in paths if file[0].isdigit()} - keys:
+        for folder in {folder for folder, _, file in paths if file.replace(".", "").isdigit()} - keys:
             if not any(folder.startswith(f"{key}/") for key in keys):
                 raise ValueError(f"{folder}/.zarray is missing; a copy may have left hidden files behind")
         return {key[len(group) + 1 :]: self.array(key) for key in sorted(keys, key=natural_order)}
@@ -76,8 +76,9 @@ class ZarrStore:
         return not missing
 
     def _has_gaps(self, array: ZarrArray) -> bool:
-        names = (f"{self._keys[array]}/{name}" for name in array.chunk_names(range(len(array))))
-        return array.chunk_rows > 1 and array.chunks_hold_whole_rows and not self._members.isdisjoint(names)
+        if array.chunk_rows == 1 or not array.chunks_hold_whole_rows:  # a single frame, or a corner, may well be black
+            return False
+        return any(f"{self._keys[array]}/{name}" in self._members for name in array.chunk_names(range(len(array))))
 
     def _version(self, key: str) -> str:
         """A text that changes whenever one of an array's files does. A zip's own stamp does that already."""
