@@ -1,6 +1,6 @@
 """Instructions: in fields, in a text or byte codes a step, and in RDT's file of rewordings."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +33,15 @@ def texts_from_codes(codes: np.ndarray) -> list[str] | None:
     except UnicodeDecodeError:
         return None
     return texts if all("".join(text.split()).isprintable() for text in set(texts)) else None
+
+
+def pop_coded_instructions(values: dict[str, np.ndarray], kept: Collection[str]) -> dict[str, list[str]]:
+    """Take out of numeric columns the instructions that are stored as UTF-8 codes."""
+    decoded = {name: texts_from_codes(values[name]) for name in values if names_instruction(name) and name not in kept}
+    found = {name: texts for name, texts in decoded.items() if texts is not None}
+    for name in found:
+        del values[name]
+    return found
 
 
 def add_instruction_columns(scan: Scan, columns: Mapping[str, Sequence[str]]) -> Scan:

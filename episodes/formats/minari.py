@@ -10,11 +10,11 @@ from gymnasium import spaces
 
 from ...support.extras import require
 from ..storage import hdf5
+from ..storage.array_columns import ArrayColumn
 from ..storage.files import FileTree, read_json, reading
 from ..storage.hdf5_columns import hdf5_columns
 from ..storage.images import image_type
 from ..storage.minari_arrow import arrow_columns, leaves
-from ..storage.stored_columns import StoredColumn
 from .columns import action_columns, joined, state_columns
 from .ends import add_success
 from .fields import add_fields, as_text, json_value
@@ -78,7 +78,7 @@ class Minari(Reader):
                 yield attempt(episode_id, f"{path}, episode {episode_id}", self._scan_episode, path, file, episode_id)
 
     def _scan_episode(self, path: str, file: Any, episode_id: str) -> Scan:
-        columns: Mapping[str, StoredColumn]
+        columns: Mapping[str, ArrayColumn]
         if self._is_hdf5:
             if (group := hdf5.lookup(file, f"episode_{episode_id}")) is None:
                 raise ValueError("it is counted but not in the file: the recording was cut off")
@@ -100,7 +100,7 @@ class Minari(Reader):
             scan.metadata = json_value(details.get("gymreel_metadata", "{}"))
         return scan
 
-    def _add_observations(self, scan: Scan, columns: Mapping[str, StoredColumn]) -> None:
+    def _add_observations(self, scan: Scan, columns: Mapping[str, ArrayColumn]) -> None:
         texts = {}
         sizes = [space.shape[:2] for key, space in self._observed.items() if _is_image(space, columns[key])]
         for key, space in self._observed.items():
@@ -122,7 +122,7 @@ class Minari(Reader):
         if self._state:
             scan.observations["state"] = joined(scan.observations, self._state)
 
-    def _add_info(self, scan: Scan, key: str, column: StoredColumn, steps: int) -> None:
+    def _add_info(self, scan: Scan, key: str, column: ArrayColumn, steps: int) -> None:
         """A step's label is the info that it returned. Minari stores the reset's info before those."""
         name = _name(key, key) if key.startswith("infos/") else key
         if name == key or not column.shape or len(column) not in (steps, steps + 1):
@@ -146,7 +146,7 @@ def _name(path: str, if_bare: str) -> str:
     return _TUPLE_INDEX.sub("", path).partition("/")[2].replace("/", ".") or if_bare
 
 
-def _is_image(space: spaces.Space, stored: StoredColumn) -> bool:
+def _is_image(space: spaces.Space, stored: ArrayColumn) -> bool:
     if not isinstance(space, spaces.Box) or np.uint8 not in (space.dtype, stored.dtype):
         return False
     if (space.low != 0).any() or (space.high != 255).any():

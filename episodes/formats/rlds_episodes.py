@@ -11,7 +11,11 @@ from ..storage.tfrecord import Record
 from .columns import action_columns, all_camera_names, is_sensor, joined, sensor_name, sort_columns, state_columns
 from .ends import add_success
 from .fields import add_fields
-from .instructions import add_instruction_columns, field_instruction, names_instruction, texts_from_codes
+from .instructions import (
+    add_instruction_columns,
+    field_instruction,
+    pop_coded_instructions,
+)
 from .kinds import frame_shape, is_large
 from .reader import ColumnKeys, Scan
 
@@ -45,10 +49,7 @@ class RldsEpisodes:
         features = {key.removeprefix("steps/"): feature for key, feature in stored.items() if key.startswith("steps/")}
         values = {key: step_values(self._steps[key], key, features) for key in self._numbers}
         texts = {key: [text.decode(errors="replace") for text in features[key].bytes_list.value] for key in self._texts}
-        for key in [key for key in values if names_instruction(key) and key not in self._action + self._state]:
-            if (decoded := texts_from_codes(values[key])) is not None:
-                texts[key] = decoded
-                del values[key]
+        texts |= pop_coded_instructions(values, self._action + self._state)
         sensors, labels = sort_columns(values, self._action, self._state)
         parts = {name: values[key] for key, name in self._action_group.items()}
         scan = Scan(episode_id, parts or joined(values, self._action), sensors, labels=labels)
@@ -83,7 +84,7 @@ def _end_episode(scan: Scan, action: list[np.ndarray]) -> None:
         scan.assumed.append("a reward beside a last action of NaN belongs to the step before")
     if steps + 1 < rows:
         scan.assumed.append("where several last steps are filler, the first of them is the final observation")
-    last = min(steps, rows - 1) - bool(steps and is_last[steps - 1] and steps < rows)
+    last = max(steps - 1, 0)  # the step that ends the episode; its flag may stand on the row after it
     scan.terminated, scan.has_final_observation = bool(is_terminal[last:].any()), steps < rows
     scan.rewards = None if rewards is None else earned[:steps].astype(rewards.dtype)
     scan.labels |= {"is_terminal": is_terminal} if is_terminal[:last].any() else {}

@@ -7,13 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from ..storage.array_columns import ArrayColumn
 from ..storage.images import image_type, is_marked_rgb
-from ..storage.stored_columns import StoredColumn
 from ..storage.tracks import Track
 from .columns import all_camera_names, is_sensor, joined, sensor_name, sort_columns
 from .ends import add_reward_and_end
 from .fields import MAX_FIELD_VALUES, add_fields, as_text
-from .instructions import add_instruction_columns, field_instruction, names_instruction, texts_from_codes
+from .instructions import (
+    add_instruction_columns,
+    field_instruction,
+    names_instruction,
+    pop_coded_instructions,
+    texts_from_codes,
+)
 from .kinds import frame_shape, is_large
 from .reader import Scan
 
@@ -31,7 +37,7 @@ class Table:
 
     def __init__(
         self,
-        columns: Mapping[str, StoredColumn],
+        columns: Mapping[str, ArrayColumn],
         action: Sequence[str],
         state: Sequence[str],
         is_observed: Callable[[str], bool] = is_sensor,
@@ -65,10 +71,7 @@ class Table:
         """The episode in these rows, or in all. `fields` are those that its container holds besides the columns."""
         values = {name: self.columns[name].read(rows) for name in self.numbers}
         texts = {name: [as_text(text) for text in self.columns[name].read(rows)] for name in self.texts}
-        for name in [name for name in values if names_instruction(name) and name not in self.state]:
-            if (decoded := texts_from_codes(values[name])) is not None:
-                texts[name] = decoded
-                del values[name]
+        texts |= pop_coded_instructions(values, self.action + self.state)
         sensors, labels = sort_columns(values, self.action, self.state, self.is_observed)
         scan = Scan(episode_id, joined(values, self.action), sensors, labels=labels)
         for name, camera in self.camera_names().items():
@@ -95,7 +98,7 @@ class Table:
         return replace(track, swapped=True) if image and not is_marked_rgb(image) else track
 
 
-def numeric_names(columns: Mapping[str, StoredColumn]) -> list[str]:
+def numeric_names(columns: Mapping[str, ArrayColumn]) -> list[str]:
     """The columns that could be an action or a state."""
     return [
         name
@@ -104,13 +107,13 @@ def numeric_names(columns: Mapping[str, StoredColumn]) -> list[str]:
     ]
 
 
-def camera_types(columns: Mapping[str, StoredColumn]) -> dict[str, FrameType]:
+def camera_types(columns: Mapping[str, ArrayColumn]) -> dict[str, FrameType]:
     """The frames' shape and dtype for each column that holds pictures."""
     sizes = [frame[0][:2] for frame in map(_own_type, columns.values()) if frame and frame[1] == "uint8"]
     return {name: frame for name, column in columns.items() if (frame := _own_type(column, sizes))}
 
 
-def read_field(column: StoredColumn, name: str) -> Any:
+def read_field(column: ArrayColumn, name: str) -> Any:
     """A constant's value, or None where it is too large to be a field."""
     if names_instruction(name) and len(column.shape) == 1 and column.dtype.kind in "iu":
         for text in texts_from_codes(column.read()[None]) or ():
@@ -118,7 +121,7 @@ def read_field(column: StoredColumn, name: str) -> Any:
     return column.load(range(len(column))) if math.prod(column.shape) <= MAX_FIELD_VALUES else None
 
 
-def _own_type(column: StoredColumn, camera_sizes: Sequence[tuple[int, ...]] = ()) -> FrameType | None:
+def _own_type(column: ArrayColumn, camera_sizes: Sequence[tuple[int, ...]] = ()) -> FrameType | None:
     if len(column.shape) <= 2:
         return image_type(column.first_image) if column.first_image else None
     shape = frame_shape(column.shape[1:], column.dtype, camera_sizes)

@@ -10,10 +10,10 @@ import numpy as np
 from ...frames.images import is_image
 from ...support.lazy import lazy_property
 from . import hdf5
+from .array_columns import MAX_ARRAY_BYTES, ArrayColumn
 from .chunks import Chunk, ChunkedTrack, chunk_places
 from .hdf5_tiles import Tiling, tiling_of
 from .memory import RecentlyUsed
-from .stored_columns import MAX_ARRAY_BYTES, StoredColumn
 from .tracks import EncodedTrack, RawTrack, Track
 
 MAX_FRAMES = 10_000_000
@@ -28,7 +28,7 @@ def hdf5_columns(path: str, group: Any) -> dict[str, "Hdf5Column"]:
     return {name: Hdf5Column(path, array) for name, array in hdf5.arrays(group).items()}
 
 
-class Hdf5Column(StoredColumn):
+class Hdf5Column(ArrayColumn):
     """A dataset of the open file `path`."""
 
     def __init__(self, path: str, array: Any) -> None:

@@ -8,12 +8,12 @@ import numpy as np
 from gymnasium import spaces
 
 from ...support.extras import require
+from .array_columns import ArrayColumn
 from .chunks import ChunkedTrack, chunk_places
-from .stored_columns import StoredColumn
 from .tracks import Track
 
 
-class ArrowColumn(StoredColumn):
+class ArrowColumn(ArrayColumn):
     """The values `key` of the episode in `folder`. Minari reads an episode whole."""
 
     def __init__(self, folder: str, key: str, values: np.ndarray) -> None:

@@ -12,8 +12,8 @@ from ...support.extras import require
 from ...support.files import LFS_ADVICE, LFS_POINTER
 from ...support.lazy import lazy_property
 from ...support.locks import ForkSafeLock
+from .array_columns import MAX_ARRAY_BYTES, ArrayColumn
 from .chunks import ChunkedTrack, chunk_places
-from .stored_columns import MAX_ARRAY_BYTES, StoredColumn
 from .tracks import Track
 from .zip_members import read_member
 
@@ -22,7 +22,7 @@ METADATA_FILES = (".zarray", "zarr.json")  # of Zarr's formats 2 and 3
 _lending = ForkSafeLock()
 
 
-class ZarrArray(StoredColumn):
+class ZarrArray(ArrayColumn):
     """The array in the folder `path`, or under `prefix` in the zip `path`. `version` changes when its files do."""
 
     def __init__(self, path: str, prefix: str, version: Callable[[], str]) -> None:

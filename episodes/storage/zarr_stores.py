@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from ...support.errors import DatasetError
+from .array_columns import ArrayColumn
 from .files import FileTree, natural_order, stamp
-from .stored_columns import StoredColumn
 from .zarr_arrays import METADATA_FILES, ZarrArray
 from .zip_members import member_names, read_member
 
@@ -40,7 +40,7 @@ class ZarrStore:
         self._members = {member[len(self._prefix) :] for member in members if member.startswith(self._prefix)}
         self._members -= {member for member in self._members if "/._" in f"/{member}" or member.endswith(".DS_Store")}
         self.files = [name] if self._is_zip else sorted(f"{name}/{member}".lstrip("/") for member in self._members)
-        self._keys: dict[StoredColumn, str] = {}
+        self._keys: dict[ArrayColumn, str] = {}
 
     def array(self, key: str) -> ZarrArray:
         place = (self.path, f"{self._prefix}{key}/") if self._is_zip else (f"{self.path}/{key}", "")

@@ -8,8 +8,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from .array_columns import MAX_ARRAY_BYTES
 from .files import checked, reading, stamp
-from .stored_columns import MAX_ARRAY_BYTES
 
 
 def member_names(path: str) -> list[str]:

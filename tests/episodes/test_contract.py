@@ -84,7 +84,7 @@ def test_it_pickles_and_outlives_its_cache(built, tmp_path, monkeypatch):
 @pytest.mark.parametrize("env_id", ["gymreel/Replay-v0", "gymreel/BimanualReplay-v0"])
 def test_it_replays(built, env_id, monkeypatch):
     if "Bimanual" in env_id:  # sends even these tiny frames to the decoding threads
-        monkeypatch.setattr("gymreel.episodes.decoding.stream._TINY_FRAME_BYTES", 0)
+        monkeypatch.setattr("gymreel.episodes.decoding.stream.TINY_FRAME_BYTES", 0)
     root, expected, _ = built
     env = gymnasium.make(env_id, dataset=root, shuffle=False)
     camera, label = env.unwrapped.cameras[0], "recorded_tokens" if "Bimanual" in env_id else "recorded_action"

@@ -31,6 +31,8 @@ class Aloha(OneEpisodeHdf5):
         scan.action_names, scan.state_names = _joint_names(table, table.action), _joint_names(table, table.state)
         if any(track.swapped for track in scan.cameras.values()):
             scan.assumed.append("the JPEGs have red and blue swapped, as ALOHA's recorders write them")
+        elif any(track.dtype == "uint8" for track in scan.cameras.values()) and not scan.metadata.get("sim"):
+            scan.assumed.append("the frames are RGB")
 
 
 def _joint_names(table: Table, chosen: list[str]) -> list[str] | None:

@@ -18,7 +18,7 @@ _ALL_ENDS = "episode_terminals"  # d3rlpy 1's flag, set at terminations and at t
 _NUMBERS = ("episode_index", "episode_idx", "episode_id")  # an episode ends where these change
 _FLAGS = (_ALL_ENDS, *_NUMBERS, *TERMINATED, *TRUNCATED, *DONE)
 _ROWS_AT_ONCE = 1 << 16
-_MOST_JUMPS = 0.1  # of all rows; with more, the next observations are of another kind and show no ends
+_MOST_JUMPS = 0.25  # of all rows; with more, the next observations are of another kind and show no ends
 _NUMBERED = re.compile(r"(observations|actions|rewards|terminated)_(\d+)(_\d+)?")
 
 
@@ -123,7 +123,7 @@ def _jumps(path: str, file: Any, rows: int) -> np.ndarray:
         stop = min(start + _ROWS_AT_ONCE, rows - 1)
         differs = before.read(range(start + 1, stop + 1)) != after.read(range(start, stop))
         jumps[start:stop] = differs.reshape(stop - start, -1).any(axis=1)
-    return jumps if jumps.sum() <= max(_MOST_JUMPS * rows, min(rows // 3, 10)) else np.zeros(rows, bool)
+    return jumps if jumps.sum() <= _MOST_JUMPS * rows else np.zeros(rows, bool)
 
 
 def _column(path: str, file: Any, name: str) -> Hdf5Column | None:

@@ -44,7 +44,7 @@ class ManiSkill(Robomimic):
             return {}, {}
         with reading(path):
             shared = _present(read_json(path))
-            return shared, {f"traj_{facts['episode_id']}": _present(facts) for facts in shared.pop("episodes", ())}
+            return shared, {f"traj_{int(facts['episode_id'])}": _present(facts) for facts in shared.pop("episodes", ())}
 
 
 def _present(facts: dict[str, Any]) -> dict[str, Any]:

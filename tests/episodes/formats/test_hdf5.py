@@ -200,7 +200,9 @@ def test_sixteen_bit_pngs_are_depth_and_small_matrices_stay_sensors(tmp_path):
 def test_a_compression_that_needs_a_plugin_is_not_called_damage(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "hdf5plugin", None)
     with h5py.File(tmp_path / "0.h5", "w") as file:
-        action = file.create_dataset("action", (2, 2), "f4", chunks=(2, 2), compression=32030, allow_unknown_filter=True)
+        action = file.create_dataset(
+            "action", (2, 2), "f4", chunks=(2, 2), compression=32030, allow_unknown_filter=True
+        )
         action.id.write_direct_chunk((0, 0), bytes(16))
     with pytest.raises(ImportError, match=r"hdf5plugin.*gymreel\[hdf5\]"):
         open_dataset(tmp_path, on_error="skip")

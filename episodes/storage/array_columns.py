@@ -11,7 +11,7 @@ MAX_ARRAY_BYTES = 1 << 30
 _READ_AHEAD_BYTES = 1 << 20
 
 
-class StoredColumn(ABC):
+class ArrayColumn(ABC):
     """An HDF5 dataset or a Zarr array. Its rows come as numbers, or as a track that reads them later."""
 
     def __init__(self, name: str, shape: tuple[int, ...], dtype: np.dtype) -> None:
