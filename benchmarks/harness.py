@@ -45,11 +45,6 @@ def in_new_process(code: str) -> str:
     return subprocess.run([sys.executable, "-c", code], stdout=subprocess.PIPE, text=True, check=True).stdout.strip()
 
 
-def keep_freed_memory() -> None:
-    """Give a rival what gymreel gives itself: after this, glibc stops returning each freed frame to the system."""
-    bytes(30 << 20)
-
-
 def take_turns(contenders: Mapping[str, Callable[[], float]], rounds: int = 5) -> dict[str, float]:
     """The median of each contender's measurements. They alternate, so that a busy moment falls on all alike."""
     measured = [{name: measure() for name, measure in contenders.items()} for _ in range(rounds)]
