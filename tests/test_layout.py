@@ -68,7 +68,9 @@ def test_one_name_is_one_class():
     assert [name for name, count in classes.items() if count > 1] == []
 
 
-@pytest.mark.parametrize("package", ["", *(f".{name}" for name in MAY_IMPORT if name not in ("cli", "support"))])
+@pytest.mark.parametrize(
+    "package", ["", *(f".{name}" for name in sorted(MAY_IMPORT) if name not in ("cli", "support"))]
+)
 def test_every_public_class_and_function_has_a_docstring(package):
     module = importlib.import_module(f"gymreel{package}")
     public = [getattr(module, name) for name in module.__all__]
