@@ -8,7 +8,7 @@ from typing import Any
 import click
 import yaml
 
-from ..configs.yaml_file import Loader
+from ..configs.yaml_file import StrictYamlLoader
 from ..episodes import Dataset, open_dataset
 from ..episodes.formats.reader import DamageError
 from ..episodes.hub import is_hub_id
@@ -66,7 +66,7 @@ def env_overrides(env_id: str | None, settings: Sequence[str]) -> dict[str, Any]
         if not is_pair or not key.strip():
             raise ConfigError(f"--set takes KEY=VALUE, not {setting!r}")
         try:
-            overrides[key.strip()] = yaml.load(text, Loader)
+            overrides[key.strip()] = yaml.load(text, StrictYamlLoader)
         except yaml.YAMLError as error:
             raise ConfigError(f"--set {key}: {text!r} is not YAML: {getattr(error, 'problem', error)}") from None
     return overrides

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...frames import decode
 from ...frames.montage import as_rgb
-from ..stack import Stage, describe
+from ..stack import StackStage, describe
 from .drawing import CARD, GAP, MARGIN, MUTED, blank, paste, scaled, shortened, wrapped, write
 
 _WIDTH, _TILE, _CARD_HEADER, _HEADER = 1320, 210, 72, 72
@@ -16,7 +16,7 @@ _MOST_FRAMES = 4
 _CHANNELS = (1, 3, 4)
 
 
-def stages_picture(title: str, stages: list[Stage]) -> np.ndarray:
+def stages_picture(title: str, stages: list[StackStage]) -> np.ndarray:
     cards = [_card(number, stage) for number, stage in enumerate(stages)]
     corners, left, top, bottom = [], MARGIN, _HEADER, _HEADER
     for card in cards:
@@ -33,7 +33,7 @@ def stages_picture(title: str, stages: list[Stage]) -> np.ndarray:
     return canvas
 
 
-def _card(number: int, stage: Stage) -> np.ndarray:
+def _card(number: int, stage: StackStage) -> np.ndarray:
     tiles = list(_tiles(stage.observation))
     room = _WIDTH - 2 * MARGIN - 2 * GAP
     shrink = min(1, (room - GAP * len(tiles)) / max(1, sum(tile.shape[1] for _, tile in tiles)))
