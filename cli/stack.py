@@ -73,6 +73,3 @@ def describe(space: gymnasium.Space) -> str:
     if isinstance(space, spaces.MultiDiscrete) and space.nvec.min() == space.nvec.max():
         return f"MultiDiscrete({'x'.join(map(str, space.shape))} of {space.nvec.max()})"
     return "text" if isinstance(space, spaces.Text) else " ".join(str(space).split())
-
-
-Stage = StackStage

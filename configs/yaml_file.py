@@ -46,6 +46,3 @@ def read_yaml(path: Path) -> dict[str, Any]:
             f"{path}: expected lines of `key: value`, found {'nothing' if content is None else 'other YAML'}"
         )
     return content
-
-
-Loader = StrictYamlLoader

@@ -146,7 +146,9 @@ class CheckResult:
     def _usable(self, counts: Counter[EpisodeVerdict]) -> str:
         total = counted(self.episodes, "episode")
         if counts["keep"] == self.episodes:
-            text = {1: "The episode is", 2: "Both episodes are"}.get(self.episodes, f"All {total} are") + " usable"
+            text = {0: "No episode is", 1: "The episode is", 2: "Both episodes are"}.get(
+                self.episodes, f"All {total} are"
+            ) + " usable"
         else:
             advice = (_ADVICE[verdict].format(f"{counts[verdict]:,}") for verdict in _ADVICE if counts[verdict])
             text = f"Of {total}: {', '.join(advice)}"
