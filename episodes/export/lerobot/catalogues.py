@@ -8,6 +8,7 @@ from typing import Any
 from ....support.extras import require
 from ....support.files import atomic_path, write_text
 from ...formats.lerobot.additions import NOTE_COLUMN
+from ...formats.lerobot.metadata import V2_DATA, V2_VIDEO, V3_DATA, V3_VIDEO
 from ...storage import parquet
 from .statistics import Statistics
 
@@ -29,8 +30,8 @@ class CatalogueV2:
     """A v2.1 set has a line of JSON for each episode, and files of its own."""
 
     version = "v2.1"
-    data_path = "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet"
-    video_path = "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06d}.mp4"
+    data_path = V2_DATA
+    video_path = V2_VIDEO
     shares_files = False
 
     def __init__(self, folder: Path) -> None:
@@ -58,8 +59,8 @@ class CatalogueV3:
     """A v3.0 set has tables that say where in the shared files each episode lies."""
 
     version = "v3.0"
-    data_path = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
-    video_path = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
+    data_path = V3_DATA
+    video_path = V3_VIDEO
     shares_files = True
 
     def __init__(self, folder: Path) -> None:

@@ -11,10 +11,10 @@ from ...storage.files import FileTree, read_json, reading
 from ...storage.parquet import open_parquet, read_columns
 from .paths import PathTemplate
 
-_V2_DATA = "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet"
-_V2_VIDEO = "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06d}.mp4"
-_V3_DATA = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
-_V3_VIDEO = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
+V2_DATA = "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet"
+V2_VIDEO = "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06d}.mp4"
+V3_DATA = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
+V3_VIDEO = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
 
 
 class Metadata:
@@ -34,7 +34,7 @@ class Metadata:
                 raise ValueError(f"fps is {self.fps}")
             self.features = dict(self.info["features"])
             self.cameras = [key for key, feature in self.features.items() if feature.get("dtype") in ("video", "image")]
-            data, video = (_V3_DATA, _V3_VIDEO) if self.shares_files else (_V2_DATA, _V2_VIDEO)
+            data, video = (V3_DATA, V3_VIDEO) if self.shares_files else (V2_DATA, V2_VIDEO)
             self.data_paths = PathTemplate(tree, self.info.get("data_path") or data)
             self.video_paths = PathTemplate(tree, self.info.get("video_path") or video)
             self.chunk_size = int(self.info.get("chunks_size") or 1000)
