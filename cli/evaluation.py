@@ -8,16 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from ..actions import load_tokenizer
-from ..configs.loader import list_presets, read_config
 from ..envs import make
 from ..episodes import Dataset
-from ..episodes.hub import is_hub_id
 from ..evaluation import OpenLoopReport, Result, evaluate, evaluate_open_loop
 from ..evaluation.closed_loop.stage import output_decoder
 from ..evaluation.policies.openpi import is_address
 from ..evaluation.running.journal import SourceName
 from ..samples import PolicyIO, load_io
-from ..support.errors import ConfigError, unknown
+from ..support.errors import ConfigError
 from . import policies
 from .inputs import asked_cameras, env_overrides, opened, position_of, remark_on_absent_cameras
 from .options import HTML, check_report_options
@@ -31,23 +29,6 @@ _MOST_TRACED_STEPS = 10_000
 def _traced(dataset: Dataset, played: int | None, is_journalled: bool) -> Iterable[int]:
     """Whose predictions the report gets: all of a small dataset's, since any may hold the worst moment."""
     return [played or 0] if is_journalled or dataset.lengths.sum() > _MOST_TRACED_STEPS else range(len(dataset))
-
-
-def is_config(target: str) -> bool:
-    """Whether `target` names an env. What is on disk comes before a preset of the same name."""
-    path = Path(target).expanduser()
-    if path.suffix.lower() in (".yaml", ".yml"):
-        return True
-    if target and path.exists():
-        return False
-    try:
-        read_config(target)
-    except ConfigError:
-        if is_hub_id(target):
-            return False
-        hint = unknown("preset", target, list_presets())
-        raise ConfigError(f"{target}: no such file or folder, and {hint}; or give a YAML file or an env id") from None
-    return True
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,9 @@ def compare(first: str, second: str, allow_other_task: bool, as_json: bool) -> N
     Both are files that 'gymreel evaluate -o' saved: of the same env and seeds, or of the same recording.
 
     \b
-    Example:
+    Examples:
       gymreel compare new.json old.json
+      gymreel compare heavy.json light.json --allow-other-task
     """
     from ...support.json_files import plain
     from ..differences import differences, verdicts

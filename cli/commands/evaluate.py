@@ -87,8 +87,9 @@ def evaluate(as_json: bool, **given: Any) -> None:
       gymreel evaluate sim.yaml --policy my_module:act --io io.json --keys state=agent_pos
       gymreel evaluate atari_dqn --env-id ALE/Breakout-v5 --policy random --episodes 10
     """
-    from ..evaluation import Evaluation, is_config
+    from ..evaluation import Evaluation
     from ..inputs import import_from_here
+    from ..target import is_config
 
     job = Evaluation(**{field.name: given.pop(field.name) for field in fields(Evaluation)})
     for_env = {name: given.pop(name) for name in _CLOSED_LOOP}
