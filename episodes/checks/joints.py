@@ -8,7 +8,7 @@ from ...support.errors import listed
 from ...support.tables import figure
 from .findings import Finding, episode_name
 from .motion import FEWEST_STEPS, Joints, Motion
-from .roles import GRIPPER, Roles
+from .roles import Roles, opens_and_closes
 
 # A jump is a step that covers this share of the joint's range, and is so many times larger than the steps around it.
 _JUMP_SHARE, _JUMP_RATIO, _AROUND = 0.25, 10, 6
@@ -21,7 +21,7 @@ def jumps(motion: Motion, roles: Roles, first_step: int) -> Iterator[Finding]:
     """Jumps after `first_step`."""
     for joints in motion.columns if len(motion) >= FEWEST_STEPS else ():
         sizes = np.abs(np.diff(joints.values, axis=0))
-        is_jump = _are_jumps(joints, sizes, roles.is_rate[joints.column])
+        is_jump = _are_jumps(joints, sizes, roles)
         is_jump[:first_step] = False
         steps = np.flatnonzero(is_jump.any(axis=1))
         # A jump and its way back are one event.
@@ -35,11 +35,11 @@ def jumps(motion: Motion, roles: Roles, first_step: int) -> Iterator[Finding]:
             yield Finding("jump", message, *place, names, column=joints.column, amount=size, pattern=pattern)
 
 
-def _are_jumps(joints: Joints, sizes: np.ndarray, is_rate: np.ndarray) -> np.ndarray:
-    is_jump = (sizes > _JUMP_SHARE * joints.scales) & ~is_rate
+def _are_jumps(joints: Joints, sizes: np.ndarray, roles: Roles) -> np.ndarray:
+    is_jump = (sizes > _JUMP_SHARE * joints.scales) & ~roles.is_rate[joints.column]
     for joint in np.flatnonzero(is_jump.any(axis=0)).tolist():
         steps = np.flatnonzero(is_jump[:, joint])
-        if GRIPPER.search(joints.names[joint]) or joints.is_switch(joint):
+        if opens_and_closes(joints, joint, roles.last_of_arms):
             is_jump[:, joint] = False
             continue
         # The largest of a window is the jump itself, and the next may be its way back.

@@ -13,7 +13,6 @@ from ..dataset import Dataset
 from ..episode import Episode
 
 FEWEST_STEPS = 10  # below this, a joint may well rest or two joints agree by chance
-_MOST_LEVELS_OF_A_SWITCH = 5
 
 
 @dataclass(frozen=True)
@@ -45,9 +44,6 @@ class Joints:
 
     def only(self, joints: Sequence[int]) -> "Joints":
         return Joints(self.column, [self.names[joint] for joint in joints], self.values[:, list(joints)])
-
-    def is_switch(self, joint: int) -> bool:
-        return len(np.unique(self.values[:, joint])) <= _MOST_LEVELS_OF_A_SWITCH
 
     def distance_from_start(self, steps: slice = slice(None)) -> np.ndarray:
         """At each of `steps`, how far the robot is from where it was at the first, as a share of its range."""

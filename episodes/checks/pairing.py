@@ -8,7 +8,7 @@ from ...actions.positions import correlation
 from ...support.tables import figure
 from .findings import Finding
 from .motion import FEWEST_STEPS, Joints, Motion, runs
-from .roles import GRIPPER, RATE, Roles
+from .roles import RATE, Roles, opens_and_closes
 from .scales import FOLLOWS_CLOSELY, keeps_pace
 
 _MOST_JOINTS = 0.75  # not all, since a robot profile may scale the grippers apart
@@ -51,7 +51,7 @@ def stalls(motion: Motion, roles: Roles, fps: float | None) -> Iterator[Finding]
         is_stalled = (np.ptp(windows[:, 0], axis=1) < _STILL * state.scales[joint]) & windows[:, 1].all(axis=1)
         spans = [slice(first, last + fewest) for first, last in runs(is_stalled)]
         spans = [span for span in spans if gaps[span, joint].max() > _FURTHEST]
-        if spans := [span for span in spans if _is_stall(action, state, joint, span)]:
+        if spans := [span for span in spans if _is_stall(action, state, joint, span, roles)]:
             span = max(spans, key=lambda span: span.stop - span.start)
             worst, name = span.start + int(gaps[span, joint].argmax()), action.names[joint]
             at, asked = (figure(float(joints.values[worst, joint]), 3) for joints in (state, action))
@@ -60,10 +60,10 @@ def stalls(motion: Motion, roles: Roles, fps: float | None) -> Iterator[Finding]
             yield Finding("stalled_joint", message, motion.id, span.start, span.stop - 1, (name,), pattern=pattern)
 
 
-def _is_stall(action: Joints, state: Joints, joint: int, span: slice) -> bool:
+def _is_stall(action: Joints, state: Joints, joint: int, span: slice, roles: Roles) -> bool:
     """A gap that lasts is not enough: other units leave one too, and so does an object in a gripper."""
     asked, reached = action.values[:, [joint]], state.values[:, [joint]]
-    if GRIPPER.search(action.names[joint]) or action.is_switch(joint):
+    if opens_and_closes(action, joint, roles.last_of_arms):
         is_between = asked.min() < reached.mean() < asked.max()
         never_arrives = is_between and np.abs(asked - reached).min() > _FAR * action.ranges[joint]
         return bool(never_arrives and abs(correlation(asked, reached)) < FOLLOWS_CLOSELY)

@@ -1,7 +1,7 @@
 """Which columns are no positions, so that the checks for positions leave them alone."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from ...actions.positions import Positions, correlation
 from ..dataset import Dataset
 from .motion import FEWEST_STEPS, Joints, Motion
 
-GRIPPER = re.compile(r"grip|finger|hand|jaw|thumb", re.IGNORECASE)
+GRIPPER = re.compile(r"grip|finger|thumb|jaw|claw|hand(?![a-z])", re.IGNORECASE)
 RATE = re.compile(
     r"vel(?![a-z])|velocit|speed|accel|effort|torque|force|wrench|gyro|delta|(?<![a-z])(dq|qd|qacc|v[xyz])(?![a-z])",
     re.IGNORECASE,
@@ -19,6 +19,16 @@ _FOLLOWS, _FOLLOWS_IN_FEW = 0.5, 0.9  # correlations
 _OFTEN_ZERO = 0.2  # of the steps
 _NEARLY_ZERO, _LEAP = 0.01, 0.05  # of the range
 _LEAP_RATIO, _FEWEST_LEAPING = 10, 5
+_MOST_LEVELS_OF_A_SWITCH, _AT_AN_END, _MOSTLY = 5, 0.25, 0.75
+
+
+def opens_and_closes(joints: Joints, joint: int, last_of_arms: Collection[str]) -> bool:
+    """Whether a joint is a gripper or a switch: by its name, its few values, or its place and where it rests."""
+    name, values = joints.names[joint], joints.values[:, joint]
+    if GRIPPER.search(name) or len(np.unique(values)) <= _MOST_LEVELS_OF_A_SWITCH:
+        return True
+    from_an_end = np.minimum(values - values.min(), values.max() - values)
+    return name in last_of_arms and bool(np.mean(from_an_end < _AT_AN_END * joints.ranges[joint]) > _MOSTLY)
 
 
 def loose_positions(dataset: Dataset) -> Positions:
@@ -45,6 +55,7 @@ class Roles:
     Attributes:
         positions: `Dataset.position_columns()`. `loose_positions` also pairs other scales and signs.
         is_rate: For "action" and "state", whether each column is a velocity, a force, a move or the like.
+        last_of_arms: Where joints have no names, those in the usual place of a gripper.
         follows_moves: For an action of moves, each column's correlation with the change of its state column.
     """
 
@@ -54,6 +65,9 @@ class Roles:
             column: np.array([bool(RATE.search(name)) for name in names], bool)
             for column, names in (("action", dataset.action_names), ("state", dataset.state_names))
         }
+        width = len(self.positions)
+        lasts = [width - 1] if width % 2 else [width - 1, width // 2 - 1]
+        self.last_of_arms = {f"action_{joint}" for joint in lasts} | {f"state_{self.positions[j]}" for j in lasts}
         long_enough = np.flatnonzero(dataset.lengths >= FEWEST_STEPS)
         chosen = long_enough[:: max(1, len(long_enough) // _EPISODES)][:_EPISODES].tolist()
         self.follows_moves = np.zeros(len(dataset.action_names))

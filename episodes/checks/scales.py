@@ -43,24 +43,24 @@ class Scales:
             return
         pair = np.stack([joints.values for joints in columns])
         self._origin = pair[:, :1] if self._origin is None else self._origin
-        self._names, self._steps = columns[0].names, self._steps + len(motion)
+        self._names = columns[0].names
         self._ids.append(motion.id)
         explained = {*stalled, *columns[0].named(keeps_pace(*columns))}
         self._explained.update(explained)
-        self._sums = self._sums + _sums(*(pair - self._origin))
         reach = np.abs(pair).max(axis=1)
-        self._reach = np.maximum(self._reach, reach)
         takes_part = np.array([joints.ranges > joints.usual_range / 4 for joints in columns])
         sums = _sums(*(pair - pair[:, :1]))
-        for joint, ratio in _odd_ratios(sums, len(motion), reach, FOLLOWS_CLOSELY, _IN_AN_EPISODE).items():
+        odd = _odd_ratios(sums, len(motion), reach, FOLLOWS_CLOSELY, _IN_AN_EPISODE)
+        if len(odd) <= len(self._names) / 2:  # an episode in other units would outweigh all the rest
+            self._steps, self._sums = self._steps + len(motion), self._sums + _sums(*(pair - self._origin))
+            self._reach = np.maximum(self._reach, reach)
+        for joint, ratio in odd.items():
             if takes_part[:, joint].sum() > (ratio < 0) and self._names[joint] not in explained:
                 self._odd[joint][motion.id] = ratio
 
     def findings(self) -> Iterator[Finding]:
-        if not self._ids:
-            return
         half = len(self._ids) / 2
-        throughout = _odd_ratios(self._sums, self._steps, self._reach, _FOLLOWS, _IN_A_RECORDING)
+        throughout = _odd_ratios(self._sums, self._steps, self._reach, _FOLLOWS, _IN_A_RECORDING) if self._steps else {}
         by_episode: dict[str, dict[int, float]] = defaultdict(dict)
         for joint, ratios in sorted(self._odd.items()):
             if len(ratios) > half:

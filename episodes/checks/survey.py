@@ -89,8 +89,9 @@ class _Numbers:
     def of_recording(self) -> list[Finding]:
         mismatches = [*self._scales.findings(), *reversed_moves(self.roles, self._names, self._ids)]
         # A joint in other units, or with the other sign, is far from its command for that reason.
-        explained = {joint for finding in mismatches if finding.episode is None for joint in finding.joints}
-        stalled = [finding for finding in self._stalls if explained.isdisjoint(finding.joints)]
+        joints = {joint for finding in mismatches if finding.episode is None for joint in finding.joints}
+        episodes = {finding.episode for finding in mismatches}
+        stalled = [f for f in self._stalls if f.episode not in episodes and joints.isdisjoint(f.joints)]
         return [*self._constants.findings(), *mismatches, *stalled]
 
 

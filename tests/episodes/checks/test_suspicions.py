@@ -5,6 +5,7 @@ from gymreel import open_dataset
 from gymreel.episodes.checks import check_dataset, check_recording
 from helpers.checked_recordings import STEPS, sound_episode, write_episodes
 from helpers.lerobot_sets import TOP, episodes_of, write_v2
+from helpers.recordings import write_hdf5
 
 SECOND = "episode_1.hdf5"
 
@@ -260,3 +261,14 @@ def test_clocks(tmp_path, times, expected):
 def test_very_short_episodes(found, episodes, steps):
     episodes[:] = [sound_episode(seed, steps) for seed in range(2)]
     assert found() == []
+
+
+@pytest.mark.parametrize(("factor", "kinds"), [(1, []), (57.3, [("scale_mismatch", "1.h5")])])
+def test_real_teleoperation_without_joint_names(samples, tmp_path, factor, kinds):
+    """Its grippers hold objects, and its joints are pushed aside on contact."""
+    dataset = open_dataset(samples / "aloha-hdf5")
+    for number in range(6):
+        episode, size = dataset[number % 2], 1 + number / 50
+        actions = episode.actions * size * (factor if number == 1 else 1)
+        write_hdf5(tmp_path / f"{number}.h5", {"actions": actions, "state": episode.observations["state"] * size})
+    assert [(finding.kind, finding.episode) for finding in check_recording(tmp_path).findings] == kinds
