@@ -16,14 +16,14 @@ COMMANDS = [
     "--help",
     "inspect recording",
     "check recording --quick",
-    "check recording",
+    "check recording --episodes 0-199",
     "inspect recording --quick --report inspect.html",
     "evaluate recording --policy hold --quick --report evaluate.html",
 ]
 
 
 def write_recording(folder: Path) -> None:
-    """The demo's episodes, linked over and over. Nearly all are thus duplicates, with a finding each."""
+    """The demo's episodes, linked over and over. Nearly all are thus duplicates, so a report has its most clips."""
     write_demo(folder, DISTINCT, STEPS)
     for number in range(DISTINCT, EPISODES):
         (folder / f"episode_{number}.tfrecord").hardlink_to(folder / f"episode_{number % DISTINCT}.tfrecord")
