@@ -70,6 +70,8 @@ class VideoWriter:
             self._options |= {"g": str(keyframe_interval), "bf": "0"}
         if threads:
             self._options |= {"svtav1-params": f"lp={threads}"} if codec == "av1" else {"threads": str(threads)}
+        self._container: Any = None
+        self._stream: Any = None
         self._open = ExitStack()
         self._finish = closing_with(self, self._open)
 
@@ -96,6 +98,7 @@ class VideoWriter:
 
     def close(self) -> None:
         """Finish the file. Safe to call twice."""
+        self._container = self._stream = None  # so that the encoder's memory goes with the file's last write
         self._finish()
 
     def discard(self) -> None:
