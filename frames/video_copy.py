@@ -47,9 +47,10 @@ class PacketTable:
             rows = [(p.pts, p.is_keyframe, p.is_discard) for p in container.demux(stream) if p.size]
             codec = stream.codec_context
             self._is_usable = codec.codec.canonical_name in _CODECS and container.format.name != "avi"
-            self._stamps, is_keyframe, self._is_hidden = np.array(rows if self._is_usable else [(0, 0, 0)]).T
+            table = np.array(rows if self._is_usable else [(0, 0, 0)])
+            self._stamps, is_keyframe, self._is_hidden = table[:, 0], table[:, 1], table[:, 2]
             self._shown = np.sort(self._stamps)
-            ranks, order = np.searchsorted(self._shown, self._stamps), np.arange(len(self._stamps))
+            ranks, order = np.asarray(np.searchsorted(self._shown, self._stamps)), np.arange(len(self._stamps))
             self.format = StreamFormat(
                 codec.codec.canonical_name,
                 codec.pix_fmt,

@@ -1,5 +1,6 @@
 """A set that grows by an episode at a time, from any number of processes."""
 
+import os
 from pathlib import Path
 
 from filelock import FileLock
@@ -51,6 +52,8 @@ class GrowingSet:
         return FileLock(self.folder / _LOCK)
 
     def _check_folder(self) -> None:
+        # Seen first: a recorder that begins meanwhile writes its additions before anything else.
+        has_content = any(not name.startswith(".") for _, _, names in os.walk(self.folder) for name in names)
         if (path := self.folder / ADDITIONS_FILE).exists():
             with loading(path):
                 found = Additions.from_dict(read_json(path))
@@ -61,10 +64,7 @@ class GrowingSet:
                     f"{self.folder} holds episodes with other spaces, or another setting of lossless; name a new folder"
                 )
             self._check_rate()
-        elif (
-            any(not entry.name.startswith(".") for entry in self.folder.iterdir())
-            and not (self.folder / _LOCK).exists()
-        ):
+        elif has_content:
             raise ConfigError(f"{self.folder} holds other files; record to a new or empty folder")
 
     def _check_rate(self) -> None:
