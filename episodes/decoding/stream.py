@@ -26,7 +26,6 @@ EpisodeStep = tuple[Episode, int]
 _BYTES_A_JOB = 6 << 20
 _MOST_STEPS_A_JOB = 32
 _JOBS_AHEAD_A_THREAD = 2
-_TINY_FRAME_BYTES = TINY_FRAME_BYTES
 _DECODERS = 6  # kept open, besides one for each thread
 
 
@@ -151,7 +150,7 @@ class ObservationStream(Iterator[dict[str, Any]]):
         for camera, track in tracks.items():
             cached = self._cache.lookup(track, block.steps) if self._cache else None
             into = None if cached and camera not in self._into else self._room(camera, track, len(block.steps))
-            start = self._pool.submit if track.frame_bytes > _TINY_FRAME_BYTES else run_here
+            start = self._pool.submit if track.frame_bytes > TINY_FRAME_BYTES else run_here
             block.frames[camera] = cached or start(
                 _decode,
                 track,

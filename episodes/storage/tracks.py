@@ -146,7 +146,7 @@ class RawTrack(Track):
                 for offset, stored_bytes in places:
                     frame = np.empty(self.shape, self.dtype)
                     file.seek(offset)
-                    if not stored_bytes == file.readinto(frame) == frame.nbytes:
+                    if not stored_bytes == file.readinto(frame.data) == frame.nbytes:
                         raise ValueError(f"it is cut off, or not of shape {self.shape}")
                     yield frame
             return
