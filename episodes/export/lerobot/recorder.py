@@ -11,14 +11,14 @@ from ....support.arguments import flag
 from ....support.errors import ConfigError
 from ....support.files import PathLike
 from ....support.json_files import plain
+from ....support.success import SUCCESS_KEYS, success_in
 from ...formats.lerobot.additions import EpisodeNote, Feature
 from .drafts import Encoding, EpisodeDraft, FrameSink
 from .features import ACTION, DONE, REWARD, TRUNCATED
 from .growing import GrowingSet
 from .spaces import EnvFeatures
 
-_SUCCESS_KEYS = ("is_success", "success")
-INFO_KEYS = ("instruction", *_SUCCESS_KEYS)  # all that is read of an info
+INFO_KEYS = ("instruction", *SUCCESS_KEYS)  # all that is read of an info
 
 
 class Recorders:
@@ -97,10 +97,8 @@ class EpisodeRecorder:
         except BaseException:
             self.drop()
             raise
-        for key in _SUCCESS_KEYS:
-            if key in info and np.size(info[key]) == 1 and info[key] is not None:
-                self._facts["success"] = bool(info[key])
-                break
+        if (success := success_in(info)) is not None:
+            self._facts["success"] = success
 
     def save(self, terminated: bool) -> None:
         """End the episode under way, if it has a step."""
