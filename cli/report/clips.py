@@ -15,7 +15,7 @@ from .scenes import Scene
 
 # Two cameras to a row stay large enough on a phone.
 _WIDTH, _TALLEST, _IN_A_ROW, _MOST_CAMERAS = 720, 400, 2, 6
-_BACKGROUND, _SMALLEST_SCALE = (0, 0, 0), 0.05
+_BACKGROUND, _SMALLEST_SCALE = (56, 56, 56), 0.05  # gray, so that a black camera shows
 
 
 def film(dataset: Dataset, scenes: Sequence[Scene]) -> list[str | None]:

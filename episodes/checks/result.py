@@ -115,8 +115,9 @@ class CheckResult:
             name, findings = next(iter(self.by_kind().items()))
             concerned = len({episode for finding in findings for episode in finding.episodes})
             where = f", in {counted(concerned, 'episode')}" if concerned else ""
-            is_harmless = fitness in ("fit", "partly_checked")
-            matters_most = f"{'Nothing that needs action. ' * is_harmless}{KINDS[name].title}{where}. {KINDS[name].why}"
+            matters_most = f"{KINDS[name].title}{where}. {KINDS[name].why}"
+            if fitness in ("fit", "partly_checked"):
+                matters_most = f"Nothing needs action. Worth knowing: {matters_most[0].lower()}{matters_most[1:]}"
         return Verdict(fitness, _HEADLINES[fitness], self._usable(counts), matters_most, self.not_checked)
 
     def to_dict(self) -> dict[str, Any]:
