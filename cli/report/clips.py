@@ -13,8 +13,8 @@ from ..pictures.camera_strip import CameraStrip, playable_cameras, playing_rate
 from .page import VIDEO_BYTES, inlined
 from .scenes import Scene
 
-# Two cameras to a row stay large enough on a phone.
-_WIDTH, _TALLEST, _IN_A_ROW, _MOST_CAMERAS = 720, 400, 2, 6
+# Two cameras to a row stay large enough on a phone. At this width the usual ones are halved, which is fast.
+_WIDTH, _TALLEST, _IN_A_ROW, _MOST_CAMERAS = 648, 360, 2, 6
 _BACKGROUND, _SMALLEST_SCALE = (56, 56, 56), 0.05  # gray, so that a black camera shows
 
 
