@@ -13,6 +13,7 @@ from tianshou.data import Batch
 from tianshou.env import BaseVectorEnv
 
 from .lockstep import LockstepEnv
+from .per_env import for_each
 
 EnvIds = int | Sequence[int] | np.ndarray | None
 
@@ -30,7 +31,7 @@ class TianshouVectorEnv(BaseVectorEnv):
 
     def seed(self, seed: int | list[int] | None = None) -> list[Any]:
         """As in Tianshou, this seeds the action spaces and resets the envs."""
-        seeds = [seed + index for index in self.ready_id] if isinstance(seed, int) else seed or [None] * self.env_num
+        seeds = for_each("seed", range(seed, seed + self.env_num) if isinstance(seed, int) else seed, self.env_num)
         for index, own_seed in enumerate(seeds):
             self.vector_env.apply(partial(_seed_actions, own_seed), [index])
         self.vector_env.reset(seed=seeds)
