@@ -1,11 +1,13 @@
 """Which state column, if any, is each action column's position."""
 
+import re
 from collections.abc import Sequence
 from itertools import compress
 
 import numpy as np
 
 Positions = tuple[int | None, ...]
+GRIPPER = re.compile(r"grip|finger|thumb|jaw|claw|hand(?![a-z])", re.IGNORECASE)
 
 # The share of an action's variance that is left once a state column is taken for it.
 _PLAIN_MATCH, _LOOSE_MATCH = 0.1, 0.5

@@ -65,7 +65,8 @@ def main():
 
     # 1. Check and clean.
     dataset = gymreel.open_dataset(options.recording)
-    print(check_dataset(dataset))
+    verdict = check_dataset(dataset).verdict
+    print(verdict.headline, verdict.usable, end="\n\n")
     dataset = clean_dataset(dataset).dataset
     training, held_out = dataset.split(0.9)
 

@@ -1,6 +1,5 @@
 """`fit_io`: a `PolicyIO` from the training episodes."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -14,6 +13,7 @@ from ..actions.kinds import options_of
 from ..actions.layout import ActionLayout
 from ..actions.loading import is_kind, requested
 from ..actions.offsets import Offsets
+from ..actions.positions import GRIPPER
 from ..actions.recorded import recorded_names
 from ..actions.samples import Samples, narrowed
 from ..episodes import Dataset, open_dataset
@@ -31,7 +31,6 @@ from .mixture_fitting import fit_mixture_io
 from .normalizer import NORMALIZATIONS, Normalizer
 from .policy_io import PolicyIO, Signal, are_named
 
-_GRIPPER = re.compile(r"grip|finger|thumb|jaw|claw|hand(?![a-z])", re.IGNORECASE)
 _ROOM = 0.25  # of a joint's range, at each end, for new episodes to go further
 
 
@@ -144,7 +143,7 @@ def _relative_joints(dataset: Dataset, relative: Any) -> list[str]:
         return list(relative)
     if not flag("relative", relative):
         return []
-    arm = [name for name in dataset.action_names if not _GRIPPER.search(name)]
+    arm = [name for name in dataset.action_names if not GRIPPER.search(name)]
     placed = {name for name, at in zip(dataset.action_names, dataset.position_columns(), strict=True) if at is not None}
     if not arm:
         raise ConfigError(f"relative=True leaves grippers absolute: name the joints among {listed(placed)}")

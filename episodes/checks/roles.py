@@ -5,11 +5,10 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from ...actions.positions import Positions, correlation
+from ...actions.positions import GRIPPER, Positions, correlation
 from ..dataset import Dataset
 from .motion import FEWEST_STEPS, Joints, Motion
 
-GRIPPER = re.compile(r"grip|finger|thumb|jaw|claw|hand(?![a-z])", re.IGNORECASE)
 RATE = re.compile(
     r"vel(?![a-z])|velocit|speed|accel|effort|torque|force|wrench|gyro|delta|(?<![a-z])(dq|qd|qacc|v[xyz])(?![a-z])",
     re.IGNORECASE,

@@ -6,12 +6,12 @@ from itertools import compress
 
 import numpy as np
 
-from ...actions.positions import Positions
+from ...actions.positions import GRIPPER, Positions
 from ...support.errors import listed
 from ...support.tables import figure
 from .findings import Finding
 from .motion import FEWEST_STEPS, Joints, Motion
-from .roles import GRIPPER, Roles
+from .roles import Roles
 
 # A joint that follows its command, but moves so many times more or less, is in other units. Within one episode,
 # friction or a grasped object can explain much more than over a whole recording.
