@@ -16,12 +16,12 @@ OURS, RIVAL, INK, FAINT = "#1463b8", "#b9c0c9", "#1f2328", "#59636e"
 PANELS = [
     ("Atari, DQN preprocessing, 1 env", "atari", "atari_dqn"),
     ("Atari, DQN preprocessing, 16 envs", "vector", "atari_dqn, 16 envs"),
+    ("Shuffled batches, LeRobot AV1, first epoch", "training", "Batches, AV1"),
+    ("The same, later epochs with the cache", "training", "Batches, AV1, later epochs cached"),
     ("TFRecord replay, three 480×640 cameras", "replay", "TFRecord replay, full frames"),
-    ("TFRecord replay, resized to 224×224", "replay", "TFRecord replay, 224×224"),
+    ("Shuffled batches, TFRecords at 224×224", "training", "Batches, AgileX TFRecords"),
     ("LeRobot replay, three AV1 cameras", "formats", "LeRobot replay, AV1"),
     ("RLDS replay", "formats", "RLDS replay"),
-    ("RT-1 tokens, one action at a time", "tokens", "rt1 encode, one action"),
-    ("RT-1 tokens, a million actions", "tokens", "rt1 encode, a million actions"),
 ]
 
 

@@ -149,14 +149,19 @@ class WorkerPool:
             if worker.is_broken:
                 raise worker.death()
             for reply in worker.receive():
-                self._file(worker.envs.start, *pickle.loads(reply))
+                self._file(worker, *pickle.loads(reply))
         if not ready and seconds > 0:  # a dead worker's own children can hold its connection open
             for worker in self._workers:
                 if worker.is_broken or (not worker.process.is_alive() and not worker.has_replied(0)):
                     raise worker.death()
         return bool(ready)
 
-    def _file(self, first: int, ticket: int, ids: Sequence[int], results: Any, loose: list[Any] | None) -> None:
+    def _file(self, worker: WorkerProcess, ticket: int, ids: Sequence[int], body: bytes) -> None:
+        first = worker.envs.start
+        try:
+            results, loose = pickle.loads(body)
+        except Exception as error:
+            results, loose = Failure.of(error, f"the reply of worker {worker.number}"), None
         if loose:
             for index, leaves in zip(ids, loose, strict=True):
                 self._loose[first + index] = leaves

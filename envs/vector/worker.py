@@ -23,8 +23,8 @@ from .runner import APPLY, EnvFunction, Traits
 from .transport import Inbox, accept_memory, dumps, framed, unpack
 from .worker_settings import CoreShare
 
-# A request is (ticket, ids, orders, arguments). A reply is (ticket, ids, results or a Failure, loose leaves).
-# Ids count from the worker's first env.
+# A request is (ticket, ids, orders, arguments). A reply is (ticket, ids, body), and the body is a pickle of
+# (results or a Failure, loose leaves). Ids count from the worker's first env.
 EACH_AS_IT_ENDS = -1  # the ticket of a request that gets one reply for each env
 MORE_TO_SEND = -1  # the byte of the shared memory that is set while other workers still await their requests
 
@@ -67,9 +67,9 @@ def _serve(connection: socket.socket, group: EnvGroup, slot: WorkerSlot) -> None
         try:
             results = group.run(ids, orders, arguments)
             loose = [] if orders[0] == APPLY else [layout.store(latest[index], arrays, first + index) for index in ids]
-            reply = dumps((ticket, ids, results, loose if has_loose_leaves else None))
+            reply = _reply(ticket, ids, results, loose if has_loose_leaves else None)
         except Exception as error:
-            reply = dumps((ticket, ids, _failure(error, group, slot), None))
+            reply = _reply(ticket, ids, _failure(error, group, slot))
         connection.sendall(framed(reply))
 
     inbox, requests = Inbox(connection), select.poll()
@@ -86,6 +86,11 @@ def _serve(connection: socket.socket, group: EnvGroup, slot: WorkerSlot) -> None
                 continue
             for position, index in enumerate(ids):
                 answer(ticket, [index], [orders[position]], arguments[position : position + 1])
+
+
+def _reply(ticket: int, ids: Sequence[int], results: Any, loose: list[Any] | None = None) -> bytes:
+    """The body is pickled apart, so that a caller who cannot unpickle it still knows which envs have answered."""
+    return pickle.dumps((ticket, ids, dumps((results, loose))))
 
 
 def _opened(request: bytearray) -> tuple[int, Sequence[int], Sequence[int], Any]:
@@ -108,7 +113,7 @@ def _greeting(outcome: Traits | Failure, group: EnvGroup) -> bytes:
             dumps(outcome.spec)
         except Exception:  # a spec holds the env's arguments, which a fork did not have to pickle
             outcome = replace(outcome, spec=None)
-    return dumps((0, [0], [(outcome, len(group.envs))], None))
+    return _reply(0, [0], [(outcome, len(group.envs))])
 
 
 def _failure(error: Exception, group: EnvGroup, slot: WorkerSlot) -> Failure:

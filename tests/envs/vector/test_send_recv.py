@@ -146,6 +146,28 @@ def test_an_envs_error_is_raised_once_and_the_other_steps_are_kept(workers):
         assert not envs.reset()[0][:, 0].any()
 
 
+class Unreadable:
+    """It can be pickled, but unpickling it fails."""
+
+    def __reduce__(self):
+        return int, ("no number",)
+
+
+class WithUnreadableInfo(Walk):
+    def step(self, action):
+        return *super().step(action)[:4], {"note": Unreadable()}
+
+
+def test_a_reply_that_cannot_be_unpickled_leaves_no_env_pending():
+    with make_vec([WithUnreadableInfo, Walk], workers=2) as envs:
+        envs.reset(seed=0)
+        envs.send(envs.action_space.sample())
+        with pytest.raises(ValueError, match="no number"):
+            envs.recv()
+        assert envs.recv(timeout=30)[4]["env_id"].tolist() == [1]
+        envs.reset(seed=0)
+
+
 def test_a_death_is_reported_by_recv():
     with make_vec(Troubled, 2, workers=2) as envs:
         envs.reset()
