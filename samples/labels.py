@@ -46,6 +46,7 @@ class Labeller:
         self._episode: Episode | None = None
         self._steps = range(0)
         self._labels: Labels
+        self._clipped: list[bool]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Labeller, (self.coding,)
