@@ -46,7 +46,6 @@ class Labeller:
         self._episode: Episode | None = None
         self._steps = range(0)
         self._labels: Labels
-        self._clipped: list[bool]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Labeller, (self.coding,)
@@ -57,7 +56,7 @@ class Labeller:
             stop = min(step + _STEPS_AT_ONCE, len(episode) + 1) if self.coding.horizon is None else step + 1
             labels = labels_at(self.coding, episode, np.arange(step, stop))
             self._outputs = self.coding.encode(labels.actions, labels.state)
-            self._clipped = clipped_labels(self.coding, labels).reshape(stop - step, -1).any(axis=1).tolist()
+            self._clipped: Any = clipped_labels(self.coding, labels).reshape(stop - step, -1).any(axis=1).tolist()
             self._labels, self._episode, self._steps = labels, episode, range(step, stop)
         row = step - self._steps.start
         mask = self._labels.mask[row]
