@@ -58,9 +58,9 @@ class Description:
     @property
     def assumed(self) -> list[str]:
         """What the files cannot tell, and what was taken to be true."""
-        rate = [f"the files store no rate; {self.fps:g} Hz is assumed"] if self.fps and not self._stored_fps else []
+        rate = [f"{self.fps:g} Hz, since the files store no rate"] if self.fps and not self._stored_fps else []
         if len(rates := self._recording.schema.rates) > 1:
-            rate = [f"the files store {len(rates)} different rates; the commonest, {self.fps:g} Hz, is assumed"]
+            rate = [f"{self.fps:g} Hz, the commonest of the {len(rates)} rates that the files store"]
         return [*rate, *self._recording.index.reader.assumed, *self._recording.schema.assumed]
 
     @property

@@ -5,6 +5,7 @@ import configparser
 import graphlib
 import importlib
 import inspect
+import typing
 from collections import Counter
 from pathlib import Path
 
@@ -74,6 +75,7 @@ def test_one_name_is_one_class():
 def test_every_public_class_and_function_has_a_docstring(package):
     module = importlib.import_module(f"gymreel{package}")
     public = [getattr(module, name) for name in module.__all__]
+    public = [each for each in public if typing.get_origin(each) is None]  # Python 3.10 takes an alias for a class
     described = [each for each in public if inspect.isclass(each) or inspect.isfunction(each)]
     # A dataclass or named tuple without a docstring gets its signature as one.
     assert [each for each in described if not each.__doc__ or each.__doc__.startswith(f"{each.__name__}(")] == []
