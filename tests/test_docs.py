@@ -12,6 +12,7 @@ from gymreel.envs.replay.demo import demo_recording
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+WITHOUT_PYGAME = "import sys\nsys.modules['pygame'] = None\n"  # the README's install line does not bring it
 
 
 def examples_in(page):
@@ -24,7 +25,7 @@ def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
     for folder in ("recordings", "gymreel-demo/recording"):
         shutil.copytree(demo_recording(), tmp_path / folder)
-    (tmp_path / "examples.py").write_text(examples_in(page), encoding="utf-8")
+    (tmp_path / "examples.py").write_text(WITHOUT_PYGAME + examples_in(page), encoding="utf-8")
     result = subprocess.run([sys.executable, "examples.py"], cwd=tmp_path, capture_output=True, text=True, timeout=600)
     assert result.returncode == 0, result.stderr
 
