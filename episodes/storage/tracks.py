@@ -110,6 +110,7 @@ class Track:
             elif target is not None and frame is not target:
                 target[...] = frame
             frames.append(frame if target is None else target)
+            del frame
         next(stored, None)  # lets `fetch` put away what it opened
         return frames
 
