@@ -2,7 +2,6 @@
 
 import math
 import struct
-from contextlib import suppress
 
 import numpy as np
 import simplejpeg
@@ -54,9 +53,11 @@ def decode_image(
     """
     colours = "BGR" if swap_red_blue else "RGB"
     if room is not None and size is None and data.startswith(_JPEG_MAGIC):
-        with suppress(ValueError):  # `room` bounds the size, so the header is read only to say what is wrong
+        try:  # `room` bounds the size, so the header is read only to say what is wrong
             if simplejpeg.decode_jpeg(data, colours, buffer=room).shape == room.shape:
                 return room
+        except ValueError:
+            pass
     height, width = found = image_size(data)
     if expected not in (None, found):
         raise ValueError(f"its size is {found}, not {expected}")

@@ -13,7 +13,7 @@ from ...support.cores import usable_cores
 from ...support.errors import ConfigError
 
 MAX_THREADS = 16
-TINY_FRAME_BYTES = 48 * 48 * 3  # such a frame decodes faster than the GIL changes hands
+TINY_FRAME_BYTES = 64 * 64 * 3  # two threads can decode such frames; any more only wait for the GIL
 THREADS_VARIABLE = "GYMREEL_DECODE_THREADS"
 _THREAD_NAME = "gymreel-decode"
 

@@ -15,6 +15,8 @@ from ..storage.tracks import EncodedTrack, RawTrack, Track
 from .columns import is_sensor
 from .kinds import frame_shape, is_large
 
+_Type = tuple[tuple[int, ...], np.dtype] | None  # a value's shape and dtype; None for bytes
+
 
 class StepRecords:
     """The columns of a file's first `most` records. Of an image or a large tensor it keeps only the place."""
@@ -28,7 +30,7 @@ class StepRecords:
         self.cameras: dict[str, Track] = {}
         self.arrays: dict[str, Track] = {}
         self._parsing = tf_example
-        self._types: dict[str, tuple[tuple[int, ...], str] | None] = {}  # of the first record; None for bytes
+        self._types: dict[str, _Type] = {}  # of the first record
         self._places: dict[str, list[tuple[int, int]]] = defaultdict(list)
         for record in islice(read_records(path), most):
             with reading(record.where):
@@ -51,7 +53,7 @@ class StepRecords:
             raise ValueError(f"it differs from the first record in having or lacking {odd}")
         for key, feature in features.items():
             value = self._value(feature)
-            found = (value.shape, value.dtype.name) if isinstance(value, np.ndarray) else None
+            found = (value.shape, value.dtype) if isinstance(value, np.ndarray) else None
             if not self.count:
                 self._start(key, value, record.compressed, is_tensor=bool(feature.bytes_list.value))
             if (first := self._types.setdefault(key, found)) != found:
@@ -85,5 +87,5 @@ class StepRecords:
         return self._parsing.tensor_values(data) if data.startswith(b"\x08") else data  # a TensorProto's first tag
 
 
-def _described(found: tuple[tuple[int, ...], str] | None) -> str:
+def _described(found: _Type) -> str:
     return f"shape {found[0]} of {found[1]}" if found else "bytes"

@@ -144,7 +144,7 @@ class PackedEpisode:
         for name, (kind, shape, values) in zip(self.variant.tracks, (self.text(SOURCES) or [[]])[0], strict=True):
             places, origin = self._array(next(offsets), shape), self._array(next(offsets), (1, *shape[1:]))
             stored = dict(zip(_TRACK_FIELDS, values, strict=True))
-            stored |= {"shape": tuple(stored["shape"]), "places": places + origin if origin.any() else places}
+            stored |= {"shape": tuple(stored["shape"]), "places": places + origin if any(origin.flat) else places}
             tracks[name] = Track.kinds[kind](**stored, opened_ns=opened_ns)
         return tracks
 

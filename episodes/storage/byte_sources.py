@@ -11,6 +11,7 @@ from .memory import RecentlyUsed
 from .seek_points import SeekPoints
 
 _MOST_BLOCK_BYTES = 256 << 20
+_CHEAP_BYTES = 32 << 10  # copying as many costs less than a system call
 _GZIP_TRAILER_BYTES = 8
 _ANY_HEADER = zlib.MAX_WBITS | 32  # gzip's or zlib's
 _NO_SEEK_POINT = f"the compressed stream is damaged, or has a block past the limit of {_MOST_BLOCK_BYTES >> 20} MiB"
@@ -29,6 +30,15 @@ def open_bytes(path: str, compressed: bool = False) -> Iterator[ReadAt]:
             return file.read(size)
 
         yield _Inflated(path, read).read if compressed else read
+
+
+def read_places(read: ReadAt, places: list[list[int]]) -> list[bytes]:
+    """The bytes at each (offset, size). Places that lie close together take one read, since each gives up the GIL."""
+    start, end = min(places, default=[0])[0], max(map(sum, places), default=0)
+    if end - start > _CHEAP_BYTES * len(places):
+        return [read(*place) for place in places]
+    span = read(start, end - start)
+    return [span[offset - start : offset - start + size] for offset, size in places]
 
 
 class _Inflated:

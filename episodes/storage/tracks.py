@@ -16,7 +16,7 @@ from ...frames.framing import Framing
 from ...frames.images import check_size, decode_exact, decode_image, image_size
 from ...frames.resize import Size, resize, resize_nearest
 from ...support.errors import DatasetError
-from .byte_sources import inflate, open_bytes
+from .byte_sources import inflate, open_bytes, read_places
 from .decoders import Decoders
 from .files import checked, content_stamp, reading, stamp
 
@@ -110,7 +110,7 @@ class Track:
             elif target is not None and frame is not target:
                 target[...] = frame
             frames.append(frame if target is None else target)
-            del frame
+            del frame  # with two alive at once, malloc would fetch each one's memory from the system
         next(stored, None)  # lets `fetch` put away what it opened
         return frames
 
@@ -135,7 +135,7 @@ class EncodedTrack(Track):
 
     def fetch(self, places: list, size: Size | None) -> Iterator[bytes]:
         with open_bytes(self.path, self.in_compressed_file) as read:
-            yield from [read(*place) for place in places]
+            yield from read_places(read, places)
 
 
 class RawTrack(Track):

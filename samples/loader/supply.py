@@ -22,6 +22,7 @@ from .source import Batch, Source, batches_of_numbers
 
 _MB = 2**20
 _RUN, _LONGEST_RUN = 8, 32  # steps: enough to hide the cost of a seek, and of the history before the run
+_BYTES_A_JOB = _MB  # of each camera: enough to hide the cost of finding and opening its file
 _NUMBERS_AT_ONCE, _NUMBER_THREADS = 1 << 18, 3
 _DECODER_SHARE, _LEAST_FOR_DECODERS = 0.1, 64 * _MB
 _DECODER_FRAMES = 8  # the memory of a video decoder, in RGB frames
@@ -43,9 +44,8 @@ class Supply:
                 recorded.append(math.prod(shape))
         self._frame_bytes = {name: math.prod(shape) * dtype.itemsize for name, (shape, dtype) in self._frames.items()}
         self._decoder_bytes = _DECODER_FRAMES * max(recorded)
-        self._useful_threads = (
-            _NUMBER_THREADS if not self._frames else 1 if max(recorded) <= TINY_FRAME_BYTES else math.inf
-        )
+        self._least_job_steps = min(max(_RUN, _BYTES_A_JOB // max(recorded)), _LONGEST_RUN)
+        self._useful_threads = max(1, 2 * max(recorded) // TINY_FRAME_BYTES) if self._frames else _NUMBER_THREADS
         self._batch_bytes = batch_size * (self._history or 1) * sum(self._frame_bytes.values())
         if (least := 3 * self._batch_bytes) > self._memory + _ALLOWANCE:  # one in use, the next, and its frames
             raise ConfigError(
@@ -79,7 +79,7 @@ class Supply:
         self, blocks: Iterator[Block], mixing: Mixing, workers: int, threads: int, cache: Path | None
     ) -> Generator[Any, None, None]:
         """The blocks' batches. One thread makes them in order, so that a seeded `transform` repeats itself."""
-        helpers = Pool(int(min(threads, self._useful_threads)))
+        helpers = Pool(min(threads, self._useful_threads))
         with ExitStack() as cleanup:
             cleanup.callback(helpers.close)
             maker = cleanup.enter_context(closing(Pool(min(threads, 1))))
@@ -108,7 +108,7 @@ class Supply:
     def _frame_pool(self, mixing: Mixing, workers: int, threads: Pool, cache: Path | None) -> FramePool:
         for_decoders = (_DECODER_SHARE * self._memory + _LEAST_FOR_DECODERS) / workers
         decoders = Decoders(min(int(for_decoders // self._decoder_bytes), MOST_DECODERS), keep_places=False)
-        job_steps = _whole_intervals(max(mixing.run, _RUN), self._intervals)
+        job_steps = _whole_intervals(max(mixing.run, self._least_job_steps), self._intervals)
         decoding = Decoding(threads, decoders, DiskCache(cache) if cache else None, job_steps)
         empty = self._slot_memory.empty
         slots = {name: empty((mixing.slots, *shape), dtype) for name, (shape, dtype) in self._frames.items()}
