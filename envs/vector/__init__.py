@@ -2,7 +2,7 @@
 
 from .make import make_vec
 from .remote_errors import WorkerError
-from .runner import SpaceMismatchError
+from .spaces import SpaceMismatchError
 from .vector_env import VectorEnv
 
 __all__ = ["SpaceMismatchError", "VectorEnv", "WorkerError", "make_vec"]

@@ -33,13 +33,8 @@ class EnvGroup:
             bare_envs.add(id(env.unwrapped))
             self.envs.append(env)
         self.current = None
-        first = self.envs[0]
-        self.traits = Traits(
-            first.observation_space, first.action_space, dict(first.metadata), first.render_mode, first.spec
-        )
-        for env in self.envs[1:]:
-            self.traits.check_same_spaces(env)
-        self.layout = ObservationLayout(first.observation_space)
+        self.traits = Traits.joined([Traits.of(env) for env in self.envs])
+        self.layout = ObservationLayout(self.traits.observation_spaces[0])
         self.latest = [self.layout.blank()] * (len(self.envs) + 1)
 
     def run(self, ids: Sequence[int], orders: Sequence[int], arguments: Any) -> list[Any]:

@@ -17,6 +17,7 @@ from .infos import batch_infos
 from .observations import ARRAY_SPACES
 from .per_env import Options, Seeds, for_each, masked_ids, reset_keywords, split_actions
 from .runner import APPLY, RESET, Outcome, Runner
+from .spaces import ObservationMode, batched_observation_space, single_observation_space
 from .statistics import leave_room_for_statistics
 
 VectorStep = tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]
@@ -26,11 +27,14 @@ StepOfEach = tuple[Any, np.ndarray, np.ndarray, np.ndarray, Sequence[dict[str, A
 class LockstepEnv(gymnasium.vector.VectorEnv):
     """The synchronous half of `VectorEnv`."""
 
-    def __init__(self, runner: Runner, num_envs: int, workers: int, autoreset_mode: AutoresetMode) -> None:
-        self.num_envs, self.workers = num_envs, workers
-        self._dispatcher = Dispatcher(runner, num_envs, autoreset_mode)
+    def __init__(
+        self, runner: Runner, workers: int, autoreset_mode: AutoresetMode, observation_mode: ObservationMode
+    ) -> None:
         traits = runner.traits
-        self.single_observation_space = traits.observation_space
+        self.num_envs = num_envs = len(traits.observation_spaces)
+        self.workers, self.observation_mode = workers, observation_mode
+        self._dispatcher = Dispatcher(runner, num_envs, autoreset_mode)
+        self.single_observation_space = single_observation_space(traits.observation_spaces, observation_mode)
         self.single_action_space = traits.action_space
         self.action_space = batch_space(traits.action_space, num_envs)
         self.metadata = traits.metadata | {"autoreset_mode": autoreset_mode}
@@ -47,7 +51,7 @@ class LockstepEnv(gymnasium.vector.VectorEnv):
     @cached_property
     def observation_space(self) -> gymnasium.Space:  # type: ignore[override]
         """Built on first use: for cameras its bounds take four times the memory of a batch."""
-        return batch_space(self.single_observation_space, self.num_envs)
+        return batched_observation_space(self._dispatcher.runner.traits.observation_spaces, self.observation_mode)
 
     @property
     def autoreset_mode(self) -> AutoresetMode:

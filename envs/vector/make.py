@@ -16,6 +16,7 @@ from .group import EnvGroup
 from .placement import fetch_if_quicker_here, possible_workers
 from .pool import WorkerPool
 from .runner import EnvFunction
+from .spaces import ObservationMode, as_observation_mode
 from .vector_env import VectorEnv
 
 MAX_ENVS = 65_536
@@ -41,9 +42,12 @@ def make_vec(
         autoreset_mode: When an env that has ended is reset: "NextStep", "SameStep" or "Disabled".
         start_method: "fork", "spawn" or "forkserver"; by default that of `multiprocessing`.
         pin_cores: Whether each worker keeps to its own cores, on Linux. By default, if there is one for each core.
-        overrides: Keywords for `gymreel.make`.
+        overrides: Keywords for `gymreel.make`. Env functions take only Gymnasium's `observation_mode`: "same",
+            "different" for observation spaces with other bounds, or the spaces of a batch and of one env.
     """
-    mode = _autoreset_mode(autoreset_mode)
+    has_functions = isinstance(config, list | tuple) or callable(config)
+    observation_mode = as_observation_mode(overrides.pop("observation_mode", "same") if has_functions else "same")
+    modes = _autoreset_mode(autoreset_mode), observation_mode
     methods = multiprocessing.get_all_start_methods()
     method = one_of("start_method", start_method or multiprocessing.get_start_method(True) or methods[0], methods)
     pin = None if pin_cores is None else flag("pin_cores", pin_cores)
@@ -54,11 +58,11 @@ def make_vec(
         workers = 0 if of_config and of_config.is_quicker_here(count) else possible_workers(count)
     workers = min(whole_number("workers", workers, 0, MAX_WORKERS), count)
     if not workers:
-        return _built(EnvGroup(), functions, 0, mode)
+        return _built(EnvGroup(), functions, 0, modes)
 
     pool = WorkerPool(workers, method, pin)
     try:
-        envs = _built(pool, functions, workers, mode)
+        envs = _built(pool, functions, workers, modes)
     except Exception:
         if not (is_automatic and method == "fork" and pool.built_no_env):
             raise
@@ -68,15 +72,18 @@ def make_vec(
         envs.close()
         functions = [partial(fetched.__getitem__, index) for index in range(count)]
     # Also for an env that cannot live in a fork, such as one that uses CUDA. A real fault shows again here.
-    return _built(EnvGroup(), functions, 0, mode)
+    return _built(EnvGroup(), functions, 0, modes)
 
 
 def _built(
-    runner: EnvGroup | WorkerPool, functions: Sequence[EnvFunction], workers: int, mode: AutoresetMode
+    runner: EnvGroup | WorkerPool,
+    functions: Sequence[EnvFunction],
+    workers: int,
+    modes: tuple[AutoresetMode, ObservationMode],
 ) -> VectorEnv:
     try:
         runner.build(functions)
-        return VectorEnv(runner, len(functions), workers, mode)
+        return VectorEnv(runner, workers, *modes)
     except BaseException:
         runner.close()
         raise

@@ -57,12 +57,11 @@ class WorkerPool:
                 self._replies.register(worker.connection, select.POLLIN)
         outcomes, counts = zip(*self._results_of([worker.envs.start for worker in self._workers]), strict=True)
         self.built_no_env = not any(counts)
-        self.traits: Traits = outcomes[0]
         for outcome in outcomes:
             if isinstance(outcome, Failure):
                 raise outcome.error()
-            self.traits.check_same_spaces(outcome)
-        self._layout = ObservationLayout(self.traits.observation_space)
+        self.traits = Traits.joined(outcomes)
+        self._layout = ObservationLayout(self.traits.observation_spaces[0])
         with new_memory(self._layout.array_bytes(total + 1) + 1) as descriptor:
             self._memory: Any = mmap.mmap(descriptor, 0)
             self._arrays = self._layout.arrays_in(self._memory, total + 1)

@@ -1,13 +1,13 @@
 """What a vector env asks of the place where its envs live: this process, or workers."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-from ...support.errors import ConfigError
+from .spaces import SpaceMismatchError, single_observation_space
 
 EnvFunction = Callable[[], gymnasium.Env]
 Outcome = tuple[float, bool, bool, dict[str, Any]]
@@ -22,25 +22,33 @@ SAVE = 5  # nothing; gives the env's snapshot and its latest observation
 LOAD = 6  # what SAVE gave
 
 
-class SpaceMismatchError(ConfigError, RuntimeError):
-    """The envs of a vector env differ in a space. It is a RuntimeError too, as in Gymnasium."""
-
-
 @dataclass(frozen=True)
 class Traits:
-    """What a vector env takes over from its first env."""
+    """What a vector env takes over from its envs: each one's observation space, and the rest from the first."""
 
-    observation_space: gymnasium.Space
+    observation_spaces: list[gymnasium.Space]
     action_space: gymnasium.Space
     metadata: dict[str, Any]
     render_mode: str | None
     spec: EnvSpec | None
 
-    def check_same_spaces(self, other: "Traits | gymnasium.Env") -> None:
-        for name in ("observation_space", "action_space"):
-            ours, theirs = getattr(self, name), getattr(other, name)
-            if ours != theirs:
-                raise SpaceMismatchError(f"the envs differ in {name}: {ours} and {theirs}")
+    @classmethod
+    def of(cls, env: gymnasium.Env) -> "Traits":
+        return cls([env.observation_space], env.action_space, dict(env.metadata), env.render_mode, env.spec)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Traits"]) -> "Traits":
+        """Equal observation spaces become one object, since the bounds of cameras are large to keep and to send."""
+        spaces = list(parts[0].observation_spaces)
+        for part in parts[1:]:
+            own = part.observation_spaces
+            shared = spaces[0] if own[0] == spaces[0] else own[0]
+            spaces += [shared if space is own[0] else space for space in own]
+        single_observation_space(spaces, "different")  # in any mode, one layout must hold them all
+        for part in parts[1:]:
+            if part.action_space != parts[0].action_space:
+                raise SpaceMismatchError.of("action_space", parts[0].action_space, part.action_space)
+        return replace(parts[0], observation_spaces=spaces)
 
 
 @dataclass(frozen=True)

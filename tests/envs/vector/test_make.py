@@ -20,6 +20,30 @@ def four_cores(monkeypatch):
     monkeypatch.setattr(placement, "usable_cores", lambda: 4)
 
 
+def walk_in(space):
+    env = Walk()
+    env.observation_space = space
+    return env
+
+
+def walk_up_to(high):
+    return walk_in(gymnasium.spaces.Box(0, high, (3,), np.float64))
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize(
+    "mode", ["different", (gymnasium.spaces.Box(0, 50, (4, 3), np.float64), walk_up_to(50).observation_space)]
+)
+def test_observation_spaces_may_differ_in_their_bounds_as_in_gymnasium(workers, mode):
+    functions = [partial(walk_up_to, high) for high in (9, 9, 20, 9)]
+    theirs = SyncVectorEnv(functions, observation_mode=mode)
+    with make_vec(functions, workers=workers, observation_mode=mode) as ours:
+        assert ours.observation_space == theirs.observation_space
+        assert ours.single_observation_space == theirs.single_observation_space
+        np.testing.assert_array_equal(ours.reset(seed=0)[0], theirs.reset(seed=0)[0])
+        np.testing.assert_array_equal(ours.step(np.ones(4, int))[0], theirs.step(np.ones(4, int))[0])
+
+
 def default_workers(config, num_envs=8, **overrides):
     with make_vec(config, num_envs, **overrides) as envs:
         return envs.workers
@@ -145,6 +169,12 @@ ONE_ENV = Walk()
         ([Walk, Walk], {"num_envs": 3}, "one env function for each of the 3"),
         ([Walk, partial(gymnasium.make, "CartPole-v1")], {"workers": 0}, "differ in observation_space"),
         ([Walk, partial(gymnasium.make, "CartPole-v1")], {"workers": 2}, "differ in observation_space"),
+        ([Walk, partial(walk_up_to, 9)], {}, 'give observation_mode="different"'),
+        ([Walk, partial(gymnasium.make, "CartPole-v1")], {"observation_mode": "different"}, "differ in observation"),
+        ([Walk, partial(walk_in, gymnasium.Space())], {}, "differ in observation_space"),
+        ([partial(walk_in, gymnasium.Space()), Walk], {}, "differ in observation_space"),
+        (Walk, {"observation_mode": (Walk.action_space,) * 2}, "differ in observation_space"),
+        (Walk, {"observation_mode": "diferent"}, "did you mean 'different'"),
         (ONE_ENV, {}, "ready-made"),
         (lambda: ONE_ENV, {"num_envs": 2, "workers": 0}, "same env was given twice"),
         (lambda: None, {}, "needs Gymnasium envs, not None"),
