@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from gymnasium import spaces
 
 from ..actions.layout import ActionLayout
+from .formats.reader import COLOUR_ORDER
 from .index.schema import arms_by_name
 from .recording import Recording
 
@@ -61,7 +62,9 @@ class Description:
         rate = [f"{self.fps:g} Hz, since the files store no rate"] if self.fps and not self._stored_fps else []
         if len(rates := self._recording.schema.rates) > 1:
             rate = [f"{self.fps:g} Hz, the commonest of the {len(rates)} rates that the files store"]
-        return [*rate, *self._recording.index.reader.assumed, *self._recording.schema.assumed]
+        assumed = [*rate, *self._recording.index.reader.assumed, *self._recording.schema.assumed]
+        is_order_given = self._recording.swapped_cameras is not None
+        return [text for text in assumed if not (is_order_given and text.startswith(COLOUR_ORDER))]
 
     @property
     def notes(self) -> list[str]:

@@ -26,17 +26,17 @@ class Recording:
         self.index, self.schema, self.robot = index, schema, robot
         self.layout, self.action_names, self.state_names = schema.layout, schema.action_names, schema.state_names
         self.dtypes = dict(schema.dtypes)
-        self._swapped_cameras = swapped_cameras
+        self.swapped_cameras = swapped_cameras
         self._divisors: dict[str, np.ndarray] = {}
         self._appended: dict[str, int] = {}  # labels, each with its width
         if robot:
             self._adopt(robot)
 
     def with_robot(self, robot: RobotProfile | None) -> "Recording":
-        return Recording(self.index, self.schema, robot, self._swapped_cameras)
+        return Recording(self.index, self.schema, robot, self.swapped_cameras)
 
     def with_index(self, index: Index) -> "Recording":
-        return Recording(index, self.schema, self.robot, self._swapped_cameras)
+        return Recording(index, self.schema, self.robot, self.swapped_cameras)
 
     def misfits(self, rows: np.ndarray) -> dict[int, str]:
         """Those of these episodes that cannot stand beside the others, by position, each with the reason."""
@@ -84,10 +84,10 @@ class Recording:
 
     def tracks(self, episode: PackedEpisode) -> dict[str, Track]:
         tracks = episode.tracks(self.index.opened_ns)
-        if self._swapped_cameras is not None:
+        if self.swapped_cameras is not None:
             for camera in self.schema.colour_cameras:
                 if CAMERA + camera in tracks:
-                    tracks[CAMERA + camera] = replace(tracks[CAMERA + camera], swapped=camera in self._swapped_cameras)
+                    tracks[CAMERA + camera] = replace(tracks[CAMERA + camera], swapped=camera in self.swapped_cameras)
         return tracks
 
     def _misfit(self, variant: Variant) -> str | None:

@@ -10,7 +10,7 @@ from ..storage.files import FileTree, reading
 from .columns import action_columns, joined, sensor_name, sort_columns, state_columns
 from .ends import add_reward_and_end
 from .instructions import add_instruction_columns, add_rdt_instructions, rdt_instruction_file
-from .reader import ColumnKeys, FilePerEpisode, Part, Scan
+from .reader import COLOUR_ORDER, ColumnKeys, FilePerEpisode, Part, Scan
 from .step_records import StepRecords
 
 _END = "terminate_episode"
@@ -31,7 +31,7 @@ class AgileX(FilePerEpisode):
         self._is_aloha = first is not None and first.has_raw_frames
         self.usual_robot, self.usual_fps = ("aloha", 50) if self._is_aloha else ("agilex", 25)
         if self._is_aloha:
-            self.assumed = ["the raw frames are RGB"]
+            self.assumed = [f"{COLOUR_ORDER}the raw frames are RGB"]
         if first is not None:
             with reading(first.path):
                 action_columns(first.numbers, keys.action)

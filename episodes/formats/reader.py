@@ -13,6 +13,7 @@ from ..storage.tracks import Track
 
 MAX_EPISODES = 5_000_000  # for formats whose metadata counts episodes before any is seen
 ALL_FACTS = 2**31  # for `Scan.facts_used`
+COLOUR_ORDER = "colour order: "  # starts an assumption that `swap_red_blue` overrules
 _PASSING_ERRORS = (OSError, MemoryError, RuntimeError)
 
 Result = TypeVar("Result")

@@ -7,7 +7,7 @@ from typing import Any
 from ..storage.files import FileTree, read_json, reading
 from ..storage.tfds_features import Leaf, episode_leaves, step_leaves
 from ..storage.tfrecord import read_records
-from .reader import MAX_EPISODES, ColumnKeys, Damage, Part, Reader, Scan, attempt
+from .reader import COLOUR_ORDER, MAX_EPISODES, ColumnKeys, Damage, Part, Reader, Scan, attempt
 from .rlds_episodes import RldsEpisodes
 
 _SHARD_NAME = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
@@ -38,7 +38,8 @@ class Rlds(Reader):
             swapped = _bgr_cameras(info["name"], steps)
             self._episodes = RldsEpisodes(steps, fields, keys, swapped)
         if swapped:
-            self.assumed = [f"{' and '.join(swapped)} have red and blue swapped, as in the published {info['name']}"]
+            cameras = " and ".join(swapped)
+            self.assumed = [f"{COLOUR_ORDER}{cameras} have red and blue swapped, as in the published {info['name']}"]
 
     @classmethod
     def find(cls, tree: FileTree) -> list[str]:

@@ -4,7 +4,7 @@ from typing import Any
 
 from ...storage import hdf5
 from ...storage.hdf5_columns import Hdf5Column
-from ..reader import Scan
+from ..reader import COLOUR_ORDER, Scan
 from ..table import Table
 from .one_episode import OneEpisodeHdf5
 
@@ -30,9 +30,9 @@ class Aloha(OneEpisodeHdf5):
         super().finish(scan, table)
         scan.action_names, scan.state_names = _joint_names(table, table.action), _joint_names(table, table.state)
         if any(track.swapped for track in scan.cameras.values()):
-            scan.assumed.append("the JPEGs have red and blue swapped, as ALOHA's recorders write them")
+            scan.assumed.append(f"{COLOUR_ORDER}the JPEGs have red and blue swapped, as ALOHA's recorders write them")
         elif any(track.dtype == "uint8" for track in scan.cameras.values()) and not scan.metadata.get("sim"):
-            scan.assumed.append("the frames are RGB")
+            scan.assumed.append(f"{COLOUR_ORDER}the frames are RGB")
 
 
 def _joint_names(table: Table, chosen: list[str]) -> list[str] | None:

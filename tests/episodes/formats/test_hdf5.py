@@ -39,6 +39,8 @@ def test_jpegs_as_strings_or_ragged_rows(tmp_path, dtype):
     episode = open_dataset(path, swap_red_blue=False)[0]
     assert [(r.number_in(frame), r.is_red(frame)) for frame in episode.frames("top")] == [(0, 1), (1, 1), (2, 1)]
     assert episode.instruction == "pour ☕"
+    for given, is_assumed in ((None, True), (False, False)):
+        assert any("red and blue" in note for note in open_dataset(path, swap_red_blue=given).notes) == is_assumed
     r.write_aloha(path, r.numbers(1))  # the file was not left open
 
 
