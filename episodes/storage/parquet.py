@@ -55,12 +55,13 @@ def as_array(column: Any) -> np.ndarray | None:
         if values.null_count:
             return None
         if types.is_fixed_size_list(values.type):
-            shape.append(values.type.list_size)
+            start, width = values.offset * values.type.list_size, values.type.list_size
         elif len(lengths := np.diff(_plain(values.offsets))) and lengths.min() == lengths.max():
-            shape.append(int(lengths[0]))
+            start, width = values.offsets[0].as_py(), int(lengths[0])
         else:
             return None
-        values = values.flatten()
+        shape.append(width)
+        values = values.values.slice(start, len(values) * width)  # `flatten` would import pyarrow.compute
     if not (types.is_integer(values.type) or types.is_floating(values.type) or types.is_boolean(values.type)):
         return None
     return _plain(values).reshape(shape)
