@@ -1,6 +1,7 @@
 """Runs every benchmark, or those named, each in a process of its own, and then draws the chart."""
 
 import argparse
+import compileall
 import subprocess
 import sys
 from pathlib import Path
@@ -20,6 +21,8 @@ def main() -> None:
     chosen = parser.parse_args().topics or topics()
     if unknown := set(chosen) - set(topics()):
         parser.error(f"unknown topic {', '.join(sorted(unknown))}; choose from: {', '.join(topics())}")
+    for package in FOLDER.parent.glob("*/__init__.py"):  # as pip has done for the rivals
+        compileall.compile_dir(package.parent, quiet=1)
     failed = []
     for topic in [*chosen, "chart"]:
         print(f"\n## {topic}\n", flush=True)
