@@ -4,11 +4,13 @@ import math
 import mmap
 import weakref
 from collections import defaultdict
+from contextlib import suppress
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 _LEAST_BYTES = 64 << 10  # malloc recycles smaller blocks well by itself
+_LEAST_FOR_HUGE_PAGES = 4 << 20  # as NumPy has it for its own arrays
 
 
 class Buffers:
@@ -34,7 +36,7 @@ class Buffers:
         try:
             memory = self._spare[size].pop()
         except IndexError:
-            memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)  # private: a forked child writes to its own copy
+            memory = _new_memory(size)
         flat = np.frombuffer(memory, dtype)  # the base of every view, and so the last of them to go
         watch = weakref.ref(flat, self._take_back)
         self._lent[id(watch)] = watch, memory
@@ -49,3 +51,11 @@ class Buffers:
         _, memory = self._lent.pop(id(watch), (None, None))
         if memory is not None and len(self._spare[len(memory)]) * len(memory) <= self._spare_mb * 2**20:
             self._spare[len(memory)].append(memory)
+
+
+def _new_memory(size: int) -> mmap.mmap:
+    memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)  # private: a forked child writes to its own copy
+    if size >= _LEAST_FOR_HUGE_PAGES:
+        with suppress(AttributeError, OSError):  # only Linux has them, and not every kernel
+            memory.madvise(mmap.MADV_HUGEPAGE)
+    return memory
