@@ -51,6 +51,11 @@ def take_turns(contenders: Mapping[str, Callable[[], float]], rounds: int = 5) -
     return {name: statistics.median(turn[name] for turn in measured) for name in contenders}
 
 
+def best_of_five(measure: Callable[[], float]) -> float:
+    """For tf.data, which leaves a core idle in some runs, however many threads it is given."""
+    return max(measure() for _ in range(5))
+
+
 def report(name: str, comparisons: list[Comparison]) -> None:
     """Print a Markdown table, and save it for the chart."""
     print("| work | gymreel | rival | theirs | ratio | target |\n|---|---|---|---|---|---|")

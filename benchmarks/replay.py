@@ -19,7 +19,7 @@ import gymreel.envs.replay.token_env
 from gymreel.frames.images import decode_image
 from gymreel.support.cores import usable_cores
 
-from .harness import Comparison, in_new_process, rate, report, take_turns
+from .harness import Comparison, best_of_five, in_new_process, rate, report, take_turns
 from .recordings import CAMERAS, agilex, agilex_10000, agilex_tenfold, empty_cache, made, play
 
 ENV, SMALL = "gymreel/BimanualReplay-v0", (224, 224)
@@ -110,16 +110,16 @@ def check_pictures(folder: Path) -> None:
 def compare() -> list[Comparison]:
     contenders = {
         "full": (first_pass, None),
-        "tf full": (tf_first_pass, None),
         "alone full": (decoding_alone, None),
         "small": (first_pass, SMALL),
-        "tf small": (tf_first_pass, SMALL),
         "alone small": (decoding_alone, SMALL),
         "numbers": (second_pass, {"cameras": []}),
         "tf numbers": (tf_without_cameras,),
         "cached": (second_pass, {"image_size": SMALL, "cache_mb": 600}),
     }
     speeds = take_turns({name: partial(measure, *call) for name, call in contenders.items()}, rounds=3)
+    for name, size in {"tf full": None, "tf small": SMALL}.items():
+        speeds[name] = best_of_five(partial(measure, tf_first_pass, size))
     return [
         Comparison("TFRecord replay, full frames", "tf.data", speeds["full"], speeds["tf full"], 2.2),
         Comparison("TFRecord replay, 224×224", "tf.data", speeds["small"], speeds["tf small"], 2.2),

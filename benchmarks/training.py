@@ -4,13 +4,15 @@ Each contender runs in a process of its own. Imports, opening and the start of w
 """
 
 import json
+import statistics
 import tempfile
 from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from .harness import Comparison, in_new_process, rate, report, samples
+from .harness import Comparison, best_of_five, in_new_process, rate, report, samples
 
 BATCH_SIZE, HORIZON, SIZE, FPS, MEMORY = 64, 16, (224, 224), 30, 1024 << 20
 RIVAL_BATCHES = 8  # a rival's speed is the same all through an epoch
@@ -139,10 +141,16 @@ def against_tensorflow() -> list[Comparison]:
         ("Batches, AgileX TFRecords", "tf.data", ours, tf_data, made(agilex)),
         ("Batches, RLDS", "tensorflow_datasets", ours_on_rlds, tfds, samples() / "rlds-bridge"),
     ]
-    return [
-        Comparison(work, rival, measure(us, (folder,))[0], measure(them, (folder,))[0], 2, "samples/s")
-        for work, rival, us, them, folder in races
-    ]
+    rows = []
+    for work, rival, us, them, folder in races:
+        ours_once, theirs_once = (partial(_speed, function, folder) for function in (us, them))
+        speed = statistics.median(ours_once() for _ in range(3))
+        rows.append(Comparison(work, rival, speed, best_of_five(theirs_once), 2, "samples/s"))
+    return rows
+
+
+def _speed(function: Callable[..., float], folder: Path) -> float:
+    return measure(function, (folder,))[0]
 
 
 def peak_mb(folder: str, memory_mb: int) -> float:
