@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..support.json_files import plain
-from ..support.tables import table
+from ..support.terminal import table
 
 
 class RoundTrip(NamedTuple):

@@ -8,11 +8,11 @@ from gymnasium import spaces
 
 from ..support.arguments import one_of
 from ..support.errors import ConfigError, unknown
-from .binned.codebook import FittedTokenizer, QuantileTokenizer
-from .binned.openvla import OpenVLATokenizer
-from .binned.rt1 import RT1Tokenizer
-from .binned.uniform import UniformTokenizer
-from .fast.tokenizer import FASTTokenizer
+from .binned import UniformTokenizer
+from .codebook import FittedTokenizer, QuantileTokenizer
+from .fast import FASTTokenizer
+from .openvla import OpenVLATokenizer
+from .rt1 import RT1Tokenizer
 from .samples import Samples
 from .tokenizer import Tokenizer
 

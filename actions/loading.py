@@ -12,9 +12,9 @@ from ..support.arguments import one_of, whole_number
 from ..support.errors import ConfigError, listed, unknown
 from ..support.files import PathLike
 from ..support.json_files import loading, read_json
-from .binned.openvla import OpenVLATokenizer
-from .fast.tokenizer import FASTTokenizer
+from .fast import FASTTokenizer
 from .kinds import CLASSES, KINDS, fit_tokenizer
+from .openvla import OpenVLATokenizer
 from .published import FAST_CONFIG, OPENVLA_STATISTICS, openvla_statistics, read_fast_folder
 from .space_json import space_from_json
 from .tokenizer import TOKENIZER_FILE, Tokenizer

@@ -12,9 +12,8 @@ from ..support.files import PathLike
 from ..support.json_files import FileFormat, write_json
 from .audit import Audit, RoundTrip, measure
 from .layout import ActionLayout, described, shapes
-from .offsets import Offsets
-from .recorded import is_dataset, recorded_names
-from .samples import Samples
+from .positions import Offsets
+from .samples import Samples, is_dataset, recorded_names
 from .space_json import space_to_json
 
 TOKENIZER_FILE = FileFormat("gymreel-tokenizer", 1, "a saved tokenizer")

@@ -16,7 +16,7 @@ import gymnasium
 import numpy as np
 
 from gymreel.envs.replay.demo import agilex_example
-from gymreel.episodes.storage.tfrecord import frame_record
+from gymreel.episodes.containers.tfrecord import frame_record
 
 from .harness import RESULTS, samples
 

@@ -17,7 +17,7 @@ import numpy as np
 import gymreel
 import gymreel.envs.replay.token_env
 from gymreel.frames.images import decode_image
-from gymreel.support.cores import usable_cores
+from gymreel.support.process import usable_cores
 
 from .harness import Comparison, best_of_five, in_new_process, rate, report, take_turns
 from .recordings import CAMERAS, agilex, agilex_10000, agilex_tenfold, empty_cache, made, play

@@ -13,7 +13,7 @@ import numpy as np
 
 import gymreel
 from gymreel.episodes import export_lerobot
-from gymreel.support.cores import usable_cores
+from gymreel.support.process import usable_cores
 
 from .harness import Comparison, rate, report, samples, take_turns
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..actions import KINDS, fit_tokenizer
 from ..episodes import Dataset
-from ..support.progress import progress
+from ..support.terminal import progress
 
 MOST_STEPS = 15_000
 _RELATIVE_KINDS = ("uniform", "quantile", "fitted")

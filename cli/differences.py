@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from ..evaluation import Difference, OpenLoopReport, Result, load_result
 from ..evaluation.statistics import describe_interval
 from ..support.errors import ConfigError
-from ..support.tables import counted, table
+from ..support.terminal import counted, table
 
 # Each figure's label, the format of its numbers, and the sign of a better one.
 _FIGURES = {

@@ -14,7 +14,7 @@ from ..episodes.formats.reader import DamageError
 from ..episodes.hub import is_hub_id
 from ..episodes.selection import positions_of
 from ..support.errors import ConfigError, DatasetError, listed
-from ..support.tables import counted
+from ..support.terminal import counted
 from .terminal import remark
 
 

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 import click
 
 from ..support.errors import ConfigError, DatasetError
-from ..support.tables import printable
+from ..support.terminal import printable
 
 FAILED, MISUSED, INTERRUPTED, PIPE_CLOSED, TERMINATED = 1, 2, 130, 141, 143
 

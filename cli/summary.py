@@ -7,7 +7,7 @@ from typing import Any
 
 from ..episodes import Dataset
 from ..support.errors import listed
-from ..support.tables import counted, figure, printable, table
+from ..support.terminal import counted, figure, printable, table
 
 _MOST_TASKS, _MOST_JOINTS, _MOST_VALUES, _MOST_FOR_METADATA = 10, 64, 3, 1000
 

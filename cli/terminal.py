@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from ..support.tables import printable
+from ..support.terminal import printable
 
 
 def say(*paragraphs: str) -> None:

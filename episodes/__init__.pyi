@@ -4,6 +4,11 @@ from .cleaning import Change as Change
 from .cleaning import Cleaning as Cleaning
 from .cleaning import clean_dataset as clean_dataset
 from .column import Column as Column
+from .containers.tracks import EncodedTrack as EncodedTrack
+from .containers.tracks import ImageFiles as ImageFiles
+from .containers.tracks import RawTrack as RawTrack
+from .containers.tracks import Track as Track
+from .containers.video import VideoTrack as VideoTrack
 from .dataset import Dataset as Dataset
 from .decoding.stream import ObservationStream as ObservationStream
 from .episode import Episode as Episode
@@ -18,9 +23,4 @@ from .formats.reader import Part as Part
 from .formats.reader import Reader as Reader
 from .formats.reader import Scan as Scan
 from .opening import open_dataset as open_dataset
-from .storage.tracks import EncodedTrack as EncodedTrack
-from .storage.tracks import ImageFiles as ImageFiles
-from .storage.tracks import RawTrack as RawTrack
-from .storage.tracks import Track as Track
-from .storage.video import VideoTrack as VideoTrack
 from .transitions import Transitions as Transitions

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from ..support.arguments import one_of
 from ..support.errors import ConfigError, DatasetError, listed
 from .checks import Finding, check_dataset
-from .checks.kinds import KINDS
+from .checks.findings import KINDS
 from .dataset import Dataset
 
 

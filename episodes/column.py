@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from ..support.errors import DatasetError
 from .index.checking import OBSERVATION
-from .index.gathering import StoredColumn
+from .index.index import StoredColumn
 from .recording import Recording
 
 _BLOCK_BYTES = 16 << 20

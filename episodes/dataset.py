@@ -1,28 +1,218 @@
 """A sequence of episodes, and views of it."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, fields, replace
+from pathlib import Path
 from typing import Any, overload
 
 import numpy as np
+from easydict import EasyDict
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 
-from ..actions.layout import unbounded_box
+from ..actions.layout import ActionLayout, unbounded_box
 from ..actions.positions import Positions, position_columns
 from ..configs.robot import load_robot
-from ..frames.resize import Size, as_size
-from ..frames.sizing import Sizing, framed_shape, framing_of
+from ..frames.resize import Size, Sizing, as_size, framed_shape, framing_of
+from ..support.arguments import one_of
 from ..support.errors import ConfigError, DatasetError, listed, unknown
 from ..support.files import PathLike
 from ..support.lazy import lazy_property
-from .bulk import BulkReading
-from .column import Spans
+from .column import Column, Spans
 from .episode import Episode
-from .formats.reader import Damage
-from .index.checking import CAMERA, OBSERVATION
-from .index.index import Index
+from .formats.reader import COLOUR_ORDER, Damage
+from .index.checking import ACTION, CAMERA, OBSERVATION, REWARD
+from .index.index import Index, StoredInstructions
+from .index.shapes import arms_by_name
+from .recording import Recording
 from .selection import ChosenEpisodes, kept_steps, positions_of
+from .statistics import column_bounds, column_statistics
 from .transitions import Transitions
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Description:
+    """The format, rate, cameras and names of a recording. Every `Dataset` has these."""
+
+    _recording: Recording
+
+    @property
+    def format(self) -> str:
+        return self._recording.index.reader.name
+
+    @property
+    def robot(self) -> str | None:
+        """The name of the profile in use."""
+        return self._recording.robot.name if self._recording.robot else None
+
+    @property
+    def fps(self) -> float | None:
+        """The stored rate, else the robot's, else the one usual for the format."""
+        robot = self._recording.robot
+        return self._stored_fps or (robot.fps if robot else None) or self._recording.index.reader.usual_fps
+
+    @property
+    def cameras(self) -> list[str]:
+        """The colour cameras, which observations hold by default."""
+        return list(self._recording.schema.colour_cameras)
+
+    @property
+    def depth_cameras(self) -> list[str]:
+        """Depth and other 16-bit or float cameras. They are decoded only when named in `cameras=`."""
+        return list(self._recording.schema.depth_cameras)
+
+    @property
+    def unrecorded_cameras(self) -> list[str]:
+        """Cameras that the metadata lists, but that have no video folder."""
+        return [
+            name
+            for name in self._recording.index.reader.unrecorded_cameras
+            if name not in self._recording.schema.cameras
+        ]
+
+    @property
+    def arrays(self) -> list[str]:
+        """Point clouds and other large columns, which `episode.array` reads."""
+        return list(self._recording.schema.arrays)
+
+    @property
+    def assumed(self) -> list[str]:
+        """What the files cannot tell, and what was taken to be true."""
+        rate = [f"{self.fps:g} Hz, since the files store no rate"] if self.fps and not self._stored_fps else []
+        if len(rates := self._recording.schema.rates) > 1:
+            rate = [f"{self.fps:g} Hz, the commonest of the {len(rates)} rates that the files store"]
+        assumed = [*rate, *self._recording.index.reader.assumed, *self._recording.schema.assumed]
+        is_order_given = self._recording.swapped_cameras is not None
+        return [text for text in assumed if not (is_order_given and text.startswith(COLOUR_ORDER))]
+
+    @property
+    def notes(self) -> list[str]:
+        """What is in the recording and was left out, and what was assumed."""
+        left_out = [f"the column {name} is left out" for name in self._recording.schema.left_out]
+        return [*self._recording.index.reader.notes, *left_out, *(f"assumed: {text}" for text in self.assumed)]
+
+    @property
+    def action_names(self) -> list[str]:
+        return list(self._recording.action_names)
+
+    @property
+    def state_names(self) -> list[str]:
+        return list(self._recording.state_names)
+
+    @property
+    def action_groups(self) -> dict[str, list[int]]:
+        """The action's columns for each group that the recording names, in order, as GR00T's sets do."""
+        return deepcopy(self._recording.schema.action_groups)
+
+    @property
+    def state_groups(self) -> dict[str, list[int]]:
+        """The state's columns for each group that the recording names."""
+        return deepcopy(self._recording.schema.state_groups)
+
+    @property
+    def arms(self) -> dict[str, list[int]]:
+        """The action's columns for the `left` and the `right` arm; empty where the names do not tell."""
+        return arms_by_name(self.action_names)
+
+    @property
+    def action_layout(self) -> ActionLayout:
+        return self._recording.layout
+
+    @property
+    def declared_action_space(self) -> spaces.Space | None:
+        """The action space that the recording stores, if it does and no profile changes the actions."""
+        return None if self._recording.robot else deepcopy(self._recording.index.reader.action_space)
+
+    @property
+    def _stored_fps(self) -> float | None:
+        return self._recording.index.reader.fps or next(iter(self._recording.schema.rates), None)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class BulkReading(Description):
+    """Arrays, columns and statistics over many episodes, for which none is built. Every `Dataset` has these."""
+
+    path: Path
+    is_whole: bool  # whether no episode or step was left out by choice
+    _spans: Spans
+
+    def __len__(self) -> int:
+        return len(self._spans.rows)
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return self._spans.stops - self._spans.starts
+
+    @property
+    def terminated(self) -> np.ndarray:
+        """Each episode's `terminated`."""
+        return self._recording.index.rows["terminated"][self._spans.rows] & ~self._spans.are_cut_short(self._recording)
+
+    @property
+    def has_final_observation(self) -> np.ndarray:
+        """Each episode's `has_final_observation`."""
+        return self._spans.have_final_observation(self._recording)
+
+    @property
+    def last_rewards(self) -> np.ndarray:
+        """The reward of each episode's last step; 0 where none was recorded."""
+        rewards = self._recording.index.rows["last_reward"][self._spans.rows]
+        if len(cut := np.flatnonzero(self._spans.are_cut_short(self._recording))) and self.reward_column:
+            rewards[cut] = self.reward_column.at(cut, self.lengths[cut] - 1)
+        return rewards
+
+    @property
+    def has_instruction(self) -> bool:
+        """Whether any episode has an instruction."""
+        return bool(self._recording.index.rows["has_instruction"][self._spans.rows].any())
+
+    @lazy_property
+    def action_column(self) -> Column:
+        return Column(self._recording, self._spans, ACTION)
+
+    @lazy_property
+    def reward_column(self) -> Column | None:
+        return Column(self._recording, self._spans, REWARD) if REWARD in self._recording.dtypes else None
+
+    @lazy_property
+    def sensor_columns(self) -> Mapping[str, Column]:
+        """`state` and the other sensors."""
+        return {
+            name: Column(self._recording, self._spans, OBSERVATION + name) for name in self._recording.schema.sensors
+        }
+
+    def instructions_at(self, episodes: ArrayLike, steps: ArrayLike) -> list[str]:
+        """The instruction in force at each of these steps of the episodes at these positions."""
+        episodes = np.asarray(episodes, int)
+        return self._instructions.at(episodes, self._spans.starts[episodes] + steps)
+
+    def bounds(self, column: str = "action") -> tuple[np.ndarray, np.ndarray]:
+        """The least and greatest value of each column of the "action" or the "state". No image is decoded."""
+        if one_of("column", column, ("action", "state")) not in self._bounds:
+            state = self._recording.schema.sensors.get("state")
+            if not len(self) or (column == "state" and (state is None or len(state) > 1)):
+                raise DatasetError(f"{self.path}: there is no {column} vector in these {len(self)} episodes")
+            values = self.action_column if column == "action" else self.sensor_columns["state"]
+            found = column_bounds(values.blocks())
+            self._bounds[column] = self._recording.with_declared(column, found) if self.is_whole else found
+        low, high = self._bounds[column].copy()
+        return low, high
+
+    @lazy_property
+    def stats(self) -> EasyDict:
+        """`mean`, `std`, `min`, `max`, `q01` and `q99` of the `action` and of each sensor. No image is decoded."""
+        columns, rows = {"action": self.action_column, **self.sensor_columns}, int(self.lengths.sum())
+        return EasyDict({name: column_statistics(column.blocks(), rows) for name, column in columns.items()})
+
+    @lazy_property
+    def _bounds(self) -> dict[str, np.ndarray]:
+        return {}
+
+    @lazy_property
+    def _instructions(self) -> StoredInstructions:
+        return StoredInstructions(self._recording.index, self._spans.rows)
+
 
 _EPISODES_TO_PAIR = 16
 

@@ -7,18 +7,16 @@ from typing import Any, overload
 
 import numpy as np
 
-from ..frames.framing import Framing
-from ..frames.resize import Size
-from ..frames.sizing import as_framing
+from ..frames.resize import Framing, Size, as_framing
 from ..support.errors import DatasetError, unknown
 from ..support.lazy import lazy_property
+from .containers.decoders import Decoders, shared_decoders
+from .containers.tracks import Track
+from .files import stamp
 from .index.checking import ACTION, ARRAY, CAMERA, LABEL, OBSERVATION, REWARD
-from .index.gathering import instruction_at
+from .index.index import instruction_at
 from .index.packing import INSTRUCTIONS, METADATA, PackedEpisode
 from .recording import Recording
-from .storage.decoders import Decoders, shared_decoders
-from .storage.files import stamp
-from .storage.tracks import Track
 
 _FRAMES_AT_ONCE = 8
 

@@ -6,12 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from ..support.errors import DatasetError
-from ..support.extras import require
-from ..support.progress import progress
+from ..support.errors import DatasetError, require
+from ..support.terminal import progress
+from .files import FileTree, reading
 from .formats.lerobot import HubLeRobot
 from .formats.reader import Reader
-from .storage.files import FileTree, reading
 
 _SCHEME = "hf://"
 _HUB_ID = re.compile(r"(?:hf://(?:datasets/)?)?(\w[\w.-]*/\w[\w.-]*)(?:@([\w./-]+))?/?")

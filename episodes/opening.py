@@ -14,14 +14,14 @@ from ..support.errors import ConfigError, DatasetError
 from ..support.files import PathLike
 from .column import Spans
 from .dataset import Dataset
+from .files import FileTree
 from .formats import find_reader
 from .formats.reader import ColumnKeys, Damage, DamageError, Part
 from .hub import fetch_episodes, fetch_metadata, is_hub_id
 from .index.index import Index
-from .index.schema import Schema
+from .index.shapes import Schema
 from .recording import Recording
 from .selection import ChosenEpisodes
-from .storage.files import FileTree
 
 
 def open_dataset(

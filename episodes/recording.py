@@ -8,12 +8,11 @@ import numpy as np
 from ..actions.layout import ActionLayout
 from ..configs.robot import RobotProfile
 from ..support.errors import DatasetError
+from .containers.tracks import Track
 from .index.checking import ACTION, CAMERA, LABEL, STATE
 from .index.index import Index
-from .index.packing import PackedEpisode
-from .index.schema import Schema
-from .index.variants import Variant
-from .storage.tracks import Track
+from .index.packing import PackedEpisode, Variant
+from .index.shapes import Schema
 
 
 class Recording:

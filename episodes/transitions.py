@@ -12,10 +12,10 @@ from ..actions.layout import ActionLayout
 from ..frames.resize import Size
 from ..support.arguments import whole_number
 from ..support.errors import DatasetError
-from ..support.torch_worker import torch_worker
+from ..support.process import torch_worker
+from .containers.decoders import shared_decoders
 from .decoding.stream import ObservationStream
 from .episode import Episode
-from .storage.decoders import shared_decoders
 from .windows import last_observed_step, padded_chunk, transition_counts
 
 

@@ -1,6 +1,8 @@
 """Resizing."""
 
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -58,3 +60,65 @@ def shrink(image: np.ndarray, size: Size | None, factor: int) -> np.ndarray:
     # For what is left after halving, bilinear is as near to a one-stage area resize as area is, and six times faster.
     little_left = size is not None and factor > 1 and image.shape[0] < 2 * size[0] and image.shape[1] < 2 * size[1]
     return resize(image, size, bilinear=little_left)
+
+
+RESIZE_MODES = ("stretch", "pad", "crop")
+
+
+@dataclass(frozen=True)
+class Framing:
+    """A (height, width), reached by stretching, by black bars as in openpi, or by cutting off the longer side."""
+
+    size: Size
+    mode: str = "stretch"
+
+    def scaled_size(self, source: Size) -> Size:
+        """The size that an image of `source` is resized to, before it is padded or cropped."""
+        if self.mode == "stretch":
+            return self.size
+        ratios = source[0] / self.size[0], source[1] / self.size[1]
+        ratio = max(ratios) if self.mode == "pad" else min(ratios)
+        height, width = (max(1, int(side / ratio + 1e-6)) for side in source)
+        return height, width
+
+    def centred(self, scaled: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+        """An image of `scaled_size` in the middle of the frame: in `out`, or itself if it fills the frame."""
+        if out is None and scaled.shape[:2] == self.size:
+            return scaled
+        out = np.empty((*self.size, *scaled.shape[2:]), scaled.dtype) if out is None else out
+        if self.mode == "pad":
+            out[...] = 0
+        inner, outer = (scaled, out) if self.mode == "pad" else (out, scaled)
+        top, left = ((large - small) // 2 for large, small in zip(outer.shape[:2], inner.shape[:2], strict=True))
+        middle = slice(top, top + inner.shape[0]), slice(left, left + inner.shape[1])
+        if self.mode == "pad":
+            out[middle] = scaled
+        else:
+            out[...] = scaled[middle]
+        return out
+
+    def fit(self, image: np.ndarray) -> np.ndarray:
+        """`image` in the frame. One of the right size is returned itself."""
+        scale = resize if image.dtype == np.uint8 else resize_nearest  # depths must not be averaged across an edge
+        return self.centred(scale(image, self.scaled_size(image.shape[:2])))
+
+
+Sizing: TypeAlias = Size | Framing | Mapping[str, Size | Framing | None] | None  # for all cameras, or by camera
+
+
+def as_framing(size: Any, name: str = "image_size") -> Framing | None:
+    """A user's size, checked. A bare (height, width) stretches, and None keeps the recorded size."""
+    if isinstance(size, Framing):
+        return size
+    sides = as_size(name, size)
+    return Framing(sides) if sides else None
+
+
+def framing_of(sizing: Sizing, camera: str) -> Framing | None:
+    """One camera's part of `sizing`. A camera that a mapping leaves out keeps its recorded size."""
+    return as_framing(sizing.get(camera) if isinstance(sizing, Mapping) else sizing)
+
+
+def framed_shape(recorded: tuple[int, ...], framing: Framing | None) -> tuple[int, ...]:
+    """The shape that a frame of the `recorded` shape is given."""
+    return (*framing.size, *recorded[2:]) if framing else recorded

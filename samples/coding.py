@@ -11,7 +11,7 @@ from gymnasium import spaces
 from ..actions import Tokenizer
 from ..actions.chunks import chunk_space
 from ..actions.layout import ActionLayout
-from ..actions.offsets import Offsets
+from ..actions.positions import Offsets
 from ..episodes import Dataset
 from ..support.errors import listed
 from .normalizer import Normalizer

@@ -9,10 +9,9 @@ import numpy as np
 from ..actions.chunks import MAX_HORIZON
 from ..actions.layout import ActionLayout
 from ..actions.loading import tokenizer_from_dict
-from ..actions.offsets import Offsets
+from ..actions.positions import Offsets
 from ..episodes.windows import MAX_HISTORY
-from ..frames.framing import RESIZE_MODES
-from ..frames.resize import as_size
+from ..frames.resize import RESIZE_MODES, as_size
 from ..support.arguments import one_of, whole_number
 from ..support.errors import ConfigError
 from ..support.files import PathLike

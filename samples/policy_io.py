@@ -12,10 +12,9 @@ from gymnasium import spaces
 from ..actions import Tokenizer
 from ..actions.chunks import chunk_space
 from ..actions.layout import described, shapes, unbounded_box
-from ..actions.recorded import recorded_names
+from ..actions.samples import recorded_names
 from ..episodes import Dataset
-from ..frames.framing import Framing
-from ..frames.resize import Size
+from ..frames.resize import Framing, Size
 from ..support.errors import ConfigError, listed
 from ..support.files import PathLike
 from ..support.json_files import FileFormat, plain, write_json

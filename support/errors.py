@@ -1,7 +1,9 @@
 """The errors that bad input raises, and help with wording them."""
 
 import difflib
+import importlib
 from collections.abc import Iterable
+from typing import Any
 
 _MOST_LISTED = 20
 
@@ -28,3 +30,15 @@ def unknown(what: str, name: object, choices: Iterable[object]) -> str:
     nearest = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1)
     hint = f"; did you mean {by_lower_case[nearest[0]]!r}?" if nearest else "."
     return f"unknown {what} {name!r}{hint} Choose from: {listed(by_lower_case.values())}"
+
+
+def require(module: str, extra: str) -> Any:
+    """Import `module`, or say which of gymreel's extras brings it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f"{error.name} is not installed; it comes with the extra gymreel[{extra}]. "
+            f"In a clone of gymreel, run: pip install '.[{extra}]'",
+            name=error.name,
+        ) from error

@@ -4,8 +4,7 @@ import cv2
 import gymnasium
 import numpy as np
 
-from .parts.frame_keys import KeyPath, Keys
-from .parts.frame_wrapper import FrameWrapper
+from .parts.frame_wrapper import FrameWrapper, KeyPath, Keys
 
 MAX_CHANNELS = 4
 

@@ -12,7 +12,7 @@ from ..support.arguments import flag, whole_number
 from ..support.errors import ConfigError
 from .parts.base import Step, Wrapper
 from .parts.deferred_frame import DeferredFrame
-from .parts.frame_keys import FrameKeys, KeyPath, Keys, is_image
+from .parts.frame_wrapper import FrameKeys, KeyPath, Keys, is_image
 from .parts.layers import layers
 
 MAX_SKIP = 100_000

@@ -5,8 +5,7 @@ import numpy as np
 
 from ..support.arguments import one_of, whole_number
 from .parts.base import Info, Reset
-from .parts.frame_keys import KeyPath, Keys
-from .parts.frame_wrapper import FrameWrapper
+from .parts.frame_wrapper import FrameWrapper, KeyPath, Keys
 
 MAX_SIZE = 1024
 

@@ -5,8 +5,7 @@ import numpy as np
 
 from ..frames.compression import encode
 from ..support.arguments import whole_number
-from .parts.frame_keys import KeyPath, Keys
-from .parts.frame_wrapper import FrameWrapper
+from .parts.frame_wrapper import FrameWrapper, KeyPath, Keys
 from .parts.image_bytes import ImageBytes
 
 

@@ -4,8 +4,7 @@ import gymnasium
 import numpy as np
 
 from ..frames.compression import encode
-from .parts.frame_keys import KeyPath, Keys
-from .parts.frame_wrapper import FrameWrapper
+from .parts.frame_wrapper import FrameWrapper, KeyPath, Keys
 from .parts.image_bytes import ImageBytes
 
 

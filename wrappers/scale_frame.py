@@ -3,8 +3,7 @@
 import gymnasium
 import numpy as np
 
-from .parts.frame_keys import KeyPath, Keys
-from .parts.frame_wrapper import FrameWrapper
+from .parts.frame_wrapper import FrameWrapper, KeyPath, Keys
 
 _WHITE = np.float32(255)
 

@@ -9,8 +9,7 @@ import numpy as np
 from ..frames.resize import MAX_SIDE
 from ..support.arguments import flag, one_of, whole_number
 from .parts.deferred_frame import DeferredFrame, Warp
-from .parts.frame_keys import KeyPath, Keys
-from .parts.frame_wrapper import FrameWrapper
+from .parts.frame_wrapper import FrameWrapper, KeyPath, Keys
 
 _INTERPOLATIONS = {"area": cv2.INTER_AREA, "linear": cv2.INTER_LINEAR}
 

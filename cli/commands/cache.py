@@ -4,7 +4,7 @@ import time
 
 import click
 
-from ...support.tables import counted, printable, table
+from ...support.terminal import counted, printable, table
 from .. import options
 from ..terminal import remark, say, say_json
 
@@ -20,14 +20,14 @@ def cache(clear: bool, as_json: bool) -> None:
       gymreel cache
       gymreel cache --clear
     """
-    from ...episodes.index import housekeeping
+    from ...episodes.index import stores
     from ...support.files import cache_folder
 
-    indexes, limit = housekeeping.cached_indexes(), housekeeping.cache_limit()
-    seek_points = sum(housekeeping.cached_seek_points().values())
+    indexes, limit = stores.cached_indexes(), stores.cache_limit()
+    seek_points = sum(stores.cached_seek_points().values())
     if clear:
-        housekeeping.remove_seek_points()
-        found, indexes = indexes, list(filter(housekeeping.remove_index, indexes))
+        stores.remove_seek_points()
+        found, indexes = indexes, list(filter(stores.remove_index, indexes))
         if len(indexes) < len(found):
             remark(f"{len(found) - len(indexes)} could not be removed: being written, or read-only.")
     size, folder = sum(index.size for index in indexes) + seek_points, str(cache_folder())

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ...support.tables import counted, printable
+from ...support.terminal import counted, printable
 from .. import options
 from ..terminal import say, say_json
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ...support.tables import counted, printable
+from ...support.terminal import counted, printable
 from .. import options
 from ..terminal import say, say_json
 from ..writing import lerobot_options, take_lerobot_options, write_lerobot
@@ -82,8 +82,7 @@ def clean(
 
 
 def _changes(cleaning: "Cleaning") -> list[str]:
-    from ...episodes.checks.findings import episode_name
-    from ...episodes.checks.kinds import KINDS
+    from ...episodes.checks.findings import KINDS, episode_name
 
     groups = defaultdict(list)
     for change in cleaning.changes:

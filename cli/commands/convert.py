@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from ...support.tables import counted
+from ...support.terminal import counted
 from .. import options
 from ..terminal import say, say_json
 from ..writing import lerobot_options, take_lerobot_options, write_lerobot

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from ...support.tables import counted, table
+from ...support.terminal import counted, table
 from .. import options
 from ..terminal import say, say_json
 

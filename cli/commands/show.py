@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ...support.tables import printable, table
+from ...support.terminal import printable, table
 from .. import options
 from ..terminal import say, say_json
 

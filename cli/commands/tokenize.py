@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ...support.tables import counted, table
+from ...support.terminal import counted, table
 from .. import options
 from ..terminal import say, say_json
 

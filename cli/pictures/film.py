@@ -11,7 +11,7 @@ import numpy as np
 from ...episodes import Dataset
 from ...episodes.checks.findings import episode_name
 from ...frames import VideoWriter
-from ...support.progress import progress
+from ...support.terminal import progress
 from ..traces import JointPlots
 from .camera_strip import CameraStrip
 from .drawing import ACTION, GAP, MARGIN, MUTED, STATE, blank, paste, shortened, text_width, wrapped, write

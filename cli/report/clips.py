@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ...episodes import Dataset
 from ...frames import VideoWriter
-from ...support.progress import progress
+from ...support.terminal import progress
 from ..pictures.camera_strip import CameraStrip, playable_cameras, playing_rate
 from .page import VIDEO_BYTES, inlined
 from .scenes import Scene

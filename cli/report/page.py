@@ -12,7 +12,7 @@ from plotly.offline import get_plotlyjs
 from ...episodes.checks.findings import episode_name
 from ...support.files import atomic_path
 from ...support.json_files import plain
-from ...support.tables import counted, figure
+from ...support.terminal import counted, figure
 
 MOST_ROWS = 5000
 VIDEO_BYTES = 6 << 20  # with Plotly's 5 MB and the tables, this keeps a page under 20 MB

@@ -8,7 +8,7 @@ from typing import Any
 from ...episodes import Dataset
 from ...episodes.checks import KINDS, CheckResult, Finding
 from ...evaluation import Moment
-from ...support.tables import figure
+from ...support.terminal import figure
 from ..pictures.camera_strip import playing_rate
 
 MOST_FINDINGS = 40

@@ -10,8 +10,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from ...configs.loader import version_advice
-from ...support.errors import ConfigError, unknown
-from ...support.extras import require
+from ...support.errors import ConfigError, require, unknown
 from ...wrappers.time_limit import TimeLimit
 
 _ATARI_ENTRY_POINT = "ale_py.env:AtariEnv"

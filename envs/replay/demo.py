@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from ...configs.robot import load_robot
+from ...episodes.containers.tf_example import FLOAT32, STRING, Example, Tensor
+from ...episodes.containers.tfrecord import frame_record
 from ...episodes.formats.instructions import rdt_instruction_file
-from ...episodes.storage.tf_example import FLOAT32, STRING
-from ...episodes.storage.tf_messages import Example, Tensor
-from ...episodes.storage.tfrecord import frame_record
 from ...frames.images import encode_jpeg
 from ...support.files import PathLike, atomic_path, cache_folder
 

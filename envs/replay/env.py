@@ -14,9 +14,8 @@ from ...episodes.episode import Episode
 from ...episodes.opening import open_dataset
 from ...episodes.selection import positions_of
 from ...episodes.windows import last_observed_step
-from ...frames.framing import Framing
 from ...frames.montage import bars, side_by_side
-from ...frames.resize import Size, as_size
+from ...frames.resize import Framing, Size, as_size
 from ...samples.instruction import MAX_INSTRUCTION_LENGTH, Instruction
 from ...support.arguments import flag, one_of, whole_number
 from ...support.errors import ConfigError, DatasetError, listed, unknown

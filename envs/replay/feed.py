@@ -3,14 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
+from ...episodes.containers.decoders import MOST_DECODERS, Decoders
 from ...episodes.dataset import Dataset
-from ...episodes.decoding.frame_cache import FrameCache
 from ...episodes.decoding.pool import thread_count
-from ...episodes.decoding.stream import EpisodeStep, ObservationStream
+from ...episodes.decoding.stream import EpisodeStep, FrameCache, ObservationStream
 from ...episodes.episode import Episode
-from ...episodes.storage.decoders import MOST_DECODERS, Decoders
 from ...episodes.windows import last_observed_step
-from ...frames.sizing import Sizing
+from ...frames.resize import Sizing
 
 _AHEAD_MB, _LEAST_AHEAD_MB = 48, 12
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import gymnasium
 
-from ...support.cores import usable_cores
+from ...support.process import usable_cores
 from ...wrappers.parts.layers import layers
 from .runner import APPLY, Runner
 from .transport import dumps

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import threadpoolctl
 
-from ...support.cores import limit_cores, usable_cores
+from ...support.process import limit_cores, usable_cores
 
 _OPENMP_VARIABLE = "OMP_NUM_THREADS"  # each BLAS falls back on it
 _BLAS_VARIABLES = {"openblas": "OPENBLAS_NUM_THREADS", "mkl": "MKL_NUM_THREADS", "blis": "BLIS_NUM_THREADS"}

@@ -1,7 +1,6 @@
 """Finding damage and suspicious data in a recording."""
 
-from .findings import Finding
-from .kinds import KINDS, Kind
+from .findings import KINDS, Finding, Kind
 from .result import CheckResult, Verdict
 from .survey import check_dataset, check_recording
 

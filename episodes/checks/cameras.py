@@ -8,16 +8,15 @@ from functools import partial
 import numpy as np
 
 from ...support.errors import DatasetError
+from ..containers.decoders import Decoders
+from ..containers.tracks import Track
+from ..containers.video import VideoTrack
 from ..dataset import Dataset
 from ..decoding.stream import ObservationStream
 from ..episode import Episode
-from ..index.schema import arms_by_name
-from ..storage.decoders import Decoders
-from ..storage.tracks import Track
-from ..storage.video import VideoTrack
-from .findings import Finding
+from ..index.shapes import arms_by_name
+from .findings import Finding, is_shared
 from .motion import FEWEST_STEPS, Joints, Motion, runs
-from .patterns import is_shared
 
 _THUMBNAIL = (60, 80)
 # Grey levels in a thumbnail: the brightest of a black frame; less than a live sensor's noise; and what a video's

@@ -8,9 +8,8 @@ import numpy as np
 
 from ...actions.positions import Positions
 from ...support.errors import listed
-from .findings import Finding
+from .findings import Finding, in_episodes
 from .motion import FEWEST_STEPS, Motion
-from .patterns import in_episodes
 
 _RESTING = 0.25  # of a joint's widest motion in any episode
 _RARE = 0.1  # of the episodes

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ...support.errors import listed
-from ...support.tables import figure
+from ...support.terminal import figure
 from .findings import Finding, episode_name
 from .motion import FEWEST_STEPS, Joints, Motion
 from .roles import Roles, opens_and_closes

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ...actions.positions import correlation
-from ...support.tables import figure
+from ...support.terminal import figure
 from .findings import Finding
 from .motion import FEWEST_STEPS, Joints, Motion, runs
 from .roles import RATE, Roles, opens_and_closes

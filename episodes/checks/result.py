@@ -6,9 +6,8 @@ from functools import cached_property
 from typing import Any, Literal
 
 from ...support.errors import listed
-from ...support.tables import counted
-from .findings import Finding
-from .kinds import KINDS, VERDICTS, EpisodeVerdict
+from ...support.terminal import counted
+from .findings import KINDS, VERDICTS, EpisodeVerdict, Finding
 
 Fitness = Literal["unusable", "needs_review", "needs_cleaning", "partly_checked", "fit"]
 

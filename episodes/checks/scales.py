@@ -8,7 +8,7 @@ import numpy as np
 
 from ...actions.positions import GRIPPER, Positions
 from ...support.errors import listed
-from ...support.tables import figure
+from ...support.terminal import figure
 from .findings import Finding
 from .motion import FEWEST_STEPS, Joints, Motion
 from .roles import Roles

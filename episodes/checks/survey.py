@@ -5,8 +5,7 @@ from typing import Any
 
 from ...support.errors import listed
 from ...support.files import PathLike
-from ...support.progress import progress
-from ...support.tables import counted
+from ...support.terminal import counted, progress
 from ..dataset import Dataset
 from ..episode import Episode
 from ..formats.reader import Damage, DamageError
@@ -14,12 +13,11 @@ from ..opening import open_dataset
 from .cameras import CameraChecks
 from .constants import ConstantJoints
 from .duplicates import Duplicates
-from .findings import Finding
+from .findings import Finding, merged, ranked
 from .joints import idle_start, jumps, stale_start
 from .labels import clock_names, clocks, not_finite
 from .motion import FEWEST_STEPS, Motion
 from .pairing import copied_state, stalls
-from .patterns import merged, ranked
 from .result import CheckResult
 from .roles import Roles
 from .scales import Scales, reversed_moves

@@ -9,8 +9,8 @@ from itertools import count
 from typing import Any
 from weakref import WeakValueDictionary
 
-from ...support.cores import usable_cores
 from ...support.errors import ConfigError
+from ...support.process import usable_cores
 
 MAX_THREADS = 16
 TINY_FRAME_BYTES = 64 * 64 * 3  # two threads can decode such frames; any more only wait for the GIL

@@ -12,14 +12,13 @@ import numpy as np
 from gymnasium import spaces
 
 from ...frames.resize import Size, as_size
-from ...support.errors import ConfigError, DatasetError
-from ...support.extras import require
+from ...support.errors import ConfigError, DatasetError, require
 from ...support.files import PathLike
 from ...support.json_files import plain
-from ...support.progress import progress
+from ...support.terminal import progress
+from ..containers.tracks import Track
 from ..dataset import Dataset
 from ..episode import Episode, Frames
-from ..storage.tracks import Track
 from ..windows import last_observed_step, transition_count
 from .output import cameras_to_write, check_new_folder, new_folder
 

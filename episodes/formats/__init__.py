@@ -2,7 +2,7 @@
 
 from ...support.arguments import one_of
 from ...support.errors import DatasetError, listed
-from ..storage.files import FileTree, reading
+from ..files import FileTree, reading
 from .agilex import AgileX
 from .hdf5 import HDF5_READERS
 from .lerobot import LeRobot

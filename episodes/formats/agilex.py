@@ -6,7 +6,7 @@ from itertools import islice
 import numpy as np
 
 from ...support.errors import DatasetError
-from ..storage.files import FileTree, reading
+from ..files import FileTree, reading
 from .columns import action_columns, joined, sensor_name, sort_columns, state_columns
 from .ends import add_reward_and_end
 from .instructions import add_instruction_columns, add_rdt_instructions, rdt_instruction_file

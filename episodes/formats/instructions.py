@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..storage.files import read_json, reading
+from ..files import read_json, reading
 from .fields import add_fields, as_text
 from .reader import Scan
 

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from ...support.extras import require
-from ..storage import hdf5
-from ..storage.array_columns import ArrayColumn
-from ..storage.files import FileTree, read_json, reading
-from ..storage.hdf5_columns import hdf5_columns
-from ..storage.images import image_type
-from ..storage.minari_arrow import arrow_columns, leaves
+from ...support.errors import require
+from ..containers import hdf5
+from ..containers.arrays import ArrayColumn
+from ..containers.hdf5 import hdf5_columns
+from ..containers.minari_arrow import arrow_columns, leaves
+from ..containers.tracks import image_type
+from ..files import FileTree, read_json, reading
 from .columns import action_columns, joined, state_columns
 from .ends import add_success
 from .fields import add_fields, as_text, json_value

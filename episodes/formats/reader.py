@@ -8,8 +8,8 @@ import numpy as np
 from gymnasium import Space
 
 from ...support.errors import DatasetError
-from ..storage.files import FileTree, worded
-from ..storage.tracks import Track
+from ..containers.tracks import Track
+from ..files import FileTree, worded
 
 MAX_EPISODES = 5_000_000  # for formats whose metadata counts episodes before any is seen
 ALL_FACTS = 2**31  # for `Scan.facts_used`

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from itertools import accumulate
 from typing import Any
 
-from ..storage.files import FileTree, read_json, reading
-from ..storage.tfds_features import Leaf, episode_leaves, step_leaves
-from ..storage.tfrecord import read_records
+from ..containers.tfds import Leaf, episode_leaves, step_leaves
+from ..containers.tfrecord import read_records
+from ..files import FileTree, read_json, reading
 from .reader import COLOUR_ORDER, MAX_EPISODES, ColumnKeys, Damage, Part, Reader, Scan, attempt
 from .rlds_episodes import RldsEpisodes
 

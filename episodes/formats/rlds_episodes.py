@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..storage.tfds_features import Leaf, episode_value, step_values
-from ..storage.tfds_tracks import step_track
-from ..storage.tfrecord import Record
+from ..containers.tfds import Leaf, episode_value, step_track, step_values
+from ..containers.tfrecord import Record
 from .columns import action_columns, all_camera_names, is_sensor, joined, sensor_name, sort_columns, state_columns
 from .ends import add_success
 from .fields import add_fields
@@ -43,7 +42,7 @@ class RldsEpisodes:
         self._left_out = [key for key in steps if key not in (*self._numbers, *self._shapes, *self._texts)]
 
     def scan(self, path: str, episode_id: str, record: Record) -> Scan:
-        from ..storage import tf_example  # imports protobuf, which an indexed recording never needs
+        from ..containers import tf_example  # imports protobuf, which an indexed recording never needs
 
         stored, locator = tf_example.features(record), tf_example.Locator(record)
         features = {key.removeprefix("steps/"): feature for key, feature in stored.items() if key.startswith("steps/")}

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from ...frames.images import is_image
-from ..storage.files import reading
-from ..storage.images import image_type
-from ..storage.tfrecord import Record, read_records
-from ..storage.tracks import EncodedTrack, RawTrack, Track
+from ..containers.tfrecord import Record, read_records
+from ..containers.tracks import EncodedTrack, RawTrack, Track, image_type
+from ..files import reading
 from .columns import is_sensor
 from .kinds import frame_shape, is_large
 
@@ -22,7 +21,7 @@ class StepRecords:
     """The columns of a file's first `most` records. Of an image or a large tensor it keeps only the place."""
 
     def __init__(self, path: str, most: int | None = None) -> None:
-        from ..storage import tf_example  # imports protobuf, which other formats never need
+        from ..containers import tf_example  # imports protobuf, which other formats never need
 
         self.path, self.count = path, 0
         self.numbers: dict[str, list[np.ndarray]] = defaultdict(list)

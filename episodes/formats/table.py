@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..storage.array_columns import ArrayColumn
-from ..storage.images import image_type, is_marked_rgb
-from ..storage.tracks import Track
+from ..containers.arrays import ArrayColumn
+from ..containers.tracks import Track, image_type, is_marked_rgb
 from .columns import all_camera_names, is_sensor, joined, sensor_name, sort_columns
 from .ends import add_reward_and_end
 from .fields import MAX_FIELD_VALUES, add_fields, as_text

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from ...support.errors import DatasetError, listed
-from ..storage.files import FileTree, reading
-from ..storage.zarr_arrays import ZarrArray, holds_pixels
-from ..storage.zarr_stores import ZarrStore, find_stores
+from ..containers.zarr import ZarrArray, ZarrStore, find_stores, holds_pixels
+from ..files import FileTree, reading
 from .columns import action_columns, bare_observation, is_sensor, joined_names, state_columns
 from .fields import MAX_FIELD_VALUES, stored_rate
 from .reader import MAX_EPISODES, ColumnKeys, Damage, Part, Reader, Scan, attempt

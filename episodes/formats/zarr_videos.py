@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ..storage.files import FileTree, natural_order
-from ..storage.video import VideoTrack, indexed_video
+from ..containers.video import VideoTrack, indexed_video
+from ..files import FileTree, natural_order
 from .reader import Scan
 
 _BUFFER = "replay_buffer.zarr"

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...support.errors import DatasetError
+from ..files import reading
 from ..formats.reader import ALL_FACTS, Damage, Part, Reader, Scan, attempt, damage_from
-from ..storage.files import reading
 from .packing import EPISODE, Packer
 
 _CHUNK_BYTES = 1 << 20  # a chunk is checked as a whole before its first use

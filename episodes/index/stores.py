@@ -4,20 +4,60 @@ On disk there are two files that only grow. The numbers file holds chunks. The c
 each part, written after its chunks, so a scan that is killed loses only the parts that were under way.
 """
 
+import json
 import mmap
 import os
+import shutil
 import socket
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
+import google_crc32c
 import numpy as np
 
-from ...support.files import atomic_path
-from ...support.locks import ForkSafeLock
-from .catalogue import CATALOGUE, ScannedPart, entry_frame, frame, read_frames
+from ...support.errors import ConfigError
+from ...support.files import atomic_path, cache_folder
+from ...support.process import ForkSafeLock
+from ..containers.byte_sources import seek_points_folder
 from .packing import EPISODE, Numbers
+
+CATALOGUE = "catalogue"
+_FRAME = struct.Struct("<IQQ")  # checksum, size of the JSON, size of the bytes after it
+
+
+class ScannedPart(NamedTuple):
+    """A part's entry in the catalogue."""
+
+    episodes: bytes  # `EPISODE` rows
+    stamp: str  # of all that the scan followed from; empty if a passing error may have spoiled it
+    facts_used: int
+    facts_checksum: int
+    other_files: dict[str, str]
+    damage: list[tuple[int, str, int | None]]  # position in the part, reason, step
+
+
+def read_frames(file: IO[bytes]) -> Iterator[tuple[Any, bytes]]:
+    """A catalogue's header and entries, each as a JSON value and bytes. A flaw is a ValueError."""
+    end = os.fstat(file.fileno()).st_size
+    while start := file.read(_FRAME.size):
+        checksum, text_size, data_size = _FRAME.unpack(start.ljust(_FRAME.size, b"\xff"))
+        body = file.read(min(text_size + data_size, end))
+        if not body or google_crc32c.value(body) != checksum:
+            raise ValueError("the catalogue is cut off or corrupt")
+        yield json.loads(body[:text_size]), body[text_size:]
+
+
+def entry_frame(name: str, part: ScannedPart, variants: list[tuple[int, str]]) -> bytes:
+    return frame([name, variants, *part[1:]], part.episodes)
+
+
+def frame(value: Any, data: bytes) -> bytes:
+    text = json.dumps(value, separators=(",", ":")).encode()
+    return _FRAME.pack(google_crc32c.value(text + data), len(text), len(data)) + text + data
+
 
 _LOCK = "lock"
 _SMALLEST_MAPPED = 8 << 20  # a smaller file is read instead, since a mapping holds a file descriptor
@@ -153,3 +193,87 @@ def mapped(path: Path) -> Numbers:
         if os.fstat(file.fileno()).st_size < _SMALLEST_MAPPED:
             return file.read()
         return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+_LIMIT_VARIABLE, _USUAL_LIMIT_GB = "GYMREEL_CACHE_GB", 20
+
+
+class CachedIndex(NamedTuple):
+    """One recording's index in the cache folder."""
+
+    folder: Path
+    recording: Path | None  # None where the index is broken, or from another release
+    size: int  # in bytes
+    last_used: float  # as from `time.time`
+    is_orphan: bool  # whether nothing can use it again
+
+
+def index_folder() -> Path:
+    return cache_folder() / "index"
+
+
+def cache_limit() -> int:
+    """The bytes that all indexes and seek points together may take."""
+    text = os.environ.get(_LIMIT_VARIABLE) or _USUAL_LIMIT_GB
+    with suppress(ValueError, OverflowError):
+        if float(text) >= 0:
+            return int(float(text) * 1e9)
+    raise ConfigError(f"{_LIMIT_VARIABLE} must be a number of gigabytes, not {text!r}")
+
+
+def cached_indexes() -> list[CachedIndex]:
+    """The indexes in the cache folder, the one used last first."""
+    found = []
+    for folder in index_folder().glob("*"):
+        with suppress(OSError):  # another process has just removed it
+            found.append(_described(folder))
+    return sorted(found, key=lambda index: -index.last_used)
+
+
+def cached_seek_points() -> dict[Path, int]:
+    """The files that let gzip streams be read at random, with their sizes, the newest first."""
+    found = []
+    for path in seek_points_folder().glob("*"):
+        with suppress(OSError):
+            found.append((path.stat(), path))
+    return {path: status.st_size for status, path in sorted(found, key=lambda pair: -pair[0].st_mtime)}
+
+
+def remove_seek_points(beyond: int = 0) -> None:
+    """Remove all but the newest, which may take `beyond` bytes."""
+    for path, size in cached_seek_points().items():
+        if (beyond := beyond - size) < 0:
+            with suppress(OSError):
+                path.unlink()
+
+
+def remove_index(index: CachedIndex) -> bool:
+    """Remove an index unless it is being written. Datasets that are open go on working."""
+    with suppress(OSError), folder_lock(index.folder, timeout=0):
+        shutil.rmtree(index.folder, ignore_errors=True)
+        return not (index.folder / CATALOGUE).exists()
+    return False
+
+
+def prune_cache(in_use: Path) -> None:
+    """Remove the indexes of recordings that are gone, then the least recently used ones past the limit."""
+    indexes = cached_indexes()
+    room = cache_limit() - sum(index.size for index in indexes if index.folder == in_use)
+    for index in indexes:
+        if index.folder != in_use and (index.is_orphan or index.size > room):
+            remove_index(index)
+        elif index.folder != in_use:
+            room -= index.size
+    remove_seek_points(beyond=room)
+
+
+def _described(folder: Path) -> CachedIndex:
+    size, used = sum(path.stat().st_size for path in folder.iterdir()), folder.stat().st_mtime
+    try:
+        with (folder / CATALOGUE).open("rb") as file:
+            header = next(read_frames(file))[0]
+    except (FileNotFoundError, ValueError, StopIteration):
+        return CachedIndex(folder, None, size, used, is_orphan=size > 0)  # an empty one is about to be written
+    # Machines that share a home folder may each have recordings on a disk of their own.
+    is_gone = header["host"] == socket.gethostname() and not os.path.exists(header["recording"])  # noqa: PTH110
+    return CachedIndex(folder, Path(header["recording"]), size, used, is_gone)

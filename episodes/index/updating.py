@@ -13,12 +13,11 @@ import google_crc32c
 import numpy as np
 
 from ...support.lazy import lazy_property
-from ...support.progress import progress
+from ...support.terminal import progress
+from ..files import content_stamp, let_clock_tick, stamp, without_status
 from ..formats.reader import Damage, DamageError, Part, Reader
-from ..storage.files import content_stamp, let_clock_tick, stamp, without_status
-from .catalogue import ScannedPart
 from .scanning import Outcome
-from .stores import MemoryStore
+from .stores import MemoryStore, ScannedPart
 from .workers import scan_parts
 
 IsFatal = Callable[[Part, int], bool]  # whether damage to the episode at this position in a part ends the opening
@@ -144,5 +143,6 @@ def _of_content(stamps: str) -> str:
 @cache
 def _own_code() -> list[int]:
     episodes = Path(__file__).parent.parent
-    folders = [episodes / "formats", episodes / "index", episodes / "storage", episodes.parent / "frames"]
-    return [zlib.crc32(path.read_bytes()) for folder in folders for path in sorted(folder.rglob("*.py"))]
+    folders = [episodes / "formats", episodes / "index", episodes / "containers", episodes.parent / "frames"]
+    paths = [episodes / "files.py", *(path for folder in folders for path in sorted(folder.rglob("*.py")))]
+    return [zlib.crc32(path.read_bytes()) for path in paths]

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import IO, Any
 
-from ...support.cores import usable_cores
+from ...support.process import usable_cores
 from ..formats.reader import Part, Reader
 from .scanning import Outcome, scan_part
 

@@ -13,7 +13,7 @@ from ...support.arguments import whole_number
 from ...support.errors import ConfigError
 from ...support.files import PathLike
 from ...support.json_files import FileFormat, plain
-from ...support.tables import table
+from ...support.terminal import table
 from ..saving import save
 from ..statistics import Interval, bootstrap_interval, describe_interval, interquartile_mean, share_interval
 from . import atari_scores

@@ -12,7 +12,7 @@ import numpy as np
 
 from ...episodes import Dataset, Episode
 from ...episodes.windows import history_steps
-from ...frames.sizing import Sizing, framed_shape, framing_of
+from ...frames.resize import Sizing, framed_shape, framing_of
 from .frame_batches import camera_batches
 
 _NUMBERS_AT_ONCE = 1 << 16  # of the sensors, which are gathered for many batches together

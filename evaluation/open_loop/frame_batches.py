@@ -10,11 +10,11 @@ from itertools import count, tee
 import numpy as np
 
 from ...episodes import Dataset, Episode, ObservationStream
-from ...episodes.storage.decoders import MOST_DECODERS, Decoders
-from ...episodes.storage.video import VideoTrack
+from ...episodes.containers.decoders import MOST_DECODERS, Decoders
+from ...episodes.containers.video import VideoTrack
 from ...episodes.windows import history_steps
 from ...frames.buffers import Buffers
-from ...frames.sizing import Sizing, framed_shape, framing_of
+from ...frames.resize import Sizing, framed_shape, framing_of
 
 # Decoded ahead for each row. Video is cheaper in longer runs of frames; for stills more memory only costs time.
 _AHEAD_MB, _AHEAD_MB_OF_VIDEO = 12, 32

@@ -10,7 +10,7 @@ import numpy as np
 from ...support.errors import ConfigError, listed
 from ...support.files import PathLike
 from ...support.json_files import FileFormat, number, plain
-from ...support.tables import table
+from ...support.terminal import table
 from ..saving import save
 from ..statistics import Difference
 

@@ -10,8 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ...support.errors import ConfigError, unknown
-from ...support.extras import require
+from ...support.errors import ConfigError, require, unknown
 from .entries import entries_of, is_image
 from .outputs import wrong_output
 from .per_observation import PerObservation, rows_of

@@ -8,7 +8,7 @@ from typing import Any
 
 from ...support.arguments import one_of
 from ...support.errors import ConfigError
-from ...support.progress import progress
+from ...support.terminal import progress
 from .jobs import EpisodeRecord, EpisodeRecords, Job
 from .journal import Journal, logger
 from .ray_cluster import run_on_ray

@@ -9,9 +9,8 @@ from typing import Any
 import cloudpickle
 
 from ...support.arguments import whole_number
-from ...support.cores import limit_cores
-from ...support.errors import ConfigError
-from ...support.extras import require
+from ...support.errors import ConfigError, require
+from ...support.process import limit_cores
 from .jobs import EpisodeRecord, EpisodeRecords, Job
 from .journal import logger
 

@@ -11,9 +11,9 @@ from pathlib import Path
 import google_crc32c
 import numpy as np
 
-from ...episodes.storage.decoders import Decoders
-from ...episodes.storage.tracks import Track
-from ...frames.framing import Framing
+from ...episodes.containers.decoders import Decoders
+from ...episodes.containers.tracks import Track
+from ...frames.resize import Framing
 from ...support.errors import ConfigError
 from ...support.files import PathLike
 

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...episodes.containers.decoders import Decoders
 from ...episodes.decoding.pool import Pool
-from ...episodes.storage.decoders import Decoders
 from ...episodes.windows import history_steps
 from ...frames.buffers import Buffers
 from .disk_cache import DiskCache
-from .plan import Block
+from .sampler import Block
 from .source import Source
 
 

@@ -20,11 +20,11 @@ from ..loading import as_any_io
 from ..mixture import Mixture, mix
 from ..mixture_io import MixtureIO
 from ..policy_io import PolicyIO
-from .bookmark import Bookmark, Progress, worker_place
+from .checkpoint import Bookmark, Progress, worker_place
 from .disk_cache import reserve
-from .plan import Mixing, Plan, Shard
+from .prefetch import Supply
+from .sampler import Mixing, Plan, Shard
 from .source import Batch, sources_of
-from .supply import Supply
 
 LOADER_STATE = FileFormat("gymreel.loader", 1, "a loader's state_dict")
 

@@ -11,7 +11,7 @@ from ...support.errors import ConfigError
 from ..mixture import Mixture
 from ..mixture_io import MixtureIO, SourceIO
 from ..policy_io import PolicyIO
-from .plan import Block
+from .sampler import Block
 
 _STEPS_TO_SURVEY = 1000
 

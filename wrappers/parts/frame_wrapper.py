@@ -1,11 +1,117 @@
 """The base of wrappers that convert frames."""
 
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import gymnasium
+import numpy as np
+from gymnasium import Space, spaces
 
+from ...support.errors import ConfigError, listed, unknown
 from .base import Info, Reset, Step, Wrapper
-from .frame_keys import FrameKeys, KeyPath, Keys
+from .image_bytes import ImageBytes
+
+Keys = str | Sequence[str] | None
+KeyPath = tuple[str, ...]  # the keys that lead to a frame; none where the observation is the frame
+
+
+def is_image(space: Space) -> bool:
+    """Whether `space` holds pixels, in any layout: uint8, scaled to 0–1, or compressed."""
+    if not isinstance(space, spaces.Box) or len(space.shape) < 2:
+        return isinstance(space, ImageBytes)
+    return space.dtype == np.uint8 or _is_scaled(space)
+
+
+def _is_scaled(space: spaces.Box) -> bool:
+    return bool(np.issubdtype(space.dtype, np.floating) and (space.low == 0).all() and (space.high == 1).all())
+
+
+class FrameKeys:
+    """The parts of an observation that the wrapper `user` works on: all of a Box, or `keys` of a Dict.
+
+    Without `keys` it takes every image of a Dict, at any depth.
+    """
+
+    def __init__(self, user: str, space: Space, keys: Keys) -> None:
+        self._user, self._whole = user, space
+        self.boxes: dict[KeyPath, spaces.Box] = {}
+        for place, part in self._choose(space, keys):
+            if isinstance(part, ImageBytes):
+                raise self.refusal(place, "is compressed already: compression goes last")
+            if not isinstance(part, spaces.Box):
+                raise self.refusal(place, f"must be a Box, not {part}")
+            self.boxes[place] = part
+        self.is_whole = () in self.boxes  # the observation is the frame
+
+    def refusal(self, place: KeyPath, reason: str) -> ConfigError:
+        subject = f"the observation's {'/'.join(map(str, place))!r}" if place else "the observation"
+        return ConfigError(f"{self._user}: {subject} {reason}")
+
+    def require_uint8(self) -> None:
+        for place, box in self.boxes.items():
+            if box.dtype != np.uint8:
+                fix = f": apply {self._user} to unscaled frames, before ScaleFrame or in its place" * is_image(box)
+                raise self.refusal(place, f"must be uint8 pixels, not {box.dtype}{fix}")
+
+    def require_channels_last(self, channels: tuple[int, ...]) -> None:
+        for place, box in self.boxes.items():
+            if len(box.shape) != 2 and not (len(box.shape) == 3 and box.shape[2] in channels):
+                raise self.refusal(
+                    place,
+                    f"must be one image, (height, width) or (height, width, channels) with channels one of "
+                    f"{listed(channels)}, not {box.shape}: apply {self._user} before ChannelFirst and FrameStack",
+                )
+
+    def space_after(self, convert: Callable[[spaces.Box], Space]) -> Space:
+        """A new observation space, with each chosen Box converted."""
+
+        def rebuilt(space: Space, place: KeyPath) -> Space:
+            if isinstance(space, spaces.Dict):  # from pairs, since Dict sorts the keys of a dict
+                return spaces.Dict([(key, rebuilt(part, (*place, key))) for key, part in space.items()])
+            return convert(self.boxes[place]) if place in self.boxes else space
+
+        return rebuilt(self._whole, ())
+
+    def map(self, convert: Callable[[Any, KeyPath], Any], observation: Any) -> Any:
+        """A new observation, with `convert(frame, place)` for each chosen frame."""
+        if self.is_whole:
+            return convert(observation, ())
+        observation = dict(observation)
+        for place in self.boxes:
+            parent = observation
+            for key in place[:-1]:
+                parent[key] = dict(parent[key])
+                parent = parent[key]
+            parent[place[-1]] = convert(parent[place[-1]], place)
+        return observation
+
+    def _choose(self, space: Space, keys: Keys) -> list[tuple[KeyPath, Space]]:
+        if not isinstance(space, spaces.Dict):
+            if keys is not None:
+                raise self.refusal((), f"is not a Dict, so keys={keys!r} selects nothing")
+            return [((), space)]
+        if keys is None:
+            images = list(_images(space, ()))
+            # Cameras that an inner wrapper has compressed are left alone, unless there are no others.
+            chosen = [(place, part) for place, part in images if not isinstance(part, ImageBytes)] or images
+        else:
+            chosen = []
+            for key in [keys] if isinstance(keys, str) else keys:
+                if key not in space.spaces:
+                    raise ConfigError(f"{self._user}: {unknown('key', key, space.spaces)}")
+                part = space[key]
+                chosen += _images(part, (key,)) if isinstance(part, spaces.Dict) else [((key,), part)]
+        if not chosen:
+            raise self.refusal((), f"has no image to work on; its keys are: {listed(space.spaces)}")
+        return chosen
+
+
+def _images(space: Space, place: KeyPath) -> Iterator[tuple[KeyPath, Space]]:
+    if isinstance(space, spaces.Dict):
+        for key, part in space.items():
+            yield from _images(part, (*place, key))
+    elif is_image(space):
+        yield place, space
 
 
 class FrameWrapper(Wrapper):

@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from ...support.extras import require
+from ...support.errors import require
 
 gym = require("gym", "gym")
 

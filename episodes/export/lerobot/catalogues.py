@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ....support.extras import require
+from ....support.errors import require
 from ....support.files import atomic_path, write_text
-from ...formats.lerobot.additions import NOTE_COLUMN
+from ...containers import parquet
+from ...formats.lerobot.extension import NOTE_COLUMN
 from ...formats.lerobot.metadata import V2_DATA, V2_VIDEO, V3_DATA, V3_VIDEO
-from ...storage import parquet
 from .statistics import Statistics
 
 FILES_A_FOLDER = 1000

@@ -6,10 +6,10 @@ from collections import defaultdict
 import numpy as np
 
 from ....frames.video_copy import PacketTable, VideoCut
+from ...containers.tracks import Track
+from ...containers.video import VideoTrack
 from ...dataset import Dataset
-from ...storage.files import reading
-from ...storage.tracks import Track
-from ...storage.video import VideoTrack
+from ...files import reading
 from .features import SMALLEST_PICTURE
 
 _MOST_GROWTH = 2  # from the frames that are copied only because others are decoded from them

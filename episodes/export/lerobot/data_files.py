@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ....support.extras import require
+from ....support.errors import require
 from ....support.files import atomic_path
-from ...formats.lerobot.additions import Feature
+from ...formats.lerobot.extension import Feature
 from .drafts import Spool
 from .features import BOOKKEEPING, stored_shape
 

@@ -12,11 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ....frames.video_copy import VideoCut
-from ....support.cores import usable_cores
+from ....support.process import usable_cores
+from ...containers.decoders import Decoders
 from ...dataset import Dataset
 from ...episode import Episode
-from ...formats.lerobot.additions import Feature
-from ...storage.decoders import Decoders
+from ...formats.lerobot.extension import Feature
 from .copying import steps_to_sample
 from .drafts import Encoding, EpisodeDraft, FrameSink
 from .source import ExportSource

@@ -12,7 +12,7 @@ import numpy as np
 from ....frames.montage import as_rgb
 from ....frames.video_copy import PacketTable, VideoCut
 from ....frames.video_writer import VideoWriter, closing_with
-from ...formats.lerobot.additions import EpisodeNote, Feature
+from ...formats.lerobot.extension import EpisodeNote, Feature
 from .features import stored_shape
 from .statistics import FrameMoments, Moments
 

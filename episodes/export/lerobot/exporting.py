@@ -8,14 +8,13 @@ from ....frames.rates import checked_fps
 from ....frames.resize import Size, as_size
 from ....frames.video_writer import ENCODERS
 from ....support.arguments import flag, one_of, whole_number
-from ....support.cores import usable_cores
-from ....support.errors import ConfigError, DatasetError
-from ....support.extras import require
+from ....support.errors import ConfigError, DatasetError, require
 from ....support.files import PathLike
 from ....support.json_files import write_json
-from ....support.progress import progress
+from ....support.process import usable_cores
+from ....support.terminal import progress
 from ...dataset import Dataset
-from ...formats.lerobot.additions import ADDITIONS_FILE
+from ...formats.lerobot.extension import ADDITIONS_FILE
 from ..output import cameras_to_write, check_new_folder, new_folder
 from .catalogues import CatalogueV2, CatalogueV3
 from .copying import cuts_to_copy

@@ -7,7 +7,7 @@ from typing import Any
 
 from ....actions.layout import ActionLayout, StoredPart
 from ...formats.columns import MAX_SENSOR_VALUES, is_sensor
-from ...formats.lerobot.additions import Additions, Feature, Role, Storage
+from ...formats.lerobot.extension import Additions, Feature, Role, Storage
 
 ACTION, REWARD, DONE, TRUNCATED = "action", "next.reward", "next.done", "next.truncated"
 BOOKKEEPING = {"timestamp": "float32"} | dict.fromkeys(("frame_index", "episode_index", "index", "task_index"), "int64")

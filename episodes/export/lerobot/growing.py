@@ -5,11 +5,10 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from ....support.errors import ConfigError
-from ....support.extras import require
+from ....support.errors import ConfigError, require
 from ....support.files import PathLike
 from ....support.json_files import loading, read_json, write_json
-from ...formats.lerobot.additions import ADDITIONS_FILE, Additions
+from ...formats.lerobot.extension import ADDITIONS_FILE, Additions
 from .drafts import EpisodeDraft
 from .writer import INFO_FILE, STATISTICS_FILE, SetWriter
 

@@ -12,7 +12,7 @@ from ....support.errors import ConfigError
 from ....support.files import PathLike
 from ....support.json_files import plain
 from ....support.success import SUCCESS_KEYS, success_in
-from ...formats.lerobot.additions import EpisodeNote, Feature
+from ...formats.lerobot.extension import EpisodeNote, Feature
 from .drafts import Encoding, EpisodeDraft, FrameSink
 from .features import ACTION, DONE, REWARD, TRUNCATED
 from .growing import GrowingSet

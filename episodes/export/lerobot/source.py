@@ -12,7 +12,7 @@ from ....support.json_files import plain, read_json
 from ...dataset import Dataset
 from ...episode import Episode
 from ...formats.columns import camera_names, sensor_name
-from ...formats.lerobot.additions import Additions, EpisodeNote, Role
+from ...formats.lerobot.extension import Additions, EpisodeNote, Role
 from .drafts import EpisodeDraft
 from .features import ACTION, DONE, REWARD, TRUNCATED, FeatureList
 from .writer import INFO_FILE

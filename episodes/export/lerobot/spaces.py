@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from ....actions.layout import ActionLayout, stored_parts
 from ....support.errors import ConfigError
-from ...formats.lerobot.additions import Additions, Feature, Role
+from ...formats.lerobot.extension import Additions, Feature, Role
 from .features import SMALLEST_PICTURE, FeatureList
 
 _TASK_KEYS = ("instruction", "mission", "task")

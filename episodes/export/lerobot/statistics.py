@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...formats.lerobot.additions import Feature
-from ...storage import parquet
+from ...containers import parquet
+from ...formats.lerobot.extension import Feature
 from .features import stored_shape
 
 Statistics = dict[str, list]  # of one feature, as JSON has them

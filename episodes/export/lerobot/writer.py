@@ -12,7 +12,7 @@ from ....frames.rates import frame_rate
 from ....frames.video_copy import VideoCut, VideoJoiner
 from ....support.files import atomic_path
 from ....support.json_files import read_json, write_json
-from ...formats.lerobot.additions import NOTE_COLUMN, Additions
+from ...formats.lerobot.extension import NOTE_COLUMN, Additions
 from .catalogues import FILES_A_FOLDER, CatalogueV2, CatalogueV3, statistics_in
 from .data_files import DataFileWriter
 from .drafts import EpisodeDraft

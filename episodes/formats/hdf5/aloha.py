@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ...storage import hdf5
-from ...storage.hdf5_columns import Hdf5Column
+from ...containers import hdf5
+from ...containers.hdf5 import Hdf5Column
 from ..reader import COLOUR_ORDER, Scan
 from ..table import Table
 from .one_episode import OneEpisodeHdf5

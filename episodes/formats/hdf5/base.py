@@ -5,8 +5,8 @@ from contextlib import suppress
 from typing import Any
 
 from ....support.errors import DatasetError
-from ...storage import hdf5
-from ...storage.files import FileTree
+from ...containers import hdf5
+from ...files import FileTree
 from ..columns import UnclearColumnsError
 from ..reader import ColumnKeys, Reader
 

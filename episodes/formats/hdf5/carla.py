@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ...storage import hdf5
-from ...storage.hdf5_columns import Hdf5Column
+from ...containers import hdf5
+from ...containers.hdf5 import Hdf5Column
 from ..reader import Part, Scan
 from ..table import Table
 from .one_episode import OneEpisodeHdf5

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ...storage import hdf5
-from ...storage.hdf5_columns import Hdf5Column, hdf5_columns
+from ...containers import hdf5
+from ...containers.hdf5 import Hdf5Column, hdf5_columns
 from ..ends import DONE, TERMINATED, TRUNCATED
 from ..fields import stored_rate
 from ..reader import MAX_EPISODES, Scan

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ...storage.hdf5_columns import Hdf5Column
-from ...storage.tracks import Track
+from ...containers.hdf5 import Hdf5Column
+from ...containers.tracks import Track
 from ..columns import bare_observation, sort_columns
 from ..fields import add_fields
 from ..reader import Scan

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ...storage.files import natural_order, read_json, reading
+from ...files import natural_order, read_json, reading
 from ..fields import add_fields
 from ..reader import Scan
 from .robomimic import Robomimic, episode_groups

@@ -6,8 +6,8 @@ from typing import Any
 
 from ....support.errors import DatasetError, listed
 from ....support.lazy import lazy_property
-from ...storage import hdf5
-from ...storage.hdf5_columns import Hdf5Column
+from ...containers import hdf5
+from ...containers.hdf5 import Hdf5Column
 from ..columns import action_columns, bare_observation, is_sensor, state_columns
 from ..kinds import is_large
 from ..reader import Damage, Part, Scan, attempt

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from ...storage import hdf5
-from ...storage.files import FileTree
-from ...storage.hdf5_columns import Hdf5Column, hdf5_columns
+from ...containers import hdf5
+from ...containers.hdf5 import Hdf5Column, hdf5_columns
+from ...files import FileTree
 from ..columns import action_columns, state_columns
 from ..fields import stored_rate
 from ..instructions import add_rdt_instructions, rdt_instruction_file

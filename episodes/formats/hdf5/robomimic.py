@@ -7,9 +7,9 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from ...storage import hdf5
-from ...storage.files import natural_order
-from ...storage.hdf5_columns import hdf5_columns
+from ...containers import hdf5
+from ...containers.hdf5 import hdf5_columns
+from ...files import natural_order
 from ..fields import as_text, json_value, nested, stored_rate
 from ..reader import Scan
 from ..table import Table

@@ -4,9 +4,9 @@ import posixpath
 from pathlib import Path
 from typing import Any
 
-from ...storage import hdf5
-from ...storage.files import read_json, reading
-from ...storage.hdf5_columns import Hdf5Column
+from ...containers import hdf5
+from ...containers.hdf5 import Hdf5Column
+from ...files import read_json, reading
 from ..columns import action_columns, joined_names, state_columns
 from ..fields import as_text, json_value
 from ..instructions import as_texts

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ....frames.resize import Size
-from ...storage.files import content_stamp, reading
-from ...storage.tracks import Track
-from ...storage.video import VideoTrack, indexed_video
+from ...containers.tracks import Track
+from ...containers.video import VideoTrack, indexed_video
+from ...files import content_stamp, reading
 from ..columns import all_camera_names, camera_names, sensor_name
 from ..kinds import frame_shape
 from ..reader import Scan

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ....support.extras import require
-from ...storage import parquet
-from ...storage.files import reading
+from ....support.errors import require
+from ...containers import parquet
+from ...files import reading
 from .listings import Clip, EpisodeList, Listing, cut_off, is_extra, listed_twice
 from .metadata import Metadata
 from .paths import PathTemplate

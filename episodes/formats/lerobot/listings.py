@@ -8,7 +8,7 @@ from collections.abc import Container, Mapping, Sequence
 from itertools import count, islice
 from typing import Any, NamedTuple
 
-from ...storage.files import reading
+from ...files import reading
 from ..reader import MAX_EPISODES
 from .metadata import Metadata
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ....support.lazy import lazy_property
-from ...storage.files import FileTree, read_json, reading
-from ...storage.parquet import open_parquet, read_columns
+from ...containers.parquet import open_parquet, read_columns
+from ...files import FileTree, read_json, reading
 from .paths import PathTemplate
 
 V2_DATA = "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet"

@@ -6,7 +6,7 @@ from collections import defaultdict
 
 from ....support.errors import DatasetError
 from ....support.lazy import lazy_property
-from ...storage.files import FileTree, natural_order
+from ...files import FileTree, natural_order
 
 _PLACEHOLDER = re.compile(r"\{(\w+)(:0?\d?d)?\}")
 _NUMBERED_EPISODE = re.compile(r"(?:^|/)(?:episode\D?)?(\d+)\.\w+$", re.IGNORECASE)

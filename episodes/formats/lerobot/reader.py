@@ -10,13 +10,13 @@ import numpy as np
 
 from ....support.errors import DatasetError, listed
 from ....support.lazy import lazy_property
-from ...storage.files import FileTree, stamp
-from ...storage.parquet import open_parquet, release_memory
+from ...containers.parquet import open_parquet, release_memory
+from ...files import FileTree, stamp
 from ..columns import UnclearColumnsError
 from ..reader import ALL_FACTS, ColumnKeys, Damage, Part, Reader, Scan, attempt, damage_from
-from .additions import ADDITIONS_FILE
 from .cameras import Cameras
 from .episode_table import EpisodeTable
+from .extension import ADDITIONS_FILE
 from .listings import EpisodeLines, Listing, unlisted_files
 from .metadata import Metadata
 from .restoring import read_additions

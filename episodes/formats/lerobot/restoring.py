@@ -10,11 +10,11 @@ import numpy as np
 
 from ....actions.layout import ActionLayout
 from ....frames.resize import Size
-from ...storage.files import FileTree, read_json, reading
-from ...storage.tracks import Track
-from ...storage.video import indexed_video
+from ...containers.tracks import Track
+from ...containers.video import indexed_video
+from ...files import FileTree, read_json, reading
 from ..reader import Scan
-from .additions import ADDITIONS_FILE, Additions, EpisodeNote, Feature
+from .extension import ADDITIONS_FILE, Additions, EpisodeNote, Feature
 
 _FINAL = -1  # the place of a frame that is not in its track's file
 

@@ -5,10 +5,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ....support.lazy import lazy_property
-from ...storage import parquet
-from ...storage.files import reading
-from ...storage.parquet_tracks import TrackColumn
-from ...storage.tracks import Track
+from ...containers import parquet
+from ...containers.parquet import TrackColumn
+from ...containers.tracks import Track
+from ...files import reading
 from ..columns import MAX_SENSOR_VALUES
 from .listings import Listing
 

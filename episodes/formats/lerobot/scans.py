@@ -7,8 +7,8 @@ import numpy as np
 from ..columns import sort_columns
 from ..instructions import add_step_instructions
 from ..reader import ALL_FACTS, ColumnKeys, Scan
-from .additions import NOTE_COLUMN, Additions
 from .cameras import Cameras
+from .extension import NOTE_COLUMN, Additions
 from .listings import Listing
 from .metadata import Metadata
 from .restoring import restore_features, restore_note

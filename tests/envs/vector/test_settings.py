@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from gymreel.envs.vector import make_vec, worker_settings
-from gymreel.support import cores
+from gymreel.support import process
 from helpers.vector_envs import Walk
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="pins with sched_setaffinity")
@@ -81,10 +81,10 @@ def test_container_quotas(tmp_path, membership, files, quota):
     for name, text in (texts | ({"proc/self/cgroup": membership + "\n"} if membership else {})).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert cores.cpu_quota(tmp_path) == quota
+    assert process.cpu_quota(tmp_path) == quota
 
 
 def test_a_quota_of_one_core_means_no_workers(monkeypatch):
-    monkeypatch.setattr(cores, "cpu_quota", lambda: 1)
+    monkeypatch.setattr(process, "cpu_quota", lambda: 1)
     with make_vec(Walk, 8) as envs:
         assert envs.workers == 0

@@ -16,7 +16,7 @@ import pytest
 
 from gymreel import ConfigError
 from gymreel.envs.vector import WorkerError, make_vec
-from gymreel.support.cores import usable_cores
+from gymreel.support.process import usable_cores
 from helpers.vector_envs import Troubled, Walk
 
 FINE, RAISE, EXIT, CRASH, HANG = range(5)

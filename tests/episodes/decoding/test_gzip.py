@@ -6,8 +6,7 @@ import indexed_gzip
 import numpy as np
 import pytest
 
-from gymreel.episodes.storage.byte_sources import open_bytes
-from gymreel.episodes.storage.seek_points import seek_points_folder
+from gymreel.episodes.containers.byte_sources import open_bytes, seek_points_folder
 
 RANDOM = np.random.default_rng(0)
 # Text-like bytes, whose blocks end at any bit, and noise, which is stored in whole bytes.
@@ -16,7 +15,7 @@ CONTENT = b"".join(RANDOM.integers(0, values, 40_000, np.uint8).tobytes() for va
 
 @pytest.fixture(autouse=True)
 def close_points(monkeypatch):
-    monkeypatch.setattr("gymreel.episodes.storage.seek_points._SPACING", 33_000)
+    monkeypatch.setattr("gymreel.episodes.containers.byte_sources._SPACING", 33_000)
 
 
 def assert_reads_anywhere(path):
@@ -48,7 +47,7 @@ def test_each_of_many_files_is_searched_once_even_across_processes(tmp_path, mon
         file.write_bytes(gzip.compress(CONTENT, 1))
         with open_bytes(str(file), compressed=True):
             pass
-    monkeypatch.setattr("gymreel.episodes.storage.seek_points._found", None)  # as in a new process
+    monkeypatch.setattr("gymreel.episodes.containers.byte_sources._found", None)  # as in a new process
     monkeypatch.setattr(indexed_gzip, "IndexedGzipFile", None)
     for file in files:
         assert_reads_anywhere(file)

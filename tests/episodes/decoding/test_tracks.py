@@ -6,7 +6,7 @@ import pytest
 
 from gymreel import DatasetError
 from gymreel.episodes import EncodedTrack, RawTrack, Track
-from gymreel.frames.framing import Framing
+from gymreel.frames.resize import Framing
 
 
 def stored(kind, path, rows, shape, **fields):

@@ -6,8 +6,8 @@ import pytest
 
 from gymreel import DatasetError
 from gymreel.episodes import VideoTrack
-from gymreel.episodes.storage.decoders import Decoders
-from gymreel.episodes.storage.video import indexed_video
+from gymreel.episodes.containers.decoders import Decoders
+from gymreel.episodes.containers.video import indexed_video
 
 FRAGMENTS = {"movflags": "frag_keyframe+empty_moov"}
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from gymreel import ConfigError
 from gymreel.episodes import Track
 from gymreel.samples import batches, fit_io
-from gymreel.samples.loader.permutation import Permutation
+from gymreel.samples.loader.sampler import Permutation
 from helpers.lerobot_sets import episodes_of, write_v3
 from helpers.recordings import number_in
 from helpers.training_sets import assert_same, drawn, every_step, video_set

@@ -1,1 +1,0 @@
-"""Tokenizers that give each joint one token a step."""

@@ -1,1 +1,0 @@
-"""FAST: a chunk of actions as byte-pair tokens."""

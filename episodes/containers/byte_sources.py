@@ -1,0 +1,162 @@
+"""Reading bytes by offset from a file that is plain, or compressed as one stream."""
+
+import hashlib
+import io
+import os
+import zlib
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...support.files import atomic_path, cache_folder
+from ..files import stamp
+from .memory import RecentlyUsed
+
+_SPACING = 1 << 20  # of inflated bytes. Each point takes 32 kB.
+_LEAST_FILE_BYTES = 128 << 10  # a smaller file is inflated whole
+# The layout of indexed_gzip's export: a header, the points, and then the window of each point that has one.
+_HEADER = np.dtype([("magic", "S6"), ("sizes", "V21"), ("window", "<u4"), ("count", "<u4")])
+_POINT = np.dtype([("packed", "<u8"), ("offset", "<u8"), ("bits", "u1"), ("has_window", "u1")])
+_MAGIC = b"GZIDX\x01"
+# A deflate block that holds nothing. As its length is odd, some number of them ends at any wanted bit of a byte.
+_EMPTY_BLOCK, _EMPTY_BLOCK_BITS = 2 << 1 | 15 << 13 | 1 << 23 | 1 << 68 | 255 << 74 | 215 << 82, 93
+
+_found: RecentlyUsed[bytes] = RecentlyUsed(16 << 20, len)  # for a cache folder that cannot be written
+
+
+def seek_points_folder() -> Path:
+    return cache_folder() / "gzip"
+
+
+class SeekPoints:
+    """Point `n` is at `offsets[n]` of the inflated stream, and its first bits are in byte `packed[n]` of the file."""
+
+    def __init__(self, path: str, version: str) -> None:
+        self._path, self.file_size = path, Path(path).stat().st_size
+        self._file = seek_points_folder() / hashlib.sha256(os.fsencode(f"{path} {version}")).hexdigest()[:32]
+        self._points = np.zeros(1, _POINT)
+        if self.file_size >= _LEAST_FILE_BYTES:
+            [header] = np.frombuffer(self._stored(0, _HEADER.itemsize), _HEADER)
+            if header["magic"] != _MAGIC:
+                raise ImportError("this indexed_gzip writes a format that gymreel does not know; upgrade gymreel")
+            table = self._stored(_HEADER.itemsize, int(header["count"]) * _POINT.itemsize)
+            self._window_bytes, self._windows_at = int(header["window"]), _HEADER.itemsize + len(table)
+            if header["count"] > 1:
+                self._points = np.frombuffer(table, _POINT)[:-1]  # the last may be the end of the file
+        self.offsets: list[int] = self._points["offset"].tolist()
+        self.packed: list[int] = [0, *(self._points["packed"] - (self._points["bits"] > 0))[1:].tolist()]
+
+    def start_at(self, number: int, packed: bytes) -> tuple[Any, bytes]:
+        """An inflater for a point after the first, and what to feed it in place of the file's bytes from there."""
+        window, bits = b"", int(self._points["bits"][number])
+        if self._points["has_window"][number]:
+            earlier = int(self._points["has_window"][:number].sum())
+            window = self._stored(self._windows_at + earlier * self._window_bytes, self._window_bytes)
+        if bits:  # Python's zlib starts only at a whole byte, so empty blocks fill the byte's low bits
+            blocks = next(count for count in range(8) if (count * _EMPTY_BLOCK_BITS + bits) % 8 == 0)
+            filler = sum(_EMPTY_BLOCK << count * _EMPTY_BLOCK_BITS for count in range(blocks))
+            start = filler | (packed[0] >> 8 - bits) << blocks * _EMPTY_BLOCK_BITS
+            packed = start.to_bytes((blocks * _EMPTY_BLOCK_BITS + bits) // 8, "little") + packed[1:]
+        return zlib.decompressobj(-zlib.MAX_WBITS, window), packed
+
+    def _stored(self, offset: int, size: int) -> bytes:
+        with suppress(OSError), self._file.open("rb") as file:
+            file.seek(offset)
+            if len(data := file.read(size)) == size:
+                return data
+        return _found.get(self._file, self._find)[offset : offset + size]
+
+    def _find(self) -> bytes:
+        import indexed_gzip
+
+        with indexed_gzip.IndexedGzipFile(self._path, spacing=_SPACING) as stream:
+            # The points before any damage are sound, and the damage is named when it is read.
+            with suppress(indexed_gzip.ZranError):
+                stream.build_full_index()
+            stream.export_index(fileobj=(exported := io.BytesIO()))
+        with suppress(OSError), atomic_path(self._file) as draft:
+            draft.write_bytes(exported.getvalue())
+        return exported.getvalue()
+
+
+_MOST_BLOCK_BYTES = 256 << 20
+_CHEAP_BYTES = 32 << 10  # copying as many costs less than a system call
+_GZIP_TRAILER_BYTES = 8
+_ANY_HEADER = zlib.MAX_WBITS | 32  # gzip's or zlib's
+_NO_SEEK_POINT = f"the compressed stream is damaged, or has a block past the limit of {_MOST_BLOCK_BYTES >> 20} MiB"
+
+_blocks: RecentlyUsed[bytes] = RecentlyUsed(12 << 20, len, at_least=2)  # the cameras of a step lie in the same block
+
+ReadAt = Callable[[int, int], bytes]  # (offset, size) to the bytes there; fewer only at the end
+
+
+@contextmanager
+def open_bytes(path: str, compressed: bool = False) -> Iterator[ReadAt]:
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (making a Path costs more than reading a frame)
+
+        def read(offset: int, size: int) -> bytes:
+            file.seek(offset)
+            return file.read(size)
+
+        yield _Inflated(path, read).read if compressed else read
+
+
+def read_places(read: ReadAt, places: list[list[int]]) -> list[bytes]:
+    """The bytes at each (offset, size). Places that lie close together take one read, since each gives up the GIL."""
+    start, end = min(places, default=[0])[0], max(map(sum, places), default=0)
+    if end - start > _CHEAP_BYTES * len(places):
+        return [read(*place) for place in places]
+    span = read(start, end - start)
+    return [span[offset - start : offset - start + size] for offset, size in places]
+
+
+class _Inflated:
+    """A gzip or zlib stream, in blocks from one seek point to the next."""
+
+    def __init__(self, path: str, file: ReadAt) -> None:
+        self._key, self._file = (path, stamp(path)), file
+        self._points = SeekPoints(*self._key)
+
+    def read(self, offset: int, size: int) -> bytes:
+        pieces = []
+        while size:
+            number = bisect_right(self._points.offsets, offset) - 1
+            start = offset - self._points.offsets[number]
+            piece = _blocks.get((*self._key, number), partial(self._block, number))[start : start + size]
+            if not piece:
+                break
+            pieces.append(piece)
+            offset, size = offset + len(piece), size - len(piece)
+        return b"".join(pieces)
+
+    def _block(self, number: int) -> bytes:
+        points, is_last = self._points, number + 1 == len(self._points.offsets)
+        size = _MOST_BLOCK_BYTES if is_last else points.offsets[number + 1] - points.offsets[number]
+        end = points.file_size if is_last else points.packed[number + 1] + 1
+        if max(size, end - points.packed[number]) > _MOST_BLOCK_BYTES:
+            raise ValueError(_NO_SEEK_POINT)
+        packed = self._file(points.packed[number], end - points.packed[number])
+        inflater, packed = points.start_at(number, packed) if number else (zlib.decompressobj(_ANY_HEADER), packed)
+        block, trailer = inflater.decompress(packed, size), _GZIP_TRAILER_BYTES * (number > 0)
+        while inflater.eof and len(block) < size and (packed := inflater.unused_data[trailer:]):
+            inflater, trailer = zlib.decompressobj(_ANY_HEADER), 0  # gzip files may be joined end to end
+            block += inflater.decompress(packed, size - len(block))
+        if is_last and len(block) == size:
+            raise ValueError(_NO_SEEK_POINT)
+        if not (inflater.eof if is_last else len(block) == size):
+            raise ValueError("the compressed stream is cut off")
+        return block
+
+
+def inflate(data: bytes, most: int) -> bytes:
+    """A zlib buffer's content, refused if longer than `most`."""
+    inflater = zlib.decompressobj()
+    content = inflater.decompress(data, most + 1)
+    if not inflater.eof or len(content) > most:
+        raise ValueError("a compressed value is cut off, or larger than its shape allows")
+    return content
