@@ -17,9 +17,16 @@ from ..evaluation.running.journal import SourceName
 from ..samples import PolicyIO, load_io
 from ..support.errors import ConfigError
 from . import policies
-from .inputs import asked_cameras, env_overrides, opened, position_of, remark_on_absent_cameras
+from .arguments import (
+    asked_cameras,
+    check_place,
+    env_overrides,
+    opened,
+    output_file,
+    position_of,
+    remark_on_absent_cameras,
+)
 from .options import HTML, check_report_options
-from .outputs import check_place, output_file
 from .summary import summarize
 
 _VIDEOS = ("worst.mp4", "median.mp4", "best.mp4")
@@ -98,7 +105,7 @@ class Evaluation:
         if output:
             scores.save(output)
         if report:
-            from .report.recording import write_recording_report
+            from .report import write_recording_report
 
             summary = summarize(dataset)
             write_recording_report(report, dataset, summary, played, quick, scores, tokenizer)
@@ -158,7 +165,7 @@ class Evaluation:
             if output:
                 result.save(output)
             if report:
-                from .report.closed_loop import write_closed_loop_report
+                from .report import write_closed_loop_report
 
                 write_closed_loop_report(report, self.target, self.policy, result, why_no_videos)
         return result if videos else replace(result, videos={})

@@ -1,24 +1,22 @@
-"""How a command ends: one paragraph for an error, and no half-written file after a signal."""
+"""How a command prints and ends: one paragraph for an error, and no half-written file after a signal."""
 
+import json
 import os
-import re
 import signal
 import sys
 import sysconfig
 import traceback
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
 import click
 
-from ..support.errors import ConfigError, DatasetError
+from ..support.errors import ConfigError, DatasetError, command_flags
 from ..support.terminal import printable
 
 FAILED, MISUSED, INTERRUPTED, PIPE_CLOSED, TERMINATED = 1, 2, 130, 141, 143
 
-# A keyword as a message names it: robot="raw", cameras=[] or action_key=.
-_KEYWORD = re.compile(r"""(?<=\s)([a-z_]+)=(?:"(\w+)"|(\[\])|(?![^\s,.:;]))""")
-_OTHER_FLAGS = {"output": "resume"}
 _NOT_THE_USERS = (
     Path(__file__).resolve().parents[1],
     *(Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib")),
@@ -45,6 +43,12 @@ class Program(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> tuple[Any, ...]:
+        name, command, rest = super().resolve_command(ctx, args)
+        if command is not None:
+            ctx.call_on_close(partial(command_flags.reset, command_flags.set(_flags(command))))
+        return name, command, rest
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -56,12 +60,12 @@ class Program(click.Group):
                 sys.exit(PIPE_CLOSED)
             if ctx.params["debug"]:
                 raise
-            message = _with_flags(_explained(error), self.commands[str(ctx.invoked_subcommand)])
-            _fail(f"Error: {message}", MISUSED if isinstance(error, ConfigError | FileExistsError) else FAILED)
+            is_misuse = isinstance(error, ConfigError | FileExistsError)
+            _fail(f"Error: {_explained(error)}", MISUSED if is_misuse else FAILED)
 
 
 def _fail(message: str, status: int) -> NoReturn:
-    click.echo(printable(re.sub(r"\s*\n\s*", " ", message)), err=True)
+    click.echo(printable(" ".join(line.strip() for line in message.splitlines() if line.strip())), err=True)
     sys.exit(status)
 
 
@@ -83,13 +87,25 @@ def _users_line(error: Exception) -> str:
     return ""
 
 
-def _with_flags(message: str, command: click.Command) -> str:
-    """The library's advice names its keywords; here they are the command's flags."""
-    flags = {flag for parameter in command.params for flag in parameter.opts}
+def _flags(command: click.Command) -> dict[str, str]:
+    """The command's flag for each keyword of the library, so that advice in an error can be typed as it is."""
+    flags = {flag[2:].replace("-", "_"): flag for each in command.params for flag in each.opts if flag.startswith("--")}
+    if "resume" in flags:
+        flags["output"] = "--resume"  # the library calls a journal `output`
+    return flags
 
-    def as_flag(match: re.Match[str]) -> str:
-        keyword, value, empty = match.groups()
-        flag = "--" + "no-" * bool(empty) + _OTHER_FLAGS.get(keyword, keyword).replace("_", "-")
-        return " ".join(filter(None, [flag, value])) if flag in flags else match[0]
 
-    return _KEYWORD.sub(as_flag, message)
+def say(*paragraphs: str) -> None:
+    """Print the paragraphs that are not empty, with a blank line between them."""
+    text = "\n".join(map(printable, "\n\n".join(filter(None, paragraphs)).split("\n")))
+    encoding = sys.stdout.encoding or "utf-8"
+    click.echo(text.encode(encoding, "backslashreplace").decode(encoding))
+
+
+def say_json(document: Any) -> None:
+    click.echo(json.dumps(document, indent=2, allow_nan=False))
+
+
+def remark(text: str) -> None:
+    """Print one line beside the result, on stderr."""
+    click.echo(printable(text), err=True)

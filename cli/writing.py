@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from . import options
-from .terminal import remark
+from .program import remark
 
 if TYPE_CHECKING:
     from ..episodes import Dataset

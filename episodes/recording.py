@@ -7,7 +7,7 @@ import numpy as np
 
 from ..actions.layout import ActionLayout
 from ..configs.robot import RobotProfile
-from ..support.errors import DatasetError
+from ..support.errors import DatasetError, option
 from .containers.tracks import Track
 from .index.checking import ACTION, CAMERA, LABEL, STATE
 from .index.index import Index
@@ -125,5 +125,5 @@ class Recording:
     def _unfitting(self, robot: RobotProfile, what: str) -> DatasetError:
         return DatasetError(
             f"{self.index.reader.tree.root}: the robot profile {robot.name} has {len(robot.joints)} joints, "
-            f'but the recording has {what}; name another profile, or robot="raw" for the numbers as stored'
+            f"but the recording has {what}; name another profile, or {option('robot', 'raw')} for the numbers as stored"
         )

@@ -2,10 +2,14 @@
 
 import difflib
 import importlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from contextvars import ContextVar
 from typing import Any
 
 _MOST_LISTED = 20
+
+# While a command runs: its flag for each of the library's keywords.
+command_flags: ContextVar[Mapping[str, str] | None] = ContextVar("command_flags", default=None)
 
 
 class DatasetError(ValueError):
@@ -30,6 +34,13 @@ def unknown(what: str, name: object, choices: Iterable[object]) -> str:
     nearest = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1)
     hint = f"; did you mean {by_lower_case[nearest[0]]!r}?" if nearest else "."
     return f"unknown {what} {name!r}{hint} Choose from: {listed(by_lower_case.values())}"
+
+
+def option(keyword: str, value: str | None = None) -> str:
+    """An option as the user would type it: `robot="raw"` in Python, and `--robot raw` on the command line."""
+    if flag := (command_flags.get() or {}).get(keyword):
+        return f"{flag} {value}" if value else flag
+    return f'{keyword}="{value}"' if value else f"{keyword}="
 
 
 def require(module: str, extra: str) -> Any:

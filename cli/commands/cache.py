@@ -6,7 +6,7 @@ import click
 
 from ...support.terminal import counted, printable, table
 from .. import options
-from ..terminal import remark, say, say_json
+from ..program import remark, say, say_json
 
 
 @click.command(short_help="Show or clear the indexes of recordings.")

@@ -7,7 +7,7 @@ import click
 
 from ...support.terminal import counted, printable
 from .. import options
-from ..terminal import say, say_json
+from ..program import say, say_json
 
 if TYPE_CHECKING:
     from ...episodes.checks import CheckResult
@@ -36,7 +36,7 @@ def check(path: str, quick: bool, strict: bool, list_all: bool, as_json: bool, *
       gymreel check recordings/ --episodes 0-9 --all
     """
     from ...episodes.checks import check_recording
-    from ..inputs import existing
+    from ..arguments import existing
     from ..suggestions import clean_command
 
     result = check_recording(existing(path), cameras=[] if quick else None, **reading)

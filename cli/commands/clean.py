@@ -7,7 +7,7 @@ import click
 
 from ...support.terminal import counted, printable
 from .. import options
-from ..terminal import say, say_json
+from ..program import say, say_json
 from ..writing import lerobot_options, take_lerobot_options, write_lerobot
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ def clean(
     from ...episodes import open_dataset
     from ...episodes.cleaning import clean_dataset
     from ...episodes.export.output import check_new_folder
-    from ..inputs import asked_cameras, existing, remark_on_absent_cameras
+    from ..arguments import asked_cameras, existing, remark_on_absent_cameras
 
     if output is None and not dry_run:
         raise click.UsageError("name the new set with -o FOLDER, or give --dry-run", click.get_current_context())

@@ -3,7 +3,7 @@
 import click
 
 from .. import options
-from ..terminal import say, say_json
+from ..program import say, say_json
 
 
 @click.command(short_help="Give the paired difference of two saved results.")

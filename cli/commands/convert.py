@@ -8,7 +8,7 @@ import click
 
 from ...support.terminal import counted
 from .. import options
-from ..terminal import say, say_json
+from ..program import say, say_json
 from ..writing import lerobot_options, take_lerobot_options, write_lerobot
 
 
@@ -55,7 +55,7 @@ def convert(
       gymreel convert carla/ --to minari --id carla/town1-v0 -o datasets/
     """
     from ...episodes import export_minari
-    from ..inputs import asked_cameras, opened, remark_on_absent_cameras
+    from ..arguments import asked_cameras, opened, remark_on_absent_cameras
 
     settings, cameras = take_lerobot_options(reading), asked_cameras(cameras, no_cameras)
     foreign = list(settings) if to == "minari" else ["id"] * (dataset_id is not None) + ["jpeg"] * jpeg

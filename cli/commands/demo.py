@@ -11,7 +11,7 @@ import click
 
 from ...support.terminal import counted, table
 from .. import options
-from ..terminal import say, say_json
+from ..program import say, say_json
 
 ENV_ID = "gymreel/BimanualReplay-v0"
 
@@ -32,7 +32,7 @@ def demo(as_json: bool) -> None:
       gymreel inspect gymreel-demo/recording --report report.html
     """
     from ...envs.replay.demo import write_demo
-    from ..pictures.drawing import save_picture
+    from ..drawing import save_picture
 
     with tempfile.TemporaryDirectory(prefix=f".{_FOLDER}.", dir=".") as scratch:
         draft = Path(scratch, _FOLDER)
@@ -72,7 +72,7 @@ def _contents(folder: Path) -> dict[str, bytes]:
 
 def _picture(recording: Path) -> Any:
     from ...episodes import open_dataset
-    from ..pictures.filmstrip import filmstrip
+    from ..drawing import filmstrip
 
     episode = open_dataset(recording)[0]
     moments = {step: {name: episode.frames(name)[step] for name in episode.cameras} for step in _PICTURED_STEPS}

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from .. import options
-from ..terminal import say, say_json
+from ..program import say, say_json
 
 _CLOSED_LOOP = (
     *("env_id", "settings", "num_envs", "workers", "max_steps", "videos", "record"),
@@ -87,8 +87,8 @@ def evaluate(as_json: bool, **given: Any) -> None:
       gymreel evaluate sim.yaml --policy my_module:act --io io.json --keys state=agent_pos
       gymreel evaluate atari_dqn --env-id ALE/Breakout-v5 --policy random --episodes 10
     """
+    from ..arguments import import_from_here
     from ..evaluation import Evaluation
-    from ..inputs import import_from_here
     from ..target import is_config
 
     job = Evaluation(**{field.name: given.pop(field.name) for field in fields(Evaluation)})

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from .. import options
-from ..terminal import say, say_json
+from ..program import say, say_json
 
 
 @click.command(short_help="Show what is in a recording, as text or as an HTML report.")
@@ -29,15 +29,14 @@ def inspect(
       gymreel inspect recordings/ --report report.html
       gymreel inspect recordings/ --split val --json
     """
-    from ..inputs import opened, position_of
-    from ..outputs import output_file
+    from ..arguments import opened, output_file, position_of
     from ..summary import paragraphs, summarize
 
     options.check_report_options(report, play, quick)
     dataset = opened(path, reading)
     summary = summarize(dataset)
     if report is not None:
-        from ..report.recording import write_recording_report
+        from ..report import write_recording_report
 
         target = output_file(report, options.HTML, force, dataset.path)
         write_recording_report(target, dataset, summary, None if play is None else position_of(dataset, play), quick)

@@ -6,7 +6,7 @@ import click
 
 from ...support.terminal import counted, printable
 from .. import options
-from ..terminal import say, say_json
+from ..program import say, say_json
 
 
 @click.command(short_help="Make a video of an episode.")
@@ -38,10 +38,9 @@ def replay(
       gymreel replay recordings/ -o episode.mp4 --episode 3 --cameras cam_high
     """
     from ...episodes.checks.findings import episode_name
-    from ..inputs import asked_cameras, opened, position_of, remark_on_absent_cameras
-    from ..outputs import output_file
-    from ..pictures.camera_strip import playable_cameras, playing_rate
-    from ..pictures.film import write_film
+    from ..arguments import asked_cameras, opened, output_file, position_of, remark_on_absent_cameras
+    from ..camera_strip import playable_cameras, playing_rate
+    from ..film import write_film
 
     if episode is not None and reading["episodes"] is None:  # the others need be neither scanned nor sound
         reading["episodes"], episode = [episode], None

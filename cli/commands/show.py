@@ -6,7 +6,7 @@ import click
 
 from ...support.terminal import printable, table
 from .. import options
-from ..terminal import say, say_json
+from ..program import say, say_json
 
 if TYPE_CHECKING:
     from ..stack import StackStage
@@ -48,8 +48,7 @@ def show(
     from pathlib import Path
 
     from ...envs import resolve
-    from ..inputs import env_overrides, import_from_here
-    from ..outputs import output_file
+    from ..arguments import env_overrides, import_from_here, output_file
     from ..stack import walk
 
     import_from_here()
@@ -60,8 +59,8 @@ def show(
     stages = walk(recipe, play=target is not None)
     title = f"{config}, {mode} mode"
     if target:
-        from ..pictures.drawing import save_picture
-        from ..pictures.stages import stages_picture
+        from ..drawing import save_picture
+        from ..stack import stages_picture
 
         save_picture(target, stages_picture(title, stages))
     if as_json:

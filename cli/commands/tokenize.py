@@ -6,7 +6,7 @@ import click
 
 from ...support.terminal import counted, table
 from .. import options
-from ..terminal import say, say_json
+from ..program import say, say_json
 
 if TYPE_CHECKING:
     from ..comparison import KindComparison
@@ -45,9 +45,8 @@ def tokenize(
       gymreel tokenize recordings/ --kind fast --horizon 25 --no-compare
     """
     from ...actions import fit_tokenizer
+    from ..arguments import opened, output_file
     from ..comparison import OWN_VOCABULARY, compare_kinds
-    from ..inputs import opened
-    from ..outputs import output_file
 
     dataset = opened(path, reading)
     target = None if output is None else output_file(output, (".json",), force, dataset.path)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ...episodes import Dataset
-from ...support.errors import ConfigError, listed
+from ...support.errors import ConfigError, listed, option
 from ...support.files import PathLike, write_text
 from ...support.json_files import FileFormat, loading, plain
 from .jobs import EpisodeRecord
@@ -87,7 +87,9 @@ class Journal:
             except ValueError:
                 header = None
         if not JOURNAL_FILE.matches(header):
-            raise ConfigError(f"{self.path} exists, and is not the output= of an evaluation; choose another file")
+            raise ConfigError(
+                f"{self.path} exists, and is not the {option('output')} of an evaluation; choose another file"
+            )
         with loading(self.path):
             saved = JOURNAL_FILE.content(header)["settings"]
         if header["version"] == 1:

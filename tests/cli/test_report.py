@@ -234,7 +234,7 @@ def test_a_thousand_episodes_stay_under_20_mb(gymreel):
 
 
 def test_clips_that_do_not_compress_are_made_to_fit(gymreel, monkeypatch):
-    monkeypatch.setattr("gymreel.cli.report.clips.VIDEO_BYTES", 200_000)
+    monkeypatch.setattr("gymreel.cli.player.VIDEO_BYTES", 200_000)
     noise = np.random.default_rng(0).integers(0, 256, (20, 150, 200, 3), np.uint8)
     write_episodes(Path("noise"), [sound_episode(0, 20) | {"cameras": {"top": noise}}] * 3)
     gymreel("inspect noise --report report.html")

@@ -6,9 +6,9 @@ from contextlib import closing
 
 import numpy as np
 
-from ...episodes import Dataset, ObservationStream
-from ...frames.montage import as_rgb
-from ...support.errors import DatasetError
+from ..episodes import Dataset, ObservationStream
+from ..frames.montage import as_rgb
+from ..support.errors import DatasetError
 from .drawing import CARD, GAP, INK, PAGE, Colour, blank, paste, scaled, shortened, text_width, write
 
 _UNKNOWN_RATE = 10

@@ -1,5 +1,6 @@
-"""From what the user typed to recordings, episodes and env settings."""
+"""From what the user typed to recordings, episodes, env settings and places to write."""
 
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,7 +16,7 @@ from ..episodes.hub import is_hub_id
 from ..episodes.selection import positions_of
 from ..support.errors import ConfigError, DatasetError, listed
 from ..support.terminal import counted
-from .terminal import remark
+from .program import remark
 
 
 def existing(path: str) -> str:
@@ -76,3 +77,26 @@ def import_from_here() -> None:
     """Let "module:name" find a module in the current folder, as it would under `python -m`."""
     if str(Path.cwd()) not in sys.path:
         sys.path.insert(0, str(Path.cwd()))
+
+
+def output_file(name: str, suffixes: tuple[str, ...], force: bool, recording: Path | None = None) -> Path:
+    """The path of a new file. One that exists is replaced only by `force`, and never in a recording."""
+    path = Path(name).expanduser()
+    if path.is_dir():
+        raise ConfigError(f"{name} is a folder; name a file, such as {path / f'output{suffixes[0]}'}")
+    if path.suffix.lower() not in suffixes:
+        raise ConfigError(f"{name}: the name must end in {' or '.join(suffixes)}")
+    check_place(path, recording)
+    if os.path.lexists(path) and not force:
+        raise ConfigError(f"{name} exists already; choose another name, or replace it with --force")
+    return path
+
+
+def check_place(path: Path, recording: Path | None) -> None:
+    """Refuse a path that lies in the recording, or that cannot be written."""
+    places = path.resolve(), path.absolute().parent.resolve() / path.name  # it may be a link, from or into there
+    if recording and any(place.is_relative_to(recording) for place in places):
+        raise ConfigError(f"{path} lies inside the recording {recording}, which is never written to")
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise ConfigError(f"{path} cannot be written: {folder} is {'read-only' if folder.is_dir() else 'not a folder'}")

@@ -1,23 +1,55 @@
-"""The report on a recording, with or without a policy's open-loop scores."""
+"""The HTML report on a recording, an open-loop evaluation or a closed-loop one: one file that works offline."""
 
 from collections import Counter, defaultdict
+from importlib.metadata import version
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import jinja2
 import numpy as np
+from markupsafe import Markup
+from plotly.offline import get_plotlyjs
 
-from ...actions import Tokenizer, fit_tokenizer
-from ...episodes import Dataset
-from ...episodes.checks import KINDS, CheckResult, check_dataset
-from ...evaluation import Errors, OpenLoopReport
-from ...evaluation.open_loop.report import CAVEAT
-from ..comparison import compare_kinds, spread_sample
-from ..suggestions import clean_command, replay_command
-from ..summary import duration, facts, range_tables
-from .page import MOST_ROWS, write_page
-from .player import describe_scenes
-from .scenes import Scenes, shown_findings
+from ..actions import Tokenizer, fit_tokenizer
+from ..episodes import Dataset
+from ..episodes.checks import KINDS, CheckResult, check_dataset
+from ..episodes.checks.findings import episode_name
+from ..evaluation import Errors, OpenLoopReport, Result
+from ..evaluation.open_loop.report import CAVEAT
+from ..support.files import atomic_path
+from ..support.json_files import plain
+from ..support.terminal import counted, figure
+from .comparison import compare_kinds, spread_sample
+from .player import VIDEO_BYTES, Scenes, describe_scenes, inlined, shown_findings
+from .suggestions import clean_command, replay_command
+from .summary import duration, facts, range_tables
+
+MOST_ROWS = 5000
+
+
+def write_page(path: Path, template: str, plots: dict[str, Any], **context: Any) -> None:
+    """`plots` goes to the page's script, and `context` to the template."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("gymreel.cli"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"figure": figure, "counted": counted, "episode_name": episode_name, "breakable": _breakable}
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    page = environment.get_template(template).render(
+        plots=plain(plots), plotly=Markup(get_plotlyjs()), version=version("gymreel"), most_rows=MOST_ROWS, **context
+    )
+    with atomic_path(path) as draft:
+        draft.write_bytes(page.encode(errors="replace"))  # a file's name need not be Unicode
+
+
+def _breakable(name: object) -> Markup:
+    """A name that a narrow column wraps at its underscores."""
+    return Markup("_<wbr>").join(str(name).split("_"))
+
 
 _MOST_BARS = 48
 
@@ -109,3 +141,13 @@ def _tokens(dataset: Dataset, tokenizer: Tokenizer | None) -> tuple[dict[str, An
     bars = {"joints": audit.names, "RMS": audit.rms_error / ranges, "worst": audit.max_error / ranges}
     context = {"audit": audit, "vocab_size": shown.vocab_size, "comparison": compare_kinds(dataset)}
     return context, {name: values[:_MOST_BARS] for name, values in bars.items()}
+
+
+def write_closed_loop_report(path: Path, title: str, policy: str, result: Result, why_no_videos: str | None) -> None:
+    room, videos = VIDEO_BYTES * 3 // 2, {}  # there are no joint plots to leave room for
+    for label, video in sorted(result.videos.items(), key=lambda entry: entry[1].path.stat().st_size):
+        room -= video.path.stat().st_size
+        videos[label] = inlined(video.path) if room >= 0 else None
+    plots = {"returns": result.returns, "lengths": result.lengths}
+    context = {"title": title, "policy": policy, "result": result, "videos": videos, "why_no_videos": why_no_videos}
+    write_page(path, "closed_loop.html", plots, **context)

@@ -1,1 +1,0 @@
-"""Pictures and videos for people to look at."""

@@ -1,1 +1,0 @@
-"""The HTML report: one file that works offline."""
