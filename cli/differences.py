@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from ..evaluation import Difference, OpenLoopReport, Result, load_result
-from ..evaluation.statistics import describe_interval
+from ..evaluation.results import describe_interval
 from ..support.errors import ConfigError
 from ..support.terminal import counted, table
 

@@ -11,9 +11,9 @@ from ..actions import load_tokenizer
 from ..envs import make
 from ..episodes import Dataset
 from ..evaluation import OpenLoopReport, Result, evaluate, evaluate_open_loop
-from ..evaluation.closed_loop.stage import output_decoder
+from ..evaluation.closed_loop.env import output_decoder
+from ..evaluation.journal import SourceName
 from ..evaluation.policies.openpi import is_address
-from ..evaluation.running.journal import SourceName
 from ..samples import PolicyIO, load_io
 from ..support.errors import ConfigError
 from . import policies

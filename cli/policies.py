@@ -20,11 +20,11 @@ from ..actions.positions import Positions
 from ..envs.replay import ReplayEnv
 from ..episodes import Dataset
 from ..evaluation import OpenPIPolicy, Policy
-from ..evaluation.closed_loop.stage import output_coding
-from ..evaluation.open_loop.baselines import why_no_hold
+from ..evaluation.closed_loop.env import output_coding
+from ..evaluation.open_loop.scoring import why_no_hold
 from ..evaluation.policies.openpi import is_address
 from ..evaluation.policies.outputs import stacked
-from ..evaluation.policies.per_observation import rows_of
+from ..evaluation.policies.policy import rows_of
 from ..samples import PolicyIO
 from ..samples.coding import ActionCoding
 from ..support.arguments import one_of

@@ -11,13 +11,12 @@ from typing import Any
 from ..episodes import Dataset
 from ..support.arguments import flag, one_of, whole_number
 from ..support.errors import ConfigError
-from .closed_loop.loop import ClosedLoop
+from .closed_loop.evaluate import ClosedLoop
 from .closed_loop.result import Result
+from .journal import logger
 from .open_loop.evaluate import evaluate_open_loop
-from .open_loop.metrics import Metric, name_of
-from .open_loop.report import OpenLoopReport
-from .policies.adapters import as_policy
-from .running.journal import logger
+from .open_loop.report import Metric, OpenLoopReport, name_of
+from .policies.driver import as_policy
 
 Better = Callable[[float, float], bool]
 

@@ -80,7 +80,7 @@ def _list_presets(as_json: bool) -> None:
 
 
 def _as_json(stage: "StackStage") -> dict[str, object]:
-    from ...evaluation.running.settings import describe
+    from ...evaluation.journal import describe
 
     spaces = {"observation_space": str(stage.observation_space), "action_space": str(stage.action_space)}
     return {"name": stage.name, "arguments": describe(stage.arguments), **spaces}

@@ -1,25 +1,180 @@
 """The result of a closed-loop evaluation."""
 
-from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from functools import cached_property
+from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ...frames.resize import as_size
+from ...frames.resize import Size, as_size, resize
 from ...support.arguments import whole_number
-from ...support.errors import ConfigError
+from ...support.errors import ConfigError, listed
 from ...support.files import PathLike
-from ...support.json_files import FileFormat, plain
+from ...support.json_files import FileFormat, number, plain
 from ...support.terminal import table
-from ..saving import save
-from ..statistics import Interval, bootstrap_interval, describe_interval, interquartile_mean, share_interval
+from ..results import (
+    Difference,
+    Interval,
+    bootstrap_interval,
+    describe_interval,
+    interquartile_mean,
+    save,
+    share_interval,
+)
 from . import atari_scores
-from .episode_result import EpisodeResult, outcomes
-from .pairing import ResultDifference, check_same_task, paired_difference
-from .videos import Video, padded_array
+
+
+@dataclass(frozen=True)
+class EpisodeResult:
+    """One whole episode. `info` holds the last step's numbers.
+
+    `success` is that of the last step, and `any_success` whether some step had it. They are None where the env did
+    not say, and `any_success` also where a file of gymreel 0.1 does not.
+    """
+
+    index: int
+    seed: int
+    score: float
+    length: int
+    truncated: bool
+    success: bool | None
+    failed_steps: int
+    info: Mapping[str, float]
+    any_success: bool | None = None
+    clipped_labels: int = 0
+
+    @classmethod
+    def from_dict(cls, entry: Mapping[str, Any]) -> "EpisodeResult":
+        entry = {"any_success": entry["success"] or None, "clipped_labels": 0, **entry}
+        known = {part.name: entry[part.name] for part in fields(cls)}
+        info = {key: number(value) for key, value in entry["info"].items()}
+        return cls(**{**known, "score": number(entry["score"]), "info": info})
+
+
+def outcomes(episodes: Sequence[EpisodeResult], at_any_step: bool) -> list[bool] | None:
+    """Whether each episode succeeded, or None if that is not known. One of which the env said nothing did not."""
+    if all(episode.success is None and episode.any_success is None for episode in episodes):
+        return None
+    if at_any_step and any(episode.any_success is None and episode.success is not None for episode in episodes):
+        return None
+    return [bool(episode.any_success if at_any_step else episode.success) for episode in episodes]
+
+
+# Arguments of an env that change what a policy is shown, and not what it has to do.
+_PRESENTATION = {
+    *("render_mode", "obs_type", "cameras", "image_size", "resize", "width", "height", "camera_name", "camera_id"),
+    *("observation_width", "observation_height", "visualization_width", "visualization_height"),
+}
+
+
+@dataclass(frozen=True)
+class ResultDifference(Difference):
+    """The difference of the returns, and of the success rates where both results have them."""
+
+    success: Difference | None = None
+    any_success: Difference | None = None
+
+    def __str__(self) -> str:
+        shares = {"success rate": self.success, "success at any step": self.any_success}
+        return "\n".join([super().__str__(), *(f"{label}: {part}" for label, part in shares.items() if part)])
+
+
+def check_same_task(ours: Mapping[str, Any], theirs: Mapping[str, Any], with_limits: bool) -> None:
+    """Refuse settings that describe different tasks. Limits on the steps matter only where one was reached."""
+    if not (ours.get("env") and theirs.get("env")):
+        return
+    one, other = _task(ours, with_limits), _task(theirs, with_limits)
+    keys = ["the env"] if one["the env"] != other["the env"] else list({**one, **other})
+    changes = [
+        f"{key} is {one.get(key)!r:.200} and {other.get(key)!r:.200}" for key in keys if one.get(key) != other.get(key)
+    ]
+    if changes:
+        raise ConfigError(
+            f"results of different tasks do not compare: {listed(changes)}. Give allow_other_task= to do it anyway"
+        )
+
+
+def paired_difference(
+    ours: Sequence[EpisodeResult], theirs: Sequence[EpisodeResult], is_replay: bool
+) -> ResultDifference:
+    positions = _positions(theirs, is_replay)
+    pairs = [(mine, positions[key]) for key, mine in _positions(ours, is_replay).items() if key in positions]
+    if not pairs:
+        raise ConfigError("the two results share no episode's seed; evaluate both with the same seed=")
+
+    def between(first: Sequence[float] | None, second: Sequence[float] | None) -> Difference | None:
+        return Difference.of([first[i] - second[j] for i, j in pairs]) if first and second else None
+
+    return ResultDifference(
+        **vars(between([episode.score for episode in ours], [episode.score for episode in theirs])),
+        success=between(outcomes(ours, at_any_step=False), outcomes(theirs, at_any_step=False)),
+        any_success=between(outcomes(ours, at_any_step=True), outcomes(theirs, at_any_step=True)),
+    )
+
+
+def _positions(episodes: Sequence[EpisodeResult], is_replay: bool) -> dict[tuple[int, int], int]:
+    """Where each episode stands, by its seed and which use of that seed it is. In a replay env, its index counts."""
+    uses: Counter[int] = Counter()
+    positions = {}
+    for position, episode in enumerate(episodes):
+        uses[episode.seed] += 1
+        positions[episode.seed, episode.index if is_replay else uses[episode.seed]] = position
+    return positions
+
+
+def _task(settings: Mapping[str, Any], with_limits: bool) -> dict[str, Any]:
+    innermost, *wrappers = settings["env"]
+    made: Mapping[str, Any] = innermost if isinstance(innermost, Mapping) else {innermost: {}}
+    ((name, arguments),) = made.items()
+    task = {"the env": name, **{key: value for key, value in arguments.items() if key not in _PRESENTATION}}
+    if settings.get("dataset"):  # however it was named, and wherever it lay
+        task["dataset"] = settings["dataset"]["digest"]
+        task["tokenizer"] = settings.get("tokenizer") if "tokenizer" in task else None
+    if with_limits:
+        task["max_steps"] = settings.get("max_steps")
+        task["TimeLimit"] = [wrapper["TimeLimit"] for wrapper in wrappers if "TimeLimit" in wrapper]
+    return task
+
+
+@dataclass(frozen=True, eq=False)
+class Video:
+    """One episode as an MP4 file, with a frame before each of the env's `length` steps and one at the end.
+
+    The policy gave `actions[i]` at frame `action_frames[i]`, which is i unless it gives chunks.
+    """
+
+    path: Path
+    episode: int
+    score: float
+    actions: Any = field(repr=False)
+    length: int
+    size: Size
+    action_frames: np.ndarray = field(repr=False)
+
+    def frames(self) -> Iterator[np.ndarray]:
+        """The `length + 1` frames, RGB, decoded from the file one at a time."""
+        import av
+
+        with av.open(str(self.path)) as container:
+            for frame in container.decode(video=0):
+                yield frame.to_ndarray(format="rgb24")[: self.size[0], : self.size[1]]  # H.264 pads odd sides
+
+
+def padded_array(videos: Sequence[Video], size: Size | None, every: int) -> np.ndarray:
+    """The videos as uint8 (N, T, C, H, W). A shorter one rests on its last frame."""
+    size = size or videos[0].size
+    array = np.empty((len(videos), max(video.length for video in videos) // every + 1, 3, *size), np.uint8)
+    for clip, video in zip(array, videos, strict=True):
+        for position, frame in enumerate(islice(video.frames(), 0, None, every)):
+            clip[position] = resize(frame, size).transpose(2, 0, 1)
+        last = video.length // every
+        clip[last + 1 :] = clip[last]
+    return array
+
 
 RESULT_FILE = FileFormat("gymreel.closed_loop", 1, "a closed-loop result")
 

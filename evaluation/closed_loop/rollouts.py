@@ -11,13 +11,11 @@ from gymnasium import spaces
 
 from ...envs.vector import VectorEnv, make_vec
 from ...samples.coding import ActionCoding
+from ..journal import EpisodeRecords
 from ..policies.driver import Driver, take
 from ..policies.outputs import as_actions, as_numbers, as_tokens, refuse_integers
-from ..policies.protocols import Policy
-from ..running.jobs import EpisodeRecords
-from .player import Player
-from .rules import Rules
-from .stage import Stage
+from ..policies.policy import Policy
+from .env import Player, Rules, Stage
 
 
 class Players:

@@ -13,8 +13,7 @@ from ...support.errors import ConfigError, listed
 from ...support.files import PathLike
 from ...support.json_files import FileFormat, number, plain
 from ...support.terminal import counted, table
-from ..saving import save
-from ..statistics import Interval, describe_interval, interquartile_mean, stratified_interval
+from ..results import Interval, describe_interval, interquartile_mean, save, stratified_interval
 from .atari_scores import ATARI_57, ATARI_100K, SOURCE, game_name, human_normalized
 from .evaluate import evaluate
 from .result import Result

@@ -1,47 +1,90 @@
-"""Videos of chosen episodes."""
+"""Filming the worst, median and best episodes, by playing their actions again."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import islice
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+import gymnasium
 import numpy as np
 
-from ...frames.resize import Size, resize
+from ...frames import VideoWriter
+from ...frames.resize import Size
+from ..journal import EpisodeRecord, Journal, logger
+from ..policies.outputs import stacked
+from .env import Player, Rules, Stage
+from .result import EpisodeResult, Video
+
+_DEFAULT_FPS = 30
 
 
-@dataclass(frozen=True, eq=False)
-class Video:
-    """One episode as an MP4 file, with a frame before each of the env's `length` steps and one at the end.
-
-    The policy gave `actions[i]` at frame `action_frames[i]`, which is i unless it gives chunks.
-    """
-
-    path: Path
-    episode: int
-    score: float
-    actions: Any = field(repr=False)
-    length: int
-    size: Size
-    action_frames: np.ndarray = field(repr=False)
-
-    def frames(self) -> Iterator[np.ndarray]:
-        """The `length + 1` frames, RGB, decoded from the file one at a time."""
-        import av
-
-        with av.open(str(self.path)) as container:
-            for frame in container.decode(video=0):
-                yield frame.to_ndarray(format="rgb24")[: self.size[0], : self.size[1]]  # H.264 pads odd sides
+class _NotRepeatable(Exception):
+    pass
 
 
-def padded_array(videos: Sequence[Video], size: Size | None, every: int) -> np.ndarray:
-    """The videos as uint8 (N, T, C, H, W). A shorter one rests on its last frame."""
-    size = size or videos[0].size
-    array = np.empty((len(videos), max(video.length for video in videos) // every + 1, 3, *size), np.uint8)
-    for clip, video in zip(array, videos, strict=True):
-        for position, frame in enumerate(islice(video.frames(), 0, None, every)):
-            clip[position] = resize(frame, size).transpose(2, 0, 1)
-        last = video.length // every
-        clip[last + 1 :] = clip[last]
-    return array
+class _Camera:
+    """Films every single step, also inside a chunk."""
+
+    def watch(self, env: gymnasium.Env) -> gymnasium.Env:
+        self._env = env
+        return _AfterEachStep(env, self._shoot)
+
+    def start(self, writer: VideoWriter) -> Size:
+        self._writer, self.steps = writer, -1
+        return self._shoot()
+
+    def _shoot(self) -> Size:
+        frame = np.asarray(self._env.render())
+        self._writer.write(frame)
+        self.steps += 1
+        return frame.shape[0], frame.shape[1]
+
+
+class _AfterEachStep(gymnasium.Wrapper):
+    def __init__(self, env: gymnasium.Env, call: Callable[[], object]) -> None:
+        super().__init__(env)
+        self._call = call
+
+    def step(self, action: Any) -> Any:
+        step = self.env.step(action)
+        self._call()
+        return step
+
+
+def film(
+    stage: Stage, rules: Rules, episodes: Sequence[EpisodeResult], journal: Journal, folder: Path
+) -> dict[str, Video]:
+    """Write worst.mp4, median.mp4 and best.mp4. An episode that does not repeat gets no video."""
+    ranked = sorted(episodes, key=lambda episode: episode.score)
+    chosen = {"worst": ranked[0].index, "median": ranked[(len(ranked) - 1) // 2].index, "best": ranked[-1].index}
+    records = {record["index"]: record for record in journal if record["index"] in chosen.values()}
+    videos, camera = {}, _Camera()
+    with closing(Player(stage, rules, camera.watch)) as player:
+        for label, index in chosen.items():
+            try:
+                videos[label] = _film_episode(player, camera, records[index], folder / f"{label}.mp4")
+            except _NotRepeatable:
+                logger.warning(
+                    "no %s video: episode %d ended differently when its seed and actions were played again. "
+                    "The env must draw all its randomness from the seed that reset gets",
+                    *(label, index),
+                )
+    return videos
+
+
+def _film_episode(player: Player, camera: _Camera, record: EpisodeRecord, path: Path) -> Video:
+    space = player.action_space
+    actions = [space.from_jsonable(action)[0] for action in record["actions"]]
+    player.reset(options={"index": record["index"]})
+    with VideoWriter(path, player.metadata.get("render_fps") or _DEFAULT_FPS) as writer:
+        size = camera.start(writer)
+        action_frames = []
+        for action in actions:
+            action_frames.append(camera.steps)
+            if again := player.step(action)[-1].get("record"):
+                break
+        if not again or again["length"] != record["length"] or not np.isclose(again["score"], record["score"]):
+            raise _NotRepeatable
+    return Video(
+        path, record["index"], record["score"], stacked(space, actions), camera.steps, size, np.array(action_frames)
+    )

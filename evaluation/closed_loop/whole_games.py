@@ -1,14 +1,65 @@
 """Whole games and their true scores, from beneath whatever wrappers an env has."""
 
+from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
 import gymnasium
+import numpy as np
+from gymnasium import wrappers
+from gymnasium.envs.registration import load_env_creator
 
-from ...support.success import success_in
+from ...envs.atari import DeferScreens
+from ...support.success import is_number, success_in
 from ...wrappers.parts.layers import layers
-from .infos import either
-from .registered import task_of
+
+
+def either(earlier: bool | None, later: bool | None) -> bool | None:
+    """Whether one of two reports was a success, or None if neither said."""
+    return earlier if later is None else bool(earlier) or later
+
+
+def numbers_in(info: Mapping[str, Any], prefix: str = "") -> dict[str, float]:
+    """The single numbers, with nested keys joined by "/"."""
+    numbers = {}
+    for key, value in info.items():
+        if isinstance(value, Mapping):
+            numbers.update(numbers_in(value, f"{prefix}{key}/"))
+        elif is_number(value):
+            numbers[f"{prefix}{key}"] = float(np.asarray(value).item())
+    return numbers
+
+
+# `gymnasium.make` adds these or not, as its caller asks.
+_OPTIONAL = (wrappers.PassiveEnvChecker, wrappers.OrderEnforcing, wrappers.TimeLimit, wrappers.RenderCollection)
+
+
+def count_registered_wrappers(env: gymnasium.Env) -> int:
+    """How many of `env`'s wrappers come with its id. Only an id that may have some is built, and never stepped."""
+    made, own = env.unwrapped.spec, _wrappers(env)
+    spec = made and gymnasium.registry.get(made.id)
+    if made is None or spec is None or not own or spec.namespace == "gymreel":  # our presets are training stacks
+        return 0
+    creator = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
+    if creator is type(env.unwrapped) and not spec.additional_wrappers:
+        return 0
+    with closing(gymnasium.make(spec, **made.kwargs)) as registered:
+        kinds = [type(wrapper).__qualname__ for wrapper in _wrappers(registered)]
+    return len(kinds) if kinds == [type(wrapper).__qualname__ for wrapper in own[: len(kinds)]] else 0
+
+
+def task_of(env: gymnasium.Env, registered_wrappers: int) -> gymnasium.Env:
+    """The layer of `env` whose rewards count."""
+    # DeferScreens steps the emulator itself, so nothing beneath it sees a step.
+    deferring = [layer for layer in layers(env) if isinstance(layer, DeferScreens)]
+    return _wrappers(env)[registered_wrappers - 1] if registered_wrappers else [*deferring, env.unwrapped][0]
+
+
+def _wrappers(env: gymnasium.Env) -> Sequence[gymnasium.Env]:
+    """From the inside out."""
+    return [layer for layer in layers(env)[-2::-1] if not isinstance(layer, _OPTIONAL)]
+
 
 # Other libraries' wrappers that would cut a game short, or carry something from one episode into the next.
 _EVALUATION_SETTINGS = {

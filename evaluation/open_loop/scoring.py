@@ -1,22 +1,138 @@
 """Scoring one episode's predictions."""
 
+import heapq
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from ...actions import FASTTokenizer
+from ...actions.positions import Positions
 from ...episodes import Dataset, Episode
 from ...episodes.windows import chunk_steps
 from ...samples.coding import ActionCoding
-from ...samples.labels import labels_at
+from ...samples.labels import Labels, clipped_labels, labels_at
+from ...support.errors import listed
+from ..journal import EpisodeRecord
 from ..policies.outputs import as_numpy
-from ..running.journal import EpisodeRecord
-from .baselines import Baselines, flat_actions
-from .metrics import Metric, name_of
-from .moments import WorstEvents
-from .tokens import COUNTS, count_tokens, decode_predictions
+from .report import Metric, name_of
+
+WORST_MOMENTS = 10
+
+
+class WorstEvents:
+    """Picks the events of one episode after another, leaving out those that ten earlier ones are worse than."""
+
+    def __init__(self) -> None:
+        self._worst = [0.0] * WORST_MOMENTS  # a heap
+
+    def could_count(self, errors: np.ndarray) -> bool:
+        return bool(errors.max() >= self._worst[0] and errors.max() > 0)
+
+    def pick(self, errors: np.ndarray, gap: int, details: Callable[[int], Any]) -> list[Any]:
+        """The `details` of an episode's events. Where that gives None, the event is left out."""
+        picked = []
+        for peak in self.peaks(errors, gap):
+            if (found := details(peak)) is not None:
+                heapq.heappushpop(self._worst, float(errors[peak]))
+                picked.append(found)
+        return picked
+
+    def peaks(self, errors: np.ndarray, gap: int) -> list[int]:
+        """The worst prediction of each event, worst first.
+
+        An event lasts while the error stays above half of its peak, and for `gap` predictions on each side.
+        """
+        remaining, peaks = errors.copy(), list[int]()
+        while len(peaks) < WORST_MOMENTS and self.could_count(remaining):
+            peak = int(remaining.argmax())
+            calm = np.flatnonzero(errors <= errors[peak] / 2)
+            after = int(np.searchsorted(calm, peak))
+            start, stop = calm[after - 1] + 1 if after else 0, calm[after] if after < len(calm) else len(errors)
+            peaks.append(peak)
+            remaining[max(0, min(start, peak - gap)) : max(stop, peak + gap + 1)] = 0
+        return peaks
+
+
+COUNTS = ("right", "labels", "invalid", "given", "clipped", "coded_steps")
+
+
+def decode_predictions(coding: ActionCoding, outputs: np.ndarray, labels: Labels) -> np.ndarray:
+    """Actions (N, horizon, A) from outputs (N, steps, K), with NaN where they do not decode.
+
+    Offsets start from the state that the policy saw: later states would give the labels away.
+    """
+    recorded = labels.actions[:, None] if _is_one_row(coding) else labels.actions
+    each_row = coding if _is_one_row(coding) else replace(coding, horizon=None)
+    valid = each_row.valid(outputs)
+    actions = np.full(recorded.shape, np.nan)
+    if valid.any():
+        state = None if labels.state is None else labels.state[np.nonzero(valid)[0]]
+        actions[valid] = each_row.decode(outputs[valid], state, recorded[valid])
+    return actions.reshape(labels.actions.shape)
+
+
+def count_tokens(coding: ActionCoding, tokens: np.ndarray, labels: Labels) -> np.ndarray:
+    """The `COUNTS` of tokens (N, steps, K)."""
+    tokenizer: Any = coding.tokenizer
+    right = coding.encode(labels.actions, labels.state)
+    if isinstance(tokenizer, FASTTokenizer):
+        tokens, counted = tokens[:, 0], right != tokenizer.pad_token
+    else:
+        tokens, right = tokens[labels.mask], right[labels.mask]
+        counted = np.ones(right.shape, bool)
+    space = tokenizer.token_space
+    invalid = (tokens < space.start) | (tokens >= space.start + space.nvec)
+    steps = clipped_labels(coding, labels).sum(), labels.mask.sum()
+    return np.array([np.sum(counted & (tokens == right)), counted.sum(), invalid.sum(), invalid.size, *steps])
+
+
+def _is_one_row(coding: ActionCoding) -> bool:
+    """Whether one row of tokens stands for a whole chunk."""
+    return bool(coding.tokenizer and coding.tokenizer.horizon)
+
+
+BASELINES = ("hold", "previous", "mean")
+
+
+def flat_actions(episode: Episode) -> np.ndarray:
+    """The episode's actions as float64 (T, A), discrete ones too."""
+    return np.asarray(episode.actions, float).reshape(len(episode), -1)
+
+
+class Baselines:
+    """Predictions for a dataset's episodes. `hold` is left out where `why_no_hold` is set."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        positions = dataset.position_columns()
+        self._positions, self.why_no_hold = np.array(positions), why_no_hold(dataset, positions)
+        sums = [block.reshape(len(block), -1).sum(axis=0, dtype=float) for block in dataset.action_column.blocks()]
+        self._mean = np.sum(sums, axis=0) / dataset.lengths.sum()
+
+    def actions(self, episode: Episode) -> dict[str, np.ndarray]:
+        """Each available baseline's prediction at each step, as (T, A)."""
+        actions, found = flat_actions(episode), {}
+        if self.why_no_hold is None:
+            found["hold"] = episode.observations["state"].reshape(len(episode), -1)[:, self._positions].astype(float)
+        # The first step has no action before it, and its own action is the label.
+        previous = np.vstack([found["hold"][0] if found else self._mean, actions[:-1]])
+        return {**found, "previous": previous, "mean": np.broadcast_to(self._mean, actions.shape)}
+
+
+def why_no_hold(dataset: Dataset, positions: Positions | None = None) -> str | None:
+    """Why the state cannot stand for an action, if it cannot."""
+    if not dataset.state_names:
+        return "the recording has no state"
+    positions = dataset.position_columns() if positions is None else positions
+    lacking = [name for name, column in zip(dataset.action_names, positions, strict=True) if column is None]
+    if not lacking:
+        return None
+    states, actions = len(dataset.state_names), len(positions)
+    widths = f"the state has {states} values and the action {actions}, and " * (states != actions)
+    return f"{widths}no state column is the position of {'any action' if len(lacking) == actions else listed(lacking)}"
+
 
 # Predictions are scored in blocks that begin at fixed steps, so that every sum is the same for any batch size.
 _BLOCK = 256

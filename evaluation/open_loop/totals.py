@@ -7,12 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..running.journal import EpisodeRecord
-from .baselines import BASELINES, flat_actions
-from .metrics import name_of
-from .moments import WORST_MOMENTS
-from .report import Errors, Labelled, Moment, OpenLoopReport, Trace
-from .scoring import Scoring
+from ..journal import EpisodeRecord
+from .report import Errors, Labelled, Moment, OpenLoopReport, Trace, name_of
+from .scoring import BASELINES, WORST_MOMENTS, Scoring, flat_actions
 
 
 def summarize(records: Iterable[EpisodeRecord], scoring: Scoring, settings: Mapping[str, Any]) -> OpenLoopReport:

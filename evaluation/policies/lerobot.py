@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...support.errors import ConfigError, listed, unknown
-from .entries import entries_of, is_image
-from .protocols import ChunkPolicy, Lockstep, Policy
+from .policy import ChunkPolicy, Lockstep, Policy, entries_of, is_image
 
 # What lerobot's own simulators, such as gym-aloha and gym-pusht, call a feature.
 _SIMULATOR_NAMES = {"state": "agent_pos", "image": "pixels"}

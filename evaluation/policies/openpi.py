@@ -11,10 +11,8 @@ from typing import Any
 import numpy as np
 
 from ...support.errors import ConfigError, require, unknown
-from .entries import entries_of, is_image
 from .outputs import wrong_output
-from .per_observation import PerObservation, rows_of
-from .protocols import ChunkPolicy, Policy
+from .policy import ChunkPolicy, PerObservation, Policy, entries_of, is_image, rows_of
 
 
 def is_address(policy: Any) -> bool:

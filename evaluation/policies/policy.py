@@ -1,12 +1,66 @@
-"""Policies that take one observation at a time."""
+"""What the evaluators expect of a policy."""
 
 import inspect
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
 from ...support.errors import ConfigError
+
+Policy = Callable[..., Any]
+"""A function from a batch of observations to a batch of actions. With a parameter `info`, it gets the infos too."""
+
+
+@runtime_checkable
+class Stateful(Protocol):
+    """A policy with memory."""
+
+    def reset(self, mask: np.ndarray) -> None:
+        """Called before each batch in which the masked rows start an episode."""
+
+
+@runtime_checkable
+class Weighted(Protocol):
+    """A policy that can be known by its weights."""
+
+    def state_dict(self) -> Mapping[str, Any]: ...
+
+
+class Lockstep(ABC):
+    """A policy with one memory for the whole batch, so that all rows must start their episodes together."""
+
+    @abstractmethod
+    def reset(self, mask: np.ndarray) -> None: ...
+
+
+class ChunkPolicy(ABC):
+    """A policy that predicts chunks of actions, and can also hand them to an env one at a time."""
+
+    @abstractmethod
+    def chunks(self) -> Policy:
+        """The policy that returns (B, horizon, A)."""
+
+    @abstractmethod
+    def steps(self, execute: int | None) -> Policy:
+        """The policy that returns (B, A), and predicts again after `execute` steps."""
+
+    def __call__(self, batch: Any) -> Any:
+        return self.chunks()(batch)
+
+
+def entries_of(observation: Any, prefix: str = "") -> dict[str, Any]:
+    """Every array or text in `observation`. One that is no dict is named "state"."""
+    if not isinstance(observation, Mapping):
+        return {prefix.removesuffix(".") or "state": observation}
+    return {
+        name: value for key, part in observation.items() for name, value in entries_of(part, f"{prefix}{key}.").items()
+    }
+
+
+def is_image(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype == np.uint8 and value.ndim >= 3
 
 
 class PerObservation:

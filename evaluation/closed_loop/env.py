@@ -1,25 +1,117 @@
-"""Playing numbered episodes in one env."""
+"""How episodes are played, wherever that is."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from copy import deepcopy
+from dataclasses import dataclass
+from functools import partial
+from numbers import Real
+from pathlib import Path
 from typing import Any
 
 import gymnasium
 import numpy as np
 
 from ...envs.atari.quick_resets import quicken_resets
+from ...envs.factory.build import make
 from ...envs.replay import ReplayEnv
-from ...samples.decoder import OutputDecoder
+from ...samples.coding import ActionCoding, groups_of
+from ...samples.decoder import DecodesOutputs, OutputDecoder
+from ...support.arguments import whole_number
+from ...support.errors import ConfigError
 from ...support.success import success_in
-from ...wrappers import ActionChunks, RecordEpisodes
+from ...wrappers import ActionChunks, PolicyView, RecordEpisodes
 from ...wrappers.parts.base import Info, Step
 from ...wrappers.parts.coded_actions import CodedActions
 from ...wrappers.parts.layers import layers
-from ..running.jobs import EpisodeRecord
-from .infos import either, numbers_in
-from .rules import Rules
-from .stage import Stage, output_decoder
-from .whole_games import Scorer, WholeGames
+from ...wrappers.parts.normalizer_files import require_statistics
+from ..journal import EpisodeRecord
+from .whole_games import Scorer, WholeGames, either, numbers_in
+
+
+@dataclass(frozen=True)
+class Rules:
+    """`keep_actions` puts an episode's actions in its record, for filming. `keep_checksum` puts their sums there."""
+
+    seed: int
+    seeds: tuple[int, ...] | None
+    max_steps: int | None
+    epsilon: float
+    keep_actions: bool = False
+    keep_checksum: bool = False
+
+    def episode_seed(self, index: int) -> int:
+        if self.seeds is not None:
+            return self.seeds[index]
+        return int(np.random.SeedSequence([self.seed, index]).generate_state(1)[0])
+
+
+def checked_seeds(seeds: Any, episodes: int | None) -> tuple[int, ...] | None:
+    if seeds is None:
+        return None
+    if not isinstance(seeds, Iterable) or isinstance(seeds, str):
+        raise ConfigError(f"seeds must hold a seed for each episode, such as range(50), not {seeds!r}")
+    checked = tuple(whole_number("each of seeds", seed, least=0) for seed in seeds)
+    if not checked or episodes not in (None, len(checked)):
+        raise ConfigError(f"seeds must hold a seed for each of {episodes or 'the'} episodes, but has {len(checked)}")
+    return checked
+
+
+def checked_epsilon(epsilon: Any) -> float:
+    if not isinstance(epsilon, Real) or not 0 <= float(epsilon) <= 1:
+        raise ConfigError(f"epsilon must be a probability from 0 to 1, not {epsilon!r}")
+    return float(epsilon)
+
+
+@dataclass(frozen=True)
+class Stage:
+    """All that a process needs to build the env.
+
+    `view` holds `PolicyView`'s arguments, if there is an io. `record` is the folder that gets the episodes.
+    """
+
+    build: Callable[[], gymnasium.Env]
+    view: Mapping[str, Any] | None
+    registered_wrappers: int = 0
+    record: Path | None = None
+
+    def bare_env(self) -> gymnasium.Env:
+        """The user's env, checked."""
+        env = self.build()
+        if not isinstance(env, gymnasium.Env):
+            raise ConfigError(f"evaluate needs a Gymnasium env, not {env!r}; GymToGymnasium adapts a Gym one")
+        require_statistics(env)
+        return env
+
+    def viewed(self, env: gymnasium.Env) -> gymnasium.Env:
+        """`env` as the policy has it."""
+        return env if self.view is None else PolicyView(env, **self.view)
+
+
+def env_builder(config: Any, overrides: Mapping[str, Any], renders: bool = False) -> Callable[[], gymnasium.Env]:
+    if isinstance(overrides.get("env", config), gymnasium.Env | gymnasium.vector.VectorEnv):
+        raise ConfigError("evaluate builds its own envs: give it a config, or a function that returns a new env")
+    if not callable(config):
+        rendering: dict[str, Any] = {"render_mode": "rgb_array"} if renders else {}
+        return partial(make, config, **{"mode": "eval", **overrides, **rendering})
+    if overrides:
+        raise ConfigError(f"unknown arguments {list(overrides)}: a function that builds the env takes no overrides")
+    return config
+
+
+def output_decoder(env: gymnasium.Env) -> OutputDecoder | None:
+    """The decoder of an env that takes tokens, or other outputs in the policy's own units."""
+    return next((layer.output_decoder for layer in layers(env) if isinstance(layer, DecodesOutputs)), None)
+
+
+def output_coding(env: gymnasium.Env) -> ActionCoding | None:
+    """What the policy's outputs mean in `env`, where its tokens, its io or its recording tell."""
+    if decoder := output_decoder(env):
+        hides_tokens = decoder.coding.tokenizer and not isinstance(env.action_space, gymnasium.spaces.MultiDiscrete)
+        return None if hides_tokens else decoder.coding
+    if isinstance(env.unwrapped, ReplayEnv):
+        return ActionCoding(env.unwrapped.dataset.action_layout, None, None, groups=groups_of(env.unwrapped.dataset))
+    return None
+
 
 _CHECKSUM_PERIOD = 7
 

@@ -1,1 +1,0 @@
-"""Running an evaluation's episodes, here or on Ray, and resuming."""
