@@ -1,11 +1,13 @@
-"""Streaming frames into an MP4 file."""
+"""Writing MP4 files: by encoding frames, or by copying the packets of other videos, which loses nothing."""
 
 import os
 import sys
 import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
+from itertools import dropwhile, islice
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import av
 import numpy as np
@@ -15,25 +17,7 @@ from .montage import as_rgb
 from .rates import frame_rate
 
 ENCODERS = {"h264": ("libx264", "veryfast"), "av1": ("libsvtav1", "12")}  # each with its preset
-
-
-@contextmanager
-def new_mp4(path: PathLike) -> Iterator[Any]:
-    """A container that becomes `path` if the block succeeds.
-
-    An error must end the block: FFmpeg crashes if it is given a packet after a write has failed.
-    """
-    with atomic_path(path) as draft:
-        container = av.open(name := f"file:{draft}", "w", format="mp4", options={"movflags": "+faststart"})
-        try:
-            yield container
-            container.close()
-        except BaseException as error:
-            with suppress(OSError, av.FFmpegError):  # the first error tells more
-                container.close()
-            if isinstance(error, OSError) and error.filename == name:
-                raise OSError(error.errno, error.strerror, os.fspath(path)) from error
-            raise
+_CODECS = ("av1", "h264", "hevc")  # those that MP4 holds and that loaders expect
 
 
 class VideoWriter:
@@ -122,6 +106,154 @@ class VideoWriter:
         encoder.pix_fmt = "yuv444p" if height % 2 or width % 2 else "yuv420p"
         self._open.push(lambda error, *_: None if error else container.mux(stream.encode()))
         self._container, self._stream = container, stream
+
+
+class StreamFormat(NamedTuple):
+    """What two videos must share to become one stream."""
+
+    codec: str
+    pixels: str
+    size: tuple[int, int]
+    colours: tuple[int, ...]
+    header: bytes
+    delay: int  # how many packets before it is shown a frame may be needed
+
+
+class VideoCut(NamedTuple):
+    """A run of packets that decodes on its own."""
+
+    path: str
+    format: StreamFormat
+    first_packet: int
+    first_stamp: int
+    packets: int
+    lead: int  # the frames from the keyframe up to the first that was asked for
+
+
+class PacketTable:
+    """A video's packets, in the order stored."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        with av.open(f"file:{path}") as container:
+            stream: Any = container.streams.video[0]
+            rows = [(p.pts, p.is_keyframe, p.is_discard) for p in container.demux(stream) if p.size]
+            codec = stream.codec_context
+            self._is_usable = codec.codec.canonical_name in _CODECS and container.format.name != "avi"
+            table = np.array(rows if self._is_usable else [(0, 0, 0)])
+            self._stamps, is_keyframe, self._is_hidden = table[:, 0], table[:, 1], table[:, 2]
+            self._shown = np.sort(self._stamps)
+            ranks, order = np.asarray(np.searchsorted(self._shown, self._stamps)), np.arange(len(self._stamps))
+            self.format = StreamFormat(
+                codec.codec.canonical_name,
+                codec.pix_fmt,
+                (codec.height, codec.width),
+                (codec.colorspace, codec.color_range, codec.color_primaries, codec.color_trc),
+                codec.extradata or b"",
+                int((order - ranks).max()),
+            )
+        # B-frames are stored out of order. A cut may lie only where all packets before it are also shown before it.
+        self._ends = np.flatnonzero(np.maximum.accumulate(ranks) == order) + 1
+        keyframes = np.flatnonzero(is_keyframe)
+        starts = np.intersect1d(keyframes[ranks[keyframes] == keyframes], np.append(self._ends, 0))
+        self._starts = starts if len(starts) == len(keyframes) else starts[starts == 0]  # open GOPs lean on each other
+
+    def is_rotated(self) -> bool:
+        """Whether players turn the frames, which some loaders do not."""
+        with av.open(f"file:{self._path}") as container:
+            return any(frame.rotation for frame in islice(container.decode(video=0), 1))
+
+    def whole(self) -> VideoCut:
+        return VideoCut(self._path, self.format, 0, int(self._stamps[0]), len(self._stamps), 0)
+
+    def cut(self, stamps: np.ndarray) -> VideoCut | None:
+        """The shortest cut that holds the frames with these time stamps, one after the other, if there is one."""
+        first = int(np.searchsorted(self._shown, stamps[0]))
+        keyframes = np.searchsorted(self._starts, first, side="right")
+        if not (self._is_usable and keyframes and np.array_equal(self._shown[first : first + len(stamps)], stamps)):
+            return None
+        start, end = int(self._starts[keyframes - 1]), int(self._ends[np.searchsorted(self._ends, first + len(stamps))])
+        if self._is_hidden[start:end].any():
+            return None
+        return VideoCut(self._path, self.format, start, int(self._stamps[start]), end - start, first - start)
+
+
+class VideoJoiner:
+    """Writes cuts end to end into MP4 files, one after the other, with frame k at k / fps."""
+
+    def __init__(self, fps: float) -> None:
+        self.nbytes = 0  # of the open file
+        self._rate = frame_rate(fps)
+        self._input, self._output = ExitStack(), ExitStack()
+        self._source_path = ""  # it stays open, since many cuts may come from one long video
+        self._last: VideoCut | None = None  # in the open file
+        self._frames = 0
+
+    def can_append(self, cut: VideoCut) -> bool:
+        """Whether the open file can go on with this cut."""
+        if not (last := self._last) or last.format != cut.format:
+            return False
+        # Within an H.264 or HEVC stream, a keyframe may number its pictures on from the ones before it.
+        follows = (last.path, last.first_packet + last.packets) == (cut.path, cut.first_packet)
+        return follows or cut.first_packet == 0 or cut.format.codec == "av1"
+
+    def start(self, path: Path) -> None:
+        """Finish the open file, and begin another."""
+        self._output.close()
+        self._container = self._output.enter_context(new_mp4(path))
+        self._last, self._frames, self.nbytes = None, 0, 0
+
+    def append(self, cut: VideoCut) -> int:
+        """Copy a cut, and return the number in the file of the first frame that was asked for."""
+        if cut.path != self._source_path:
+            self._input.close()
+            self._source, self._source_path = self._input.enter_context(av.open(f"file:{cut.path}")), cut.path
+        tick = 1 / self._rate
+        if self._last is None:
+            self._stream = self._container.add_stream_from_template(self._source.streams.video[0], opaque=True)
+            self._stream.time_base = tick
+        # Frames are stamped by their rank, so that the source's clock does not matter.
+        is_reordered = cut.format.delay > 0
+        ranks = np.argsort(np.argsort([p.pts for p in self._packets(cut)])) if is_reordered else range(cut.packets)
+        for number, (packet, rank) in enumerate(zip(self._packets(cut), ranks, strict=True), self._frames):
+            packet.pts, packet.dts, packet.duration = self._frames + int(rank), number - cut.format.delay, 1
+            packet.time_base, packet.stream = tick, self._stream
+            self.nbytes += packet.size
+            self._container.mux_one(packet)
+        self._last, self._frames = cut, self._frames + cut.packets
+        return self._frames - cut.packets + cut.lead
+
+    def __enter__(self) -> "VideoJoiner":
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        with self._input:
+            self._output.__exit__(*error)
+
+    def _packets(self, cut: VideoCut) -> Iterator[Any]:
+        stream = self._source.streams.video[0]
+        self._source.seek(cut.first_stamp, stream=stream)
+        packets = (packet for packet in self._source.demux(stream) if packet.size)
+        return islice(dropwhile(lambda packet: packet.pts != cut.first_stamp, packets), cut.packets)
+
+
+@contextmanager
+def new_mp4(path: PathLike) -> Iterator[Any]:
+    """A container that becomes `path` if the block succeeds.
+
+    An error must end the block: FFmpeg crashes if it is given a packet after a write has failed.
+    """
+    with atomic_path(path) as draft:
+        container = av.open(name := f"file:{draft}", "w", format="mp4", options={"movflags": "+faststart"})
+        try:
+            yield container
+            container.close()
+        except BaseException as error:
+            with suppress(OSError, av.FFmpegError):  # the first error tells more
+                container.close()
+            if isinstance(error, OSError) and error.filename == name:
+                raise OSError(error.errno, error.strerror, os.fspath(path)) from error
+            raise
 
 
 def closing_with(holder: object, resources: ExitStack) -> weakref.finalize:

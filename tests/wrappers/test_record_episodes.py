@@ -12,7 +12,7 @@ import pytest
 from gymnasium import spaces
 
 import gymreel
-from gymreel.episodes.export.lerobot import catalogues, writer
+from gymreel.episodes.export.lerobot import writer
 from gymreel.wrappers import RecordEpisodes
 from helpers.recordings import number_in
 from helpers.written_sets import JOINTS, PICTURE, ROBOT, Sampled, play
@@ -149,7 +149,7 @@ def test_finished_episodes_survive_a_kill_and_a_later_run_adds_to_them(tmp_path)
 @pytest.mark.parametrize("before", [0, 1, 2])
 @pytest.mark.parametrize("file", ["tasks.parquet", "file-00", "stats.json", "info.json"])
 def test_a_crash_between_any_two_files_leaves_a_sound_set(tmp_path, monkeypatch, file, before):
-    monkeypatch.setattr(catalogues, "_EPISODES_A_TABLE", 2)
+    monkeypatch.setattr(writer, "_EPISODES_PER_TABLE", 2)
     play(RecordEpisodes(Sampled(), tmp_path, "first"), before)
 
     def failing(write, path, content):
@@ -158,7 +158,7 @@ def test_a_crash_between_any_two_files_leaves_a_sound_set(tmp_path, monkeypatch,
         write(path, content)
 
     with monkeypatch.context() as patch:
-        patch.setattr(catalogues, "_write_table", partial(failing, catalogues._write_table))
+        patch.setattr(writer, "_write_table", partial(failing, writer._write_table))
         patch.setattr(writer, "write_json", partial(failing, writer.write_json))
         with pytest.raises(KeyboardInterrupt):
             play(RecordEpisodes(Sampled(length=6, seed=1), tmp_path, "second"), 1)

@@ -10,12 +10,14 @@ from ...formats.columns import MAX_SENSOR_VALUES, is_sensor
 from ...formats.lerobot.extension import Additions, Feature, Role, Storage
 
 ACTION, REWARD, DONE, TRUNCATED = "action", "next.reward", "next.done", "next.truncated"
-BOOKKEEPING = {"timestamp": "float32"} | dict.fromkeys(("frame_index", "episode_index", "index", "task_index"), "int64")
+INDEX_COLUMNS = {"timestamp": "float32"} | dict.fromkeys(
+    ("frame_index", "episode_index", "index", "task_index"), "int64"
+)
 SMALLEST_PICTURE = 32  # a side; a smaller one is more likely a grid of codes, which video would ruin
 
 _MOST_AXES = 5
 # Names to which lerobot gives a meaning of its own.
-_RESERVED = {*BOOKKEEPING, ACTION, REWARD, DONE, TRUNCATED, "task", "language_persistent", "language_events"}
+_RESERVED = {*INDEX_COLUMNS, ACTION, REWARD, DONE, TRUNCATED, "task", "language_persistent", "language_events"}
 
 
 class FeatureList:
@@ -81,7 +83,7 @@ def declared_features(additions: Additions, video_info: Mapping[str, dict[str, A
             joints = names.get((feature.role, feature.name)) if len(shape) == 1 else None
             entry = {"dtype": feature.dtype, "shape": shape, "names": joints or None}
         declared[feature.key] = entry
-    return declared | {key: {"dtype": dtype, "shape": [1], "names": None} for key, dtype in BOOKKEEPING.items()}
+    return declared | {key: {"dtype": dtype, "shape": [1], "names": None} for key, dtype in INDEX_COLUMNS.items()}
 
 
 def _storage(role: Role, shape: tuple[int, ...], dtype: str, lossless: bool) -> Storage:

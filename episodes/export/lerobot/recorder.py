@@ -1,24 +1,141 @@
-"""Envs' steps, gathered into episodes."""
+"""Recording envs: their spaces as features, their steps as episodes, and a set that many processes append to."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing
-from typing import Any, SupportsFloat
+from functools import reduce
+from operator import getitem
+from pathlib import Path
+from typing import Any, NamedTuple, SupportsFloat
 
 import numpy as np
-from gymnasium import Space
+from filelock import FileLock
+from gymnasium import Space, spaces
 
+from ....actions.layout import ActionLayout, stored_parts
 from ....support.arguments import flag
-from ....support.errors import ConfigError
+from ....support.errors import ConfigError, require
 from ....support.files import PathLike
-from ....support.json_files import plain
+from ....support.json_files import loading, plain, read_json, write_json
 from ....support.success import SUCCESS_KEYS, success_in
-from ...formats.lerobot.extension import EpisodeNote, Feature
-from .drafts import Encoding, EpisodeDraft, FrameSink
-from .features import ACTION, DONE, REWARD, TRUNCATED
-from .growing import GrowingSet
-from .spaces import EnvFeatures
+from ...formats.lerobot.extension import ADDITIONS_FILE, Additions, EpisodeNote, Feature, Role
+from .encoding import Encoding, EpisodeBuffer, FrameEncoder
+from .features import ACTION, DONE, REWARD, SMALLEST_PICTURE, TRUNCATED, FeatureList
+from .writer import INFO_FILE, STATISTICS_FILE, DatasetWriter
 
+_LOCK = ".gymreel.lock"
+_TASK_KEYS = ("instruction", "mission", "task")
+_ARRAYS = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
 INFO_KEYS = ("instruction", *SUCCESS_KEYS)  # all that is read of an info
+
+
+class SpaceLeaf(NamedTuple):
+    """An array or a text within a space, and the keys that lead to it."""
+
+    keys: tuple[Any, ...]
+    space: Any
+
+    @property
+    def name(self) -> str:
+        return ".".join(map(str, self.keys))
+
+    def pick(self, value: Any) -> Any:
+        """This leaf of an observation or action, as a new array or a text."""
+        value = reduce(getitem, self.keys, value)
+        if not isinstance(self.space, _ARRAYS):
+            return str(value)
+        array, shape = np.array(value, self.space.dtype), self.space.shape or ()
+        if array.shape != shape and array.squeeze().shape != tuple(size for size in shape if size != 1):
+            raise ValueError(f"{self.name or 'a value'} has shape {array.shape}, which is not in {self.space}")
+        return array.reshape(shape)
+
+
+class EnvFeatures:
+    """Nested names are joined with dots. A bare observation is called `state`, or `image`."""
+
+    def __init__(self, observation_space: spaces.Space, action_space: spaces.Space, lossless: bool) -> None:
+        self._acted = list(_leaves(action_space))
+        for leaf in self._acted:
+            if not isinstance(leaf.space, _ARRAYS):
+                raise ConfigError(f"actions must be made of arrays and numbers to be recorded, not of {leaf.space}")
+        by_name = {leaf.name: leaf.space for leaf in self._acted}
+        parts = stored_parts(_bare({name: np.zeros((1, *space.shape), space.dtype) for name, space in by_name.items()}))
+        self._layout = ActionLayout.recorded(parts)
+        features = FeatureList()
+        features.add_action(parts)
+        self.observed: dict[Feature, SpaceLeaf] = {}
+        self.task: SpaceLeaf | None = None
+        for leaf in _leaves(observation_space):
+            role, dtype = _role(leaf), leaf.space.dtype.name if isinstance(leaf.space, _ARRAYS) else "string"
+            if role == "text" and self.task is None and (leaf.name or "task").lower() in _TASK_KEYS:
+                self.task = leaf
+            else:
+                name = leaf.name or ("image" if role == "camera" else "state")
+                self.observed[features.add(role, name, leaf.space.shape or (), dtype, lossless=lossless)] = leaf
+        features.add_reward("float64")
+        features.add_ends()
+        declared = by_name[""] if "" in by_name else spaces.Dict(sorted(by_name.items()))
+        self.additions = Additions(features.finished(), parts, declared, is_growing=True)
+
+    def flat_action(self, action: Any) -> np.ndarray:
+        by_name = {leaf.name: leaf.pick(action) for leaf in self._acted}
+        return self._layout.flatten(by_name) if self._layout.is_dict else by_name[""]
+
+
+class SharedDataset:
+    """A LeRobot v3.0 set that is sound at every moment. All state is in its folder, and changes under one lock."""
+
+    def __init__(self, folder: PathLike, additions: Additions, fps: float) -> None:
+        require("pyarrow", "lerobot")
+        self.folder = Path(folder).expanduser().absolute()
+        self.fps, self._additions = fps, additions
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            self._check_folder()  # before the lock's file is put there
+            with self._lock():
+                self._check_folder()
+                if not (self.folder / ADDITIONS_FILE).exists():
+                    write_json(self.folder / ADDITIONS_FILE, additions.to_dict())
+        except OSError as error:
+            raise ConfigError(f"cannot record to {self.folder}: {error.strerror}") from error
+
+    def add(self, buffer: EpisodeBuffer) -> int:
+        """Save an episode, and return its number."""
+        with self._lock():
+            self._check_rate()
+            with DatasetWriter.resume(self.folder, self._additions, self.fps) as writer:
+                writer.add(buffer)
+            writer.publish(with_quantiles=False)
+            return writer.episodes - 1
+
+    def complete_statistics(self) -> None:
+        """Add the quantiles, which take a pass over all rows, and so are not kept up to date by `add`."""
+        with self._lock():
+            if (path := self.folder / STATISTICS_FILE).exists() and "q01" not in read_json(path)["action"]:
+                DatasetWriter.resume(self.folder, self._additions, self.fps).publish(with_quantiles=True)
+
+    def _lock(self) -> FileLock:
+        return FileLock(self.folder / _LOCK)
+
+    def _check_folder(self) -> None:
+        # Seen first: a recorder that begins meanwhile writes its additions before anything else.
+        has_content = any(not name.startswith(".") for _, _, names in os.walk(self.folder) for name in names)
+        if (path := self.folder / ADDITIONS_FILE).exists():
+            with loading(path):
+                found = Additions.from_dict(read_json(path))
+            if not found.is_growing:
+                raise ConfigError(f"{self.folder} holds an exported set, which is never written to; name a new folder")
+            if found != self._additions:
+                raise ConfigError(
+                    f"{self.folder} holds episodes with other spaces, or another setting of lossless; name a new folder"
+                )
+            self._check_rate()
+        elif has_content:
+            raise ConfigError(f"{self.folder} holds other files; record to a new or empty folder")
+
+    def _check_rate(self) -> None:
+        if (path := self.folder / INFO_FILE).exists() and abs((fps := read_json(path)["fps"]) / self.fps - 1) > 1e-3:
+            raise ConfigError(f"{self.folder} holds episodes at {fps:g} fps, not {self.fps:g}; name a new folder")
 
 
 class Recorders:
@@ -39,7 +156,7 @@ class Recorders:
             raise ConfigError(f"task must be text, not {task!r}")
         self._keeps_unfinished = flag("keep_unfinished", keep_unfinished)
         self._features = EnvFeatures(observation_space, action_space, flag("lossless", lossless))
-        self._target = GrowingSet(folder, self._features.additions, fps)
+        self._target = SharedDataset(folder, self._features.additions, fps)
         self._recorders = [EpisodeRecorder(self._target, self._features, task) for _ in range(count)]
         self.folder = self._target.folder
 
@@ -65,10 +182,10 @@ class Recorders:
 class EpisodeRecorder:
     """Holds the episode under way. An episode that fails to be written is dropped, and the next starts clean."""
 
-    def __init__(self, target: GrowingSet, features: EnvFeatures, task: str) -> None:
+    def __init__(self, target: SharedDataset, features: EnvFeatures, task: str) -> None:
         self.metadata: dict[str, Any] = {}  # the user's
         self._target, self._features, self._task = target, features, task
-        self._sinks: dict[Feature, FrameSink] = {}
+        self._encoders: dict[Feature, FrameEncoder] = {}
         self._open = ExitStack()
         self._seen: dict[Feature, Any] | None = None  # the observation that the next action answers
 
@@ -89,7 +206,7 @@ class EpisodeRecorder:
                 if feature.storage in ("numbers", "text"):
                     self._columns.setdefault(feature.key, []).append(value)
                 else:
-                    self._sink(feature).add(value)
+                    self._encoder(feature).add(value)
             self._columns[ACTION].append(action)
             self._columns[REWARD].append(np.asarray(reward, float).item())
             self._tasks.append(self._task or self._instruction)
@@ -104,12 +221,12 @@ class EpisodeRecorder:
         """End the episode under way, if it has a step."""
         try:
             if self._seen is not None and self._tasks:
-                self._target.add(self._draft(self._seen, terminated))
+                self._target.add(self._buffer(self._seen, terminated))
         finally:
             self.drop()
 
     def drop(self) -> None:
-        self._seen, self._sinks = None, {}
+        self._seen, self._encoders = None, {}
         self._open.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -120,19 +237,43 @@ class EpisodeRecorder:
         instruction = self._features.task.pick(observation) if self._features.task else info.get("instruction")
         self._instruction = instruction if isinstance(instruction, str) else self._instruction
 
-    def _sink(self, feature: Feature) -> FrameSink:
-        if feature not in self._sinks:
-            sink = FrameSink(feature, self._target.folder, Encoding(self._target.fps))
-            self._sinks[feature] = self._open.enter_context(closing(sink))
-        return self._sinks[feature]
+    def _encoder(self, feature: Feature) -> FrameEncoder:
+        if feature not in self._encoders:
+            encoder = FrameEncoder(feature, self._target.folder, Encoding(self._target.fps))
+            self._encoders[feature] = self._open.enter_context(closing(encoder))
+        return self._encoders[feature]
 
-    def _draft(self, final: dict[Feature, Any], terminated: bool) -> EpisodeDraft:
+    def _buffer(self, final: dict[Feature, Any], terminated: bool) -> EpisodeBuffer:
         texts = {feature.key for feature in final if feature.storage == "text"}
         columns = {key: rows if key in texts else np.array(rows) for key, rows in self._columns.items()}
         is_last = np.arange(len(self._tasks)) == len(self._tasks) - 1
         columns |= {DONE: is_last & terminated, TRUNCATED: is_last & (not terminated)}
         numbers = {feature.key: value.tolist() for feature, value in final.items() if feature.storage == "numbers"}
-        draft = EpisodeDraft(self._tasks, EpisodeNote(plain(self._facts | self.metadata), final=numbers), columns)
-        for feature, sink in self._sinks.items():
-            sink.finish(draft, final[feature])
-        return draft
+        buffer = EpisodeBuffer(self._tasks, EpisodeNote(plain(self._facts | self.metadata), final=numbers), columns)
+        for feature, encoder in self._encoders.items():
+            encoder.finish(buffer, final[feature])
+        return buffer
+
+
+def _bare(by_name: dict[str, Any]) -> Any:
+    return by_name.get("", by_name)
+
+
+def _leaves(space: Any, keys: tuple[Any, ...] = ()) -> Iterator[SpaceLeaf]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, child in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+            yield from _leaves(child, (*keys, key))
+    elif not isinstance(space, _ARRAYS | spaces.Text) and space.dtype != np.dtype(str):
+        raise ConfigError(f"{space} cannot be recorded, since its values are not arrays of one shape or text")
+    elif 0 not in (space.shape or ()):
+        yield SpaceLeaf(keys, space)
+
+
+def _role(leaf: SpaceLeaf) -> Role:
+    space = leaf.space
+    if not isinstance(space, _ARRAYS):
+        return "text"
+    if not isinstance(space, spaces.Box) or space.dtype != np.uint8 or (space.high != 255).any():
+        return "sensor"
+    is_flat = len(space.shape) >= 2 and space.shape[2:] in ((), (1,), (3,))
+    return "camera" if is_flat and min(space.shape[:2]) >= SMALLEST_PICTURE else "sensor"

@@ -9,7 +9,7 @@ import pytest
 
 from gymreel import ConfigError, DatasetError, open_dataset
 from gymreel.episodes import export_lerobot
-from gymreel.episodes.export.lerobot import catalogues, statistics, writer
+from gymreel.episodes.export.lerobot import statistics, writer
 from helpers.checked_recordings import write_sound
 from helpers.every_format import BUILDERS
 from helpers.lerobot_sets import TOP, edit_info, episodes_of, write_v2, write_v3
@@ -127,7 +127,7 @@ def test_the_quantiles_of_a_large_set_come_from_a_fair_sample(tmp_path, monkeypa
 def test_files_roll_over(tmp_path, monkeypatch):
     monkeypatch.setattr(writer, "_DATA_FILE_MB", 0)
     monkeypatch.setattr(writer, "_VIDEO_FILE_MB", 0)
-    monkeypatch.setattr(catalogues, "_EPISODES_A_TABLE", 2)
+    monkeypatch.setattr(writer, "_EPISODES_PER_TABLE", 2)
     source = open_dataset(write_v2(tmp_path / "source", episodes_of([3] * 5)))
     assert_same(exported(source, tmp_path / "out"), source, exact=True)
     assert [len(list((tmp_path / "out" / name).rglob("file-*"))) for name in ("data", "videos", "meta")] == [5, 5, 3]
