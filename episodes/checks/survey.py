@@ -11,16 +11,12 @@ from ..episode import Episode
 from ..formats.reader import Damage, DamageError
 from ..opening import open_dataset
 from .cameras import CameraChecks
-from .constants import ConstantJoints
-from .duplicates import Duplicates
-from .findings import Finding, merged, ranked
-from .joints import idle_start, jumps, stale_start
-from .labels import clock_names, clocks, not_finite
+from .columns import Duplicates, clock_names, clocks, not_finite
+from .findings import CheckResult, Finding, merged, ranked
+from .joints import ConstantJoints, idle_start, jumps, stale_start
 from .motion import FEWEST_STEPS, Motion
-from .pairing import copied_state, stalls
-from .result import CheckResult
 from .roles import Roles
-from .scales import Scales, reversed_moves
+from .tracking import Scales, copied_state, reversed_moves, stalls
 
 
 def check_recording(

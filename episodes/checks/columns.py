@@ -1,5 +1,6 @@
-"""The other columns: NaN in any of them, and clocks that go wrong."""
+"""Checks on whole columns: NaN, clocks that go wrong, and episodes that are stored twice."""
 
+import hashlib
 import re
 from collections.abc import Iterator
 from functools import partial
@@ -7,7 +8,8 @@ from functools import partial
 import numpy as np
 
 from ..episode import Episode
-from .findings import Finding
+from .findings import Finding, episode_name
+from .motion import Motion
 
 _CLOCK = re.compile(r"(.*[\W_])?(time_?stamps?|time)([\W_](s|ms|us|ns))?", re.IGNORECASE)
 _GAP = 1.9  # in steps
@@ -66,3 +68,20 @@ def _troubles(episode: str, name: str, ticks: np.ndarray, fps: float | None) -> 
 
 def _times(ticks: list[int]) -> str:
     return f", the first of {len(ticks)} times" if len(ticks) > 1 else ""
+
+
+class Duplicates:
+    """Remembers a digest of each episode."""
+
+    def __init__(self) -> None:
+        self._first: dict[bytes, str] = {}
+
+    def findings(self, motion: Motion) -> Iterator[Finding]:
+        # Real numbers that vary never agree by chance. Buttons and constants do, unless the state agrees too.
+        is_telling = motion.is_continuous and bool(motion.action.ranges.any())
+        if is_telling or (motion.state and motion.state.ranges.any()):
+            columns = [motion.action] if is_telling else motion.columns
+            digest = hashlib.sha256(b"".join(column.values.tobytes() for column in columns)).digest()
+            if (first := self._first.setdefault(digest, motion.id)) != motion.id:
+                message = f"it has the same actions as {episode_name(first)}"
+                yield Finding("duplicate_episode", message, motion.id, original=first)
