@@ -16,7 +16,7 @@ from .lossless_compression import LosslessCompression as LosslessCompression
 from .noop_reset import NoopReset as NoopReset
 from .policy_view import PolicyView as PolicyView
 from .record_episodes import RecordEpisodes as RecordEpisodes
-from .record_vector_episodes import RecordVectorEpisodes as RecordVectorEpisodes
+from .record_episodes import RecordVectorEpisodes as RecordVectorEpisodes
 from .record_video import RecordVideo as RecordVideo
 from .scale_frame import ScaleFrame as ScaleFrame
 from .sticky_actions import StickyActions as StickyActions

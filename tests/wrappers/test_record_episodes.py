@@ -8,10 +8,12 @@ from pathlib import Path
 
 import gymnasium
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from gymnasium import spaces
 
 import gymreel
+from gymreel.episodes import export_lerobot
 from gymreel.episodes.export.lerobot import writer
 from gymreel.wrappers import RecordEpisodes
 from helpers.recordings import number_in
@@ -219,3 +221,23 @@ def test_what_cannot_be_recorded_is_refused_when_built(tmp_path):
     with pytest.raises(gymreel.ConfigError, match="other files"):
         RecordEpisodes(Sampled(), tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == ["set"]
+
+
+@pytest.mark.parametrize(
+    ("names", "joined"),
+    [
+        (["agent_pos"], ["agent_pos"]),
+        (["agent_pos", "environment_state", "goal"], ["agent_pos"]),
+        (["gripper", "joint_pos", "object_state"], ["gripper", "joint_pos"]),
+        (["position", "velocity"], ["position", "velocity"]),
+    ],
+)
+def test_lerobot_gets_a_state_and_the_replay_the_envs_own_names(tmp_path, names, joined):
+    space = spaces.Dict({name: spaces.Box(n, n + 1, (n + 1,)) for n, name in enumerate(names)})
+    seen = play(RecordEpisodes(Sampled(space), tmp_path / "set"), 1).env.played[0][0]
+    export_lerobot(gymreel.open_dataset(tmp_path / "set"), tmp_path / "copy")
+    for folder in (tmp_path / "set", tmp_path / "copy"):
+        state = pq.read_table(folder / "data")["observation.state"].to_pylist()
+        true = [np.concatenate([observation[name] for name in joined]) for observation in seen[:-1]]
+        np.testing.assert_array_equal(np.reshape(state, (4, -1)), true)
+        np.testing.assert_equal(replayed(folder)[0][0], seen)

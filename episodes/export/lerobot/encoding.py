@@ -25,7 +25,7 @@ from ...dataset import Dataset
 from ...episode import Episode
 from ...files import reading
 from ...formats.lerobot.extension import EpisodeNote, Feature
-from .features import SMALLEST_PICTURE, stored_shape
+from .features import SMALLEST_VIDEO, stored_shape
 from .statistics import FrameMoments, Moments
 
 _DEFAULT_CRF = {"h264": 18, "av1": 30}  # about equally fine; the second is lerobot's
@@ -215,7 +215,7 @@ def cuts_to_copy(dataset: Dataset, camera: str, shape: tuple[int, ...], may_lead
     Args:
         may_lead: Whether frames may come before an episode's first, so that it need not start on a keyframe.
     """
-    if min(shape[:2]) < SMALLEST_PICTURE:
+    if min(shape[:2]) < SMALLEST_VIDEO:
         return None
     positions_by_file = defaultdict(list)
     for position, episode in enumerate(dataset):

@@ -14,7 +14,7 @@ from ....frames.rates import checked_fps
 from ....frames.resize import Size, as_size
 from ....frames.video_writer import ENCODERS
 from ....support.arguments import flag, one_of, whole_number
-from ....support.errors import ConfigError, DatasetError, require
+from ....support.errors import ConfigError, DatasetError, option, require
 from ....support.files import PathLike
 from ....support.json_files import plain, read_json, write_json
 from ....support.process import usable_cores
@@ -68,7 +68,9 @@ def export_lerobot(
     crf = None if crf is None else whole_number("crf", crf, 1, 51 if encoder == "h264" else 63)
     may_copy = codec is None and crf is None
     if flag("lossless", lossless) and not may_copy:
-        raise ConfigError("lossless keeps every pixel, so it takes no codec or crf")
+        raise ConfigError(
+            f"{option('lossless')} keeps every pixel, so it takes no {option('codec')} or {option('crf')}"
+        )
     target = check_new_folder(folder, dataset.path)
     if not len(dataset):
         raise DatasetError(f"{dataset.path}: no episode is chosen, so there is nothing to export")
@@ -119,6 +121,7 @@ class ExportSource:
         features.add_action(parts := stored_parts(dataset.action_layout.structure(first.actions[:1])))
         for name, values in first.observations.items():
             features.add("sensor", name, values.shape[1:], values.dtype.name)
+        features.add_state(must_be_clear=dataset.format != "lerobot")
         for name, shape in cameras.items():
             features.add("camera", name, shape, first.track(name).dtype, lossless=name in exact)
         for name in dataset.arrays:

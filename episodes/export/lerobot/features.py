@@ -3,21 +3,29 @@
 import math
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from ....actions.layout import ActionLayout, StoredPart
+from ....support.errors import ConfigError, listed, option
 from ...formats.columns import MAX_SENSOR_VALUES, is_sensor
 from ...formats.lerobot.extension import Additions, Feature, Role, Storage
 
-ACTION, REWARD, DONE, TRUNCATED = "action", "next.reward", "next.done", "next.truncated"
+ACTION, STATE = "action", "observation.state"
+REWARD, DONE, TRUNCATED = "next.reward", "next.done", "next.truncated"
 INDEX_COLUMNS = {"timestamp": "float32"} | dict.fromkeys(
     ("frame_index", "episode_index", "index", "task_index"), "int64"
 )
-SMALLEST_PICTURE = 32  # a side; a smaller one is more likely a grid of codes, which video would ruin
+SMALLEST_VIDEO = 32  # a side; video codecs ruin smaller pictures
 
 _MOST_AXES = 5
 # Names to which lerobot gives a meaning of its own.
 _RESERVED = {*INDEX_COLUMNS, ACTION, REWARD, DONE, TRUNCATED, "task", "language_persistent", "language_events"}
+# Words in the names of sensors that measure the robot itself, and of those that measure what is around it.
+_OF_THE_ROBOT = re.compile(r"agent|robot|proprio|state|joint|qpos|qvel|gripper|eef|tcp|(^|[._])ee([._]|$)|effector")
+_OF_THE_SCENE = re.compile(r"object|obj[._]|env|goal|target|(^|[._])to[._]")
 
 
 class FeatureList:
@@ -47,7 +55,7 @@ class FeatureList:
         *,
         lossless: bool = False,
         has_gaps: bool = False,
-    ) -> Feature:
+    ) -> None:
         storage = _storage(role, shape, dtype, lossless)
         key = self._known_keys.get((role, name)) or _usual_key(role, name, storage)
         key = re.sub(r"[^\w.-]", "_", key.replace("/", "."))  # a camera's key is a folder's name
@@ -56,7 +64,36 @@ class FeatureList:
         while key in _RESERVED or key.lower() in map(str.lower, self._features):
             key += "_"
         self._features[key] = Feature(key, role, name, tuple(map(int, shape)), dtype, storage, has_gaps)
-        return self._features[key]
+
+    def add_state(self, must_be_clear: bool) -> None:
+        """Give the set the `observation.state` that lerobot's policies need, once all sensors have been added.
+
+        A lone vector takes that key. Of several, those that measure the robot are joined. Where the names do not
+        tell which these are, all measurements are joined, unless the state `must_be_clear`.
+        """
+        vectors = [
+            feature
+            for feature in self._features.values()
+            if (feature.role, feature.storage) == ("sensor", "numbers") and len(feature.shape) <= 1
+            if feature.name != "environment_state"  # lerobot gives it to policies as it is
+        ]
+        if STATE in self._features or not vectors:
+            return
+        own = [f for f in vectors if _OF_THE_ROBOT.search(f.name.lower()) and not _OF_THE_SCENE.search(f.name.lower())]
+        own = [f for f in own if f.name == "agent_pos"] or own  # which lerobot's evaluation gives as the state
+        measured = [f for f in vectors if np.dtype(f.dtype).kind == "f"]  # whole numbers are commands and codes
+        if must_be_clear and len(measured) > 1 and not own:
+            raise ConfigError(
+                f"lerobot's policies need a state, and the recording has none. Name one of its sensors, or several "
+                f"to join, with {option('state_key')} when you open it: {listed(f.name for f in vectors)}"
+            )
+        chosen = own or measured or vectors
+        if len(chosen) == 1:
+            self._features[STATE] = replace(self._features.pop(chosen[0].key), key=STATE)
+        else:
+            width, parts = sum(math.prod(f.shape) for f in chosen), tuple(f.key for f in chosen)
+            dtype = np.result_type(np.float32, *(f.dtype for f in chosen)).name
+            self._features[STATE] = Feature(STATE, "joined", "state", (width,), dtype, parts=parts)
 
     def finished(self) -> tuple[Feature, ...]:
         return tuple(self._features.values())
@@ -90,7 +127,7 @@ def _storage(role: Role, shape: tuple[int, ...], dtype: str, lossless: bool) -> 
     if role == "text":
         return "text"
     if role == "camera" and dtype == "uint8" and shape[2:] == (3,):
-        return "image" if lossless or min(shape[:2]) < SMALLEST_PICTURE else "video"
+        return "image" if lossless or min(shape[:2]) < SMALLEST_VIDEO else "video"
     if role == "camera" and dtype in ("uint8", "uint16", "float32") and shape[2:] in ((), (1,)):
         return "image"
     is_large = role in ("camera", "array") or (role == "sensor" and math.prod(shape) > MAX_SENSOR_VALUES)

@@ -13,6 +13,7 @@ from filelock import FileLock
 from gymnasium import Space, spaces
 
 from ....actions.layout import ActionLayout, stored_parts
+from ....frames.pictures import camera_shape
 from ....support.arguments import flag
 from ....support.errors import ConfigError, require
 from ....support.files import PathLike
@@ -20,10 +21,11 @@ from ....support.json_files import loading, plain, read_json, write_json
 from ....support.success import SUCCESS_KEYS, success_in
 from ...formats.lerobot.extension import ADDITIONS_FILE, Additions, EpisodeNote, Feature, Role
 from .encoding import Encoding, EpisodeBuffer, FrameEncoder
-from .features import ACTION, DONE, REWARD, SMALLEST_PICTURE, TRUNCATED, FeatureList
+from .features import ACTION, DONE, REWARD, SMALLEST_VIDEO, TRUNCATED, FeatureList
 from .writer import INFO_FILE, STATISTICS_FILE, DatasetWriter
 
 _LOCK = ".gymreel.lock"
+_OBSERVED = ("sensor", "camera", "text")
 _TASK_KEYS = ("instruction", "mission", "task")
 _ARRAYS = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
 INFO_KEYS = ("instruction", *SUCCESS_KEYS)  # all that is read of an info
@@ -63,19 +65,26 @@ class EnvFeatures:
         self._layout = ActionLayout.recorded(parts)
         features = FeatureList()
         features.add_action(parts)
-        self.observed: dict[Feature, SpaceLeaf] = {}
+        leaves: dict[str, SpaceLeaf] = {}
         self.task: SpaceLeaf | None = None
         for leaf in _leaves(observation_space):
-            role, dtype = _role(leaf), leaf.space.dtype.name if isinstance(leaf.space, _ARRAYS) else "string"
+            role, dtype = _role(leaf.space), leaf.space.dtype.name if isinstance(leaf.space, _ARRAYS) else "string"
             if role == "text" and self.task is None and (leaf.name or "task").lower() in _TASK_KEYS:
                 self.task = leaf
             else:
                 name = leaf.name or ("image" if role == "camera" else "state")
-                self.observed[features.add(role, name, leaf.space.shape or (), dtype, lossless=lossless)] = leaf
+                features.add(role, name, leaf.space.shape or (), dtype, lossless=lossless)
+                leaves[name] = leaf
+        features.add_state(must_be_clear=False)
         features.add_reward("float64")
         features.add_ends()
         declared = by_name[""] if "" in by_name else spaces.Dict(sorted(by_name.items()))
         self.additions = Additions(features.finished(), parts, declared, is_growing=True)
+        self._leaves = leaves
+
+    def observed(self, additions: Additions) -> dict[Feature, SpaceLeaf]:
+        """The part of an observation that each of a set's features holds."""
+        return {feature: self._leaves[feature.name] for feature in additions.features if feature.role in _OBSERVED}
 
     def flat_action(self, action: Any) -> np.ndarray:
         by_name = {leaf.name: leaf.pick(action) for leaf in self._acted}
@@ -88,7 +97,7 @@ class SharedDataset:
     def __init__(self, folder: PathLike, additions: Additions, fps: float) -> None:
         require("pyarrow", "lerobot")
         self.folder = Path(folder).expanduser().absolute()
-        self.fps, self._additions = fps, additions
+        self.fps, self.additions = fps, additions
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             self._check_folder()  # before the lock's file is put there
@@ -103,7 +112,7 @@ class SharedDataset:
         """Save an episode, and return its number."""
         with self._lock():
             self._check_rate()
-            with DatasetWriter.resume(self.folder, self._additions, self.fps) as writer:
+            with DatasetWriter.resume(self.folder, self.additions, self.fps) as writer:
                 writer.add(buffer)
             writer.publish(with_quantiles=False)
             return writer.episodes - 1
@@ -112,7 +121,7 @@ class SharedDataset:
         """Add the quantiles, which take a pass over all rows, and so are not kept up to date by `add`."""
         with self._lock():
             if (path := self.folder / STATISTICS_FILE).exists() and "q01" not in read_json(path)["action"]:
-                DatasetWriter.resume(self.folder, self._additions, self.fps).publish(with_quantiles=True)
+                DatasetWriter.resume(self.folder, self.additions, self.fps).publish(with_quantiles=True)
 
     def _lock(self) -> FileLock:
         return FileLock(self.folder / _LOCK)
@@ -125,10 +134,11 @@ class SharedDataset:
                 found = Additions.from_dict(read_json(path))
             if not found.is_growing:
                 raise ConfigError(f"{self.folder} holds an exported set, which is never written to; name a new folder")
-            if found != self._additions:
+            if _spaces_of(found) != _spaces_of(self.additions):
                 raise ConfigError(
                     f"{self.folder} holds episodes with other spaces, or another setting of lossless; name a new folder"
                 )
+            self.additions = found  # an earlier release may have chosen other keys
             self._check_rate()
         elif has_content:
             raise ConfigError(f"{self.folder} holds other files; record to a new or empty folder")
@@ -185,6 +195,7 @@ class EpisodeRecorder:
     def __init__(self, target: SharedDataset, features: EnvFeatures, task: str) -> None:
         self.metadata: dict[str, Any] = {}  # the user's
         self._target, self._features, self._task = target, features, task
+        self._observed = features.observed(target.additions)
         self._encoders: dict[Feature, FrameEncoder] = {}
         self._open = ExitStack()
         self._seen: dict[Feature, Any] | None = None  # the observation that the next action answers
@@ -233,7 +244,7 @@ class EpisodeRecorder:
         return EpisodeRecorder, (self._target, self._features, self._task)  # a copy records from its next reset
 
     def _see(self, observation: Any, info: Mapping[str, Any]) -> None:
-        self._seen = {feature: leaf.pick(observation) for feature, leaf in self._features.observed.items()}
+        self._seen = {feature: leaf.pick(observation) for feature, leaf in self._observed.items()}
         instruction = self._features.task.pick(observation) if self._features.task else info.get("instruction")
         self._instruction = instruction if isinstance(instruction, str) else self._instruction
 
@@ -255,6 +266,12 @@ class EpisodeRecorder:
         return buffer
 
 
+def _spaces_of(additions: Additions) -> tuple[Any, ...]:
+    """What the envs that record to one folder must share."""
+    observed = {(f.name, f.shape, f.dtype, f.storage) for f in additions.features if f.role in _OBSERVED}
+    return observed, additions.action_parts, additions.action_space
+
+
 def _bare(by_name: dict[str, Any]) -> Any:
     return by_name.get("", by_name)
 
@@ -269,11 +286,9 @@ def _leaves(space: Any, keys: tuple[Any, ...] = ()) -> Iterator[SpaceLeaf]:
         yield SpaceLeaf(keys, space)
 
 
-def _role(leaf: SpaceLeaf) -> Role:
-    space = leaf.space
+def _role(space: spaces.Space) -> Role:
+    """Small pictures, and those with their channels first, are kept as numbers, so that they replay as they were."""
     if not isinstance(space, _ARRAYS):
         return "text"
-    if not isinstance(space, spaces.Box) or space.dtype != np.uint8 or (space.high != 255).any():
-        return "sensor"
-    is_flat = len(space.shape) >= 2 and space.shape[2:] in ((), (1,), (3,))
-    return "camera" if is_flat and min(space.shape[:2]) >= SMALLEST_PICTURE else "sensor"
+    shape = camera_shape(space)
+    return "camera" if shape and shape[:2] == space.shape[:2] and min(shape[:2]) >= SMALLEST_VIDEO else "sensor"

@@ -162,6 +162,10 @@ class DatasetWriter:
         length, tasks = len(buffer.tasks), list(dict.fromkeys(buffer.tasks))
         for task in tasks:
             self._tasks.setdefault(task, len(self._tasks))
+        for feature in self._additions.features:
+            if feature.parts:
+                parts = [buffer.columns[key].reshape(length, -1) for key in feature.parts]
+                buffer.columns[feature.key] = np.concatenate(parts, axis=1, dtype=feature.dtype)
         row = {"episode_index": self.episodes, "tasks": tasks, "length": length, **self._add_rows(buffer)}
         for key, cut in sorted(buffer.videos.items()):
             row |= self._add_video(key, cut, length)

@@ -13,9 +13,9 @@ from ....support.json_files import FileFormat
 ADDITIONS_FILE = "meta/gymreel.json"
 NOTE_COLUMN = "gymreel"  # of the list of episodes
 
-_FORMAT = FileFormat("gymreel.lerobot", 1, "gymreel's additions to a LeRobot set")
+_FORMAT = FileFormat("gymreel.lerobot", 2, "gymreel's additions to a LeRobot set")
 
-Role = Literal["action", "reward", "end", "sensor", "camera", "array", "label", "text"]
+Role = Literal["action", "reward", "end", "sensor", "joined", "camera", "array", "label", "text"]
 Storage = Literal["numbers", "large numbers", "video", "image", "text"]
 
 
@@ -30,6 +30,7 @@ class Feature:
     dtype: str
     storage: Storage = "numbers"
     has_gaps: bool = False  # a label that is absent or NaN somewhere, and so has no statistics
+    parts: tuple[str, ...] = ()  # of a "joined" feature: the keys that it repeats side by side, for lerobot's sake
 
     @property
     def is_picture(self) -> bool:
@@ -58,7 +59,10 @@ class Additions:
     @classmethod
     def from_dict(cls, document: Any) -> "Additions":
         fields = _FORMAT.content(document)
-        fields["features"] = tuple(Feature(**entry | {"shape": tuple(entry["shape"])}) for entry in fields["features"])
+        fields["features"] = tuple(
+            Feature(**entry | {"shape": tuple(entry["shape"]), "parts": tuple(entry.get("parts", ()))})
+            for entry in fields["features"]
+        )
         fields["action_parts"] = tuple((name, tuple(shape), dtype) for name, shape, dtype in fields["action_parts"])
         fields["action_space"] = fields["action_space"] and space_from_json(fields["action_space"])
         return cls(**fields)

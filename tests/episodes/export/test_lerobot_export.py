@@ -13,7 +13,7 @@ from gymreel.episodes.export.lerobot import statistics, writer
 from helpers.checked_recordings import write_sound
 from helpers.every_format import BUILDERS
 from helpers.lerobot_sets import TOP, edit_info, episodes_of, write_v2, write_v3
-from helpers.recordings import number_in, numbered_frames, numbers, write_aloha, write_carla
+from helpers.recordings import number_in, numbered_frames, numbers, write_aloha, write_carla, write_hdf5
 from helpers.written_sets import assert_same
 
 versions = pytest.mark.parametrize("version", ["v3.0", "v2.1"])
@@ -211,3 +211,14 @@ def test_copies_keep_their_order_and_colours(tmp_path, codec, options, container
     back = exported(source, tmp_path / "out")
     assert_same(back, source, exact=container == "matroska")
     assert [number_in(frame) for episode in back for frame in episode.frames("top")] == [*range(24, 40), *range(24)]
+
+
+def test_the_state_is_asked_for_where_the_sensors_do_not_tell(tmp_path):
+    columns = {"actions": numbers(5, 2), "obs/a": numbers(5, 3, 1), "obs/b": numbers(5, 4, 2)}
+    write_hdf5(tmp_path / "source/demos.hdf5", {f"data/demo_0/{name}": values for name, values in columns.items()})
+    with pytest.raises(ConfigError, match=r"state_key=.*a, b"):
+        export_lerobot(open_dataset(tmp_path / "source"), tmp_path / "out")
+    export_lerobot(open_dataset(tmp_path / "source", state_key="b"), tmp_path / "out")
+    np.testing.assert_array_equal(
+        pq.read_table(tmp_path / "out/data")["observation.state"].to_pylist(), columns["obs/b"]
+    )
