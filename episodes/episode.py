@@ -12,7 +12,6 @@ from ..support.errors import DatasetError, unknown
 from ..support.lazy import lazy_property
 from .containers.decoders import Decoders, shared_decoders
 from .containers.tracks import Track
-from .files import stamp
 from .index.checking import ACTION, ARRAY, CAMERA, LABEL, OBSERVATION, REWARD
 from .index.index import instruction_at
 from .index.packing import INSTRUCTIONS, METADATA, PackedEpisode
@@ -103,7 +102,7 @@ class Episode:
     def language_embedding(self, wording: int = 0) -> str | None:
         """The path of RDT's `lang_embed_N.pt` for the N-th of all `wordings`, if there is such a file."""
         path = f"{self.path.rpartition('/')[0]}/lang_embed_{wording}.pt"
-        return path if stamp(path) else None
+        return path if self._recording.index.reader.tree.storage.fingerprint(path) else None
 
     def sensors_at(self, step: int) -> dict[str, np.ndarray]:
         """A new observation without the cameras."""

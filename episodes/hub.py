@@ -45,7 +45,10 @@ def fetch_episodes(hub_id: str, reader: Reader, ids: list[str]) -> Reader:
     """Download these episodes' files by name, and give a reader that sees them."""
     hub, root = require("huggingface_hub", "lerobot"), reader.tree.root
     missing = [name for name in HubLeRobot(reader.tree, reader.keys).files_of(ids) if name not in reader.tree]
-    repository, where = _parsed(hub_id)[0], {"repo_type": "dataset", "revision": root.name}  # the folder is a commit
+    repository, where = (
+        _parsed(hub_id)[0],
+        {"repo_type": "dataset", "revision": reader.tree.name},
+    )  # the folder is a commit
 
     def download(name: str) -> None:
         reader.tree.confined(name)

@@ -82,7 +82,7 @@ class Recording:
         return np.stack([np.nanmin(both, axis=0), np.nanmax(both, axis=0)])
 
     def tracks(self, episode: PackedEpisode) -> dict[str, Track]:
-        tracks = episode.tracks(self.index.opened_ns)
+        tracks = episode.tracks(self.index.reader.tree.storage, self.index.opened_ns)
         if self.swapped_cameras is not None:
             for camera in self.schema.colour_cameras:
                 if CAMERA + camera in tracks:

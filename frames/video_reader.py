@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain, dropwhile, islice
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import av
 import numpy as np
@@ -17,6 +17,8 @@ from .resize import MAX_SIDE, Size, resize, shrink, shrink_factor
 _CONTAINERS = {"format_whitelist": "mov,matroska,avi"}
 _FRAMES_TO_CHECK_ORDER = 300
 
+VideoSource = str | BinaryIO  # a local path, or a seekable file object
+
 
 class VideoIndex(NamedTuple):
     """A video's frames in the order shown."""
@@ -28,9 +30,11 @@ class VideoIndex(NamedTuple):
     is_gray: bool
 
 
-def open_video(path: str) -> Any:
+def open_video(source: VideoSource) -> Any:
     """A container whose first video stream decodes on the calling thread, and fails on damage."""
-    container = av.open(f"file:{path}", container_options=_CONTAINERS)
+    if not isinstance(source, str):
+        source.seek(0)
+    container = av.open(f"file:{source}" if isinstance(source, str) else source, "r", container_options=_CONTAINERS)
     if not container.streams.video or (codec := container.streams.video[0].codec_context) is None:
         container.close()
         raise ValueError("the file holds no video that can be decoded")
@@ -44,9 +48,9 @@ def quarter_turns(frame: av.VideoFrame) -> int:
     return round(frame.rotation / 90) % 4
 
 
-def index_video(path: str) -> VideoIndex:
+def index_video(source: VideoSource) -> VideoIndex:
     """List a video's frames, decoding as a rule only the first. Damage is a ValueError."""
-    with open_video(path) as container:
+    with open_video(source) as container:
         stream = container.streams.video[0]
         codec, tick = stream.codec_context, float(stream.time_base)
         size, parts = (codec.height, codec.width), codec.format.components if codec.format else ()
@@ -65,7 +69,7 @@ def index_video(path: str) -> VideoIndex:
     keyframes = np.sort([pts for pts, is_keyframe, _ in packets if is_keyframe])
     if not len(keyframes) or keyframes[0] > stamps[0] or not np.diff(stamps).all():
         raise ValueError("the video's table of frames is damaged")
-    first = _first_frames(path, _FRAMES_TO_CHECK_ORDER if is_doubtful else 1)
+    first = _first_frames(source, _FRAMES_TO_CHECK_ORDER if is_doubtful else 1)
     if first != sorted(first):
         raise ValueError("the video has B-frames but no time stamps that tell their order; encode it again as MP4")
     starts = keyframes[np.searchsorted(keyframes, stamps, side="right") - 1]
@@ -73,10 +77,10 @@ def index_video(path: str) -> VideoIndex:
     return VideoIndex(shown, (stamps - stamps[0]) * tick, np.stack([stamps, starts], axis=1), bits, len(parts) == 1)
 
 
-def _first_frames(path: str, count: int) -> list[tuple[int, int]]:
+def _first_frames(source: VideoSource, count: int) -> list[tuple[int, int]]:
     """Each one's time stamp and quarter turns, up to any damage, which is reported when that frame is read."""
     found: list[tuple[int, int]] = []
-    with open_video(path) as container, suppress(av.error.InvalidDataError):
+    with open_video(source) as container, suppress(av.error.InvalidDataError):
         found.extend((frame.pts or 0, quarter_turns(frame)) for frame in islice(container.decode(video=0), count))
     return found
 
@@ -88,9 +92,9 @@ _ONE_THREAD: dict[str, Any] = {"threads": 1} if int(av.__version__.split(".")[0]
 class VideoReader:
     """A decoder that carries on where it can, and seeks where it must. For one thread at a time."""
 
-    def __init__(self, path: str) -> None:
-        self._path = path
-        self._container = open_video(path)
+    def __init__(self, source: VideoSource) -> None:
+        self._source = source
+        self._container = open_video(source)
         self._converter = VideoReformatter()
         self._packets: Iterator[av.Packet] = iter(())
         self._decoded: list[av.VideoFrame] = []  # not looked at yet
@@ -165,6 +169,6 @@ class VideoReader:
                 break
         else:
             self._container.close()
-            self._container = open_video(self._path)
+            self._container = open_video(self._source)
             packets = self._container.demux(video=0)
         return dropwhile(lambda packet: packet.pts != keyframe, packets)

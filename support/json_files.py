@@ -62,12 +62,31 @@ def read_json(path: PathLike) -> dict[str, Any]:
     if content.startswith(LFS_POINTER):
         raise ConfigError(f"{file.name} is {LFS_ADVICE}")
     try:
-        document = json.loads(content)
-    except (ValueError, RecursionError) as error:
-        raise ConfigError(f"{file.name} is not valid JSON: {error}") from error
+        document = parse_json(content)
+    except ValueError as error:
+        raise ConfigError(f"{file.name} is {error}") from error
     if not isinstance(document, dict):
         raise ConfigError(f"{file.name} holds no JSON object")
     return document
+
+
+def parse_json(content: bytes, lines: bool = False) -> Any:
+    """The value in a JSON file, or with `lines` the values in a JSON Lines file. UTF-16 and a BOM are understood."""
+    values, lines_before = [], 0
+    try:
+        text = content.decode(json.detect_encoding(content), "surrogatepass")
+        if not lines:
+            return json.loads(text)
+        for line in text.split("\n"):
+            if line.strip():
+                values.append(json.loads(line))
+            lines_before += 1
+    except json.JSONDecodeError as error:
+        place = f"line {lines_before + error.lineno} column {error.colno}"
+        raise ValueError(f"not valid JSON: {error.msg}: {place}") from error
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"not valid JSON: {error}") from error
+    return values
 
 
 @contextmanager

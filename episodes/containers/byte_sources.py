@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from ...support.files import atomic_path, cache_folder
-from ..files import stamp
+from ..files import File, Ranges
 from .memory import RecentlyUsed
 
 _SPACING = 1 << 20  # of inflated bytes. Each point takes 32 kB.
@@ -36,9 +36,10 @@ def seek_points_folder() -> Path:
 class SeekPoints:
     """Point `n` is at `offsets[n]` of the inflated stream, and its first bits are in byte `packed[n]` of the file."""
 
-    def __init__(self, path: str, version: str) -> None:
-        self._path, self.file_size = path, Path(path).stat().st_size
-        self._file = seek_points_folder() / hashlib.sha256(os.fsencode(f"{path} {version}")).hexdigest()[:32]
+    def __init__(self, file: File) -> None:
+        self._compressed, self.file_size = file, file.size
+        name = hashlib.sha256(os.fsencode(f"{file.path} {file.fingerprint}")).hexdigest()[:32]
+        self._file = seek_points_folder() / name
         self._points = np.zeros(1, _POINT)
         if self.file_size >= _LEAST_FILE_BYTES:
             [header] = np.frombuffer(self._stored(0, _HEADER.itemsize), _HEADER)
@@ -74,7 +75,7 @@ class SeekPoints:
     def _find(self) -> bytes:
         import indexed_gzip
 
-        with indexed_gzip.IndexedGzipFile(self._path, spacing=_SPACING) as stream:
+        with indexed_gzip.IndexedGzipFile(self._compressed.source(), spacing=_SPACING) as stream:
             # The points before any damage are sound, and the damage is named when it is read.
             with suppress(indexed_gzip.ZranError):
                 stream.build_full_index()
@@ -85,7 +86,6 @@ class SeekPoints:
 
 
 _MOST_BLOCK_BYTES = 256 << 20
-_CHEAP_BYTES = 32 << 10  # copying as many costs less than a system call
 _GZIP_TRAILER_BYTES = 8
 _ANY_HEADER = zlib.MAX_WBITS | 32  # gzip's or zlib's
 _NO_SEEK_POINT = f"the compressed stream is damaged, or has a block past the limit of {_MOST_BLOCK_BYTES >> 20} MiB"
@@ -96,38 +96,38 @@ ReadAt = Callable[[int, int], bytes]  # (offset, size) to the bytes there; fewer
 
 
 @contextmanager
-def open_bytes(path: str, compressed: bool = False) -> Iterator[ReadAt]:
-    with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (making a Path costs more than reading a frame)
+def open_bytes(file: File, compressed: bool = False) -> Iterator[ReadAt]:
+    """For reads that each depend on the one before."""
+    with file.open() as stream:
 
         def read(offset: int, size: int) -> bytes:
-            file.seek(offset)
-            return file.read(size)
+            stream.seek(offset)
+            return stream.read(size)
 
-        yield _Inflated(path, read).read if compressed else read
+        yield _Inflated(file, read).read if compressed else read
 
 
-def read_places(read: ReadAt, places: list[list[int]]) -> list[bytes]:
-    """The bytes at each (offset, size). Places that lie close together take one read, since each gives up the GIL."""
-    start, end = min(places, default=[0])[0], max(map(sum, places), default=0)
-    if end - start > _CHEAP_BYTES * len(places):
-        return [read(*place) for place in places]
-    span = read(start, end - start)
-    return [span[offset - start : offset - start + size] for offset, size in places]
+def read_ranges(file: File, ranges: Ranges, compressed: bool) -> Iterator[bytes]:
+    """The bytes of each range. In a compressed file, offsets count in the inflated stream."""
+    if not compressed:
+        yield from file.read_ranges(ranges)
+        return
+    with open_bytes(file, compressed) as read:
+        yield from (read(offset, size) for offset, size in ranges)
 
 
 class _Inflated:
     """A gzip or zlib stream, in blocks from one seek point to the next."""
 
-    def __init__(self, path: str, file: ReadAt) -> None:
-        self._key, self._file = (path, stamp(path)), file
-        self._points = SeekPoints(*self._key)
+    def __init__(self, file: File, read: ReadAt) -> None:
+        self._key, self._file, self._points = file, read, SeekPoints(file)
 
     def read(self, offset: int, size: int) -> bytes:
         pieces = []
         while size:
             number = bisect_right(self._points.offsets, offset) - 1
             start = offset - self._points.offsets[number]
-            piece = _blocks.get((*self._key, number), partial(self._block, number))[start : start + size]
+            piece = _blocks.get((self._key, number), partial(self._block, number))[start : start + size]
             if not piece:
                 break
             pieces.append(piece)

@@ -6,7 +6,6 @@ Left to choose, h5py cuts a camera into tiles of several frames, a few pixels an
 those together a byte at a time, under a lock; NumPy does it a row of pixels at a time, and only for the frame wanted.
 """
 
-import io
 import math
 import struct
 from collections.abc import Iterator, Mapping
@@ -20,22 +19,25 @@ import numpy as np
 from ...frames.images import is_image
 from ...support.errors import require
 from ...support.lazy import lazy_property
-from ..files import checked, reading
+from ..files import File, reading
 from .arrays import MAX_ARRAY_BYTES, ArrayColumn
-from .byte_sources import inflate, open_bytes
+from .byte_sources import inflate
 from .memory import RecentlyUsed
-from .tracks import Chunk, ChunkedTrack, EncodedTrack, RawTrack, Track, chunk_places
+from .tracks import Chunk, ChunkedTrack, EncodedRows, EncodedTrack, RawTrack, Track, chunk_places
 
 _HEAP = struct.Struct("<8sQ")  # signature and version; size
 _OBJECT = struct.Struct("<H6xQ")  # number, 0 for the free space; size
 _MAX_HEAP_BYTES = 1 << 30
 
 
-class HeapCheckingFile(io.FileIO):
+class HeapCheckingFile:
     """A file for h5py that checks each global heap, where strings and ragged rows lie, as the library reads it."""
 
+    def __init__(self, stream: Any) -> None:
+        self.seek, self.tell, self.read, self._readinto = stream.seek, stream.tell, stream.read, stream.readinto
+
     def readinto(self, buffer: Any) -> int:
-        start, count = self.tell(), super().readinto(buffer) or 0
+        start, count = self.tell(), self._readinto(buffer) or 0
         head = bytes(memoryview(buffer)[: min(count, _HEAP.size)])
         if head.startswith(b"GCOL\x01") and len(head) == _HEAP.size:
             self._check_heap(start, _HEAP.unpack(head)[1])
@@ -59,16 +61,16 @@ _PLUGIN_FILTERS = range(32001, 32033)  # Blosc, LZ4, Zstandard and the like
 
 
 @contextmanager
-def open_hdf5(path: str) -> Iterator[Any]:
+def open_hdf5(file: File) -> Iterator[Any]:
     """An HDF5 file to read. Whatever goes wrong inside the block names the file."""
     import h5py
 
     # Through a Python file the library also takes no lock, so it cannot clash with the user's own h5py.
-    with reading(checked(path)), HeapCheckingFile(path) as raw:
-        with reading(f"{path}: cut off, corrupt or not HDF5"):
-            file = h5py.File(raw, "r")
-        with file:
-            yield file
+    with reading(file.checked()), file.open() as stream:
+        with reading(f"{file}: cut off, corrupt or not HDF5"):
+            root = h5py.File(HeapCheckingFile(stream), "r")
+        with root:
+            yield root
 
 
 def is_group(place: Any) -> bool:
@@ -157,12 +159,11 @@ class Tiling:
     def nbytes(self) -> int:
         return self.places.nbytes
 
-    def read(self, path: str, number: int) -> "Tiles":
+    def read(self, file: File, number: int) -> "Tiles":
         """The chunks that hold the `number`-th run of rows."""
         places, size = self.places[number], math.prod(self.chunk) * self.dtype.itemsize
-        with open_bytes(path) as read:
-            stored = (read(*place) for place in places.reshape(-1, 2).tolist())
-            data = b"".join([inflate(piece, size) for piece in stored] if self.is_deflated else stored)
+        stored = file.read_ranges(places.reshape(-1, 2).tolist())
+        data = b"".join([inflate(piece, size) for piece in stored] if self.is_deflated else stored)
         return Tiles(np.frombuffer(data, self.dtype).reshape(*places.shape[:-1], *self.chunk), self.row_shape)
 
 
@@ -215,17 +216,17 @@ _UNCHUNKED_ROWS = 4  # read together, since opening the file costs more than a s
 _tilings: RecentlyUsed[Tiling | None] = RecentlyUsed(32 << 20, lambda tiling: 2000 + (tiling.nbytes if tiling else 0))
 
 
-def hdf5_columns(path: str, group: Any) -> dict[str, "Hdf5Column"]:
-    """Every dataset below a group of the open file `path`, by its relative name."""
-    return {name: Hdf5Column(path, array) for name, array in arrays(group).items()}
+def hdf5_columns(file: File, group: Any) -> dict[str, "Hdf5Column"]:
+    """Every dataset below a group of `file`, which is open, by its relative name."""
+    return {name: Hdf5Column(file, array) for name, array in arrays(group).items()}
 
 
 class Hdf5Column(ArrayColumn):
-    """A dataset of the open file `path`."""
+    """A dataset of `file`, which is open."""
 
-    def __init__(self, path: str, array: Any) -> None:
+    def __init__(self, file: File, array: Any) -> None:
         super().__init__(array.name, array.shape, array.dtype)
-        self._path, self._array = path, array
+        self._file, self._array = file, array
 
     @lazy_property
     def chunk_rows(self) -> int:
@@ -261,10 +262,10 @@ class Hdf5Column(ArrayColumn):
         if self._row_places is not None:
             places, is_deflated = self._row_places[rows.start : rows.stop], bool(self._array.compression)
             if self.first_image and not is_deflated:
-                return EncodedTrack(self._path, shape, places, dtype=dtype)
+                return EncodedTrack.inside(self._file, shape, places, dtype=dtype)
             if not self.first_image and self.dtype.isnative and shape in (self.shape[1:], (*self.shape[1:], 1)):
-                return RawTrack(self._path, shape, places, "zlib" if is_deflated else "", dtype=dtype)
-        return Hdf5Track(self._path, shape, chunk_places(0, rows, self.chunk_rows), self.name, dtype=dtype)
+                return RawTrack.inside(self._file, shape, places, "zlib" if is_deflated else "", dtype=dtype)
+        return Hdf5Track.inside(self._file, shape, chunk_places(0, rows, self.chunk_rows), self.name, dtype=dtype)
 
     def followed_by(self, track: Track, rows: range, following: "Hdf5Column") -> Track:
         """The track of these rows, with the last of them in `following` as one frame more."""
@@ -273,7 +274,7 @@ class Hdf5Column(ArrayColumn):
             return replace(track, places=np.concatenate([track.places, final.places]))
         places = [chunk_places(0, rows, self.chunk_rows), chunk_places(1, rows[-1:], following.chunk_rows)]
         key = f"{self.name}\0{following.name}"
-        return Hdf5Track(self._path, track.shape, np.concatenate(places), key, track.swapped, dtype=track.dtype)
+        return Hdf5Track.inside(self._file, track.shape, np.concatenate(places), key, track.swapped, dtype=track.dtype)
 
     def _check_written(self) -> None:
         if not self._is_written:
@@ -303,24 +304,18 @@ class Hdf5Track(ChunkedTrack):
 
     def load_chunk(self, column: int, number: int, /) -> Chunk:
         name = self.key.split("\0")[column]
-        if tiling := _tilings.get((self.path, self.version, name), partial(self._tiling, name)):
-            return tiling.read(self.path, number)
-        with open_hdf5(self.path) as file:
-            stored = Hdf5Column(self.path, file[name])
+        if tiling := _tilings.get((self.file, name), partial(self._tiling, name)):
+            return tiling.read(self.file, number)
+        with open_hdf5(self.file) as root:
+            stored = Hdf5Column(self.file, root[name])
             rows = stored.load(range(len(stored))[number * stored.chunk_rows :][: stored.chunk_rows])
-            return _Images([_as_bytes(row) for row in rows]) if stored.first_image else rows
+            return EncodedRows([_as_bytes(row) for row in rows]) if stored.first_image else rows
 
     def _tiling(self, name: str) -> Tiling | None:
-        with open_hdf5(self.path) as file:
-            stored = Hdf5Column(self.path, array := file[name])
+        with open_hdf5(self.file) as root:
+            stored = Hdf5Column(self.file, array := root[name])
             is_read_by_chunk = array.chunks and array.chunks[0] == stored.chunk_rows and not stored.holds_bytes
             return tiling_of(array) if is_read_by_chunk and stored.dtype.kind in "fiub" else None
-
-
-class _Images(list):
-    @property
-    def nbytes(self) -> int:
-        return sum(map(len, self))
 
 
 def _as_bytes(row: Any) -> bytes:

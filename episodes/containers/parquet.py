@@ -9,8 +9,7 @@ import numpy as np
 
 from ...frames.resize import Size
 from ...support.errors import require
-from ..files import checked, content_stamp, reading
-from .byte_sources import open_bytes
+from ..files import File, reading
 from .memory import RecentlyUsed
 from .parquet_pages import CODECS, ValuePlace, inflated, value_places
 from .tracks import Track, image_type
@@ -19,11 +18,11 @@ MAX_GROUP_BYTES = 4 << 30
 _ROWS_AT_ONCE = 1 << 14
 
 
-def open_parquet(path: str) -> Any:
+def open_parquet(source: File) -> Any:
     """A ParquetFile, to use in a `with` block."""
     parquet = require("pyarrow.parquet", "lerobot")
-    with reading(f"{checked(path)}: cut off, corrupt or not Parquet"):
-        file = parquet.ParquetFile(path, page_checksum_verification=True)
+    with reading(f"{source.checked()}: cut off, corrupt or not Parquet"):
+        file = parquet.ParquetFile(source.source(), page_checksum_verification=True)
         if any(file.metadata.row_group(n).total_byte_size > MAX_GROUP_BYTES for n in range(file.num_row_groups)):
             raise ValueError(f"a row group is past the limit of {MAX_GROUP_BYTES >> 30} GiB")
     return file
@@ -140,17 +139,19 @@ class PageTrack(Track):
     """Images at `ValuePlace`s. `key` is the codec."""
 
     def fetch(self, places: list, size: Size | None) -> Iterator[bytes]:
-        with open_bytes(self.path) as read:
+        values = list(map(ValuePlace._make, places))
+        small = [place[:2] for place in values if place.inflated_size - place.size < _SMALL_STRETCH]
+        fetched = iter(self.file.read_ranges(small))
+        for place in values:
+            if place.inflated_size - place.size < _SMALL_STRETCH:
+                stretch = memoryview(inflated(next(fetched), place.inflated_size, self.key))
+            else:
+                stretch = _pieces.get((self.file, *place[:2]), partial(self._read_stretch, place))
+            yield bytes(stretch[place.start : place.start + place.size])
 
-            def inflate(place: ValuePlace) -> memoryview:
-                return memoryview(inflated(read(place.offset, place.stored_size), place.inflated_size, self.key))
-
-            for place in map(ValuePlace._make, places):
-                if place.inflated_size - place.size < _SMALL_STRETCH:
-                    stretch = inflate(place)
-                else:
-                    stretch = _pieces.get((self.path, self.version, *place[:2]), partial(inflate, place))
-                yield bytes(stretch[place.start : place.start + place.size])
+    def _read_stretch(self, place: ValuePlace) -> memoryview:
+        [stored] = self.file.read_ranges([place[:2]])
+        return memoryview(inflated(stored, place.inflated_size, self.key))
 
 
 class RowGroupTrack(Track):
@@ -158,9 +159,7 @@ class RowGroupTrack(Track):
 
     def fetch(self, places: list, size: Size | None) -> Iterator[bytes | np.ndarray]:
         for group, row in places:
-            value = _pieces.get((self.path, self.version, self.key, group), partial(self._read_group, group))[
-                row : row + 1
-            ]
+            value = _pieces.get((self.file, self.key, group), partial(self._read_group, group))[row : row + 1]
             if (array := as_array(value)) is not None:
                 yield array.reshape(self.shape).astype(self.dtype)
             elif isinstance(image := _image_of(value[0].as_py()), bytes) and image:
@@ -169,7 +168,7 @@ class RowGroupTrack(Track):
                 raise ValueError(f"the column {self.key} holds no image or array of shape {self.shape} there")
 
     def _read_group(self, group: int) -> Any:
-        with open_parquet(self.path) as file:
+        with open_parquet(self.file) as file:
             table = file.read_row_group(group, [self.key], use_threads=False)
         table.validate(full=True)
         return table[self.key]
@@ -178,9 +177,9 @@ class RowGroupTrack(Track):
 class TrackColumn:
     """A column of images or of arrays, from which the track of any rows can be cut."""
 
-    def __init__(self, path: str, name: str, holds_images: bool) -> None:
-        self._path, self._name, self._version, self._holds_images = path, name, content_stamp(path), holds_images
-        with open_parquet(path) as file:
+    def __init__(self, source: File, name: str, holds_images: bool) -> None:
+        self._source, self._name, self._holds_images = source, name, holds_images
+        with open_parquet(source) as file:
             sizes = [file.metadata.row_group(number).num_rows for number in range(file.num_row_groups)]
             groups = np.arange(len(sizes)).repeat(sizes)
             self._places = np.stack([groups, np.arange(len(groups)) - np.append(0, sizes).cumsum()[groups]], axis=1)
@@ -188,12 +187,12 @@ class TrackColumn:
             if not holds_images:
                 first = next(file.iter_batches(1, columns=[name], use_threads=False))
                 self._first_row = as_array(first.column(name))
-            elif located := _located_images(file, path, name):
+            elif located := _located_images(file, source, name):
                 self._kind, (self._name, self._places) = PageTrack, located
 
     def track(self, rows: slice | np.ndarray) -> Track | None:
         """None where the column's values are not arrays of one shape."""
-        build = partial(self._kind, self._path, places=self._places[rows], key=self._name, version=self._version)
+        build = partial(self._kind.inside, self._source, places=self._places[rows], key=self._name)
         if not self._holds_images:
             row = self._first_row
             return None if row is None or not row.size else build(row.shape[1:], dtype=row.dtype.name)
@@ -202,7 +201,7 @@ class TrackColumn:
         return build(shape, dtype=dtype)
 
 
-def _located_images(file: Any, path: str, name: str) -> tuple[str, np.ndarray] | None:
+def _located_images(file: Any, source: File, name: str) -> tuple[str, np.ndarray] | None:
     """The codec and each row's `ValuePlace`; None for an unusual encoding, or a row without an image."""
     leaf, places = leaves(file)[name], []
     chunks = [file.metadata.row_group(number).column(leaf) for number in range(file.num_row_groups)]
@@ -214,8 +213,7 @@ def _located_images(file: Any, path: str, name: str) -> tuple[str, np.ndarray] |
         batches = file.iter_batches(32, [group], [name], use_threads=False)
         wanted = [hash(_image_of(value)) for batch in batches for value in batch.column(name).to_pylist()]
         offset = chunk.dictionary_page_offset or chunk.data_page_offset
-        with open_bytes(path) as read:
-            stored = read(offset, chunk.total_compressed_size) if wanted else b""
+        stored = source.read_ranges([(offset, chunk.total_compressed_size)])[0] if wanted else b""
         has_levels = file.schema.column(leaf).max_definition_level > 0
         found = {hash(image): place for image, place in value_places(stored, offset, codec, has_levels)}
         if not found.keys() >= set(wanted):

@@ -9,7 +9,8 @@ import numpy as np
 
 from ...frames.images import decode_exact, image_size
 from ...frames.resize import Size
-from .byte_sources import inflate, open_bytes
+from ..files import File
+from .byte_sources import inflate, read_ranges
 from .tracks import EncodedTrack, RawTrack, Track
 
 MAX_NESTING = 16
@@ -113,25 +114,26 @@ class VarintTrack(Track):
     def fetch(self, places: list, size: Size | None) -> Iterator[np.ndarray]:
         from .tf_example import unpacked_integers  # imports protobuf, which other tracks never need
 
-        with open_bytes(self.path, self.in_compressed_file) as read:
-            for place in places:
-                yield unpacked_integers(read(*place)).astype(self.dtype).reshape(self.shape)
+        for packed in read_ranges(self.file, places, self.in_compressed_file):
+            yield unpacked_integers(packed).astype(self.dtype).reshape(self.shape)
 
 
-def step_track(path: str, leaf: Leaf, shape: tuple[int, ...], feature: Any, locator: Any) -> Track:
+def step_track(file: File, leaf: Leaf, shape: tuple[int, ...], feature: Any, locator: Any) -> Track:
     """A feature's steps as frames of `shape`. Ask in the file's order, as `locator` needs."""
     if leaf.kind == "image" or leaf.encoding != "none":
         places = np.array([locator.place(value) for value in feature.bytes_list.value])
     if leaf.kind == "image":
         size = image_size(feature.bytes_list.value[0])
-        track: Track = EncodedTrack(path, (*size, *shape[2:]), places, dtype=leaf.dtype)
+        track: Track = EncodedTrack.inside(file, (*size, *shape[2:]), places, dtype=leaf.dtype)
     elif leaf.encoding != "none":
-        track = RawTrack(path, shape, places, leaf.encoding, dtype=leaf.dtype)
+        track = RawTrack.inside(file, shape, places, leaf.encoding, dtype=leaf.dtype)
     elif feature.HasField("float_list"):
-        track = RawTrack(path, shape, _float_places(feature.float_list, math.prod(shape), locator), dtype="float32")
+        track = RawTrack.inside(
+            file, shape, _float_places(feature.float_list, math.prod(shape), locator), dtype="float32"
+        )
     else:
         places = _varint_places(feature.int64_list, math.prod(shape), locator)
-        track = VarintTrack(path, shape, places, dtype=leaf.dtype)
+        track = VarintTrack.inside(file, shape, places, dtype=leaf.dtype)
     return replace(track, in_compressed_file=locator.is_compressed)
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import google_crc32c
 
-from ..files import checked, reading
+from ..files import File, reading
 from .byte_sources import open_bytes
 
 MAX_RECORD_BYTES = 1 << 30
@@ -28,15 +28,14 @@ class Record(NamedTuple):
         return self.payload
 
 
-def read_records(path: str) -> Iterator[Record]:
+def read_records(file: File) -> Iterator[Record]:
     """A file's records, in order."""
-    with open_bytes(checked(path)) as read:
-        start = read(0, _HEADER.size)
+    [start] = file.checked().read_ranges([(0, _HEADER.size)])
     # A plain file's first length can look like gzip's magic number, so its checksum has the first word.
     compressed, offset = not _is_header(start) and start.startswith((b"\x1f\x8b", b"\x78")), 0
-    with open_bytes(path, compressed) as read:
+    with open_bytes(file, compressed) as read:
         for number in count():
-            where = f"{path}, record {number}"
+            where = f"{file}, record {number}"
             with reading(where):
                 if (length := _checked_length(read(offset, _HEADER.size))) is None:
                     return

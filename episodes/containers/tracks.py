@@ -1,28 +1,26 @@
 """Where a camera's frames lie, and the one way in which they become pixels."""
 
-import io
 import math
 import os
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import zip_longest
-from pathlib import Path
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, TypeVar
 
 import numpy as np
 
 from ...frames.images import check_size, decode_channels, decode_exact, decode_image, image_size
 from ...frames.resize import Framing, Size, resize, resize_nearest
 from ...support.errors import DatasetError
-from ..files import checked, content_stamp, reading, stamp
-from .byte_sources import inflate, open_bytes, read_places
+from ..files import CHANGED, LOCAL, File, Storage, local_file, reading
+from .byte_sources import inflate, read_ranges
 from .decoders import Decoders
 from .memory import RecentlyUsed
 
 MAX_FRAME_BYTES = 1 << 30
-_CHANGED = "the file was changed or removed after the recording was opened"
+
+AnyTrack = TypeVar("AnyTrack", bound="Track")
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,10 +36,11 @@ class Track:
     key: str = ""  # what else the subclass needs, such as a column's name
     swapped: bool = False  # whether red and blue are stored in each other's place
     in_compressed_file: bool = False  # offsets then count in the inflated stream
-    version: str = ""  # the file's stamp when the places were found
+    version: str = ""  # the file's fingerprint when the places were found
     dtype: str = "uint8"  # any other makes a depth camera or an array, which comes back as stored
     upside_down: bool = False  # whether the bottom row is stored first
     opened_ns: int = 0  # when the recording was opened, for files that `version` does not cover
+    storage: Storage = field(default=LOCAL, repr=False)  # where `path` lies
 
     def __init_subclass__(cls) -> None:
         cls.kind = f"{cls.__module__}.{cls.__qualname__}"
@@ -52,7 +51,18 @@ class Track:
             check_size((self.shape[0], self.shape[1]))
         if not 0 < self.frame_bytes <= MAX_FRAME_BYTES:
             raise ValueError(f"an array of shape {self.shape} is outside the limit of {MAX_FRAME_BYTES >> 30} GiB")
-        object.__setattr__(self, "version", self.version or content_stamp(self.path))
+        object.__setattr__(self, "path", os.fspath(self.path))
+        object.__setattr__(self, "version", self.version or self.storage.fingerprint(self.path))
+
+    @classmethod
+    def inside(cls: type[AnyTrack], file: File, *fields: Any, **named: Any) -> AnyTrack:
+        """A track in a file of any storage. The other arguments are the fields after `path`."""
+        return cls(file.path, *fields, **named | {"version": file.fingerprint, "storage": file.storage})
+
+    @property
+    def file(self) -> File:
+        """The file or folder, as it was when the places were found."""
+        return File(self.storage, self.path, self.version)
 
     @property
     def frame_bytes(self) -> int:
@@ -67,14 +77,13 @@ class Track:
         """`fetch`, for a reader that keeps video decoders open from one read to the next."""
         return self.fetch(places, size)
 
-    def files_stamp(self) -> str:
+    def fingerprint(self) -> str:
         """A text that changes whenever a file with these frames does."""
-        return stamp(self.path)
+        return self.storage.fingerprint(self.path)
 
     def check_unchanged(self) -> None:
         """Refuse to pair the frames of a changed file with the numbers that were read before."""
-        if content_stamp(self.path) != self.version:
-            raise DatasetError(f"{self.path}: {_CHANGED}")
+        self.file.check_unchanged()
 
     def builds_on(self, step: int, other: "Track", other_step: int) -> bool:
         """Whether a frame is much cheaper to read once that other frame has been read."""
@@ -135,8 +144,7 @@ class EncodedTrack(Track):
     """JPEGs or PNGs at (offset, size)."""
 
     def fetch(self, places: list, size: Size | None) -> Iterator[bytes]:
-        with open_bytes(self.path, self.in_compressed_file) as read:
-            yield from read_places(read, places)
+        return read_ranges(self.file, places, self.in_compressed_file)
 
 
 class RawTrack(Track):
@@ -144,18 +152,17 @@ class RawTrack(Track):
 
     def fetch(self, places: list, size: Size | None) -> Iterator[np.ndarray]:
         if not self.key and not self.in_compressed_file:
-            with io.FileIO(self.path) as file:
+            with self.file.open(places) as file:
                 for offset, stored_bytes in places:
                     frame = np.empty(self.shape, self.dtype)
                     file.seek(offset)
-                    if not stored_bytes == file.readinto(frame.data) == frame.nbytes:
+                    if not stored_bytes == file.readinto(frame.data) == frame.nbytes:  # type: ignore[attr-defined]
                         raise ValueError(f"it is cut off, or not of shape {self.shape}")
                     yield frame
             return
-        with open_bytes(self.path, self.in_compressed_file) as read:
-            for place in places:
-                data = inflate(read(*place), self.frame_bytes) if self.key == "zlib" else read(*place)
-                yield np.frombuffer(data, self.dtype).reshape(self.shape).copy()
+        for stored in read_ranges(self.file, places, self.in_compressed_file):
+            data = inflate(stored, self.frame_bytes) if self.key == "zlib" else stored
+            yield np.frombuffer(data, self.dtype).reshape(self.shape).copy()
 
 
 class ImageFiles(Track):
@@ -165,19 +172,20 @@ class ImageFiles(Track):
     def numbered(cls, pattern: str, numbers: Iterable[int]) -> "ImageFiles":
         """The files such as `frames/%04d.jpg`."""
         (folder, name), places = os.path.split(pattern), np.fromiter(numbers, np.int64)
-        first, *_ = (checked(f"{folder}/{name % number}") for number in places)
-        return cls(folder, colour_shape(Path(first).read_bytes()), places, name)
+        first, *_ = (local_file(f"{folder}/{name % number}").checked() for number in places)
+        return cls(folder, colour_shape(first.read()), places, name)
 
     def fetch(self, places: list, size: Size | None) -> Iterator[bytes]:
         for number in places:
-            file = Path(self.path, self.key % number)
-            image = file.read_bytes()
-            if 0 < self.opened_ns < file.stat().st_mtime_ns <= time.time_ns():  # the folder's stamp does not show it
-                raise DatasetError(f"{file}: {_CHANGED}")
+            name = self.key % number
+            image = self.file.child(name).read()
+            file = self.file.child(name)  # as it is after the read
+            if self.opened_ns and self.storage.was_written_since(file, self.opened_ns):  # `version` is the folder's
+                raise DatasetError(f"{file}: {CHANGED}")
             yield image
 
-    def files_stamp(self) -> str:
-        return " ".join(stamp(f"{self.path}/{self.key % number}") for number in self.places.tolist())
+    def fingerprint(self) -> str:
+        return " ".join(self.file.child(self.key % number).fingerprint for number in self.places.tolist())
 
 
 def colour_shape(image: bytes) -> tuple[int, int, int]:
@@ -198,6 +206,14 @@ class Chunk(Protocol):
     def __getitem__(self, row: int, /) -> Any: ...
 
 
+class EncodedRows(list):
+    """A chunk of JPEGs or PNGs."""
+
+    @property
+    def nbytes(self) -> int:
+        return sum(map(len, self))
+
+
 _chunks: RecentlyUsed[Chunk] = RecentlyUsed(
     _BYTES_KEPT, lambda chunk: max(chunk.nbytes, _BYTES_KEPT // _CHUNKS_KEPT), at_least=4
 )
@@ -214,7 +230,7 @@ class ChunkedTrack(Track):
         held = None
         for *address, row in places:
             if address != held:
-                key = (self.path, self.version, self.key, self.dtype, *address)
+                key = (self.file, self.key, self.dtype, *address)
                 held, chunk = address, _chunks.get(key, partial(self.load_chunk, *address))
             yield self._as_frame(chunk[row])
 

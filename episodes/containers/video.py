@@ -1,13 +1,14 @@
 """Cameras stored as video."""
 
 from collections.abc import Iterator
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ...frames.resize import Size
-from ..files import checked, reading, stamp
+from ...support.files import PathLike
+from ..files import File, local_file, reading
 from .decoders import Decoders
 from .tracks import Track
 
@@ -19,10 +20,11 @@ class VideoTrack(Track):
     """Frames at (time stamp, time stamp of the keyframe before). A `dtype` other than uint8 gives the first plane."""
 
     @classmethod
-    def whole(cls, path: str) -> "VideoTrack":
+    def whole(cls, path: PathLike | File) -> "VideoTrack":
         """Every frame of a video."""
-        video = indexed_video(path)
-        return cls(path, (*video.size, 3), video.places)
+        file = path if isinstance(path, File) else local_file(path)
+        video = indexed_video(file)
+        return cls.inside(file, (*video.size, 3), video.places)
 
     def fetch(self, places: list, size: Size | None) -> Iterator[np.ndarray]:
         return self.fetch_with(Decoders(0), places, size)
@@ -30,7 +32,7 @@ class VideoTrack(Track):
     def fetch_with(self, decoders: Decoders, places: list, size: Size | None) -> Iterator[np.ndarray]:
         from ...frames.video_reader import VideoReader
 
-        with decoders.borrow((self.path, self.version), places[0], partial(VideoReader, self.path)) as reader:
+        with decoders.borrow(self.file, places[0], lambda: VideoReader(self.file.source())) as reader:
             for shown, keyframe in places:
                 reader.go_to(shown, keyframe)
                 yield self.picture(reader, size)
@@ -44,14 +46,10 @@ class VideoTrack(Track):
         return other.path == self.path and keyframe < shown and keyframe <= other.places[other_step, 0] <= shown
 
 
-def indexed_video(path: str) -> "VideoIndex":
-    """A video's table of frames. The last few are kept, since many episodes may share one video."""
-    return _indexed_video(checked(path), stamp(path))
-
-
 @lru_cache(maxsize=16)
-def _indexed_video(path: str, version: str) -> "VideoIndex":
+def indexed_video(file: File) -> "VideoIndex":
+    """A video's table of frames. The last few are kept, since many episodes may share one video."""
     from ...frames.video_reader import index_video
 
-    with reading(path):
-        return index_video(path)
+    with reading(file.checked()):
+        return index_video(file.source())

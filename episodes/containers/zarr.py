@@ -1,14 +1,12 @@
 """Zarr arrays, decoded a chunk at a time."""
 
 import hashlib
-import io
 import json
 import os
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import lru_cache, partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,61 +15,32 @@ from ...support.errors import DatasetError, require
 from ...support.files import LFS_ADVICE, LFS_POINTER
 from ...support.lazy import lazy_property
 from ...support.process import ForkSafeLock
-from ..files import FileTree, checked, natural_order, reading, stamp
+from ..files import File, FileTree, RangeReader, natural_order, reading
 from .arrays import MAX_ARRAY_BYTES, ArrayColumn
 from .tracks import ChunkedTrack, Track, chunk_places
 
 
-def member_names(path: str) -> list[str]:
-    """Every file in a folder or a zip, the hidden ones too."""
-    if not Path(path).is_dir():
-        return [name for name in _archive(path, stamp(path)).namelist() if not name.endswith("/")]
-    walk = os.walk(path, followlinks=True)
-    return [f"{folder}/{name}"[len(path) + 1 :].replace(os.sep, "/") for folder, _, names in walk for name in names]
+def _zipped_names(file: File) -> list[str]:
+    return [name for name in _archive(file).namelist() if not name.endswith("/")]
 
 
-def read_member(path: str, name: str) -> bytes | None:
+def _read_member(home: File, name: str, is_zip: bool) -> bytes | None:
     """A file in a folder or a zip; None if it is not there."""
-    with suppress(FileNotFoundError, KeyError):
-        if Path(path).is_dir():
-            return Path(path, name).read_bytes()
-        archive = _archive(path, stamp(path))
-        if archive.getinfo(name).file_size > MAX_ARRAY_BYTES:
+    if not is_zip:
+        file = home.child(name)
+        return file.read() if file.exists else None
+    with suppress(KeyError):
+        if _archive(home).getinfo(name).file_size > MAX_ARRAY_BYTES:
             raise ValueError(f"{name} is past the limit of {MAX_ARRAY_BYTES >> 30} GiB")
-        return archive.read(name)
+        return _archive(home).read(name)
     return None
 
 
 @lru_cache(maxsize=8)
-def _archive(path: str, version: str) -> zipfile.ZipFile:
+def _archive(file: File) -> zipfile.ZipFile:
     """A zip with its table of contents, which takes seconds to read where each frame is a member."""
-    with reading(f"{checked(path)}: cut off, corrupt or not a zip file"):
-        return zipfile.ZipFile(_FileOpenedPerRead(path))
-
-
-class _FileOpenedPerRead(io.RawIOBase):
-    """Holds no descriptor, so that a cached zip keeps no file open and shares no position with a forked process."""
-
-    def __init__(self, path: str) -> None:
-        self._path, self._position = path, 0
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        if whence != os.SEEK_SET:
-            offset += self._position if whence == os.SEEK_CUR else Path(self._path).stat().st_size
-        if offset < 0:
-            raise OSError("a position before the start of the file")
-        self._position = offset
-        return offset
-
-    def read(self, size: int = -1) -> Any:
-        with io.FileIO(self._path) as file:
-            file.seek(self._position)
-            data = file.read(size)
-        self._position += len(data)
-        return data
+    with reading(f"{file.checked()}: cut off, corrupt or not a zip file"):
+        return zipfile.ZipFile(RangeReader(file))
 
 
 if hasattr(os, "register_at_fork"):
@@ -84,11 +53,11 @@ _lending = ForkSafeLock()
 
 
 class ZarrArray(ArrayColumn):
-    """The array in the folder `path`, or under `prefix` in the zip `path`. `version` changes when its files do."""
+    """The array in the folder `home`, or under `prefix` in the zip `home`. `version` changes when its files do."""
 
-    def __init__(self, path: str, prefix: str, version: Callable[[], str]) -> None:
-        self._path, self._prefix, self._version = path, prefix, version
-        self.name = "/".join(f"{path}/{prefix}".rstrip("/").split("/")[-2:])
+    def __init__(self, home: File, prefix: str, version: Callable[[], str]) -> None:
+        self._home, self._prefix, self._version = home, prefix, version
+        self.name = "/".join(f"{home}/{prefix}".rstrip("/").split("/")[-2:])
         self._metadata = {file: text for file in METADATA_FILES if (text := self._read(file))}
         if not self._metadata:
             raise ValueError(f"{self.name}/.zarray is missing or empty; a copy may have left hidden files behind")
@@ -134,7 +103,7 @@ class ZarrArray(ArrayColumn):
             raise ValueError(f"{self.name}: rows {rows.start} to {rows.stop} are corrupt ({error})") from error
 
     def track(self, rows: range, shape: tuple[int, ...], dtype: str) -> Track:
-        return ZarrTrack(self._path, shape, chunk_places(0, rows, self.chunk_rows), self._track_key, dtype=dtype)
+        return ZarrTrack.inside(self._home, shape, chunk_places(0, rows, self.chunk_rows), self._track_key, dtype=dtype)
 
     @lazy_property
     def _track_key(self) -> str:
@@ -156,7 +125,7 @@ class ZarrArray(ArrayColumn):
         return (separator or usual).join([*start, *map(str, index)]) or "0"
 
     def _read(self, name: str) -> bytes | None:
-        data = read_member(self._path, self._prefix + name)
+        data = _read_member(self._home, self._prefix + name, is_zip=bool(self._prefix))
         if data and data.startswith(LFS_POINTER):
             raise ValueError(f"{self.name}/{name} is {LFS_ADVICE}")
         return data
@@ -175,7 +144,7 @@ class ZarrArray(ArrayColumn):
         zarr = require("zarr", "zarr")
         wrap = bytes if zarr.__version__.startswith("2.") else require("zarr.core.buffer.cpu", "zarr").Buffer.from_bytes
         if ".zarray" not in self._metadata and wrap is bytes:
-            raise ImportError(f"{self._path} is in Zarr's format 3, which needs zarr 3 and so Python 3.11 or later")
+            raise ImportError(f"{self._home} is in Zarr's format 3, which needs zarr 3 and so Python 3.11 or later")
         store = {name: wrap(data) for name, data in (self._metadata | chunks).items()}
         with _knowing(self._compressor["id"]):
             return zarr.open_array(store=store, mode="r")
@@ -185,14 +154,14 @@ class ZarrTrack(ChunkedTrack):
     """Rows of a Zarr array. `key` is the array's version, a space, and its prefix."""
 
     def load_chunk(self, column: int, number: int, /) -> np.ndarray:
-        array = _array(self.path, self.key, self.version)
+        array = _array(self.file, self.key)
         chunk = array.load(range(len(array))[number * array.chunk_rows :][: array.chunk_rows])
         if chunk.dtype.name != self.dtype and not holds_pixels(chunk):
             raise ValueError(f"{array.name} starts with whole numbers from 0 to 255, but later holds others")
         return chunk.astype(self.dtype, copy=False)
 
-    def files_stamp(self) -> str:
-        return f"{super().files_stamp()} {self.key}"
+    def fingerprint(self) -> str:
+        return f"{super().fingerprint()} {self.key}"
 
 
 def holds_pixels(values: np.ndarray) -> bool:
@@ -201,9 +170,9 @@ def holds_pixels(values: np.ndarray) -> bool:
 
 
 @lru_cache(maxsize=64)
-def _array(path: str, key: str, file_version: str) -> ZarrArray:
+def _array(home: File, key: str) -> ZarrArray:
     version, _, prefix = key.partition(" ")
-    return ZarrArray(path, prefix, lambda: version)
+    return ZarrArray(home, prefix, lambda: version)
 
 
 @contextmanager
@@ -227,9 +196,9 @@ def find_stores(tree: FileTree, marker: str) -> list[str]:
     for name in tree.with_suffix(".zip"):
         is_store = name.lower().endswith(".zarr.zip") or len(tree.files) == 1  # by name, if it does not open
         with suppress(DatasetError):
-            is_store = bool(_prefixes(member_names(tree.path(name)), marker))
+            is_store = bool(_prefixes(_zipped_names(tree.file(name)), marker))
         found += [name] if is_store else []
-    if not found and tree.root.suffix == ".zarr" and (tree.root / marker).is_dir():
+    if not found and tree.root.endswith(".zarr") and tree.storage.is_folder(tree.path(marker)):
         return [""]
     return [name.rstrip("/") for name in found]
 
@@ -239,8 +208,9 @@ class ZarrStore:
 
     def __init__(self, tree: FileTree, name: str, marker: str) -> None:
         self.path = tree.path(name).rstrip("/")
-        self._is_zip = not Path(self.path).is_dir()
-        members = member_names(self.path)
+        self._home, self._is_zip = tree.storage.file(self.path), not tree.storage.is_folder(self.path)
+        members = _zipped_names(self._home) if self._is_zip else tree.storage.names(self.path, hidden=True)
+        members = [member for member in members if not member.endswith("/")]
         self._prefix, *others = _prefixes(members, marker) if self._is_zip else [""]
         if others:
             raise DatasetError(f"{self.path} holds several recordings; unpack it, and open one of them")
@@ -250,7 +220,7 @@ class ZarrStore:
         self._keys: dict[ArrayColumn, str] = {}
 
     def array(self, key: str) -> ZarrArray:
-        place = (self.path, f"{self._prefix}{key}/") if self._is_zip else (f"{self.path}/{key}", "")
+        place = (self._home, f"{self._prefix}{key}/") if self._is_zip else (self._home.child(key), "")
         array = ZarrArray(*place, partial(self._version, key))
         self._keys[array] = key
         return array
@@ -288,15 +258,17 @@ class ZarrStore:
         return any(f"{self._keys[array]}/{name}" in self._members for name in array.chunk_names(range(len(array))))
 
     def _version(self, key: str) -> str:
-        """A text that changes whenever one of an array's files does. A zip's own stamp does that already."""
+        """A text that changes whenever one of an array's files does. A zip's own fingerprint does that already."""
         files = [] if self._is_zip else sorted(member for member in self._members if member.startswith(f"{key}/"))
-        return hashlib.sha256(" ".join(stamp(f"{self.path}/{file}") for file in files).encode()).hexdigest()[:16]
+        return hashlib.sha256(" ".join(self._home.child(file).fingerprint for file in files).encode()).hexdigest()[:16]
 
     def _is_array(self, folder: str, file: str) -> bool:
         return file == ".zarray" or self._json(f"{folder}/{file}")["node_type"] == "array"
 
     def _json(self, name: str) -> dict[str, Any]:
-        return json.loads(read_member(self.path, self._prefix + name) or b"") if name in self._members else {}
+        if name not in self._members:
+            return {}
+        return json.loads(_read_member(self._home, self._prefix + name, self._is_zip) or b"")
 
 
 def _prefixes(names: list[str], marker: str) -> list[str]:

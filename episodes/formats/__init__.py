@@ -30,7 +30,8 @@ def find_reader(tree: FileTree, keys: ColumnKeys, name: str | None = None) -> Re
     for reader in candidates:
         for folder in reader.find(unclaimed):
             found.append((reader, folder))
-            unclaimed = FileTree(tree.root, [file for file in unclaimed.files if not reader.claims(folder, file)])
+            left = [file for file in unclaimed.files if not reader.claims(folder, file)]
+            unclaimed = FileTree(tree.storage, tree.root, left)
     if not found:
         raise DatasetError(
             f"{tree.root}: found no recording among its {len(tree.files)} files ({listed(tree.files[:5])}). "
@@ -40,5 +41,5 @@ def find_reader(tree: FileTree, keys: ColumnKeys, name: str | None = None) -> Re
         recordings = listed(f"{folder or './'} ({reader.name})" for reader, folder in found)
         raise DatasetError(f"{tree.root} holds several recordings; open one of them, or name its format=: {recordings}")
     reader, folder = found[0]
-    with reading(str(tree.root / folder)):
+    with reading(tree.path(folder).removesuffix("/")):
         return reader(tree.below(folder), keys)

@@ -1,12 +1,11 @@
 """Instructions: in fields, in a text or byte codes a step, and in RDT's file of rewordings."""
 
 from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..files import read_json, reading
+from ..files import File, reading
 from .fields import add_fields, as_text
 from .reader import Scan
 
@@ -70,11 +69,11 @@ def rdt_instruction_file(episode_file: str) -> str:
     return f"{folder}{slash}{_RDT_FILE}"
 
 
-def add_rdt_instructions(scan: Scan, path: str) -> Scan:
-    """Take a scan's instruction and its rewordings from RDT's file at `path`, if there is one."""
-    if Path(path).exists():
-        with reading(path):
-            content = read_json(path)
+def add_rdt_instructions(scan: Scan, file: File) -> Scan:
+    """Take a scan's instruction and its rewordings from RDT's file, if there is one."""
+    if file.exists:
+        with reading(file):
+            content = file.read_json()
             scan.instruction = (as_texts(content, "instruction") or [scan.instruction])[0]
             scan.rewordings = [as_texts(content, f"{kind}_instruction") for kind in ("simplified", "expanded")]
     return scan

@@ -14,7 +14,7 @@ from ..containers.arrays import ArrayColumn
 from ..containers.hdf5 import hdf5_columns
 from ..containers.minari_arrow import arrow_columns, leaves
 from ..containers.tracks import image_type
-from ..files import FileTree, read_json, reading
+from ..files import File, FileTree, reading
 from .columns import action_columns, joined, state_columns
 from .ends import add_success
 from .fields import add_fields, as_text, json_value
@@ -29,16 +29,17 @@ _TUPLE_INDEX = re.compile(r"(?<=/)_index_(?=\d+(/|$))")
 
 
 class Minari(Reader):
-    """Spaces and Arrow storage are read through Minari's API. That loads all of an episode's images at once,
-    so the arrays of its HDF5 storage are read directly, a frame at a time."""
+    """Spaces are read through Minari's API. That loads all of an episode's images at once, so its storage is read
+    directly, a frame at a time."""
 
     name = "minari"
+    scans_in_workers = True
 
     def __init__(self, tree: FileTree, keys: ColumnKeys) -> None:
         super().__init__(tree, keys)
         self.metadata_files = [_METADATA]
         with reading(tree.path(_METADATA)):
-            metadata = read_json(tree.confined(_METADATA))
+            metadata = tree.confined(_METADATA).read_json()
             # Without the spaces, Minari would import and run whatever env the file names.
             deserialize = require("minari.serialization", "minari").deserialize_space
             self._observed = leaves(deserialize(metadata["observation_space"]), "observations")
@@ -72,19 +73,22 @@ class Minari(Reader):
         return [Part(number, (number,), files.get(number, ())) for number in ids]
 
     def scan(self, part: Part) -> Iterator[Scan | Damage]:
-        path, *_ = (self.tree.confined(name) for name in (part.name, *part.files))
-        with hdf5.open_hdf5(path) if self._is_hdf5 else nullcontext() as file:
+        source = self.tree.confined(part.name)
+        with hdf5.open_hdf5(source) if self._is_hdf5 else nullcontext() as file:
             for episode_id in part.ids:
-                yield attempt(episode_id, f"{path}, episode {episode_id}", self._scan_episode, path, file, episode_id)
+                where = f"{source}, episode {episode_id}"
+                yield attempt(episode_id, where, self._scan_episode, part, source, file, episode_id)
 
-    def _scan_episode(self, path: str, file: Any, episode_id: str) -> Scan:
+    def _scan_episode(self, part: Part, source: File, file: Any, episode_id: str) -> Scan:
         columns: Mapping[str, ArrayColumn]
         if self._is_hdf5:
             if (group := hdf5.lookup(file, f"episode_{episode_id}")) is None:
                 raise ValueError("it is counted but not in the file: the recording was cut off")
-            columns, details = hdf5_columns(path, group), hdf5.attributes(group)
+            columns, details = hdf5_columns(source, group), hdf5.attributes(group)
         else:
-            columns, details = arrow_columns(path), read_json(f"{path}/{_METADATA}")
+            tables = [name.partition("/")[2] for name in part.files if name.endswith((".arrow", ".parquet"))]
+            shapes = {key: space.shape for key, space in (self._observed | self._acted).items()}
+            columns, details = arrow_columns(source, tables, shapes), source.child(_METADATA).read_json()
         actions = {_name(key, ""): columns[key].read().astype(space.dtype) for key, space in self._acted.items()}
         scan = Scan(episode_id, actions.get("", actions), rewards=columns["rewards"].read(), has_final_observation=True)
         scan.terminated = bool(columns["terminations"].read()[-1:].any())

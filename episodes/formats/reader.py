@@ -118,7 +118,7 @@ class Reader:
     """A format. Building one must be cheap, since it happens at every opening; scans are cached."""
 
     name: ClassVar[str]
-    scans_in_workers: ClassVar[bool] = False  # whether a pickled copy in another process scans just the same
+    scans_in_workers: ClassVar[bool] = False  # whether a pickled copy scans the same elsewhere; not inherited
 
     usual_fps: float | None = None  # for a format that stores no rate
     usual_robot: str | None = None  # a profile that applies unasked
@@ -130,11 +130,6 @@ class Reader:
     assumed: Sequence[str] = ()  # what the files cannot tell, for all episodes
     subsets: Mapping[str, Sequence[str]] = {}  # further splits, which may overlap, as lists of ids
     unrecorded_cameras: Sequence[str] = ()  # declared, but without even a folder
-
-    def __init_subclass__(cls) -> None:
-        # A user's reader may rely on the state of its process, so it has to ask for workers itself.
-        if "scans_in_workers" not in vars(cls):
-            cls.scans_in_workers = cls.__module__.startswith(f"{__package__}.")
 
     def __init__(self, tree: FileTree, keys: ColumnKeys) -> None:
         self.tree = tree

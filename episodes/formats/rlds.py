@@ -6,7 +6,7 @@ from typing import Any
 
 from ..containers.tfds import Leaf, episode_leaves, step_leaves
 from ..containers.tfrecord import read_records
-from ..files import FileTree, read_json, reading
+from ..files import FileTree, reading
 from .reader import COLOUR_ORDER, MAX_EPISODES, ColumnKeys, Damage, Part, Reader, Scan, attempt
 from .rlds_episodes import RldsEpisodes
 
@@ -23,18 +23,19 @@ _MENDED_SIZE = (256, 256)  # of Octo's and OpenVLA's copies of them, which keep 
 
 class Rlds(Reader):
     name = "rlds"
+    scans_in_workers = True
 
     def __init__(self, tree: FileTree, keys: ColumnKeys) -> None:
         super().__init__(tree, keys)
         self.metadata_files = [tree.spelled("dataset_info.json"), tree.spelled("features.json")]
-        info_path, features_path = map(tree.confined, self.metadata_files)
-        with reading(info_path):
-            info = read_json(info_path)
+        info_file, features_file = map(tree.confined, self.metadata_files)
+        with reading(info_file):
+            info = info_file.read_json()
             self._parts = list(_shards(info, tree))
-        with reading(f"{features_path}: not the features of an RLDS set"):
-            features = read_json(features_path)
+        with reading(f"{features_file}: not the features of an RLDS set"):
+            features = features_file.read_json()
             steps, fields = step_leaves(features), episode_leaves(features)
-        with reading(features_path):
+        with reading(features_file):
             swapped = _bgr_cameras(info["name"], steps)
             self._episodes = RldsEpisodes(steps, fields, keys, swapped)
         if swapped:
@@ -50,13 +51,13 @@ class Rlds(Reader):
         return self._parts
 
     def scan(self, part: Part) -> Iterator[Scan | Damage]:
-        count = 0
-        for count, record in enumerate(read_records(self.tree.confined(part.name)), start=1):
+        count, file = 0, self.tree.confined(part.name)
+        for count, record in enumerate(read_records(file), start=1):
             if count > len(part.ids):
                 raise ValueError(f"it holds more than the {len(part.ids)} episodes that dataset_info.json counts")
             episode_id = part.ids[count - 1]
             where = f"{record.where}, episode {episode_id}"
-            yield attempt(episode_id, where, self._episodes.scan, self.tree.path(part.name), episode_id, record)
+            yield attempt(episode_id, where, self._episodes.scan, file, episode_id, record)
         if count < len(part.ids):
             raise ValueError(f"the file is cut off: it holds {count} of {len(part.ids)} episodes")
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..containers.tfds import Leaf, episode_value, step_track, step_values
 from ..containers.tfrecord import Record
+from ..files import File
 from .columns import action_columns, all_camera_names, is_sensor, joined, sensor_name, sort_columns, state_columns
 from .ends import add_success
 from .fields import add_fields
@@ -41,7 +42,7 @@ class RldsEpisodes:
         self._texts = [key for key, leaf in steps.items() if leaf.kind == "text" and not leaf.shape]
         self._left_out = [key for key in steps if key not in (*self._numbers, *self._shapes, *self._texts)]
 
-    def scan(self, path: str, episode_id: str, record: Record) -> Scan:
+    def scan(self, file: File, episode_id: str, record: Record) -> Scan:
         from ..containers import tf_example  # imports protobuf, which an indexed recording never needs
 
         stored, locator = tf_example.features(record), tf_example.Locator(record)
@@ -53,7 +54,7 @@ class RldsEpisodes:
         parts = {name: values[key] for key, name in self._action_group.items()}
         scan = Scan(episode_id, parts or joined(values, self._action), sensors, labels=labels)
         tracks = {
-            key: step_track(path, self._steps[key], self._shapes[key], feature, locator)
+            key: step_track(file, self._steps[key], self._shapes[key], feature, locator)
             for key, feature in features.items()
             if key in self._shapes
         }

@@ -10,7 +10,7 @@ import numpy as np
 from ...frames.images import is_image
 from ..containers.tfrecord import Record, read_records
 from ..containers.tracks import EncodedTrack, RawTrack, Track, image_type
-from ..files import reading
+from ..files import File, reading
 from .columns import is_sensor
 from .kinds import frame_shape, is_large
 
@@ -20,10 +20,10 @@ _Type = tuple[tuple[int, ...], np.dtype] | None  # a value's shape and dtype; No
 class StepRecords:
     """The columns of a file's first `most` records. Of an image or a large tensor it keeps only the place."""
 
-    def __init__(self, path: str, most: int | None = None) -> None:
+    def __init__(self, file: File, most: int | None = None) -> None:
         from ..containers import tf_example  # imports protobuf, which other formats never need
 
-        self.path, self.count = path, 0
+        self.file, self.count = file, 0
         self.numbers: dict[str, list[np.ndarray]] = defaultdict(list)
         self.texts: dict[str, list[str]] = defaultdict(list)
         self.cameras: dict[str, Track] = {}
@@ -31,7 +31,7 @@ class StepRecords:
         self._parsing = tf_example
         self._types: dict[str, _Type] = {}  # of the first record
         self._places: dict[str, list[tuple[int, int]]] = defaultdict(list)
-        for record in islice(read_records(path), most):
+        for record in islice(read_records(file), most):
             with reading(record.where):
                 self._add(record)
         if not self.count:
@@ -69,15 +69,15 @@ class StepRecords:
 
     def _start(self, key: str, value: np.ndarray | bytes, is_compressed: bool, is_tensor: bool) -> None:
         """Begin a track for a column of pictures or of large tensors. Later frames are measured when decoded."""
-        where: dict[str, Any] = {"path": self.path, "places": np.zeros(0), "in_compressed_file": is_compressed}
+        where: dict[str, Any] = {"file": self.file, "places": np.zeros(0), "in_compressed_file": is_compressed}
         if isinstance(value, bytes):
             if is_image(value):  # RDT's converter hands RGB to OpenCV's encoder, which expects BGR
                 shape, dtype = image_type(value)
-                self.cameras[key] = EncodedTrack(shape=shape, dtype=dtype, swapped=dtype == "uint8", **where)
+                self.cameras[key] = EncodedTrack.inside(shape=shape, dtype=dtype, swapped=dtype == "uint8", **where)
         elif is_tensor and frame_shape(value.shape, value.dtype) in (value.shape, (*value.shape, 1)):
-            self.cameras[key] = RawTrack(shape=(*value.shape, 1)[:3], dtype=value.dtype.name, **where)
+            self.cameras[key] = RawTrack.inside(shape=(*value.shape, 1)[:3], dtype=value.dtype.name, **where)
         elif is_tensor and is_large(value.shape, is_sensor(key)):
-            self.arrays[key] = RawTrack(shape=value.shape, dtype=value.dtype.name, **where)
+            self.arrays[key] = RawTrack.inside(shape=value.shape, dtype=value.dtype.name, **where)
 
     def _value(self, feature: Any) -> np.ndarray | bytes:
         if not feature.HasField("bytes_list"):

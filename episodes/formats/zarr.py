@@ -25,6 +25,7 @@ _UMI_FPS = 59.94
 
 class Zarr(Reader):
     name = "zarr"
+    scans_in_workers = True
 
     def __init__(self, tree: FileTree, keys: ColumnKeys) -> None:
         super().__init__(tree, keys)

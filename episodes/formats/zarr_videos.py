@@ -2,7 +2,7 @@
 
 import posixpath
 from dataclasses import replace
-from pathlib import Path
+from pathlib import PurePosixPath
 
 import numpy as np
 
@@ -20,10 +20,12 @@ class EpisodeVideos:
 
     def __init__(self, tree: FileTree, store_name: str) -> None:
         self._tree, self._folder = tree, posixpath.normpath(posixpath.join(store_name, "../videos"))
-        path = Path(tree.path(store_name))
-        videos = path.parent / "videos"
-        found = FileTree.walk(videos).with_suffix(".mp4") if path.name.startswith(_BUFFER) and videos.is_dir() else []
-        self._videos = {(posixpath.dirname(name), Path(name).stem): name for name in found}
+        videos = tree.path(self._folder)
+        has_videos = (posixpath.basename(store_name) or tree.name).startswith(_BUFFER) and tree.storage.is_folder(
+            videos
+        )
+        found = FileTree.walk(videos, tree.storage).with_suffix(".mp4") if has_videos else []
+        self._videos = {(posixpath.dirname(name), PurePosixPath(name).stem): name for name in found}
         self._cameras = sorted({camera for episode, camera in self._videos if episode.isdigit()}, key=natural_order)
         self.files = [f"{self._folder}/{name}" for name in self._videos.values()]
 
@@ -31,20 +33,20 @@ class EpisodeVideos:
         """Give each of a scan's steps the first frame at or after its time."""
         for camera in self._cameras:
             name, file = f"camera_{camera}", self._videos.get((scan.id, camera))
-            path = posixpath.normpath(self._tree.path(f"{self._folder}/{file or f'{scan.id}/{camera}.mp4'}"))
+            source = self._tree.file(f"{self._folder}/{file or f'{scan.id}/{camera}.mp4'}")
             if name in scan.cameras:
                 continue
             if file is None:
-                scan.absent_cameras[name] = f"{path}: the file is missing"
+                scan.absent_cameras[name] = f"{source}: the file is missing"
                 continue
-            seconds, video = indexed_video(path).seconds, VideoTrack.whole(path)
+            seconds, video = indexed_video(source).seconds, VideoTrack.whole(source)
             if scan.fps:
                 frames = np.searchsorted(seconds, np.arange(steps) / scan.fps - _TOLERANCE_S)
             else:
                 frames = np.arange(steps) * max(1, round(len(seconds) / steps))
                 scan.assumed.append("the videos span their episodes, since the rows have no timestamps")
             if (beyond := int((frames >= len(seconds)).sum())) > _MOST_REPEATS:
-                raise ValueError(f"{path} is cut off: it ends {beyond} steps before the episode does")
+                raise ValueError(f"{source} is cut off: it ends {beyond} steps before the episode does")
             if beyond:
                 scan.assumed.append("a video that ends a few steps early repeats its last frame")
             scan.cameras[name] = replace(video, places=video.places[frames.clip(max=len(seconds) - 1)])

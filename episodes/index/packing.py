@@ -17,6 +17,7 @@ import numpy as np
 
 from ...actions.layout import StoredPart, stored_parts
 from ..containers.tracks import Track
+from ..files import Storage
 from ..formats.reader import Scan
 from .checking import ACTION, ARRAY, CAMERA, LABEL, REWARD, checked_columns, is_finite
 
@@ -105,7 +106,7 @@ INSTRUCTIONS, METADATA, SOURCES, FIRST_COLUMN = range(4)  # positions in a direc
 _LARGEST_SHARED = 1 << 16  # bytes; larger arrays are rarely equal, and costly to compare
 _LONGEST_SHIFTED = 4096  # frames; a longer track's places are stored as they are, so that reading copies nothing
 _ENTRIES_AT_ONCE = 4096
-_TRACK_FIELDS = [field.name for field in fields(Track) if field.name not in ("places", "opened_ns")]
+_TRACK_FIELDS = [field.name for field in fields(Track) if field.name not in ("places", "opened_ns", "storage")]
 
 
 class Packer:
@@ -204,13 +205,13 @@ class PackedEpisode:
             return self._array(~offset, (1, *shape), dtype).repeat(rows, axis=0)
         return self._array(offset, (rows, *shape), dtype)
 
-    def tracks(self, opened_ns: int) -> dict[str, Track]:
+    def tracks(self, storage: Storage, opened_ns: int) -> dict[str, Track]:
         offsets, tracks = iter(self._directory[FIRST_COLUMN + len(self.variant.columns) :]), {}
         for name, (kind, shape, values) in zip(self.variant.tracks, (self.text(SOURCES) or [[]])[0], strict=True):
             places, origin = self._array(next(offsets), shape), self._array(next(offsets), (1, *shape[1:]))
             stored = dict(zip(_TRACK_FIELDS, values, strict=True))
             stored |= {"shape": tuple(stored["shape"]), "places": places + origin if any(origin.flat) else places}
-            tracks[name] = Track.kinds[kind](**stored, opened_ns=opened_ns)
+            tracks[name] = Track.kinds[kind](**stored, opened_ns=opened_ns, storage=storage)
         return tracks
 
     def absent_cameras(self) -> dict[str, str]:

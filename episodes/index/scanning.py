@@ -20,7 +20,7 @@ class Outcome(NamedTuple):
     episodes: np.ndarray  # `EPISODE` rows, whose "chunk" counts the part's chunks
     damage: dict[int, Damage]  # by position in the part
     variants: dict[int, str]
-    other_files: dict[str, str]  # where frames lie outside the part's own files, each with its stamp
+    other_files: dict[str, str]  # where frames lie outside the part's own files, each with its fingerprint
     facts_used: int
 
 

@@ -32,7 +32,7 @@ class ScannedPart(NamedTuple):
     """A part's entry in the catalogue."""
 
     episodes: bytes  # `EPISODE` rows
-    stamp: str  # of all that the scan followed from; empty if a passing error may have spoiled it
+    fingerprint: str  # of all that the scan followed from; empty if a passing error may have spoiled it
     facts_used: int
     facts_checksum: int
     other_files: dict[str, str]
@@ -101,10 +101,10 @@ class DiskStore(MemoryStore):
     _catalogue: IO[bytes]
     _appended: IO[bytes]
 
-    def __init__(self, folder: Path, root: Path, code: str) -> None:
+    def __init__(self, folder: Path, root: str, code: str) -> None:
         super().__init__()
         self.folder = folder
-        self._header = {"recording": str(root), "host": socket.gethostname(), "code": code, "numbers": ""}
+        self._header = {"recording": root, "host": socket.gethostname(), "code": code, "numbers": ""}
         self._load()
 
     @contextmanager

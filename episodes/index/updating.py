@@ -14,7 +14,7 @@ import numpy as np
 
 from ...support.lazy import lazy_property
 from ...support.terminal import progress
-from ..files import content_stamp, let_clock_tick, stamp, without_status
+from ..files import content_version, let_clock_tick
 from ..formats.reader import Damage, DamageError, Part, Reader
 from .scanning import Outcome
 from .stores import MemoryStore, ScannedPart
@@ -28,10 +28,10 @@ class Update:
 
     def __init__(self, reader: Reader, parts: Sequence[Part], is_fatal: IsFatal | None = None) -> None:
         self._reader, self._parts, self._is_fatal = reader, parts, is_fatal
-        self._metadata = self._stamps_of(reader.metadata_files)
-        self._files = {part.name: self._stamps_of(part.files) for part in parts}
+        self._metadata = self._fingerprints_of(reader.metadata_files)
+        self._files = {part.name: self._fingerprints_of(part.files) for part in parts}
         basis = digest(self._metadata)
-        self._stamps = {
+        self._fingerprints = {
             part.name: digest(basis, self._files[part.name], *part.files, "/".join(part.ids), reader.basis(part))
             for part in parts
         }
@@ -63,7 +63,7 @@ class Update:
         if not (outdated := self.outdated(store)):
             return
         let_clock_tick(text for part in outdated for text in self._files[part.name].split())
-        bar = iter(progress(outdated, f"Indexing {self._reader.tree.root.name}", "file"))
+        bar = iter(progress(outdated, f"Indexing {self._reader.tree.name}", "file"))
         next(bar)
 
         def keep(part: Part, scan: Iterator[bytes | Outcome]) -> bool:
@@ -88,7 +88,7 @@ class Update:
             rows["chunk"][readable], rows["chunk_size"][readable], rows["checksum"][readable] = places.T
         scanned = ScannedPart(
             rows.tobytes(),
-            self._stamps[part.name] if all(each.is_lasting for each in damage.values()) else "",
+            self._fingerprints[part.name] if all(each.is_lasting for each in damage.values()) else "",
             message.facts_used,
             self._facts_checksum(message.facts_used),
             message.other_files,
@@ -98,13 +98,15 @@ class Update:
             store.add_part(part.name, scanned, message.variants)
 
     def _has_new_content(self, part: Part) -> bool:
-        return _of_content(self._files[part.name]) != _of_content(self._stamps_of(part.files))
+        return _of_content(self._files[part.name]) != _of_content(self._fingerprints_of(part.files))
 
     def _is_current(self, part: Part, known: ScannedPart) -> bool:
         return (
-            known.stamp == self._stamps[part.name]
+            known.fingerprint == self._fingerprints[part.name]
             and known.facts_checksum == self._facts_checksum(known.facts_used)
-            and all(content_stamp(path) == version for path, version in known.other_files.items())
+            and all(
+                self._reader.tree.storage.fingerprint(path) == version for path, version in known.other_files.items()
+            )
         )
 
     def _fatal_damage(self, part: Part, known: ScannedPart) -> Damage | None:
@@ -122,8 +124,8 @@ class Update:
         facts = (f"{fact}\0".encode(errors="replace") for fact in self._reader.shared_facts())
         return list(accumulate(facts, lambda checksum, fact: zlib.crc32(fact, checksum), initial=0))
 
-    def _stamps_of(self, files: Sequence[str]) -> str:
-        return " ".join([stamp(self._reader.tree.path(name)) for name in files])
+    def _fingerprints_of(self, files: Sequence[str]) -> str:
+        return " ".join([self._reader.tree.fingerprint(name) for name in files])
 
 
 def digest(*values: object) -> str:
@@ -136,13 +138,13 @@ def code_digest(reader: Reader) -> str:
     return digest(_own_code(), zlib.crc32(Path(file).read_bytes()) if file and Path(file).is_file() else 0)
 
 
-def _of_content(stamps: str) -> str:
-    return " ".join(map(without_status, stamps.split(" ")))
+def _of_content(fingerprints: str) -> str:
+    return " ".join(map(content_version, fingerprints.split(" ")))
 
 
 @cache
 def _own_code() -> list[int]:
     episodes = Path(__file__).parent.parent
-    folders = [episodes / "formats", episodes / "index", episodes / "containers", episodes.parent / "frames"]
+    folders = [episodes / name for name in ("containers", "formats", "schema", "index")] + [episodes.parent / "frames"]
     paths = [episodes / "files.py", *(path for folder in folders for path in sorted(folder.rglob("*.py")))]
     return [zlib.crc32(path.read_bytes()) for path in paths]

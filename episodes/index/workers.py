@@ -39,6 +39,11 @@ def scan_parts(reader: Reader, parts: Sequence[Part], keep: Keep) -> None:
     crew.work_here()
 
 
+def _may_scan_in_workers(reader: Reader) -> bool:
+    """A subclass may rely on the state of its process though its base does not, so each class says so for itself."""
+    return bool(vars(type(reader)).get("scans_in_workers"))
+
+
 class _Crew:
     """The parts that wait, and a thread for each worker that feeds it."""
 
@@ -52,7 +57,7 @@ class _Crew:
         self._serving: list[threading.Thread] = []
 
     def start(self) -> None:
-        can_start = self._reader.scans_in_workers and sys.executable and not vars(sys).get("frozen")
+        can_start = _may_scan_in_workers(self._reader) and sys.executable and not vars(sys).get("frozen")
         if can_start and usable_cores() > 1:
             for _ in range(min(usable_cores(), self._count - 1, _MOST_WORKERS)):
                 self._threads.append(threading.Thread(target=self._employ, daemon=True))

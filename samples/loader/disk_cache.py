@@ -75,7 +75,7 @@ class DiskCache:
 
     def _file_of(self, track: Track, framing: Framing) -> Path:
         how = _VERSION, track.kind, track.key, track.shape, track.dtype, track.swapped, track.upside_down, framing
-        name = _digest(repr((how, track.files_stamp())).encode() + track.places.tobytes())
+        name = _digest(repr((how, track.fingerprint())).encode() + track.places.tobytes())
         return self._folder / _digest(os.fsencode(track.path)) / _digest(track.version.encode()) / f"{name}.frames"
 
 

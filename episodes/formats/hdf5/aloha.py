@@ -4,6 +4,7 @@ from typing import Any
 
 from ...containers import hdf5
 from ...containers.hdf5 import Hdf5Column
+from ...files import File
 from ..reader import COLOUR_ORDER, Scan
 from ..table import Table
 from .one_episode import OneEpisodeHdf5
@@ -15,10 +16,11 @@ _POSITIONS = "observations/qpos"
 
 class Aloha(OneEpisodeHdf5):
     name = "aloha"
+    scans_in_workers = True
     usual_fps = 50
 
     @classmethod
-    def recognises(cls, file: Any) -> bool:
+    def recognises(cls, source: File, file: Any) -> bool:
         return hdf5.lookup(file, _POSITIONS) is not None
 
     def table(self, columns: dict[str, Hdf5Column]) -> Table:

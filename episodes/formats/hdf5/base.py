@@ -6,7 +6,7 @@ from typing import Any
 
 from ....support.errors import DatasetError
 from ...containers import hdf5
-from ...files import FileTree
+from ...files import File, FileTree
 from ..columns import UnclearColumnsError
 from ..reader import ColumnKeys, Reader
 
@@ -21,7 +21,7 @@ class Hdf5Reader(Reader):
         super().__init__(tree, keys)
         unclear = []
         for name in _sampled(tree):
-            with suppress(DatasetError), hdf5.open_hdf5(tree.path(name)) as file:  # its scan will report damage
+            with suppress(DatasetError), hdf5.open_hdf5(tree.file(name)) as file:  # its scan will report damage
                 try:
                     self.check_layout(name, file)
                     return
@@ -40,8 +40,8 @@ class Hdf5Reader(Reader):
         return file.lower().endswith(hdf5.SUFFIXES)
 
     @classmethod
-    def recognises(cls, file: Any) -> bool:
-        """Whether an open file has this format's layout."""
+    def recognises(cls, source: File, file: Any) -> bool:
+        """Whether `file`, the opened `source`, has this format's layout."""
         raise NotImplementedError
 
     def check_layout(self, name: str, file: Any) -> None:
@@ -52,8 +52,8 @@ class Hdf5Reader(Reader):
     def _answers(cls, tree: FileTree) -> Iterator[bool]:
         for name in _sampled(tree):
             answer = None
-            with suppress(DatasetError), hdf5.open_hdf5(tree.path(name)) as file:
-                answer = cls.recognises(file) if len(file) else None
+            with suppress(DatasetError), hdf5.open_hdf5(source := tree.file(name)) as file:
+                answer = cls.recognises(source, file) if len(file) else None
             if answer is not None:
                 yield answer
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from ...containers import hdf5
 from ...containers.hdf5 import Hdf5Column
+from ...files import File
 from ..reader import Part, Scan
 from ..table import Table
 from .one_episode import OneEpisodeHdf5
@@ -17,9 +18,10 @@ _SPLITS = {"seqtrain": "train", "seqval": "val"}
 
 class Carla(OneEpisodeHdf5):
     name = "carla"
+    scans_in_workers = True
 
     @classmethod
-    def recognises(cls, file: Any) -> bool:
+    def recognises(cls, source: File, file: Any) -> bool:
         return hdf5.lookup(file, "targets") is not None
 
     def parts(self) -> list[Part]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from ...containers import hdf5
 from ...containers.hdf5 import Hdf5Column, hdf5_columns
+from ...files import File
 from ..ends import DONE, TERMINATED, TRUNCATED
 from ..fields import stored_rate
 from ..reader import MAX_EPISODES, Scan
@@ -24,10 +25,11 @@ _NUMBERED = re.compile(r"(observations|actions|rewards|terminated)_(\d+)(_\d+)?"
 
 class D4rl(ManyEpisodesHdf5):
     name = "d4rl"
+    scans_in_workers = True
 
     @classmethod
-    def recognises(cls, file: Any) -> bool:
-        flags = _flags("", file)
+    def recognises(cls, source: File, file: Any) -> bool:
+        flags = _flags(source, file)
         if flags.keys() & {_ALL_ENDS, "terminals", "timeouts"} and hdf5.lookup(file, "observations") is not None:
             return True
         return any((ends[:-1] & ~ends[1:]).any() for ends in flags.values())  # else the file is a single episode
@@ -36,7 +38,7 @@ class D4rl(ManyEpisodesHdf5):
         return [str(number) for number in range(len(self._bounds(name, file)) - 1)]
 
     def first_table(self, name: str, file: Any) -> Table:
-        return self.table(hdf5_columns(self.tree.path(name), file))
+        return self.table(hdf5_columns(self.tree.file(name), file))
 
     def scanner(self, name: str, file: Any) -> Callable[[str, str], Scan]:
         table, bounds, fields = self.first_table(name, file), self._bounds(name, file), hdf5.attributes(file)
@@ -56,13 +58,13 @@ class D4rl(ManyEpisodesHdf5):
 
     def _bounds(self, name: str, file: Any) -> list[int]:
         """The first row of each episode, and then the number of rows."""
-        if not (flags := _flags(self.tree.path(name), file)):
+        if not (flags := _flags(self.tree.file(name), file)):
             raise ValueError(f"it has none of the flags that end an episode ({', '.join(_FLAGS)})")
         if len({len(flag) for flag in flags.values()}) > 1:
             raise ValueError(f"its flags ({', '.join(flags)}) differ in length: the recording was cut off")
         ends = flags[_ALL_ENDS] if _ALL_ENDS in flags else np.logical_or.reduce(list(flags.values()))
         if flags.keys() <= set(TERMINATED):
-            ends = ends | _jumps(self.tree.path(name), file, len(ends))
+            ends = ends | _jumps(self.tree.file(name), file, len(ends))
         if ends.sum() > MAX_EPISODES:
             raise ValueError(f"it counts {ends.sum()} episodes; the limit is {MAX_EPISODES}")
         return [0, *(np.flatnonzero(ends[:-1]) + 1).tolist(), len(ends)]
@@ -70,9 +72,10 @@ class D4rl(ManyEpisodesHdf5):
 
 class D3rlpy(ManyEpisodesHdf5):
     name = "d3rlpy"
+    scans_in_workers = True
 
     @classmethod
-    def recognises(cls, file: Any) -> bool:
+    def recognises(cls, source: File, file: Any) -> bool:
         return all(hdf5.lookup(file, name) is not None for name in ("num_episodes", "actions_0"))
 
     def episode_names(self, name: str, file: Any) -> list[str]:
@@ -94,8 +97,8 @@ class D3rlpy(ManyEpisodesHdf5):
         return scan_arrays
 
     def _table_of(self, name: str, file: Any, keys: Mapping[str, str]) -> Table:
-        path = self.tree.path(name)
-        return self.table({column: Hdf5Column(path, hdf5.member(file, key)) for column, key in keys.items()})
+        source = self.tree.file(name)
+        return self.table({column: Hdf5Column(source, hdf5.member(file, key)) for column, key in keys.items()})
 
 
 def _numbered(file: Any) -> dict[str, dict[str, str]]:
@@ -107,16 +110,16 @@ def _numbered(file: Any) -> dict[str, dict[str, str]]:
     return episodes
 
 
-def _flags(path: str, file: Any) -> dict[str, np.ndarray]:
-    found = {name: column for name in _FLAGS if (column := _column(path, file, name)) is not None}
+def _flags(source: File, file: Any) -> dict[str, np.ndarray]:
+    found = {name: column for name in _FLAGS if (column := _column(source, file, name)) is not None}
     values = {name: column.read().ravel() for name, column in found.items() if column.shape[1:] in ((), (1,))}
     return {name: np.diff(v, append=v[-1:] + 1) != 0 if name in _NUMBERS else v != 0 for name, v in values.items()}
 
 
-def _jumps(path: str, file: Any, rows: int) -> np.ndarray:
+def _jumps(source: File, file: Any, rows: int) -> np.ndarray:
     """Where the next observation is not the following row's: the time-outs of a file that does not flag them."""
     jumps = np.zeros(rows, bool)
-    before, after = _column(path, file, "observations"), _column(path, file, "next_observations")
+    before, after = _column(source, file, "observations"), _column(source, file, "next_observations")
     if before is None or after is None or not before.shape == after.shape == (rows, *before.shape[1:2]):
         return jumps
     for start in range(0, rows - 1, _ROWS_AT_ONCE):
@@ -126,6 +129,6 @@ def _jumps(path: str, file: Any, rows: int) -> np.ndarray:
     return jumps if jumps.sum() <= _MOST_JUMPS * rows else np.zeros(rows, bool)
 
 
-def _column(path: str, file: Any, name: str) -> Hdf5Column | None:
+def _column(source: File, file: Any, name: str) -> Hdf5Column | None:
     found = hdf5.lookup(file, name)
-    return Hdf5Column(path, found) if getattr(found, "shape", None) and found.dtype.kind in "fiub" else None
+    return Hdf5Column(source, found) if getattr(found, "shape", None) and found.dtype.kind in "fiub" else None

@@ -1,10 +1,9 @@
 """ManiSkill: groups `traj_N`, and a JSON file beside them with the task and each episode's facts."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
-from ...files import natural_order, read_json, reading
+from ...files import File, natural_order, reading
 from ..fields import add_fields
 from ..reader import Scan
 from .robomimic import Robomimic, episode_groups
@@ -12,10 +11,11 @@ from .robomimic import Robomimic, episode_groups
 
 class ManiSkill(Robomimic):
     name = "maniskill"
+    scans_in_workers = True
     usual_fps = 20
 
     @classmethod
-    def recognises(cls, file: Any) -> bool:
+    def recognises(cls, source: File, file: Any) -> bool:
         return next(iter(file)).startswith("traj_") and bool(episode_groups(file))
 
     def companions(self, name: str) -> list[str]:
@@ -39,11 +39,11 @@ class ManiSkill(Robomimic):
 
     def _facts(self, name: str) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
         """What the JSON file says of all episodes, and of each."""
-        path = self.tree.path(self.companions(name)[0])
-        if not Path(path).exists():
+        file = self.tree.file(self.companions(name)[0])
+        if not file.exists:
             return {}, {}
-        with reading(path):
-            shared = _present(read_json(path))
+        with reading(file):
+            shared = _present(file.read_json())
             return shared, {f"traj_{int(facts['episode_id'])}": _present(facts) for facts in shared.pop("episodes", ())}
 
 

@@ -33,7 +33,7 @@ class ManyEpisodesHdf5(Hdf5Reader):
         """The columns of one of an open file's first episodes."""
         raise NotImplementedError
 
-    def stored_splits(self, file: Any) -> Mapping[str, list[str]]:
+    def stored_splits(self, name: str, file: Any) -> Mapping[str, list[str]]:
         """The names of the episodes in each split of an open file."""
         return {}
 
@@ -52,16 +52,16 @@ class ManyEpisodesHdf5(Hdf5Reader):
         return self._listing[1]
 
     def scan(self, part: Part) -> Iterator[Scan | Damage]:
-        path = self.tree.path(part.name)
-        with hdf5.open_hdf5(path) as file:
+        source = self.tree.file(part.name)
+        with hdf5.open_hdf5(source) as file:
             if part.ids == (part.name,):  # listing it failed; this says why
                 self.episode_names(part.name, file)
-                self.stored_splits(file)
+                self.stored_splits(part.name, file)
                 raise ValueError("it holds no episodes")
             scan = self.scanner(part.name, file)
             for episode_id in part.ids:
                 episode = episode_id.removeprefix(f"{part.name}/")
-                yield attempt(episode_id, f"{path}, episode {episode}", scan, episode, episode_id)
+                yield attempt(episode_id, f"{source}, episode {episode}", scan, episode, episode_id)
 
     def table(self, columns: Mapping[str, Hdf5Column]) -> Table:
         """Columns sorted. The simulator's state is a label, unless nothing else is observed."""
@@ -84,8 +84,8 @@ class ManyEpisodesHdf5(Hdf5Reader):
         splits: dict[str, list[str]] = {}
         for name in files:
             prefix, ids = f"{name}/" if len(files) > 1 else "", []
-            with suppress(DatasetError), hdf5.open_hdf5(self.tree.path(name)) as file:  # its scan will report damage
-                episodes, stored = self.episode_names(name, file), self.stored_splits(file)
+            with suppress(DatasetError), hdf5.open_hdf5(self.tree.file(name)) as file:  # its scan will report damage
+                episodes, stored = self.episode_names(name, file), self.stored_splits(name, file)
                 ids, present = [prefix + episode for episode in episodes], set(episodes)
                 for split, members in stored.items():
                     splits.setdefault(split, []).extend(prefix + episode for episode in members if episode in present)

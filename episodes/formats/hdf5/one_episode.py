@@ -17,6 +17,7 @@ class OneEpisodeHdf5(Hdf5Reader, FilePerEpisode):
     """The general reader, and the base of those for such files with known conventions."""
 
     name = "hdf5"
+    scans_in_workers = True
     suffixes = hdf5.SUFFIXES
 
     @classmethod
@@ -32,7 +33,7 @@ class OneEpisodeHdf5(Hdf5Reader, FilePerEpisode):
         return [self.tree.spelled(rdt_instruction_file(name))]
 
     def scan_file(self, name: str, path: str) -> Scan:
-        with hdf5.open_hdf5(path) as file:
+        with hdf5.open_hdf5(self.tree.file(name)) as file:
             table, attributes = self._table_of(name, file), hdf5.attributes(file)
             scan = table.scan(name, fields=attributes)
             scan.fps = stored_rate(attributes | table.fields)
@@ -46,10 +47,10 @@ class OneEpisodeHdf5(Hdf5Reader, FilePerEpisode):
 
     def finish(self, scan: Scan, table: Table) -> None:
         """Add what the format's conventions, and the files beside the episode's, say."""
-        add_rdt_instructions(scan, self.tree.path(self.companions(scan.id)[0]))
+        add_rdt_instructions(scan, self.tree.file(self.companions(scan.id)[0]))
 
     def _table_of(self, name: str, file: Any) -> Table:
-        require_data(columns := hdf5_columns(self.tree.path(name), file))
+        require_data(columns := hdf5_columns(self.tree.file(name), file))
         for key, column in columns.items():
             if "/images/" in key and column.holds_bytes and not column.first_image:
                 raise ValueError(f"{key} holds neither RGB frames nor JPEG or PNG images (its shape is {column.shape})")

@@ -9,7 +9,7 @@ from typing import Any
 
 from ...containers import hdf5
 from ...containers.hdf5 import hdf5_columns
-from ...files import natural_order
+from ...files import File, natural_order
 from ..fields import as_text, json_value, nested, stored_rate
 from ..reader import Scan
 from ..table import Table
@@ -23,25 +23,27 @@ _LIBERO_CAMERAS = {"agentview_rgb", "eye_in_hand_rgb"}
 
 class Robomimic(ManyEpisodesHdf5):
     name = "robomimic"
+    scans_in_workers = True
 
     @classmethod
-    def recognises(cls, file: Any) -> bool:
+    def recognises(cls, source: File, file: Any) -> bool:
         return bool(episode_groups(file)) or "env_args" in getattr(hdf5.lookup(file, "data"), "attrs", ())
 
     def episode_names(self, name: str, file: Any) -> list[str]:
         return list(episode_groups(file))
 
-    def stored_splits(self, file: Any) -> Mapping[str, list[str]]:
-        columns = hdf5_columns("", mask) if hdf5.is_group(mask := hdf5.lookup(file, "mask")) else {}
+    def stored_splits(self, name: str, file: Any) -> Mapping[str, list[str]]:
+        mask = hdf5.lookup(file, "mask")
+        columns = hdf5_columns(self.tree.file(name), mask) if hdf5.is_group(mask) else {}
         return {split: [as_text(episode) for episode in column.read().flat] for split, column in columns.items()}
 
     def first_table(self, name: str, file: Any) -> Table:
         paths = islice(episode_groups(file).values(), _GROUPS_ASKED)
-        groups = (hdf5_columns(self.tree.path(name), hdf5.lookup(file, path)) for path in paths)
+        groups = (hdf5_columns(self.tree.file(name), hdf5.lookup(file, path)) for path in paths)
         return self.table(next((columns for columns in groups if any(map(len, columns.values()))), {}))
 
     def scanner(self, name: str, file: Any) -> Callable[[str, str], Scan]:
-        paths = episode_groups(file)
+        source, paths = self.tree.file(name), episode_groups(file)
         parents = dict.fromkeys(map(posixpath.dirname, paths.values()))
         known = {"mask", *parents, *paths.values()}
         shared = _fields_of(file, "", known) | self.file_fields(name)
@@ -51,7 +53,7 @@ class Robomimic(ManyEpisodesHdf5):
             if episode not in paths:
                 raise ValueError("it is listed but not in the file: the recording was cut off")
             group = hdf5.lookup(file, paths[episode])
-            return self._scan_group(name, group, fields[posixpath.dirname(paths[episode])], episode_id)
+            return self._scan_group(source, group, fields[posixpath.dirname(paths[episode])], episode_id)
 
         return scan_episode
 
@@ -59,9 +61,9 @@ class Robomimic(ManyEpisodesHdf5):
         """What other files say of all episodes in a file."""
         return {}
 
-    def _scan_group(self, name: str, group: Any, shared: dict[str, Any], episode_id: str) -> Scan:
+    def _scan_group(self, source: File, group: Any, shared: dict[str, Any], episode_id: str) -> Scan:
         fields = shared | hdf5.attributes(group)
-        scan = self.table(hdf5_columns(self.tree.path(name), group)).scan(episode_id, fields=fields)
+        scan = self.table(hdf5_columns(source, group)).scan(episode_id, fields=fields)
         scan.instruction = _instruction(fields) or scan.instruction or _task_name(fields)
         scan.fps = _rate(fields)
         convention = as_text(fields.get("macros_image_convention", ""))

@@ -1,12 +1,12 @@
 """RoboTwin 2, in its first layout (`joint_action/`) and its second (`state/`, `action/`, `vision/`)."""
 
 import posixpath
-from pathlib import Path
+from pathlib import PurePosixPath
 from typing import Any
 
 from ...containers import hdf5
 from ...containers.hdf5 import Hdf5Column
-from ...files import read_json, reading
+from ...files import File, reading
 from ..columns import action_columns, joined_names, state_columns
 from ..fields import as_text, json_value
 from ..instructions import as_texts
@@ -25,15 +25,16 @@ class RoboTwin(OneEpisodeHdf5):
     is the action, as in RoboTwin's own converters."""
 
     name = "robotwin"
+    scans_in_workers = True
 
     @classmethod
-    def recognises(cls, file: Any) -> bool:
+    def recognises(cls, source: File, file: Any) -> bool:
         states = (f"state/{side}{part}" for side in _SIDES for part in ("arm_joint_states", "ee_poses"))
         return any(hdf5.lookup(file, mark) is not None for mark in ("joint_action", *states))
 
     def companions(self, name: str) -> list[str]:
         folder, file = posixpath.split(name)
-        names = (f"../{texts}/{Path(file).stem}.json" for texts in ("instructions", "instruction"))
+        names = (f"../{texts}/{PurePosixPath(file).stem}.json" for texts in ("instructions", "instruction"))
         return [self.tree.spelled(posixpath.normpath(posixpath.join(folder, name))) for name in names]
 
     def table(self, columns: dict[str, Hdf5Column]) -> Table:
@@ -60,10 +61,10 @@ class RoboTwin(OneEpisodeHdf5):
             scan.rewards = None if scan.rewards is None else scan.rewards[:-1]
         scan.observations = {name.split(".", 1)[-1]: values for name, values in scan.observations.items()}
         texts = json_value(as_text(table.fields.get("instructions", "")))
-        for path in (self.tree.path(name) for name in self.companions(scan.id)):
-            if Path(path).exists():
-                with reading(path):
-                    texts = as_texts(read_json(path), "seen")  # `unseen` is held out for testing
+        for file in map(self.tree.file, self.companions(scan.id)):
+            if file.exists:
+                with reading(file):
+                    texts = as_texts(file.read_json(), "seen")  # `unseen` is held out for testing
         if texts and isinstance(texts, list):
             scan.instruction, scan.rewordings = str(texts[0]), [[str(text) for text in texts[1:]]]
 

@@ -1,11 +1,9 @@
 """A set's cameras and large columns as tracks. What each is follows from its stored type and its metadata."""
 
-import glob
 import json
 import math
 from dataclasses import replace
 from functools import lru_cache
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,7 +11,7 @@ import numpy as np
 from ....frames.resize import Size
 from ...containers.tracks import Track
 from ...containers.video import VideoTrack, indexed_video
-from ...files import content_stamp, reading
+from ...files import reading
 from ..columns import all_camera_names, camera_names, sensor_name
 from ..kinds import frame_shape
 from ..reader import Scan
@@ -49,13 +47,8 @@ class Cameras:
 
     def unrecorded(self) -> list[str]:
         """The cameras without a folder, not even an empty one."""
-        folders = {name.rpartition("/")[0] for name in self._meta.tree.files}
-        return [
-            name
-            for key, name in self.names.items()
-            if not any(is_of_camera(folder, key) for folder in folders)
-            and not any(glob.glob(above + glob.escape(key), root_dir=self._meta.tree.root) for above in ("*/", "*/*/"))  # noqa: PTH207
-        ]
+        folders = {name.rpartition("/")[0] for name in self._meta.tree.files + self._meta.tree.empty_folders}
+        return [name for key, name in self.names.items() if not any(is_of_camera(folder, key) for folder in folders)]
 
     def add_to(self, scan: Scan, listing: Listing, file: DataFile, rows: Rows, large: list[str]) -> None:
         """Give a scan the declared cameras, and the `large` columns."""
@@ -91,9 +84,7 @@ class Cameras:
         timestamps = file.numbers("timestamp", rows) if "timestamp" in file.small else None
         with reading(f"{whole.path}, episode {listing.number}"):
             frames = frames_for_rows(seconds, duration, clip, count_of(rows), timestamps)
-        return type(whole)(
-            whole.path, whole.shape, whole.places[frames], whole.key, version=whole.version, dtype=whole.dtype
-        )
+        return type(whole).inside(whole.file, whole.shape, whole.places[frames], whole.key, dtype=whole.dtype)
 
     def _depth_shape(self, key: str, track: Track) -> tuple[int, ...] | None:
         """The (H, W, 1) of a column of numbers that holds depth maps."""
@@ -103,18 +94,15 @@ class Cameras:
 
     def _open_video(self, key: str, name: str) -> tuple[Track, np.ndarray, float] | None:
         """The track of all frames, when each is shown, and for how long."""
-        path = self._meta.tree.confined(name)
-        if not Path(path).exists():
+        if not (file := self._meta.tree.confined(name)).exists:
             return None
-        version, video, details = content_stamp(path), indexed_video(path), self._meta.details(key)
-        track = VideoTrack(path, (*video.size, 3), video.places, version=version)
+        video, details = indexed_video(file), self._meta.details(key)
+        track = VideoTrack.inside(file, (*video.size, 3), video.places)
         if video.bits > 8 and (video.is_gray or key in self._marked_as_depth):
             track = replace(track, shape=(*video.size, 1), dtype="uint16")
             if "depth_min" in details:
                 scale = [details["depth_min"], details["depth_max"], details["shift"], details["use_log"]]
-                track = QuantizedDepthTrack(
-                    path, track.shape, video.places, json.dumps(scale), version=version, dtype="uint16"
-                )
+                track = QuantizedDepthTrack.inside(file, track.shape, video.places, json.dumps(scale), dtype="uint16")
         return track, video.seconds, frame_duration(video.seconds)
 
 

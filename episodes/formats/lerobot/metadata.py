@@ -8,7 +8,7 @@ import numpy as np
 
 from ....support.lazy import lazy_property
 from ...containers.parquet import open_parquet, read_columns
-from ...files import FileTree, read_json, reading
+from ...files import FileTree, reading
 from .paths import PathTemplate
 
 V2_DATA = "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet"
@@ -21,7 +21,7 @@ class Metadata:
     def __init__(self, tree: FileTree) -> None:
         self.tree = tree
         info_file = tree.spelled("meta/info.json")
-        self.info = read_json(tree.confined(info_file))
+        self.info = tree.confined(info_file).read_json()
         self.episode_tables = [f"meta/episodes/{name}" for name in tree.below("meta/episodes/").with_suffix(".parquet")]
         with reading(tree.path(info_file)):
             version = str(self.info.get("codebase_version", "v3" if self.episode_tables else "v2")).lstrip("vV")
@@ -93,7 +93,7 @@ class Metadata:
     def optional(self, name: str, lines: bool = False) -> Any:
         """A JSON or JSON Lines file's content, or None without that file."""
         name = self.tree.spelled(name)
-        return read_json(self.tree.confined(name), lines) if name in self.tree else None
+        return self.tree.confined(name).read_json(lines) if name in self.tree else None
 
     def table(self, name: str) -> Any:
         """A parquet file, but for its statistics."""

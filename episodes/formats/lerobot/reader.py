@@ -4,14 +4,13 @@ import zlib
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from functools import lru_cache
-from pathlib import Path
 
 import numpy as np
 
 from ....support.errors import DatasetError, listed
 from ....support.lazy import lazy_property
 from ...containers.parquet import open_parquet, release_memory
-from ...files import FileTree, stamp
+from ...files import FileTree
 from ..columns import UnclearColumnsError
 from ..reader import ALL_FACTS, ColumnKeys, Damage, Part, Reader, Scan, attempt, damage_from
 from .cameras import Cameras
@@ -27,6 +26,7 @@ from .vectors import chosen_columns, vector_of
 
 class LeRobot(Reader):
     name = "lerobot"
+    scans_in_workers = True
     default_split: str | None = None  # its splits are only ranges in the metadata, and often wrong
 
     def __init__(self, tree: FileTree, keys: ColumnKeys) -> None:
@@ -65,7 +65,7 @@ class LeRobot(Reader):
 
     def shared_facts(self) -> list[str]:
         """The tasks, their end, and what a scan follows from if it had to look beyond its own files."""
-        others = [stamp(self.tree.path(name)) for name in self._data_files] if self._meta.shares_files else []
+        others = [self.tree.fingerprint(name) for name in self._data_files] if self._meta.shares_files else []
         beyond = ascii([len(self.tree.files), self._meta.total("episodes"), others])
         return [*(f"{index} {task}" for index, task in self._meta.tasks.items()), "", beyond]
 
@@ -111,12 +111,12 @@ class LeRobot(Reader):
                 choose_among(file.schema_arrow.names)
 
     def _open(self, name: str) -> DataFile:
-        path, total = self.tree.confined(name), self._meta.total("episodes")
-        if isinstance(self._episodes, EpisodeLines) and self._episodes.present < total and not Path(path).exists():
+        file, total = self.tree.confined(name), self._meta.total("episodes")
+        if isinstance(self._episodes, EpisodeLines) and self._episodes.present < total and not file.exists:
             raise DatasetError(
-                f"{path}: the file is missing; info.json counts {total} episodes, and {self._episodes.present} are here"
+                f"{file}: the file is missing; info.json counts {total} episodes, and {self._episodes.present} are here"
             )
-        return DataFile(path)
+        return DataFile(file)
 
     def _misplaced_rows(
         self, listing: Listing, file: DataFile, open_file: Callable[[str], DataFile]
@@ -154,6 +154,8 @@ class LeRobot(Reader):
 
 class HubLeRobot(LeRobot):
     """A set of which only some episodes were downloaded."""
+
+    scans_in_workers = True
 
     def files_of(self, ids: list[str]) -> list[str]:
         wanted, files = set(map(int, ids)), []

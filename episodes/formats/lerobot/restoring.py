@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from ....actions.layout import ActionLayout
 from ....frames.resize import Size
 from ...containers.tracks import Track
 from ...containers.video import indexed_video
-from ...files import FileTree, read_json, reading
+from ...files import File, FileTree, reading
 from ..reader import Scan
 from .extension import ADDITIONS_FILE, Additions, EpisodeNote, Feature
 
@@ -24,7 +23,7 @@ def read_additions(tree: FileTree, keys: Collection[str]) -> Additions | None:
     if ADDITIONS_FILE not in tree:
         return None
     with reading(tree.path(ADDITIONS_FILE)):
-        additions = Additions.from_dict(read_json(tree.confined(ADDITIONS_FILE)))
+        additions = Additions.from_dict(tree.confined(ADDITIONS_FILE).read_json())
     own = {feature.key for feature in additions.features}
     is_current = own <= set(keys) and not any(key.startswith("observation") for key in set(keys) - own)
     return additions if is_current else None
@@ -51,9 +50,9 @@ def restore_features(
         numbers: A feature's rows in this episode, by its key.
         track: The same for a video, an image or an array of any size; None where the video is missing.
     """
-    final_file = note.final_file and tree.confined(note.final_file)
+    final_file = tree.confined(note.final_file or "")
     # A download from the hub has only the files that lerobot knows.
-    final = note.final if not final_file or Path(final_file).exists() else None
+    final = note.final if not note.final_file or final_file.exists else None
     layout = ActionLayout.recorded(additions.action_parts)
     actions = numbers("action")
     scan.actions = layout.structure(actions.reshape(-1) if layout.is_discrete else actions.reshape(-1, layout.width))
@@ -71,7 +70,7 @@ def restore_features(
         elif feature.role == "sensor":
             rows = [_shaped(feature, numbers(feature.key))]
             if final is not None:
-                last = final[feature.key] if feature.key in final else _final_frame(str(final_file), feature.key)
+                last = final[feature.key] if feature.key in final else _final_frame(final_file, feature.key)
                 rows.append(_shaped(feature, last))
             scan.observations[feature.name] = np.concatenate(rows)
         elif feature.role in ("camera", "array") and (found := track(feature.key)):
@@ -79,32 +78,32 @@ def restore_features(
             if feature.role == "array":
                 scan.arrays[feature.name] = found
             else:
-                scan.cameras[feature.name] = found if final is None else _with_final(found, feature, str(final_file))
+                scan.cameras[feature.name] = found if final is None else _with_final(found, feature, final_file)
 
 
 class FinalFrameTrack(Track):
     """Another kind of track, and after it one frame from an NPZ file. `key` says which of each, as JSON."""
 
     def fetch(self, places: list, size: Size | None) -> Iterator[bytes | np.ndarray]:
-        kind, key, file, feature_key = json.loads(self.key)
+        kind, key, path, feature_key = json.loads(self.key)
         inner = Track.kinds[kind](**vars(self) | {"key": key})
         stored = inner.fetch([place for place in places if place[0] != _FINAL], size)
         for place in places:
-            yield _final_frame(file, feature_key) if place[0] == _FINAL else next(stored)
+            yield _final_frame(self.storage.file(path), feature_key) if place[0] == _FINAL else next(stored)
 
 
-def _with_final(track: Track, feature: Feature, file: str) -> Track:
+def _with_final(track: Track, feature: Feature, file: File) -> Track:
     if feature.storage == "video":
-        places = indexed_video(track.path).places
+        places = indexed_video(track.file).places
         following = places[np.searchsorted(places[:, 0], track.places[-1, 0]) + 1 :][:1]
         return replace(track, places=np.concatenate([track.places, following]))
     places = np.concatenate([track.places, np.full_like(track.places[:1], _FINAL)])
-    key = json.dumps([track.kind, track.key, file, feature.key])
+    key = json.dumps([track.kind, track.key, file.path, feature.key])
     return FinalFrameTrack(**vars(replace(track, places=places, key=key)))
 
 
-def _final_frame(file: str, key: str) -> np.ndarray:
-    with reading(file), np.load(file, allow_pickle=False) as frames:
+def _final_frame(file: File, key: str) -> np.ndarray:
+    with reading(file), file.open() as stream, np.load(stream, allow_pickle=False) as frames:
         return frames[key]
 
 

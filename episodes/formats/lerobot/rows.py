@@ -8,7 +8,7 @@ from ....support.lazy import lazy_property
 from ...containers import parquet
 from ...containers.parquet import TrackColumn
 from ...containers.tracks import Track
-from ...files import reading
+from ...files import File, reading
 from ..columns import MAX_SENSOR_VALUES
 from .listings import Listing
 
@@ -18,11 +18,11 @@ Rows: TypeAlias = slice | np.ndarray  # a slice where they lie in one run, as th
 class DataFile:
     """A parquet file. Its small columns are in memory; images and large columns are read when asked for."""
 
-    def __init__(self, path: str) -> None:
-        self.path = path
+    def __init__(self, source: File) -> None:
+        self.source = source
         self._tracks: dict[str, TrackColumn] = {}
         self._arrays: dict[str, np.ndarray | None] = {}
-        with reading(path), parquet.open_parquet(path) as file:
+        with reading(source), parquet.open_parquet(source) as file:
             self.row_count: int = file.metadata.num_rows
             self.images = [field.name for field in file.schema_arrow if parquet.holds_images(field)]
             self.columns = [name for name in file.schema_arrow.names if name not in self.images]
@@ -74,12 +74,12 @@ class DataFile:
     def track(self, name: str, rows: Rows) -> Track | None:
         """These rows of a column of images or arrays."""
         if name not in self._tracks:
-            self._tracks[name] = TrackColumn(self.path, name, name in self.images)
+            self._tracks[name] = TrackColumn(self.source, name, name in self.images)
         return self._tracks[name].track(rows)
 
     def _column(self, name: str) -> Any:
         if name not in self._columns:
-            with parquet.open_parquet(self.path) as file:
+            with parquet.open_parquet(self.source) as file:
                 self._columns[name] = parquet.read_columns(file, [name])[name]
         return self._columns[name]
 

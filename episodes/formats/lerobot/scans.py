@@ -45,7 +45,7 @@ class Scanner:
     def scan(self, listing: Listing, file: DataFile, rows: Rows) -> Scan:
         found = ((name, file.numbers(name, rows)) for name in file.small if name not in _BOOKKEEPING)
         values = {name: array for name, array in found if array is not None}
-        shapes = file.path, *[(name, array.shape[1:]) for name, array in values.items()]
+        shapes = file.source, *[(name, array.shape[1:]) for name, array in values.items()]
         if shapes not in self._roles:
             self._roles[shapes] = self._assign_roles(file, rows, values)
         action, state, sensors, labels, reward, large, left_out = self._roles[shapes]

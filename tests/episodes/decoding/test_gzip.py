@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from gymreel.episodes.containers.byte_sources import open_bytes, seek_points_folder
+from gymreel.episodes.files import local_file
 
 RANDOM = np.random.default_rng(0)
 # Text-like bytes, whose blocks end at any bit, and noise, which is stored in whole bytes.
@@ -19,7 +20,7 @@ def close_points(monkeypatch):
 
 
 def assert_reads_anywhere(path):
-    with open_bytes(str(path), compressed=True) as read:
+    with open_bytes(local_file(path), compressed=True) as read:
         for offset in RANDOM.integers(len(CONTENT), size=30).tolist():
             assert read(offset, 70_000) == CONTENT[offset : offset + 70_000]
         assert read(0, 2 * len(CONTENT)) == CONTENT
@@ -45,7 +46,7 @@ def test_each_of_many_files_is_searched_once_even_across_processes(tmp_path, mon
     files = [tmp_path / f"{number}.gz" for number in range(6)]
     for file in files:
         file.write_bytes(gzip.compress(CONTENT, 1))
-        with open_bytes(str(file), compressed=True):
+        with open_bytes(local_file(file), compressed=True):
             pass
     monkeypatch.setattr("gymreel.episodes.containers.byte_sources._found", None)  # as in a new process
     monkeypatch.setattr(indexed_gzip, "IndexedGzipFile", None)
@@ -55,7 +56,7 @@ def test_each_of_many_files_is_searched_once_even_across_processes(tmp_path, mon
 
 def test_the_cache_may_be_cleared_or_unwritable(tmp_path, monkeypatch):
     (tmp_path / "f").write_bytes(gzip.compress(CONTENT, 1))
-    with open_bytes(str(tmp_path / "f"), compressed=True) as read:
+    with open_bytes(local_file(tmp_path / "f"), compressed=True) as read:
         shutil.rmtree(seek_points_folder())
         assert read(1_000_000, 10) == CONTENT[1_000_000:][:10]
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "f"))
@@ -64,7 +65,7 @@ def test_the_cache_may_be_cleared_or_unwritable(tmp_path, monkeypatch):
 
 def test_what_precedes_a_cut_is_read_and_the_cut_is_named(tmp_path):
     (tmp_path / "f").write_bytes(gzip.compress(CONTENT, 1)[:-200_000])
-    with open_bytes(str(tmp_path / "f"), compressed=True) as read:
+    with open_bytes(local_file(tmp_path / "f"), compressed=True) as read:
         assert read(500_000, 10) == CONTENT[500_000:][:10]
         with pytest.raises(ValueError, match="cut off"):
             read(0, len(CONTENT))

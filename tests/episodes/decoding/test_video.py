@@ -8,6 +8,7 @@ from gymreel import DatasetError
 from gymreel.episodes import VideoTrack
 from gymreel.episodes.containers.decoders import Decoders
 from gymreel.episodes.containers.video import indexed_video
+from gymreel.episodes.files import local_file
 
 FRAGMENTS = {"movflags": "frag_keyframe+empty_moov"}
 
@@ -117,7 +118,7 @@ def test_a_video_is_turned_as_its_display_matrix_says(tmp_path, matrix, turns):
 
 def test_depth_in_a_video_comes_back_as_stored(tmp_path):
     depth = np.random.default_rng(0).integers(0, 65536, (3, 30, 50), np.uint16)
-    video = indexed_video(path := write(tmp_path / "a.mkv", depth, "gray16le", "ffv1"))
+    video = indexed_video(local_file(path := write(tmp_path / "a.mkv", depth, "gray16le", "ffv1")))
     assert (video.bits, video.is_gray) == (16, True)
     track = VideoTrack(path, (*video.size, 1), video.places, dtype="uint16")
     np.testing.assert_array_equal(np.stack(track.read([2, 0])), depth[[2, 0], ..., None], strict=True)
