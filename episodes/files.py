@@ -79,7 +79,7 @@ class File(NamedTuple):
         """The bytes of each range; fewer only at the end of the file. Ranges that lie close are read as one."""
         spans: list[list[int]] = []
         homes, end = [0] * len(ranges), 0
-        for number in sorted(range(len(ranges)), key=ranges.__getitem__):
+        for number in sorted(range(len(ranges)), key=lambda number: ranges[number][0]):
             offset, size = ranges[number]
             if not spans or offset + size - end > self.storage.cheap_bytes:
                 spans.append([offset, size])

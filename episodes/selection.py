@@ -83,7 +83,9 @@ class ChosenEpisodes:
         return chosen
 
 
-def positions_of(ids: list[str], episodes: Iterable[int | str], path: Path, may_be_empty: bool = False) -> list[int]:
+def positions_of(
+    ids: list[str], episodes: Iterable[int | str], path: Path | str, may_be_empty: bool = False
+) -> list[int]:
     """Where the `episodes` that a user names stand among `ids`. Where ids are not numbers, a number is a position."""
     names = [str(name) for name in ([episodes] if isinstance(episodes, str | Integral) else episodes)]
     if not names and not may_be_empty:

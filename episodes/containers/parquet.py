@@ -9,7 +9,7 @@ import numpy as np
 
 from ...frames.resize import Size
 from ...support.errors import require
-from ..files import File, reading
+from ..files import File, local_file, reading
 from .memory import RecentlyUsed
 from .parquet_pages import CODECS, ValuePlace, inflated, value_places
 from .tracks import Track, image_type
@@ -18,9 +18,10 @@ MAX_GROUP_BYTES = 4 << 30
 _ROWS_AT_ONCE = 1 << 14
 
 
-def open_parquet(source: File) -> Any:
+def open_parquet(source: File | str) -> Any:
     """A ParquetFile, to use in a `with` block."""
     parquet = require("pyarrow.parquet", "lerobot")
+    source = local_file(source) if isinstance(source, str) else source
     with reading(f"{source.checked()}: cut off, corrupt or not Parquet"):
         file = parquet.ParquetFile(source.source(), page_checksum_verification=True)
         if any(file.metadata.row_group(n).total_byte_size > MAX_GROUP_BYTES for n in range(file.num_row_groups)):

@@ -57,7 +57,8 @@ class Track:
     @classmethod
     def inside(cls: type[AnyTrack], file: File, *fields: Any, **named: Any) -> AnyTrack:
         """A track in a file of any storage. The other arguments are the fields after `path`."""
-        return cls(file.path, *fields, **named | {"version": file.fingerprint, "storage": file.storage})
+        named |= {"version": file.fingerprint, "storage": file.storage}
+        return cls(file.path, *fields, **named)
 
     @property
     def file(self) -> File:
