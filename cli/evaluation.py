@@ -12,6 +12,7 @@ from ..envs import make
 from ..episodes import Dataset
 from ..evaluation import OpenLoopReport, Result, evaluate, evaluate_open_loop
 from ..evaluation.closed_loop.env import output_decoder
+from ..evaluation.closed_loop.evaluate import DEFAULTS
 from ..evaluation.journal import SourceName
 from ..evaluation.policies.openpi import is_address
 from ..samples import PolicyIO, load_io
@@ -33,13 +34,18 @@ _VIDEOS = ("worst.mp4", "median.mp4", "best.mp4")
 _MOST_TRACED_STEPS = 10_000
 
 
+def closed_loop_options(names: Iterable[str]) -> list[str]:
+    """Those of the command's options that are for an env."""
+    return [name for name in names if name in ("env_id", "settings", *DEFAULTS)]
+
+
 def _traced(dataset: Dataset, played: int | None, is_journalled: bool) -> Iterable[int]:
     """Whose predictions the report gets: all of a small dataset's, since any may hold the worst moment."""
     return [played or 0] if is_journalled or dataset.lengths.sum() > _MOST_TRACED_STEPS else range(len(dataset))
 
 
 @dataclass(frozen=True)
-class Evaluation:
+class EvaluateCommand:
     """The options that both kinds take."""
 
     target: str
@@ -111,19 +117,8 @@ class Evaluation:
             write_recording_report(report, dataset, summary, played, quick, scores, tokenizer)
         return scores
 
-    def closed_loop(
-        self,
-        env_id: str | None,
-        settings: tuple[str, ...],
-        num_envs: int,
-        workers: int | None,
-        max_steps: int | None,
-        videos: str | None,
-        record: str | None,
-        keys: tuple[str, ...],
-        seeds: list[int] | None,
-        **playing: Any,
-    ) -> Result:
+    def closed_loop(self, env_id: str | None, settings: tuple[str, ...], videos: str | None, **playing: Any) -> Result:
+        """`playing` holds the options that go to `evaluate` as they are."""
         overrides = env_overrides(env_id, settings)
         if self.tokenizer is not None:
             overrides["tokenizer"] = self.tokenizer
@@ -133,8 +128,8 @@ class Evaluation:
             output, report = self._outputs(recording)
             for name in _VIDEOS if videos is not None else ():
                 output_file(str(Path(str(videos), name)), (".mp4",), self.force, recording)
-            if record is not None:
-                check_place(Path(record).expanduser(), recording)
+            if playing["record"] is not None:
+                check_place(Path(playing["record"]).expanduser(), recording)
             is_built_in, decoder = self.policy in policies.BUILT_IN, output_decoder(env)
             policy = policies.for_env(self.policy, env, io, self.seed) if is_built_in else self._own_policy()
             if is_built_in and decoder and decoder.is_fitted:  # it was trained with none, so any will do
@@ -148,14 +143,8 @@ class Evaluation:
                 policy,
                 self.target,
                 count,
-                num_envs,
-                self.seed,
+                seed=self.seed,
                 io=io,
-                keys=_pairs("--keys", keys) or None,
-                seeds=seeds,
-                record=record,
-                workers=workers,
-                max_steps=max_steps,
                 videos=None if why_no_videos else videos or scratch,
                 output=self.resume,
                 policy_name=self._name(),
@@ -205,10 +194,3 @@ class Evaluation:
                 return "the env draws no picture" if env.render() is None else None
         except Exception as error:  # envs refuse to render in many ways
             return str(error) or type(error).__name__
-
-
-def _pairs(flag: str, given: tuple[str, ...]) -> dict[str, str]:
-    pairs = [pair.partition("=") for text in given for pair in text.split(",")]
-    if not all(name.strip() and entry.strip() for name, _, entry in pairs):
-        raise ConfigError(f"{flag} takes NAME=ENTRY, with commas between, such as state=agent_pos,top=pixels.top")
-    return {name.strip(): entry.strip() for name, _, entry in pairs}

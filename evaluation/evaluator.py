@@ -5,13 +5,12 @@ import math
 import operator
 from collections.abc import Callable, Iterator
 from numbers import Real
-from pathlib import Path
 from typing import Any
 
 from ..episodes import Dataset
 from ..support.arguments import flag, one_of, whole_number
 from ..support.errors import ConfigError
-from .closed_loop.evaluate import ClosedLoop
+from .closed_loop.evaluate import ClosedLoop, options_from
 from .closed_loop.result import Result
 from .journal import logger
 from .open_loop.evaluate import evaluate_open_loop
@@ -137,12 +136,9 @@ class Evaluator:
         return {**vars(self), "_loop": None}
 
     def _play(self, policy: Any, iteration: int) -> Result:
-        options = dict(self._options)
-        folders = {key: options.pop(key, None) for key in ("videos", "record")}
-        folders = {key: Path(folder, f"iteration-{iteration}") for key, folder in folders.items() if folder is not None}
-        loop = self._loop = self._loop or ClosedLoop(self._target, **options)
+        loop = self._loop = self._loop or ClosedLoop(options_from(self._target, self._options))
         try:
-            return loop.run(as_policy(policy), **folders)
+            return loop.run(as_policy(policy), f"iteration-{iteration}")
         finally:
             if loop.holds_statistics or not self._keeps_envs:
                 self.close()

@@ -1,4 +1,4 @@
-"""Sharing episodes out over a Ray cluster."""
+"""Running an evaluation's episodes, here or on a Ray cluster, after those that a journal already holds."""
 
 import math
 import pickle
@@ -6,17 +6,78 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any
-
-import cloudpickle
+from typing import Any, Protocol
 
 from ..support.arguments import one_of, whole_number
 from ..support.errors import ConfigError, require
 from ..support.process import limit_cores
 from ..support.terminal import progress
-from .journal import EpisodeRecord, EpisodeRecords, Job, Journal, logger
+from .journal import EpisodeRecord, EpisodeRecords, Journal, logger
 
 _MOST_DEATHS_PER_WORKER = 3
+
+
+class Job(Protocol):
+    """All that a process needs in order to play episodes."""
+
+    @property
+    def compared(self) -> tuple[str, ...]:
+        """The entries of a record that must come out the same when its episode is played again."""
+
+    @property
+    def capacity(self) -> int:
+        """How many unfinished episodes keep it busy."""
+
+    def run(self, waiting: deque[int]) -> EpisodeRecords:
+        """Take episodes from `waiting`, which may grow between records, and yield a record as each ends."""
+
+
+@dataclass(frozen=True)
+class Executor:
+    """Where episodes are played. `workers` and `ray_options` describe Ray's workers."""
+
+    name: str
+    workers: int | None
+    ray_options: Mapping[str, Any] | None
+
+    def __post_init__(self) -> None:
+        if one_of("executor", self.name, ("local", "ray")) == "local" and self.ray_options is not None:
+            raise ConfigError('ray_options needs executor="ray"')
+
+    def records(
+        self, job: Job, count: int, journal: Journal | None, repeating: Callable[[EpisodeRecord], Job]
+    ) -> EpisodeRecords:
+        """A record for each of `count` episodes, in any order: the journal's, then the rest as they end.
+
+        The journal is trusted only once an episode of it has been played again, by the job that `repeating` gives.
+        """
+        missing = dict.fromkeys(range(count))
+        first = next((record for record in journal or () if record["index"] in missing), None)
+        if journal and first:
+            check = repeating(first)
+            journal.confirm(first, lambda: self._play_one(check, first["index"]), job.compared)
+        for record in journal or ():
+            if record["index"] in missing:
+                del missing[record["index"]]
+                yield record
+        if journal and first:
+            logger.warning("%s already holds %d of the %d episodes", journal.path, count - len(missing), count)
+        if not missing:
+            return
+        with closing(self._run(job, deque(missing))) as records:
+            for record in progress(records, "Evaluating", "episode", len(missing)):
+                if journal:
+                    journal.add(record)
+                yield record
+
+    def _play_one(self, job: Job, index: int) -> EpisodeRecord:
+        (record,) = self._run(job, deque([index]))
+        return record
+
+    def _run(self, job: Job, waiting: deque[int]) -> EpisodeRecords:
+        if self.name == "local":
+            return job.run(waiting)
+        return run_on_ray(job, waiting, self.workers, self.ray_options or {})
 
 
 class EvaluationWorker:
@@ -43,6 +104,8 @@ class EvaluationWorker:
 
 def run_on_ray(job: Job, waiting: deque[int], workers: int | None, options: Mapping[str, Any]) -> EpisodeRecords:
     """Yield each episode's record. A worker that dies is replaced, and its unfinished episodes start again."""
+    import cloudpickle
+
     ray = require("ray", "ray")
     if not ray.is_initialized():
         raise ConfigError('executor="ray" uses the cluster that you connect to: call ray.init(...) first')
@@ -99,51 +162,3 @@ def run_on_ray(job: Job, waiting: deque[int], workers: int | None, options: Mapp
 def _room_for_workers(cluster: Mapping[str, float], options: Mapping[str, Any]) -> int:
     needs = {"CPU": options["num_cpus"], "GPU": options.get("num_gpus"), **options.get("resources", {})}
     return max(1, min((int(cluster.get(name, 0) / need) for name, need in needs.items() if need), default=1))
-
-
-@dataclass(frozen=True)
-class Executor:
-    """Where episodes are played. `workers` and `ray_options` describe Ray's workers."""
-
-    name: str
-    workers: int | None
-    ray_options: Mapping[str, Any] | None
-
-    def __post_init__(self) -> None:
-        if one_of("executor", self.name, ("local", "ray")) == "local" and self.ray_options is not None:
-            raise ConfigError('ray_options needs executor="ray"')
-
-    def records(
-        self, job: Job, count: int, journal: Journal | None, repeating: Callable[[EpisodeRecord], Job]
-    ) -> EpisodeRecords:
-        """A record for each of `count` episodes, in any order: the journal's, then the rest as they end.
-
-        The journal is trusted only once an episode of it has been played again, by the job that `repeating` gives.
-        """
-        missing = dict.fromkeys(range(count))
-        first = next((record for record in journal or () if record["index"] in missing), None)
-        if journal and first:
-            check = repeating(first)
-            journal.confirm(first, lambda: self._play_one(check, first["index"]), job.compared)
-        for record in journal or ():
-            if record["index"] in missing:
-                del missing[record["index"]]
-                yield record
-        if journal and first:
-            logger.warning("%s already holds %d of the %d episodes", journal.path, count - len(missing), count)
-        if not missing:
-            return
-        with closing(self._run(job, deque(missing))) as records:
-            for record in progress(records, "Evaluating", "episode", len(missing)):
-                if journal:
-                    journal.add(record)
-                yield record
-
-    def _play_one(self, job: Job, index: int) -> EpisodeRecord:
-        (record,) = self._run(job, deque([index]))
-        return record
-
-    def _run(self, job: Job, waiting: deque[int]) -> EpisodeRecords:
-        if self.name == "local":
-            return job.run(waiting)
-        return run_on_ray(job, waiting, self.workers, self.ray_options or {})

@@ -1,6 +1,4 @@
-"""Describing what an evaluation ran on, in values that come out the same in the next process.
-
-The file of finished episodes from which an evaluation resumes.
+"""The journal: the file of finished episodes from which an evaluation resumes, and the settings that it is valid for.
 
 It holds one JSON value a line: a header with the settings, then a record for each episode. Version 2 added a digest
 of the recording's content, and version 1 is resumed without it.
@@ -12,12 +10,11 @@ import json
 import logging
 import math
 import os
-from collections import deque
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -33,8 +30,137 @@ from ..wrappers.parts.layers import layers
 from .policies.outputs import as_numpy
 from .policies.policy import Policy, Weighted
 
+EpisodeRecord = dict[str, Any]
+"""What is kept of one episode, in JSON's types. Its "index" says which episode it is."""
+
+EpisodeRecords = Generator[EpisodeRecord, None, None]
+
+JOURNAL_FILE = FileFormat("gymreel.journal", 2, "the output= of an evaluation")
+
+_LONGEST_HEADER = 1 << 24
+_TOLERANCE = 1e-5  # float32 networks round differently in batches of another size
+
 # These change no result, and come and go with what is installed.
 _NO_SETTING = (DeferScreens, DevelopScreens, gymnasium.wrappers.OrderEnforcing, gymnasium.wrappers.PassiveEnvChecker)
+
+logger = logging.getLogger("gymreel.evaluation")
+
+
+class SourceName(str):
+    """A policy's name that says only where its code is, and so does not vouch for its weights."""
+
+
+class Journal:
+    """Opens or starts the file at `path`. One that was written with other settings is refused, and left as it is."""
+
+    def __init__(self, path: PathLike, settings: Mapping[str, Any], dataset: Dataset | None = None) -> None:
+        self.path = Path(path).expanduser()
+        name = settings.get("policy_name")
+        self._is_named = bool(name) and not isinstance(name, SourceName)
+        if self.path.is_dir():
+            raise ConfigError(f"output must name a file, but {self.path} is a folder")
+        content = None if dataset is None else digest_content(dataset)
+        if self.path.exists() and self.path.stat().st_size:
+            self._check_header(settings, content)
+        else:
+            write_text(self.path, json.dumps({**JOURNAL_FILE.header, "settings": settings, "data": content}) + "\n")
+
+    def __iter__(self) -> Iterator[EpisodeRecord]:
+        with self.path.open("rb") as file:
+            file.readline()
+            for number, line in enumerate(file, start=2):
+                try:
+                    if line.strip():
+                        yield json.loads(line)
+                except ValueError:
+                    logger.warning("%s, line %d: ignoring a record that was cut short", self.path, number)
+
+    def add(self, record: EpisodeRecord) -> None:
+        """Append a record, on a line of its own even after one that an interruption cut short."""
+        with self.path.open("ab+") as file:
+            file.seek(-1, 2)
+            start = "" if file.read(1) == b"\n" else "\n"
+            file.write(f"{start}{json.dumps(record)}\n".encode())
+
+    def confirm(self, record: EpisodeRecord, play_again: Callable[[], EpisodeRecord], compared: Sequence[str]) -> None:
+        """Refuse the file unless its episode comes out the same, or the policy is named and never repeats itself."""
+
+        def agree(old: EpisodeRecord, new: EpisodeRecord) -> bool:
+            return all(_is_close(plain(old[key]), plain(new[key])) for key in compared if key in old and key in new)
+
+        if agree(record, again := play_again()):
+            return
+        found = f"{self.path}: episode {record['index']} came out differently when it was played again"
+        if agree(again, play_again()):
+            raise ConfigError(f"{found}, so the policy, the env or the data has changed. {_advice()}")
+        if not self._is_named:
+            raise ConfigError(
+                f"{found}, and again on a second try. A policy or env that cannot repeat itself is resumed only "
+                f"under a {option('policy_name')} that names its checkpoint, given from the first run on. {_advice()}"
+            )
+
+    def _check_header(self, settings: Mapping[str, Any], content: str | None) -> None:
+        with self.path.open("rb") as file:
+            try:
+                header = json.loads(file.readline(_LONGEST_HEADER))
+            except ValueError:
+                header = None
+        if not JOURNAL_FILE.matches(header):
+            raise ConfigError(
+                f"{self.path} exists, and is not the {option('output')} of an evaluation; choose another file"
+            )
+        with loading(self.path):
+            saved = JOURNAL_FILE.content(header)["settings"]
+        if header["version"] == 1:
+            settings = {key: _as_far_as(saved.get(key), value) for key, value in settings.items()}
+        changes = [
+            f"{key} was {saved.get(key)!r:.300} and is now {settings.get(key)!r:.300}"
+            for key in {**saved, **settings}
+            if saved.get(key) != settings.get(key)
+        ]
+        if changes:
+            raise ConfigError(f"{self.path} is from an evaluation with other settings: {listed(changes)}. {_advice()}")
+        if header.get("data", content) != content:
+            raise ConfigError(
+                f"{self.path} is from an evaluation of other data: the recording's numbers, frames or colours "
+                f"have changed, on disk or through the options that it is opened with. {_advice()}"
+            )
+
+
+def _advice() -> str:
+    return f"Choose another {option('output')}, or delete the file to start again"
+
+
+def _as_far_as(old: Any, new: Any) -> Any:
+    """`new` without the details that did not exist when `old` was written."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return {key: _as_far_as(old[key], value) for key, value in new.items() if key in old}
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        return [_as_far_as(*pair) for pair in zip(old, new, strict=True)]
+    return new
+
+
+def _is_close(old: Any, new: Any) -> bool:
+    if isinstance(old, dict) and isinstance(new, dict):
+        return old.keys() <= new.keys() and all(_is_close(old[key], new[key]) for key in old)
+    if isinstance(old, list) and isinstance(new, list):
+        return len(old) == len(new) and all(map(_is_close, old, new))
+    if isinstance(old, float) and isinstance(new, float):
+        return math.isclose(old, new, rel_tol=_TOLERANCE, abs_tol=1e-9)
+    return old == new
+
+
+def checksum(output: Any) -> np.ndarray:
+    """Two sums of a policy's output, one for each sign, so that none is near zero by chance."""
+    values = _flat(output)
+    values *= np.arange(1, len(values) + 1)
+    return np.array([values.clip(min=0).sum(), values.clip(max=0).sum()])
+
+
+def _flat(output: Any) -> np.ndarray:
+    if isinstance(output, Mapping | tuple):
+        return np.concatenate([_flat(part) for part in (output.values() if isinstance(output, Mapping) else output)])
+    return np.array(list(output.encode()) if isinstance(output, str) else output, float).ravel()
 
 
 def describe(value: Any) -> Any:
@@ -112,133 +238,3 @@ def _digest(*values: Any) -> str:
     for value in values:
         digest.update(value.tobytes() if isinstance(value, np.ndarray) else repr(value).encode())
     return digest.hexdigest()[:16]
-
-
-EpisodeRecord = dict[str, Any]
-"""What is kept of one episode, in JSON's types. Its "index" says which episode it is."""
-
-EpisodeRecords = Generator[EpisodeRecord, None, None]
-
-
-class Job(Protocol):
-    """All that a process needs in order to play episodes."""
-
-    @property
-    def compared(self) -> tuple[str, ...]:
-        """The entries of a record that must come out the same when its episode is played again."""
-
-    @property
-    def capacity(self) -> int:
-        """How many unfinished episodes keep it busy."""
-
-    def run(self, waiting: deque[int]) -> EpisodeRecords:
-        """Take episodes from `waiting`, which may grow between records, and yield a record as each ends."""
-
-
-JOURNAL_FILE = FileFormat("gymreel.journal", 2, "the output= of an evaluation")
-
-_LONGEST_HEADER = 1 << 24
-_TOLERANCE = 1e-5  # float32 networks round differently in batches of another size
-_ADVICE = "Choose another output=, or delete the file to start again"
-
-logger = logging.getLogger("gymreel.evaluation")
-
-
-class SourceName(str):
-    """A policy's name that says only where its code is, and so does not vouch for its weights."""
-
-
-class Journal:
-    """Opens or starts the file at `path`. One that was written with other settings is refused, and left as it is."""
-
-    def __init__(self, path: PathLike, settings: Mapping[str, Any], dataset: Dataset | None = None) -> None:
-        self.path = Path(path).expanduser()
-        name = settings.get("policy_name")
-        self._is_named = bool(name) and not isinstance(name, SourceName)
-        if self.path.is_dir():
-            raise ConfigError(f"output must name a file, but {self.path} is a folder")
-        content = None if dataset is None else digest_content(dataset)
-        if self.path.exists() and self.path.stat().st_size:
-            self._check_header(settings, content)
-        else:
-            write_text(self.path, json.dumps({**JOURNAL_FILE.header, "settings": settings, "data": content}) + "\n")
-
-    def __iter__(self) -> Iterator[EpisodeRecord]:
-        with self.path.open("rb") as file:
-            file.readline()
-            for number, line in enumerate(file, start=2):
-                try:
-                    if line.strip():
-                        yield json.loads(line)
-                except ValueError:
-                    logger.warning("%s, line %d: ignoring a record that was cut short", self.path, number)
-
-    def add(self, record: EpisodeRecord) -> None:
-        """Append a record, on a line of its own even after one that an interruption cut short."""
-        with self.path.open("ab+") as file:
-            file.seek(-1, 2)
-            start = "" if file.read(1) == b"\n" else "\n"
-            file.write(f"{start}{json.dumps(record)}\n".encode())
-
-    def confirm(self, record: EpisodeRecord, play_again: Callable[[], EpisodeRecord], compared: Sequence[str]) -> None:
-        """Refuse the file unless its episode comes out the same, or the policy is named and never repeats itself."""
-
-        def agree(old: EpisodeRecord, new: EpisodeRecord) -> bool:
-            return all(_is_close(plain(old[key]), plain(new[key])) for key in compared if key in old and key in new)
-
-        if agree(record, again := play_again()):
-            return
-        found = f"{self.path}: episode {record['index']} came out differently when it was played again"
-        if agree(again, play_again()):
-            raise ConfigError(f"{found}, so the policy, the env or the data has changed. {_ADVICE}")
-        if not self._is_named:
-            raise ConfigError(
-                f"{found}, and again on a second try. A policy or env that cannot repeat itself is resumed only "
-                f"under a policy_name= that names its checkpoint, given from the first run on. {_ADVICE}"
-            )
-
-    def _check_header(self, settings: Mapping[str, Any], content: str | None) -> None:
-        with self.path.open("rb") as file:
-            try:
-                header = json.loads(file.readline(_LONGEST_HEADER))
-            except ValueError:
-                header = None
-        if not JOURNAL_FILE.matches(header):
-            raise ConfigError(
-                f"{self.path} exists, and is not the {option('output')} of an evaluation; choose another file"
-            )
-        with loading(self.path):
-            saved = JOURNAL_FILE.content(header)["settings"]
-        if header["version"] == 1:
-            settings = {key: _as_far_as(saved.get(key), value) for key, value in settings.items()}
-        changes = [
-            f"{key} was {saved.get(key)!r:.300} and is now {settings.get(key)!r:.300}"
-            for key in {**saved, **settings}
-            if saved.get(key) != settings.get(key)
-        ]
-        if changes:
-            raise ConfigError(f"{self.path} is from an evaluation with other settings: {listed(changes)}. {_ADVICE}")
-        if header.get("data", content) != content:
-            raise ConfigError(
-                f"{self.path} is from an evaluation of other data: the recording's numbers, frames or colours "
-                f"have changed, on disk or through the options that it is opened with. {_ADVICE}"
-            )
-
-
-def _as_far_as(old: Any, new: Any) -> Any:
-    """`new` without the details that did not exist when `old` was written."""
-    if isinstance(old, dict) and isinstance(new, dict):
-        return {key: _as_far_as(old[key], value) for key, value in new.items() if key in old}
-    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
-        return [_as_far_as(*pair) for pair in zip(old, new, strict=True)]
-    return new
-
-
-def _is_close(old: Any, new: Any) -> bool:
-    if isinstance(old, dict) and isinstance(new, dict):
-        return old.keys() <= new.keys() and all(_is_close(old[key], new[key]) for key in old)
-    if isinstance(old, list) and isinstance(new, list):
-        return len(old) == len(new) and all(map(_is_close, old, new))
-    if isinstance(old, float) and isinstance(new, float):
-        return math.isclose(old, new, rel_tol=_TOLERANCE, abs_tol=1e-9)
-    return old == new

@@ -1,4 +1,4 @@
-"""The interquartile mean, bootstrap intervals and paired differences."""
+"""What all results share: the interquartile mean, intervals, paired differences, and saving as JSON or CSV."""
 
 import csv
 import io

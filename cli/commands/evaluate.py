@@ -11,10 +11,6 @@ import click
 from .. import options
 from ..program import say, say_json
 
-_CLOSED_LOOP = (
-    *("env_id", "settings", "num_envs", "workers", "max_steps", "videos", "record"),
-    *("execute", "ensemble", "keys", "instruction", "seeds", "epsilon"),
-)
 _MOST_SEEDS = 1_000_000
 
 
@@ -26,6 +22,13 @@ def _seeds(_context: click.Context, _option: click.Parameter, text: str | None) 
     if not all(0 < span.stop - span.start <= _MOST_SEEDS for span in ranges):
         raise click.BadParameter(f"write seeds and rising ranges of at most {_MOST_SEEDS:,}, such as 7,1000-1049")
     return [seed for span in ranges for seed in span]
+
+
+def _keys(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> dict[str, str] | None:
+    pairs = [pair.partition("=") for text in given for pair in text.split(",")]
+    if not all(name.strip() and entry.strip() for name, _, entry in pairs):
+        raise click.BadParameter("--keys takes NAME=ENTRY, with commas between, such as state=agent_pos,top=pixels.top")
+    return {name.strip(): entry.strip() for name, _, entry in pairs} or None
 
 
 @click.command(short_help="Score a policy on a recording, or in an env.")
@@ -71,7 +74,9 @@ def _seeds(_context: click.Context, _option: click.Parameter, text: str | None) 
 @click.option("--epsilon", type=click.FloatRange(0, 1), default=0.0, help="Env: the chance of a random action.")
 @click.option("--execute", type=options.COUNT, help="Env: how many actions of each chunk to play; by default all.")
 @click.option("--ensemble", type=float, help="Env, with --io: ACT's temporal ensembling, such as 0.01.")
-@click.option("--keys", multiple=True, metavar="NAME=ENTRY", help="Env, with --io: the env's names for the io's.")
+@click.option(
+    "--keys", multiple=True, callback=_keys, metavar="NAME=ENTRY", help="Env, with --io: the env's names for the io's."
+)
 @click.option("--instruction", metavar="TEXT", help="Env, with --io: the task in words.")
 def evaluate(as_json: bool, **given: Any) -> None:
     """Score a policy on TARGET: open loop on a recording, closed loop on a preset, a YAML config or an env id.
@@ -88,11 +93,11 @@ def evaluate(as_json: bool, **given: Any) -> None:
       gymreel evaluate atari_dqn --env-id ALE/Breakout-v5 --policy random --episodes 10
     """
     from ..arguments import import_from_here
-    from ..evaluation import Evaluation
+    from ..evaluation import EvaluateCommand, closed_loop_options
     from ..target import is_config
 
-    job = Evaluation(**{field.name: given.pop(field.name) for field in fields(Evaluation)})
-    for_env = {name: given.pop(name) for name in _CLOSED_LOOP}
+    job = EvaluateCommand(**{field.name: given.pop(field.name) for field in fields(EvaluateCommand)})
+    for_env = {name: given.pop(name) for name in closed_loop_options(given)}
     is_env = is_config(job.target)
     _refuse(given if is_env else for_env, f"{job.target} is {'an env' if is_env else 'a recording'}")
     import_from_here()

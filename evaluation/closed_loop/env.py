@@ -1,10 +1,8 @@
-"""How episodes are played, wherever that is."""
+"""The env that an evaluation plays in: numbered episodes, each of which ends with its record."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
+from contextlib import ExitStack
 from copy import deepcopy
-from dataclasses import dataclass
-from functools import partial
-from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -12,90 +10,184 @@ import gymnasium
 import numpy as np
 
 from ...envs.atari.quick_resets import quicken_resets
-from ...envs.factory.build import make
 from ...envs.replay import ReplayEnv
+from ...episodes.export.lerobot.recorder import Recorders
+from ...frames.rates import checked_fps
 from ...samples.coding import ActionCoding, groups_of
 from ...samples.decoder import DecodesOutputs, OutputDecoder
-from ...support.arguments import whole_number
-from ...support.errors import ConfigError
-from ...support.success import success_in
-from ...wrappers import ActionChunks, PolicyView, RecordEpisodes
+from ...support.success import is_number, success_in
+from ...wrappers import ActionChunks
 from ...wrappers.parts.base import Info, Step
 from ...wrappers.parts.coded_actions import CodedActions
 from ...wrappers.parts.layers import layers
-from ...wrappers.parts.normalizer_files import require_statistics
-from ..journal import EpisodeRecord
-from .whole_games import Scorer, WholeGames, either, numbers_in
+from ..journal import EpisodeRecord, checksum
+from .options import Options
+from .whole_games import StepListener, Tally, WholeGames, either, listening
+
+_CHECKSUM_PERIOD = 7
 
 
-@dataclass(frozen=True)
-class Rules:
-    """`keep_actions` puts an episode's actions in its record, for filming. `keep_checksum` puts their sums there."""
+class EvaluationEnv(gymnasium.Wrapper):
+    """The user's env as one row of an evaluation. `reset(options={"index": i})` starts episode i.
 
-    seed: int
-    seeds: tuple[int, ...] | None
-    max_steps: int | None
-    epsilon: float
-    keep_actions: bool = False
-    keep_checksum: bool = False
-
-    def episode_seed(self, index: int) -> int:
-        if self.seeds is not None:
-            return self.seeds[index]
-        return int(np.random.SeedSequence([self.seed, index]).generate_state(1)[0])
-
-
-def checked_seeds(seeds: Any, episodes: int | None) -> tuple[int, ...] | None:
-    if seeds is None:
-        return None
-    if not isinstance(seeds, Iterable) or isinstance(seeds, str):
-        raise ConfigError(f"seeds must hold a seed for each episode, such as range(50), not {seeds!r}")
-    checked = tuple(whole_number("each of seeds", seed, least=0) for seed in seeds)
-    if not checked or episodes not in (None, len(checked)):
-        raise ConfigError(f"seeds must hold a seed for each of {episodes or 'the'} episodes, but has {len(checked)}")
-    return checked
-
-
-def checked_epsilon(epsilon: Any) -> float:
-    if not isinstance(epsilon, Real) or not 0 <= float(epsilon) <= 1:
-        raise ConfigError(f"epsilon must be a probability from 0 to 1, not {epsilon!r}")
-    return float(epsilon)
-
-
-@dataclass(frozen=True)
-class Stage:
-    """All that a process needs to build the env.
-
-    `view` holds `PolicyView`'s arguments, if there is an io. `record` is the folder that gets the episodes.
+    A reset's other options are "record", the folder that gets the episode, and "info", whether the policy wants infos.
+    An info holds "record" at an episode's end. Before that, "seen" holds what the policy may see of the env's info.
     """
 
-    build: Callable[[], gymnasium.Env]
-    view: Mapping[str, Any] | None
-    registered_wrappers: int = 0
-    record: Path | None = None
+    def __init__(self, options: Options, registered_wrappers: int, renders: bool = False) -> None:
+        env = options.make_env(renders)
+        quicken_resets(env)
+        # A view directly on a replay env has it decode smaller frames, which the recording must not get.
+        env = options.viewed(env if options.record is None else gymnasium.Wrapper(env))
+        self._games = WholeGames(env, registered_wrappers)
+        super().__init__(self._games)
+        self._options, self._undo = options, ExitStack()
+        self._replay = self.unwrapped if isinstance(self.unwrapped, ReplayEnv) else None
+        self._random_actions = deepcopy(self.action_space) if options.epsilon else None
+        self._decoder = output_decoder(env)
+        if self._decoder is not None:
+            self._undo.callback(setattr, self._decoder, "tolerates_invalid", self._decoder.tolerates_invalid)
+            self._decoder.tolerates_invalid = True
+        self._players = [layer for layer in layers(env) if isinstance(layer, CodedActions | ActionChunks)]
+        self._listeners: list[StepListener] = []
+        self._recorder: _Recorder | None = None
+        self._single_steps = self._games.tally
+        if self._players:
+            self._single_steps = Tally()
+            self.listen(self._single_steps)
 
-    def bare_env(self) -> gymnasium.Env:
-        """The user's env, checked."""
-        env = self.build()
-        if not isinstance(env, gymnasium.Env):
-            raise ConfigError(f"evaluate needs a Gymnasium env, not {env!r}; GymToGymnasium adapts a Gym one")
-        require_statistics(env)
-        return env
+    @property
+    def beneath_chunks(self) -> gymnasium.Env:
+        """The layer that takes one action at a time, in the robot's own units."""
+        return self._players[-1].env if self._players else self.env
 
-    def viewed(self, env: gymnasium.Env) -> gymnasium.Env:
-        """`env` as the policy has it."""
-        return env if self.view is None else PolicyView(env, **self.view)
+    def listen(self, listener: StepListener) -> None:
+        """Tell `listener` of each step of `beneath_chunks`."""
+        if self._players:
+            self._undo.enter_context(listening(self, self.beneath_chunks, listener))
+        else:
+            self._listeners.append(listener)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        self._index, self._shows_info = options["index"], options.get("info", False)
+        self._seed = self._options.episode_seed(self._index)
+        self._length = self._failed_steps = self._clipped_labels = 0
+        self._succeeded: bool | None = None
+        self._actions: list[Any] = []
+        self._checksum = np.zeros(2)
+        if self._random_actions is not None:
+            # Streams of their own, so that they do not move in step with the env's.
+            self._dice = np.random.default_rng([self._seed, 1])
+            self._random_actions.seed(int(self._dice.integers(2**32)))
+        self._prepare_recorder(options.get("record"))
+        recording = None if self._replay is None else {"episode": self._index % len(self._replay.dataset)}
+        observation, self._info = self.env.reset(seed=self._seed, options=recording)
+        self._single_steps.start_episode()
+        for listener in self._listeners:
+            listener.on_reset(observation, self._info)
+        return observation, self._seen()
+
+    def step(self, action: Any) -> Any:
+        options = self._options
+        if options.videos is not None:
+            self._actions.append(self.action_space.to_jsonable([action]))
+        if options.output is not None:
+            self._checksum += checksum(action) * (1 + self._length % _CHECKSUM_PERIOD)
+        if self._random_actions is not None and self._dice.random() < options.epsilon:
+            action = _sample(self._random_actions, self._info.get("action_mask"))
+        if "label_clipped" in self._info:
+            self._clipped_labels += bool(np.any(self._info["label_clipped"]))
+        taken = deepcopy(action) if self._listeners else action  # an env may change it in place
+        step = self.env.step(action) if self._decoder is None else self._coded_step(self._decoder, action)
+        for listener in self._listeners:
+            listener.on_step(taken, step)
+        observation, _, terminated, truncated, self._info = step
+        self._length += 1
+        if self._info:
+            self._succeeded = either(self._succeeded, success_in(self._info))
+        if not (terminated or truncated or self._length == options.max_steps):
+            return observation, 0.0, False, False, self._seen()
+        if self._recorder is not None:
+            self._recorder.save(bool(terminated))
+        return observation, 0.0, terminated, not terminated, {"record": self._record(not terminated)}
+
+    def close(self) -> None:
+        try:
+            self._undo.close()
+        finally:
+            super().close()
+
+    def _prepare_recorder(self, folder: Path | None) -> None:
+        if self._recorder is None and folder is not None:
+            self._recorder = _Recorder(self.beneath_chunks, folder)
+            self._undo.callback(self._recorder.close)
+            self.listen(self._recorder)
+        if self._recorder is not None:
+            recorded_success = {} if self._replay is None else {"success": None}  # it is not the policy's
+            self._recorder.metadata = {"seed": self._seed, "index": self._index, **recorded_success}
+
+    def _coded_step(self, decoder: OutputDecoder, output: Any) -> Step:
+        """A step whose output does not decode may cost, but earns nothing."""
+        tally = self._games.tally
+        score, invalid_outputs = tally.score, decoder.invalid_outputs
+        step = self.env.step(output)
+        if decoder.invalid_outputs > invalid_outputs:
+            self._failed_steps += 1
+            tally.score = min(score, tally.score)
+        return step
+
+    def _seen(self) -> Info:
+        """Of a replay env only the instruction, since the rest are labels."""
+        if self._replay is not None:
+            return {"seen": {"instruction": self._info.get("instruction", "")}}
+        return {"seen": self._info} if self._shows_info else {}
+
+    def _record(self, truncated: bool) -> EpisodeRecord:
+        info, succeeded = self._info, self._succeeded
+        if self._single_steps.steps > self._length:  # a chunk's info is that of its last step
+            succeeded = either(succeeded, self._single_steps.succeeded)
+        if self._replay is not None:  # the rest, "success" too, describes the recording, not the policy
+            info, succeeded = {key: value for key, value in info.items() if key.endswith("_error")}, None
+        record = {
+            "index": self._index,
+            "seed": self._seed,
+            "score": self._games.tally.score,
+            "length": self._length,
+            "truncated": truncated,
+            "success": success_in(info),
+            "any_success": succeeded,
+            "failed_steps": self._failed_steps,
+            "clipped_labels": self._clipped_labels,
+            "info": final_numbers(info),
+        }
+        if self._options.output is not None:
+            record["checksum"] = self._checksum.tolist()
+        if self._options.videos is not None:
+            record["actions"] = self._actions
+        return record
 
 
-def env_builder(config: Any, overrides: Mapping[str, Any], renders: bool = False) -> Callable[[], gymnasium.Env]:
-    if isinstance(overrides.get("env", config), gymnasium.Env | gymnasium.vector.VectorEnv):
-        raise ConfigError("evaluate builds its own envs: give it a config, or a function that returns a new env")
-    if not callable(config):
-        rendering: dict[str, Any] = {"render_mode": "rgb_array"} if renders else {}
-        return partial(make, config, **{"mode": "eval", **overrides, **rendering})
-    if overrides:
-        raise ConfigError(f"unknown arguments {list(overrides)}: a function that builds the env takes no overrides")
-    return config
+class _Recorder:
+    """Adds whole episodes to a LeRobot set, as `RecordEpisodes` does."""
+
+    def __init__(self, env: gymnasium.Env, folder: Path) -> None:
+        fps = checked_fps(None, env.metadata.get("render_fps"))
+        self._recorders = Recorders(1, env.observation_space, env.action_space, folder, "", fps, False, False)
+        self.metadata: dict[str, Any] = {}
+
+    def on_reset(self, observation: Any, info: Info) -> None:
+        self._recorders[0].begin(observation, info, None)
+
+    def on_step(self, action: Any, step: Step) -> None:
+        observation, reward, _, _, info = step
+        self._recorders[0].add(self._recorders.flat_action(action), observation, reward, info)
+
+    def save(self, terminated: bool) -> None:
+        self._recorders[0].metadata.update(self.metadata)
+        self._recorders[0].save(terminated)
+
+    def close(self) -> None:
+        self._recorders.close()
 
 
 def output_decoder(env: gymnasium.Env) -> OutputDecoder | None:
@@ -113,131 +205,19 @@ def output_coding(env: gymnasium.Env) -> ActionCoding | None:
     return None
 
 
-_CHECKSUM_PERIOD = 7
-
-
-class Player(gymnasium.Wrapper):
-    """An env as one row of an evaluation: `reset(options={"index": i})` starts episode i.
-
-    An info holds "record" at an episode's end. Before that, "seen" holds what the policy may see: a replay env's
-    instruction and never its labels, or another env's whole info if `options["info"]` asked for it. `watch` wraps the
-    env where each single step passes.
-    """
-
-    def __init__(self, stage: Stage, rules: Rules, watch: Callable[[gymnasium.Env], Any] | None = None) -> None:
-        env = stage.bare_env()
-        quicken_resets(env)
-        # A view directly on a replay env has it decode smaller frames, which the recorder beneath must not get.
-        env = stage.viewed(env if stage.record is None else gymnasium.Wrapper(env))
-        self._games = WholeGames(env, stage.registered_wrappers)
-        super().__init__(self._games)
-        self._rules, self._keeps_notes = rules, rules.keep_actions or rules.keep_checksum
-        self._replay = self.unwrapped if isinstance(self.unwrapped, ReplayEnv) else None
-        self._random_actions = deepcopy(self.action_space) if rules.epsilon else None
-        self._decoder = output_decoder(env)
-        if self._decoder is not None:
-            self._decoder.tolerates_invalid = True
-        # Beneath chunks and tokens, each step passes by itself and in the robot's own units.
-        above = [layer for layer in layers(self) if isinstance(layer, Player | CodedActions | ActionChunks)][-1]
-        self._recorder = self._single_steps = None
-        if stage.record is not None:
-            self._recorder = above.env = RecordEpisodes(above.env, stage.record, keep_unfinished=False)
-        if watch is not None:
-            above.env = watch(above.env)
-        if above is not self:
-            self._single_steps = above.env = Scorer(above.env)
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        self._index, self._shows_info = options["index"], options.get("info", False)
-        self._seed = self._rules.episode_seed(self._index)
-        self._length = self._failed_steps = self._clipped_labels = 0
-        self._succeeded: bool | None = None
-        self._actions: list[Any] = []
-        self._checksum = np.zeros(2)
-        if self._random_actions is not None:
-            # Streams of their own, so that they do not move in step with the env's.
-            self._dice = np.random.default_rng([self._seed, 1])
-            self._random_actions.seed(int(self._dice.integers(2**32)))
-        recording = None if self._replay is None else {"episode": self._index % len(self._replay.dataset)}
-        observation, self._info = self.env.reset(seed=self._seed, options=recording)
-        if self._recorder is not None:
-            self._recorder.episode_metadata["index"] = self._index
-            if self._replay is not None:
-                self._recorder.episode_metadata["success"] = None
-        return observation, self._seen()
-
-    def step(self, action: Any) -> Any:
-        if self._keeps_notes:
-            self._note(action)
-        if self._random_actions is not None and self._dice.random() < self._rules.epsilon:
-            action = _sample(self._random_actions, self._info.get("action_mask"))
-        if "label_clipped" in self._info:
-            self._clipped_labels += bool(np.any(self._info["label_clipped"]))
-        step = self.env.step(action) if self._decoder is None else self._coded_step(self._decoder, action)
-        observation, _, terminated, truncated, self._info = step
-        self._length += 1
-        if self._info:
-            self._succeeded = either(self._succeeded, success_in(self._info))
-        if not (terminated or truncated or self._length == self._rules.max_steps):
-            return observation, 0.0, False, False, self._seen()
-        if self._recorder is not None:
-            self._recorder.end_episode()
-        return observation, 0.0, terminated, not terminated, {"record": self._record(not terminated)}
-
-    def _coded_step(self, decoder: OutputDecoder, output: Any) -> Step:
-        """A step whose output does not decode may cost, but earns nothing."""
-        game = self._games.game
-        score, invalid_outputs = game.score, decoder.invalid_outputs
-        step = self.env.step(output)
-        if decoder.invalid_outputs > invalid_outputs:
-            self._failed_steps += 1
-            game.score = min(score, game.score)
-        return step
-
-    def _note(self, action: Any) -> None:
-        if self._rules.keep_actions:
-            self._actions.append(self.action_space.to_jsonable([action]))
-        if self._rules.keep_checksum:
-            values = _flat(action)
-            values *= np.arange(1, len(values) + 1) * (1 + self._length % _CHECKSUM_PERIOD)
-            # The two signs apart, so that no sum is near zero by chance and fails a relative tolerance.
-            self._checksum += values.clip(min=0).sum(), values.clip(max=0).sum()
-
-    def _seen(self) -> Info:
-        if self._replay is not None:
-            return {"seen": {"instruction": self._info.get("instruction", "")}}
-        return {"seen": self._info} if self._shows_info else {}
-
-    def _record(self, truncated: bool) -> EpisodeRecord:
-        info, game = self._info, self._games.game
-        steps = game if self._single_steps is None else self._single_steps.game
-        succeeded = either(self._succeeded, steps.succeeded) if steps.steps > self._length else self._succeeded
-        if self._replay is not None:  # the rest, "success" too, describes the recording, not the policy
-            info, succeeded = {key: value for key, value in info.items() if key.endswith("_error")}, None
-        record = {
-            "index": self._index,
-            "seed": self._seed,
-            "score": game.score,
-            "length": self._length,
-            "truncated": truncated,
-            "success": success_in(info),
-            "any_success": succeeded,
-            "failed_steps": self._failed_steps,
-            "clipped_labels": self._clipped_labels,
-            # A wrapper's own statistics hold wall-clock times, and may count one life.
-            "info": numbers_in({key: value for key, value in info.items() if key != "episode"}),
-        }
-        if self._rules.keep_checksum:
-            record["checksum"] = self._checksum.tolist()
-        return {**record, "actions": self._actions} if self._rules.keep_actions else record
+def final_numbers(info: Mapping[str, Any], prefix: str = "") -> dict[str, float]:
+    """The single numbers of an episode's last info, with nested keys joined by "/"."""
+    numbers = {}
+    for key, value in info.items():
+        if key == "episode" and not prefix:  # a wrapper's statistics hold wall-clock times, and may count one life
+            continue
+        if isinstance(value, Mapping):
+            numbers.update(final_numbers(value, f"{prefix}{key}/"))
+        elif is_number(value):
+            numbers[f"{prefix}{key}"] = float(np.asarray(value).item())
+    return numbers
 
 
 def _sample(space: gymnasium.Space, mask: Any) -> Any:
     is_masked = mask is not None and isinstance(space, gymnasium.spaces.Discrete)
     return space.sample(np.asarray(mask, np.int8)) if is_masked else space.sample()
-
-
-def _flat(action: Any) -> np.ndarray:
-    if isinstance(action, Mapping | tuple):
-        return np.concatenate([_flat(part) for part in (action.values() if isinstance(action, Mapping) else action)])
-    return np.array(list(action.encode()) if isinstance(action, str) else action, float).ravel()

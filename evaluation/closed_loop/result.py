@@ -1,4 +1,4 @@
-"""The result of a closed-loop evaluation."""
+"""The result of a closed-loop evaluation: its episodes, their statistics and videos, and the comparison of two."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,7 +12,7 @@ import numpy as np
 
 from ...frames.resize import Size, as_size, resize
 from ...support.arguments import whole_number
-from ...support.errors import ConfigError, listed
+from ...support.errors import ConfigError, listed, option
 from ...support.files import PathLike
 from ...support.json_files import FileFormat, number, plain
 from ...support.terminal import table
@@ -26,6 +26,19 @@ from ..results import (
     share_interval,
 )
 from . import atari_scores
+
+RESULT_FILE = FileFormat("gymreel.closed_loop", 1, "a closed-loop result")
+
+_SUMMARY = (
+    *("mean", "std", "min", "max", "iqm", "iqm_interval", "success_rate", "success_interval", "any_success_rate"),
+    *("any_success_interval", "truncated", "failure_rate", "clipped_label_rate", "human_normalized", "info"),
+)
+
+# Arguments of an env that change what a policy is shown, and not what it has to do.
+_PRESENTATION = {
+    *("render_mode", "obs_type", "cameras", "image_size", "resize", "width", "height", "camera_name", "camera_id"),
+    *("observation_width", "observation_height", "visualization_width", "visualization_height"),
+}
 
 
 @dataclass(frozen=True)
@@ -55,22 +68,6 @@ class EpisodeResult:
         return cls(**{**known, "score": number(entry["score"]), "info": info})
 
 
-def outcomes(episodes: Sequence[EpisodeResult], at_any_step: bool) -> list[bool] | None:
-    """Whether each episode succeeded, or None if that is not known. One of which the env said nothing did not."""
-    if all(episode.success is None and episode.any_success is None for episode in episodes):
-        return None
-    if at_any_step and any(episode.any_success is None and episode.success is not None for episode in episodes):
-        return None
-    return [bool(episode.any_success if at_any_step else episode.success) for episode in episodes]
-
-
-# Arguments of an env that change what a policy is shown, and not what it has to do.
-_PRESENTATION = {
-    *("render_mode", "obs_type", "cameras", "image_size", "resize", "width", "height", "camera_name", "camera_id"),
-    *("observation_width", "observation_height", "visualization_width", "visualization_height"),
-}
-
-
 @dataclass(frozen=True)
 class ResultDifference(Difference):
     """The difference of the returns, and of the success rates where both results have them."""
@@ -81,63 +78,6 @@ class ResultDifference(Difference):
     def __str__(self) -> str:
         shares = {"success rate": self.success, "success at any step": self.any_success}
         return "\n".join([super().__str__(), *(f"{label}: {part}" for label, part in shares.items() if part)])
-
-
-def check_same_task(ours: Mapping[str, Any], theirs: Mapping[str, Any], with_limits: bool) -> None:
-    """Refuse settings that describe different tasks. Limits on the steps matter only where one was reached."""
-    if not (ours.get("env") and theirs.get("env")):
-        return
-    one, other = _task(ours, with_limits), _task(theirs, with_limits)
-    keys = ["the env"] if one["the env"] != other["the env"] else list({**one, **other})
-    changes = [
-        f"{key} is {one.get(key)!r:.200} and {other.get(key)!r:.200}" for key in keys if one.get(key) != other.get(key)
-    ]
-    if changes:
-        raise ConfigError(
-            f"results of different tasks do not compare: {listed(changes)}. Give allow_other_task= to do it anyway"
-        )
-
-
-def paired_difference(
-    ours: Sequence[EpisodeResult], theirs: Sequence[EpisodeResult], is_replay: bool
-) -> ResultDifference:
-    positions = _positions(theirs, is_replay)
-    pairs = [(mine, positions[key]) for key, mine in _positions(ours, is_replay).items() if key in positions]
-    if not pairs:
-        raise ConfigError("the two results share no episode's seed; evaluate both with the same seed=")
-
-    def between(first: Sequence[float] | None, second: Sequence[float] | None) -> Difference | None:
-        return Difference.of([first[i] - second[j] for i, j in pairs]) if first and second else None
-
-    return ResultDifference(
-        **vars(between([episode.score for episode in ours], [episode.score for episode in theirs])),
-        success=between(outcomes(ours, at_any_step=False), outcomes(theirs, at_any_step=False)),
-        any_success=between(outcomes(ours, at_any_step=True), outcomes(theirs, at_any_step=True)),
-    )
-
-
-def _positions(episodes: Sequence[EpisodeResult], is_replay: bool) -> dict[tuple[int, int], int]:
-    """Where each episode stands, by its seed and which use of that seed it is. In a replay env, its index counts."""
-    uses: Counter[int] = Counter()
-    positions = {}
-    for position, episode in enumerate(episodes):
-        uses[episode.seed] += 1
-        positions[episode.seed, episode.index if is_replay else uses[episode.seed]] = position
-    return positions
-
-
-def _task(settings: Mapping[str, Any], with_limits: bool) -> dict[str, Any]:
-    innermost, *wrappers = settings["env"]
-    made: Mapping[str, Any] = innermost if isinstance(innermost, Mapping) else {innermost: {}}
-    ((name, arguments),) = made.items()
-    task = {"the env": name, **{key: value for key, value in arguments.items() if key not in _PRESENTATION}}
-    if settings.get("dataset"):  # however it was named, and wherever it lay
-        task["dataset"] = settings["dataset"]["digest"]
-        task["tokenizer"] = settings.get("tokenizer") if "tokenizer" in task else None
-    if with_limits:
-        task["max_steps"] = settings.get("max_steps")
-        task["TimeLimit"] = [wrapper["TimeLimit"] for wrapper in wrappers if "TimeLimit" in wrapper]
-    return task
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,26 +102,6 @@ class Video:
         with av.open(str(self.path)) as container:
             for frame in container.decode(video=0):
                 yield frame.to_ndarray(format="rgb24")[: self.size[0], : self.size[1]]  # H.264 pads odd sides
-
-
-def padded_array(videos: Sequence[Video], size: Size | None, every: int) -> np.ndarray:
-    """The videos as uint8 (N, T, C, H, W). A shorter one rests on its last frame."""
-    size = size or videos[0].size
-    array = np.empty((len(videos), max(video.length for video in videos) // every + 1, 3, *size), np.uint8)
-    for clip, video in zip(array, videos, strict=True):
-        for position, frame in enumerate(islice(video.frames(), 0, None, every)):
-            clip[position] = resize(frame, size).transpose(2, 0, 1)
-        last = video.length // every
-        clip[last + 1 :] = clip[last]
-    return array
-
-
-RESULT_FILE = FileFormat("gymreel.closed_loop", 1, "a closed-loop result")
-
-_SUMMARY = (
-    *("mean", "std", "min", "max", "iqm", "iqm_interval", "success_rate", "success_interval", "any_success_rate"),
-    *("any_success_interval", "truncated", "failure_rate", "clipped_label_rate", "human_normalized", "info"),
-)
 
 
 @dataclass(frozen=True, repr=False)
@@ -235,7 +155,7 @@ class Result:
     @property
     def success_rate(self) -> float | None:
         """The share of all episodes that ended in success, or None where the env never said."""
-        return _share(outcomes(self.episodes, at_any_step=False))
+        return _share(_outcomes(self.episodes, at_any_step=False))
 
     @property
     def success_interval(self) -> Interval | None:
@@ -245,7 +165,7 @@ class Result:
     @property
     def any_success_rate(self) -> float | None:
         """The share of all episodes in which some step was a success, inside a chunk too."""
-        return _share(outcomes(self.episodes, at_any_step=True))
+        return _share(_outcomes(self.episodes, at_any_step=True))
 
     @property
     def any_success_interval(self) -> Interval | None:
@@ -299,8 +219,8 @@ class Result:
         if self.game != other.game:
             raise ConfigError(f"results of different games do not compare: {self.game} and {other.game}")
         if not allow_other_task:
-            check_same_task(self.settings, other.settings, with_limits=bool(self.truncated or other.truncated))
-        return paired_difference(self.episodes, other.episodes, is_replay=bool(self.settings.get("dataset")))
+            _check_same_task(self.settings, other.settings, with_limits=bool(self.truncated or other.truncated))
+        return _paired_difference(self.episodes, other.episodes, is_replay=bool(self.settings.get("dataset")))
 
     def video_array(self, size: Any = None, every: int = 1) -> np.ndarray:
         """The worst, median and best episodes as uint8 (N, T, C, H, W), for TensorBoard's `add_video`.
@@ -309,7 +229,7 @@ class Result:
         """
         if not self.videos:
             raise ConfigError("this result has no videos; give evaluate a folder as videos=")
-        return padded_array(list(self.videos.values()), as_size("size", size), whole_number("every", every))
+        return _padded_array(list(self.videos.values()), as_size("size", size), whole_number("every", every))
 
     def to_dict(self) -> dict[str, Any]:
         """Everything but the videos, as plain JSON values."""
@@ -360,3 +280,82 @@ class Result:
 
 def _share(flags: list[bool] | None) -> float | None:
     return None if flags is None else sum(flags) / len(flags)
+
+
+def _outcomes(episodes: Sequence[EpisodeResult], at_any_step: bool) -> list[bool] | None:
+    """Whether each episode succeeded, or None if that is not known. One of which the env said nothing did not."""
+    if all(episode.success is None and episode.any_success is None for episode in episodes):
+        return None
+    if at_any_step and any(episode.any_success is None and episode.success is not None for episode in episodes):
+        return None
+    return [bool(episode.any_success if at_any_step else episode.success) for episode in episodes]
+
+
+def _check_same_task(ours: Mapping[str, Any], theirs: Mapping[str, Any], with_limits: bool) -> None:
+    """Refuse settings that describe different tasks. Limits on the steps matter only where one was reached."""
+    if not (ours.get("env") and theirs.get("env")):
+        return
+    one, other = _task(ours, with_limits), _task(theirs, with_limits)
+    keys = ["the env"] if one["the env"] != other["the env"] else list({**one, **other})
+    changes = [
+        f"{key} is {one.get(key)!r:.200} and {other.get(key)!r:.200}" for key in keys if one.get(key) != other.get(key)
+    ]
+    if changes:
+        raise ConfigError(
+            f"results of different tasks do not compare: {listed(changes)}. "
+            f"Give {option('allow_other_task')} to do it anyway"
+        )
+
+
+def _paired_difference(
+    ours: Sequence[EpisodeResult], theirs: Sequence[EpisodeResult], is_replay: bool
+) -> ResultDifference:
+    positions = _positions(theirs, is_replay)
+    pairs = [(mine, positions[key]) for key, mine in _positions(ours, is_replay).items() if key in positions]
+    if not pairs:
+        raise ConfigError(f"the two results share no episode's seed; evaluate both with the same {option('seed')}")
+
+    def between(first: Sequence[float] | None, second: Sequence[float] | None) -> Difference | None:
+        return Difference.of([first[i] - second[j] for i, j in pairs]) if first and second else None
+
+    return ResultDifference(
+        **vars(between([episode.score for episode in ours], [episode.score for episode in theirs])),
+        success=between(_outcomes(ours, at_any_step=False), _outcomes(theirs, at_any_step=False)),
+        any_success=between(_outcomes(ours, at_any_step=True), _outcomes(theirs, at_any_step=True)),
+    )
+
+
+def _positions(episodes: Sequence[EpisodeResult], is_replay: bool) -> dict[tuple[int, int], int]:
+    """Where each episode stands, by its seed and which use of that seed it is. In a replay env, its index counts."""
+    uses: Counter[int] = Counter()
+    positions = {}
+    for position, episode in enumerate(episodes):
+        uses[episode.seed] += 1
+        positions[episode.seed, episode.index if is_replay else uses[episode.seed]] = position
+    return positions
+
+
+def _task(settings: Mapping[str, Any], with_limits: bool) -> dict[str, Any]:
+    innermost, *wrappers = settings["env"]
+    made: Mapping[str, Any] = innermost if isinstance(innermost, Mapping) else {innermost: {}}
+    ((name, arguments),) = made.items()
+    task = {"the env": name, **{key: value for key, value in arguments.items() if key not in _PRESENTATION}}
+    if settings.get("dataset"):  # however it was named, and wherever it lay
+        task["dataset"] = settings["dataset"]["digest"]
+        task["tokenizer"] = settings.get("tokenizer") if "tokenizer" in task else None
+    if with_limits:
+        task["max_steps"] = settings.get("max_steps")
+        task["TimeLimit"] = [wrapper["TimeLimit"] for wrapper in wrappers if "TimeLimit" in wrapper]
+    return task
+
+
+def _padded_array(videos: Sequence[Video], size: Size | None, every: int) -> np.ndarray:
+    """The videos as uint8 (N, T, C, H, W). A shorter one rests on its last frame."""
+    size = size or videos[0].size
+    array = np.empty((len(videos), max(video.length for video in videos) // every + 1, 3, *size), np.uint8)
+    for clip, video in zip(array, videos, strict=True):
+        for position, frame in enumerate(islice(video.frames(), 0, None, every)):
+            clip[position] = resize(frame, size).transpose(2, 0, 1)
+        last = video.length // every
+        clip[last + 1 :] = clip[last]
+    return array

@@ -1,13 +1,13 @@
 """Playing episodes side by side in a vector env."""
 
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from pathlib import Path
 from typing import Any, ClassVar
 
+import gymnasium
 import numpy as np
-from gymnasium import spaces
 
 from ...envs.vector import VectorEnv, make_vec
 from ...samples.coding import ActionCoding
@@ -15,15 +15,14 @@ from ..journal import EpisodeRecords
 from ..policies.driver import Driver, take
 from ..policies.outputs import as_actions, as_numbers, as_tokens, refuse_integers
 from ..policies.policy import Policy
-from .env import Player, Rules, Stage
+from .options import Options
 
 
-class Players:
-    """A vector env of players that is built at first use, and then kept until `close`."""
+class LazyEnvs:
+    """A vector env that is built at first use, in the process that runs the job, and then kept until `close`."""
 
-    def __init__(self, stage: Stage, rules: Rules, workers: int | None) -> None:
-        self.rules = rules
-        self._build, self._workers = partial(Player, stage, rules), workers
+    def __init__(self, build: Callable[[], gymnasium.Env], workers: int | None) -> None:
+        self._build, self._workers = build, workers
         self._envs: VectorEnv | None = None
 
     def get(self, count: int) -> VectorEnv:
@@ -39,35 +38,34 @@ class Players:
 
 
 @dataclass(frozen=True)
-class Interface:
-    """What passes between the policy and the env. `execute` is for a policy that hands out its own chunks."""
-
-    coding: ActionCoding | None
-    has_io: bool
-    adds_instruction: bool
-    single_steps: bool
-    execute: int | None
-
-
-@dataclass(frozen=True)
 class Rollouts:
     """The closed-loop job. An env starts the next waiting episode as soon as its own ends.
 
-    With `has_fixed_rows` the batch has `capacity` rows however few episodes wait, so that the same envs serve again.
+    Attributes:
+        capacity: The rows of the batch. On Ray there are fewer where fewer episodes wait.
+        coding: What the policy's outputs mean, if anything says so.
+        single_steps: The env takes one action a step, not a chunk.
+        adds_instruction: A replay env's instruction goes into the observation.
+        record: The folder that gets the episodes.
     """
 
     policy: Policy
-    players: Players
-    interface: Interface
+    options: Options
+    envs: LazyEnvs
     capacity: int
-    has_fixed_rows: bool
+    coding: ActionCoding | None
+    single_steps: bool
+    adds_instruction: bool
+    record: Path | None = None
 
     compared: ClassVar[tuple[str, ...]] = ("score", "length", "truncated", "success", "checksum")
 
     def run(self, waiting: deque[int]) -> EpisodeRecords:
-        driver = Driver(self.policy, self.interface.has_io, self.interface.single_steps, self.interface.execute)
-        rows = driver.rows(self.capacity if self.has_fixed_rows else min(self.capacity, len(waiting)))
-        envs = self.players.get(rows)
+        has_io = self.options.io is not None
+        driver = Driver(self.policy, has_io, self.single_steps, None if has_io else self.options.execute)
+        rows = driver.rows(self.capacity if self.options.executor == "local" else min(self.capacity, len(waiting)))
+        envs = self.envs.get(rows)
+        wishes = {"info": driver.wants_info, "record": self.record}
         playing, unused = np.zeros(rows, bool), np.ones(rows, bool)
         seen: list[dict[str, Any]] = [{}] * rows
         busy = 0
@@ -75,7 +73,7 @@ class Rollouts:
             starts = np.zeros(rows, bool)
             if waiting and busy < (1 if driver.in_lockstep else rows):
                 new = ~playing & (np.cumsum(~playing) <= len(waiting))
-                options = [{"index": waiting.popleft(), "info": driver.wants_info} if row else None for row in new]
+                options = [{"index": waiting.popleft(), **wishes} if row else None for row in new]
                 observations, infos = envs.reset_each(options=options, mask=new)
                 seen = _updated(seen, infos)
                 playing, starts, unused = playing | new, new | unused.all(), unused & ~new
@@ -84,9 +82,10 @@ class Rollouts:
                 shown = np.where(unused, 0, np.arange(rows)) if unused.any() else None
             if shown is not None:
                 observations, seen = take(observations, shown), take(seen, shown)
-            if self.interface.adds_instruction and isinstance(observations, dict):
+            if self.adds_instruction and isinstance(observations, dict):
                 observations["instruction"] = tuple(info["instruction"] for info in seen)
-            actions = self._checked(driver.ask(observations, starts, playing, seen), envs.single_action_space, rows)
+            output = driver.ask(observations, starts, playing, seen)
+            actions = checked_output(output, envs.single_action_space, rows, self.coding, has_io)
             observations, *_, infos = envs.step_each(actions, playing)
             if not any(infos):
                 continue
@@ -96,17 +95,17 @@ class Rollouts:
                     playing[row], busy = False, busy - 1
                     yield {**info["record"], "seat": [row, rows]}
 
-    def _checked(self, output: Any, space: Any, rows: int) -> Any:
-        coding = self.interface.coding
-        if coding is None or coding.tokenizer is None:
-            is_in_groups = isinstance(output, Mapping) and not isinstance(space, spaces.Dict)
-            output = coding.joined(output) if coding and is_in_groups else output
-            if coding and self.interface.has_io and not coding.layout.whole.any():
-                refuse_integers(as_numbers(output, rows))
-            return as_actions(output, space, rows)
-        tokenizer = coding.tokenizer
-        steps = space.nvec.size // tokenizer.tokens_per_action
-        return as_tokens(output, tokenizer, rows, steps).reshape(rows, *space.shape)
+
+def checked_output(output: Any, space: Any, rows: int, coding: ActionCoding | None, has_io: bool) -> Any:
+    """A policy's output as a batch of `space`, the action space of one env."""
+    if coding is not None and coding.tokenizer is not None:
+        steps = space.nvec.size // coding.tokenizer.tokens_per_action
+        return as_tokens(output, coding.tokenizer, rows, steps).reshape(rows, *space.shape)
+    if coding is not None and isinstance(output, Mapping) and not isinstance(space, gymnasium.spaces.Dict):
+        output = coding.joined(output)
+    if coding is not None and has_io and not coding.layout.whole.any():
+        refuse_integers(as_numbers(output, rows))
+    return as_actions(output, space, rows)
 
 
 def _updated(seen: list[dict[str, Any]], infos: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:

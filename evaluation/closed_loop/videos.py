@@ -1,6 +1,6 @@
 """Filming the worst, median and best episodes, by playing their actions again."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -10,9 +10,10 @@ import numpy as np
 
 from ...frames import VideoWriter
 from ...frames.resize import Size
+from ...wrappers.parts.base import Info, Step
 from ..journal import EpisodeRecord, Journal, logger
 from ..policies.outputs import stacked
-from .env import Player, Rules, Stage
+from .env import EvaluationEnv
 from .result import EpisodeResult, Video
 
 _DEFAULT_FPS = 30
@@ -25,44 +26,36 @@ class _NotRepeatable(Exception):
 class _Camera:
     """Films every single step, also inside a chunk."""
 
-    def watch(self, env: gymnasium.Env) -> gymnasium.Env:
+    def __init__(self, env: gymnasium.Env) -> None:
         self._env = env
-        return _AfterEachStep(env, self._shoot)
+        self.writer: VideoWriter | None = None
 
     def start(self, writer: VideoWriter) -> Size:
-        self._writer, self.steps = writer, -1
-        return self._shoot()
-
-    def _shoot(self) -> Size:
-        frame = np.asarray(self._env.render())
-        self._writer.write(frame)
-        self.steps += 1
+        """Film the first frame, and return its size."""
+        self.writer, self.steps = writer, 0
+        writer.write(frame := np.asarray(self._env.render()))
         return frame.shape[0], frame.shape[1]
 
+    def on_reset(self, observation: Any, info: Info) -> None:
+        pass
 
-class _AfterEachStep(gymnasium.Wrapper):
-    def __init__(self, env: gymnasium.Env, call: Callable[[], object]) -> None:
-        super().__init__(env)
-        self._call = call
-
-    def step(self, action: Any) -> Any:
-        step = self.env.step(action)
-        self._call()
-        return step
+    def on_step(self, action: Any, step: Step) -> None:
+        if self.writer is not None:
+            self.writer.write(np.asarray(self._env.render()))
+            self.steps += 1
 
 
-def film(
-    stage: Stage, rules: Rules, episodes: Sequence[EpisodeResult], journal: Journal, folder: Path
-) -> dict[str, Video]:
-    """Write worst.mp4, median.mp4 and best.mp4. An episode that does not repeat gets no video."""
+def film(env: EvaluationEnv, episodes: Sequence[EpisodeResult], journal: Journal, folder: Path) -> dict[str, Video]:
+    """Write worst.mp4, median.mp4 and best.mp4, and close `env`. An episode that does not repeat gets no video."""
     ranked = sorted(episodes, key=lambda episode: episode.score)
     chosen = {"worst": ranked[0].index, "median": ranked[(len(ranked) - 1) // 2].index, "best": ranked[-1].index}
     records = {record["index"]: record for record in journal if record["index"] in chosen.values()}
-    videos, camera = {}, _Camera()
-    with closing(Player(stage, rules, camera.watch)) as player:
+    videos, camera = {}, _Camera(env.beneath_chunks)
+    with closing(env):
+        env.listen(camera)
         for label, index in chosen.items():
             try:
-                videos[label] = _film_episode(player, camera, records[index], folder / f"{label}.mp4")
+                videos[label] = _film_episode(env, camera, records[index], folder / f"{label}.mp4")
             except _NotRepeatable:
                 logger.warning(
                     "no %s video: episode %d ended differently when its seed and actions were played again. "
@@ -72,16 +65,17 @@ def film(
     return videos
 
 
-def _film_episode(player: Player, camera: _Camera, record: EpisodeRecord, path: Path) -> Video:
-    space = player.action_space
+def _film_episode(env: EvaluationEnv, camera: _Camera, record: EpisodeRecord, path: Path) -> Video:
+    space = env.action_space
     actions = [space.from_jsonable(action)[0] for action in record["actions"]]
-    player.reset(options={"index": record["index"]})
-    with VideoWriter(path, player.metadata.get("render_fps") or _DEFAULT_FPS) as writer:
+    camera.writer = None
+    env.reset(options={"index": record["index"]})
+    with VideoWriter(path, env.metadata.get("render_fps") or _DEFAULT_FPS) as writer:
         size = camera.start(writer)
         action_frames = []
         for action in actions:
             action_frames.append(camera.steps)
-            if again := player.step(action)[-1].get("record"):
+            if again := env.step(action)[-1].get("record"):
                 break
         if not again or again["length"] != record["length"] or not np.isclose(again["score"], record["score"]):
             raise _NotRepeatable

@@ -1,38 +1,193 @@
-"""Whole games and their true scores, from beneath whatever wrappers an env has."""
+"""Whole games and their true scores, whatever training wrappers an env has.
 
-from collections.abc import Mapping, Sequence
-from contextlib import closing
-from dataclasses import dataclass
-from typing import Any
+The task is the env as it was registered, and its rewards are the score. The wrappers above it say when an episode ends,
+except that a lost life is no end.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from typing import Any, Protocol
 
 import gymnasium
-import numpy as np
 from gymnasium import wrappers
 from gymnasium.envs.registration import load_env_creator
 
 from ...envs.atari import DeferScreens
-from ...support.success import is_number, success_in
+from ...support.success import success_in
+from ...wrappers.parts.base import Info, Reset, Step
 from ...wrappers.parts.layers import layers
+
+# `gymnasium.make` adds these or not, as its caller asks. They pass rewards on as they are.
+_OPTIONAL = (wrappers.PassiveEnvChecker, wrappers.OrderEnforcing, wrappers.TimeLimit, wrappers.RenderCollection)
+
+# Other libraries' wrappers that would cut a game short, or carry something from one episode into the next.
+_EVALUATION_SETTINGS = {
+    "terminal_on_life_loss": False,  # Gymnasium's AtariPreprocessing
+    "was_real_done": True,  # EpisodicLifeEnv of SB3, CleanRL and DI-engine: else even a seeded reset continues a game
+    "_update_running_mean": False,  # Gymnasium's NormalizeObservation
+}
+
+
+class StepListener(Protocol):
+    """Is told of each reset and step of an env."""
+
+    def on_reset(self, observation: Any, info: Info) -> None: ...
+    def on_step(self, action: Any, step: Step) -> None: ...
+
+
+class Tally:
+    """What an env has done in the episode under way. `succeeded` is None until an info speaks of success."""
+
+    def __init__(self) -> None:
+        self.resets = self.endings = 0
+        self.last_ending_terminated = False
+        self.on_reset(None, {})
+        self.start_episode()
+
+    def start_episode(self) -> None:
+        """Keep only what happened since the env's last reset, such as a wrapper's opening no-ops."""
+        self.score, self.steps = self.score_since_reset, self.steps_since_reset
+        self.succeeded: bool | None = None
+
+    def on_reset(self, observation: Any, info: Info) -> None:
+        self.resets += 1
+        self.score_since_reset, self.steps_since_reset = 0.0, 0
+        self.terminated = self.truncated = False
+
+    def on_step(self, action: Any, step: Step) -> None:
+        _, reward, self.terminated, self.truncated, info = step
+        reward = float(reward)
+        self.score += reward
+        self.score_since_reset += reward
+        self.steps += 1
+        self.steps_since_reset += 1
+        if self.terminated or self.truncated:
+            self.endings += 1
+            self.last_ending_terminated = bool(self.terminated)
+        if info:
+            self.succeeded = either(self.succeeded, success_in(info))
+
+
+class WholeGames(gymnasium.Wrapper):
+    """Plays on after a lost life, and keeps the `tally` of the task.
+
+    When a wrapper terminates and the task has not, the env is reset without a seed, as in training.
+    After a lost life that continues the game. If it starts a new one, the wrapper's end was a real end.
+    """
+
+    def __init__(self, env: gymnasium.Env, registered_wrappers: int) -> None:
+        super().__init__(env)
+        self.tally = Tally()
+        self.listeners: list[StepListener] = []
+        self._undo = ExitStack()
+        self._undo.enter_context(listening(self, _task(env, registered_wrappers), self.tally))
+        self._settings = [
+            (wrapper, name, value)
+            for wrapper in layers(env)[:-1]
+            for name, value in _EVALUATION_SETTINGS.items()
+            if hasattr(wrapper, name)
+        ]
+        for wrapper, name, _ in self._settings:
+            self._undo.callback(setattr, wrapper, name, getattr(wrapper, name))
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> Reset:
+        for setting in self._settings:
+            setattr(*setting)
+        resets = self.tally.resets
+        start = self._reset(seed=seed, options=options)
+        if self.tally.resets == resets:
+            raise RuntimeError(f"a seeded reset of {self.env} did not start a new game; a wrapper holds it back")
+        self.tally.start_episode()
+        return start
+
+    def step(self, action: Any) -> Step:
+        tally = self.tally
+        endings = tally.endings
+        observation, reward, terminated, truncated, info = step = self.env.step(action)
+        for listener in self.listeners:
+            listener.on_step(action, step)
+        if not terminated:
+            return step
+        if tally.endings > endings:  # the task's own end
+            terminated = tally.last_ending_terminated
+        elif truncated:
+            terminated = False
+        else:
+            return self._after_a_lost_life(observation, reward, info)
+        return observation, reward, terminated, not terminated, info
+
+    def close(self) -> None:
+        self._undo.close()
+        super().close()
+
+    def _reset(self, **arguments: Any) -> Reset:
+        start = self.env.reset(**arguments)
+        for listener in self.listeners:
+            listener.on_reset(*start)
+        return start
+
+    def _after_a_lost_life(self, observation: Any, reward: Any, info: Info) -> Step:
+        tally = self.tally
+        resets, endings, steps, succeeded = tally.resets, tally.endings, tally.steps, tally.succeeded
+        continued, _ = self._reset()
+        if tally.resets == resets:
+            return continued, reward, bool(tally.terminated), bool(tally.truncated and not tally.terminated), info
+        # A new game has begun, and its opening steps are no part of this episode.
+        tally.score -= tally.score_since_reset
+        tally.steps -= tally.steps_since_reset
+        tally.succeeded = succeeded
+        met_the_end = tally.steps > steps  # the reset tried to continue the game
+        terminated = not met_the_end or (tally.endings > endings and tally.last_ending_terminated)
+        return observation, reward, terminated, not terminated, info
+
+
+@contextmanager
+def listening(top: gymnasium.Env, layer: gymnasium.Env, listener: StepListener) -> Iterator[None]:
+    """Tell `listener` of the resets and steps of `layer`, which lies beneath `top`.
+
+    Our own wrappers have `listeners` for this. Gymnasium has no way to see the reward beneath any other wrapper, so
+    there the layer's two methods are shadowed until the block ends. No wrapper ever gets another `env`.
+    """
+    above = layers(top)[: layers(top).index(layer)]
+    nearest = next(wrapper for wrapper in reversed(above) if not isinstance(wrapper, _OPTIONAL))
+    with ExitStack() as undo:
+        if isinstance(nearest, WholeGames):
+            nearest.listeners.append(listener)
+            undo.callback(nearest.listeners.remove, listener)
+        else:
+            reporter = _Reporter(layer, listener)
+            for name in ("reset", "step"):
+                own = vars(layer).get(name)
+                undo.callback(*((setattr, layer, name, own) if own else (delattr, layer, name)))
+                setattr(layer, name, getattr(reporter, name))
+        yield
+
+
+class _Reporter:
+    def __init__(self, env: gymnasium.Env, listener: StepListener) -> None:
+        self._reset, self._step, self._listener = env.reset, env.step, listener
+        self._is_stepping = False
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> Reset:
+        start = self._reset(seed=seed, options=options)
+        self._listener.on_reset(*start)
+        return start
+
+    def step(self, action: Any) -> Step:
+        if self._is_stepping:  # the env calls itself, as for an opponent's move
+            return self._step(action)
+        self._is_stepping = True
+        try:
+            step = self._step(action)
+        finally:
+            self._is_stepping = False
+        self._listener.on_step(action, step)
+        return step
 
 
 def either(earlier: bool | None, later: bool | None) -> bool | None:
     """Whether one of two reports was a success, or None if neither said."""
     return earlier if later is None else bool(earlier) or later
-
-
-def numbers_in(info: Mapping[str, Any], prefix: str = "") -> dict[str, float]:
-    """The single numbers, with nested keys joined by "/"."""
-    numbers = {}
-    for key, value in info.items():
-        if isinstance(value, Mapping):
-            numbers.update(numbers_in(value, f"{prefix}{key}/"))
-        elif is_number(value):
-            numbers[f"{prefix}{key}"] = float(np.asarray(value).item())
-    return numbers
-
-
-# `gymnasium.make` adds these or not, as its caller asks.
-_OPTIONAL = (wrappers.PassiveEnvChecker, wrappers.OrderEnforcing, wrappers.TimeLimit, wrappers.RenderCollection)
 
 
 def count_registered_wrappers(env: gymnasium.Env) -> int:
@@ -49,102 +204,14 @@ def count_registered_wrappers(env: gymnasium.Env) -> int:
     return len(kinds) if kinds == [type(wrapper).__qualname__ for wrapper in own[: len(kinds)]] else 0
 
 
-def task_of(env: gymnasium.Env, registered_wrappers: int) -> gymnasium.Env:
+def _task(env: gymnasium.Env, registered_wrappers: int) -> gymnasium.Env:
     """The layer of `env` whose rewards count."""
+    if registered_wrappers:
+        return _wrappers(env)[registered_wrappers - 1]
     # DeferScreens steps the emulator itself, so nothing beneath it sees a step.
-    deferring = [layer for layer in layers(env) if isinstance(layer, DeferScreens)]
-    return _wrappers(env)[registered_wrappers - 1] if registered_wrappers else [*deferring, env.unwrapped][0]
+    return next((layer for layer in layers(env) if isinstance(layer, DeferScreens)), env.unwrapped)
 
 
 def _wrappers(env: gymnasium.Env) -> Sequence[gymnasium.Env]:
     """From the inside out."""
     return [layer for layer in layers(env)[-2::-1] if not isinstance(layer, _OPTIONAL)]
-
-
-# Other libraries' wrappers that would cut a game short, or carry something from one episode into the next.
-_EVALUATION_SETTINGS = {
-    "terminal_on_life_loss": False,  # Gymnasium's AtariPreprocessing
-    "was_real_done": True,  # EpisodicLifeEnv of SB3, CleanRL and DI-engine: else even a seeded reset continues a game
-    "_update_running_mean": False,  # Gymnasium's NormalizeObservation
-}
-
-
-@dataclass
-class Game:
-    """What an env has done since one of its resets. `succeeded` is None until an info speaks of success."""
-
-    score: float = 0.0
-    steps: int = 0
-    terminated: bool = False
-    truncated: bool = False
-    succeeded: bool | None = None
-
-
-class Scorer(gymnasium.Wrapper):
-    """Keeps the `game` of the env beneath it."""
-
-    def __init__(self, env: gymnasium.Env) -> None:
-        super().__init__(env)
-        self.game = Game()
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        self.game = Game()
-        return self.env.reset(seed=seed, options=options)
-
-    def step(self, action: Any) -> Any:
-        _, reward, terminated, truncated, info = result = self.env.step(action)
-        game = self.game
-        if not (game.terminated or game.truncated):
-            game.score += float(reward)
-            game.steps += 1
-            game.terminated, game.truncated = bool(terminated), bool(truncated)
-            if info:
-                game.succeeded = either(game.succeeded, success_in(info))
-        return result
-
-
-class WholeGames(gymnasium.Wrapper):
-    """Ends an episode only where its game ends or is cut off. `game.score` sums the registered env's rewards.
-
-    When a wrapper terminates and the game has not, the env is reset without a seed, as in training.
-    After a lost life that continues the game. If it starts a new one, the wrapper's end was a real end.
-    """
-
-    def __init__(self, env: gymnasium.Env, registered_wrappers: int) -> None:
-        super().__init__(env)
-        wrappers = layers(self)[:-1]
-        task = task_of(env, registered_wrappers)
-        above = next(wrapper for wrapper in wrappers if wrapper.env is task)
-        self._scorer = above.env = Scorer(task)
-        self._settings = [
-            (wrapper, name, value)
-            for wrapper in wrappers
-            for name, value in _EVALUATION_SETTINGS.items()
-            if hasattr(wrapper, name)
-        ]
-        self.game = self._scorer.game
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        for setting in self._settings:
-            setattr(*setting)
-        before = self._scorer.game
-        result = self.env.reset(seed=seed, options=options)
-        if self._scorer.game is before:
-            raise RuntimeError(f"a seeded reset of {self.env} did not start a new game; a wrapper holds it back")
-        self.game = self._scorer.game
-        return result
-
-    def step(self, action: Any) -> Any:
-        observation, reward, terminated, truncated, info = self.env.step(action)
-        game = self.game
-        if terminated and not (truncated or game.terminated or game.truncated):
-            steps = game.steps
-            continued, _ = self.env.reset()
-            if self._scorer.game is game:
-                observation, terminated = continued, False
-            elif game.steps > steps:  # the reset tried to continue the game, and met its end
-                terminated, truncated = False, True
-        elif game.truncated or truncated:
-            terminated = False
-        terminated = bool(terminated or game.terminated)
-        return observation, reward, terminated, bool(truncated or game.truncated) and not terminated, info

@@ -17,7 +17,7 @@ from ...frames.resize import as_size
 from ...samples import PolicyIO, as_io
 from ...samples.coding import ActionCoding, groups_of
 from ...support.arguments import whole_number
-from ...support.errors import ConfigError, listed
+from ...support.errors import ConfigError, listed, option
 from ...support.files import PathLike
 from ..executors import EpisodeRecords, Executor
 from ..journal import Journal, describe, describe_weights
@@ -162,8 +162,8 @@ def evaluate_open_loop(
         view = _plain_view(dataset, stride, history, cameras, image_size)
     else:
         settled = {"history": history, "cameras": cameras, "image_size": image_size, "tokenizer": tokenizer}
-        if given := [f"{name}=" for name, value in settled.items() if value is not None]:
-            raise ConfigError(f"io= already says what the policy sees and gives: leave out {listed(given)}")
+        if given := [option(name) for name, value in settled.items() if value is not None]:
+            raise ConfigError(f"{option('io')} already says what the policy sees and gives: leave out {listed(given)}")
         io = as_io(io)
         coding, view = io.coding, _view_of(io, dataset, stride)
     if horizon and (io or coding.horizon) and horizon > (coding.horizon or 1):

@@ -1,4 +1,4 @@
-"""The report of an open-loop evaluation."""
+"""The report of an open-loop evaluation, and the measures that users can add to it."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -63,7 +63,10 @@ _MOST_SHOWN = 3
 
 
 class Labelled(dict[str, float]):
-    """Numbers by name. They can also be read by position, or as an array."""
+    """A dict of numbers by name, which `np.asarray` and positions also work on.
+
+    The manual promises all three, and no plain type gives them.
+    """
 
     def __missing__(self, key: Any) -> float:
         if isinstance(key, str):
@@ -88,7 +91,7 @@ class Errors:
     mse_per_arm: Labelled
     mse_per_episode: Labelled
     mse_per_horizon: list[float]
-    metrics: Labelled
+    metrics: dict[str, float]
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(mae={self.mae:.5g}, mse={self.mse:.5g})"
@@ -303,4 +306,5 @@ def _error_fields(entry: Mapping[str, Any]) -> dict[str, Any]:
             return Labelled({name: number(item) for name, item in value.items()})
         return [number(item) for item in value] if isinstance(value, list) else number(value)
 
-    return {part.name: restore(entry[part.name]) for part in fields(Errors)}
+    restored = {part.name: restore(entry[part.name]) for part in fields(Errors)}
+    return {**restored, "metrics": dict(restored["metrics"])}

@@ -1,4 +1,4 @@
-"""Scoring one episode's predictions."""
+"""Scoring one episode's predictions: their errors beside the baselines', their tokens, and the worst moments."""
 
 import heapq
 from collections import defaultdict

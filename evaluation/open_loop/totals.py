@@ -13,7 +13,7 @@ from .scoring import BASELINES, WORST_MOMENTS, Scoring, flat_actions
 
 
 def summarize(records: Iterable[EpisodeRecord], scoring: Scoring, settings: Mapping[str, Any]) -> OpenLoopReport:
-    """The report. EpisodeRecords may come in any order: they are summed in the dataset's, so every digit repeats."""
+    """The report. Records may come in any order: they are summed in the dataset's, so every digit repeats."""
     totals: dict[str, _Totals] = defaultdict(lambda: _Totals(scoring))
     counts: Counter[str] = Counter()
     moments: list[Moment] = []
@@ -73,7 +73,7 @@ class _Totals:
     def fields(self) -> dict[str, Any]:
         """The arguments of `Errors`."""
         dataset, steps = self._scoring.dataset, self.sums["steps"]
-        fields: dict[str, Any] = {"metrics": Labelled()}
+        fields: dict[str, Any] = {"metrics": {}}
         for kind, overall, prefix in (("absolute", "mae", ""), ("squared", "mse", "mse_")):
             by_joint = np.array([_mean(total, steps.sum()) for total in self.sums[f"{kind}_by_joint"]])
             arms = {arm: float(by_joint[joints].mean()) for arm, joints in dataset.arms.items()}

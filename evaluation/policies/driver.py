@@ -1,4 +1,4 @@
-"""The one way in which both evaluators call a policy."""
+"""From what a user passes as `policy` to the one way in which both evaluators call it."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
@@ -8,7 +8,7 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 
 from ...envs.vector.infos import batch_infos
-from ...support.errors import ConfigError
+from ...support.errors import ConfigError, option
 from .lerobot import LeRobotPolicy
 from .openpi import OpenPIPolicy, is_address
 from .outputs import as_numpy
@@ -97,7 +97,9 @@ class Driver:
         while isinstance(policy, LazyPolicy):
             policy = policy.built
         if execute is not None and not (single_steps and isinstance(policy, ChunkPolicy)):
-            raise ConfigError("execute= needs io=, or an OpenPIPolicy in an env that takes one action a step")
+            raise ConfigError(
+                f"{option('execute')} needs {option('io')}, or an OpenPIPolicy in an env that takes single actions"
+            )
         if isinstance(policy, LeRobotPolicy) and not has_io:
             policy.require_normalization()
         if isinstance(policy, ChunkPolicy):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...support.errors import ConfigError, listed, unknown
+from ...support.errors import ConfigError, listed, option, unknown
 from .policy import ChunkPolicy, Lockstep, Policy, entries_of, is_image
 
 # What lerobot's own simulators, such as gym-aloha and gym-pusht, call a feature.
@@ -46,7 +46,7 @@ class LeRobotPolicy(ChunkPolicy):
 
     def steps(self, execute: int | None) -> Policy:
         if execute is not None:
-            raise ConfigError("execute= does not apply to a lerobot policy: set its config.n_action_steps")
+            raise ConfigError(f"{option('execute')} does not apply to a lerobot policy: set its config.n_action_steps")
         return _Stepping(self)
 
     def state_dict(self) -> Mapping[str, Any]:
@@ -59,7 +59,7 @@ class LeRobotPolicy(ChunkPolicy):
         if self.preprocessor is None and not is_built_in and any(mode != "IDENTITY" for mode in modes):
             raise ConfigError(
                 "this lerobot policy needs the processors that hold its normalisation: pass "
-                "gymreel.evaluation.LeRobotPolicy(policy, preprocessor, postprocessor), or its io="
+                f"gymreel.evaluation.LeRobotPolicy(policy, preprocessor, postprocessor), or its {option('io')}"
             )
 
     def forget(self) -> None:
@@ -104,7 +104,7 @@ class LeRobotPolicy(ChunkPolicy):
             shape = value.shape[-3:] if is_image(value) else tuple(feature.shape)
             expected = (len(value), *([history] if history > 1 else []), *shape)
             if value.shape != expected:
-                advice = f". It looks at {history} steps, so give history={history}" if history > 1 else ""
+                advice = f". It looks at {history} steps, so give that as {option('history')}" if history > 1 else ""
                 raise ConfigError(
                     f"the lerobot policy takes {name} as {expected}, but {entry} is {value.shape}{advice}"
                 )

@@ -8,7 +8,7 @@ from gymnasium import spaces
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 from ...actions import Tokenizer
-from ...support.errors import ConfigError, listed
+from ...support.errors import ConfigError, listed, option
 
 NO_TOKEN = -1
 
@@ -71,7 +71,9 @@ def as_actions(output: Any, space: spaces.Space, rows: int) -> Any:
     array = as_numbers(output, rows)
     if array.shape[1:] != space.shape and _without_ones(array.shape[1:]) != _without_ones(space.shape):
         is_chunk = space.shape and array.shape[2:] == space.shape
-        advice = ". To play chunks of actions, give io=, or wrap the env in ActionChunks" if is_chunk else ""
+        advice = ""
+        if is_chunk:
+            advice = f". To play chunks of actions, give {option('io')}, or wrap the env in ActionChunks"
         raise wrong_output(array, f"shape {(rows, *space.shape)}, for the env's {type(space).__name__}{advice}")
     if array.dtype.kind == "f":
         if np.isnan(array).any():
@@ -111,7 +113,8 @@ def refuse_integers(output: np.ndarray) -> None:
     if output.dtype.kind in "iu":
         raise ConfigError(
             f"the policy returned integers of shape {output.shape} for continuous actions. If they are tokens, give "
-            "the tokenizer that it was trained with as tokenizer=, or its io=; if they are actions, return floats"
+            f"the tokenizer that it was trained with as {option('tokenizer')}, or its {option('io')}; if they are "
+            "actions, return floats"
         )
 
 

@@ -1,4 +1,4 @@
-"""What the evaluators expect of a policy."""
+"""What the evaluators expect of a policy, and policies that take one observation at a time."""
 
 import inspect
 from abc import ABC, abstractmethod

@@ -180,3 +180,47 @@ class TestAtari:
             for num_envs, workers in ((1, 0), (3, 2))
         )
         assert first == second
+
+
+class CarriesOn(gymnasium.Wrapper):
+    """Starts the env again whenever it ends, and ends after 100 steps itself."""
+
+    def __init__(self, env, terminates):
+        super().__init__(env)
+        self.terminates = terminates
+
+    def reset(self, **arguments):
+        self.steps = 0
+        return self.env.reset(**arguments)
+
+    def step(self, action):
+        observation, _, over, _, info = self.env.step(action)
+        self.steps += 1
+        is_last = self.steps == 100
+        observation = self.env.reset()[0] if over else observation
+        return observation, 0.0, is_last and self.terminates, is_last and not self.terminates, info
+
+
+@pytest.mark.parametrize("terminates", [False, True])
+@pytest.mark.parametrize("length", [1, 7])
+def test_a_wrapper_may_carry_an_episode_past_a_termination(length, terminates):
+    result = evaluate(noop, lambda: CarriesOn(Countdown(lambda seed: length), terminates), 3, num_envs=2, workers=0)
+    assert result.returns.tolist() == result.lengths.tolist() == [100] * 3
+    assert result.truncated == (0 if terminates else 3)
+
+
+def test_the_users_stack_is_as_it_was_built(tmp_path):
+    class ReadsItsEnv(gymnasium.Wrapper):
+        def step(self, action):
+            observation, _, *rest = self.env.step(action)
+            return observation, -self.env.steps, *rest
+
+    bare = Countdown(lambda seed: 8, render_mode="rgb_array")
+    normalized = gymnasium.wrappers.NormalizeObservation(ReadsItsEnv(bare))
+    normalized.reset(seed=0)
+    env = gymreel.wrappers.ActionChunks(normalized, 2)
+    before = set(vars(bare)), set(vars(normalized))
+    files = {"record": tmp_path / "record", "videos": tmp_path / "videos"}
+    assert evaluate(lambda batch: [[0, 0]], lambda: env, 1, workers=0, **files).mean == 8
+    assert env.env is normalized
+    assert (set(vars(bare)), set(vars(normalized)), normalized.update_running_mean) == (*before, True)
