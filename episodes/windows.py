@@ -1,5 +1,6 @@
 """A window of an episode: the history up to a step, the chunk from it, and what becomes of the last step."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from .episode import Episode
 __all__ = [
     "MAX_HISTORY",
     "chunk_steps",
+    "history_offsets",
     "history_steps",
     "last_observed_step",
     "padded_chunk",
@@ -21,9 +23,14 @@ __all__ = [
 MAX_HISTORY = 1024
 
 
+def history_offsets(history: int) -> Sequence[int]:
+    """How far each step of a history lies from the newest, oldest first."""
+    return range(1 - history, 1)
+
+
 def history_steps(step: ArrayLike, history: int) -> np.ndarray:
-    """The `history` consecutive steps up to `step`, oldest first, padded with the first. It adds a last axis."""
-    return np.maximum(np.asarray(step)[..., None] + np.arange(1 - history, 1), 0)
+    """The steps of the history up to `step`, oldest first, padded with the episode's first. It adds a last axis."""
+    return np.maximum(np.asarray(step)[..., None] + np.array(history_offsets(history)), 0)
 
 
 def last_observed_step(episode: Episode) -> int:

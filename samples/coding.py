@@ -1,4 +1,4 @@
-"""The one meaning of a policy's output: a robot's actions, made relative, normalised or tokenized, and back."""
+"""What a policy's output means: a robot's actions, made relative, normalised or tokenized, and back."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,12 +9,50 @@ import numpy as np
 from gymnasium import spaces
 
 from ..actions import Tokenizer
-from ..actions.chunks import chunk_space
+from ..actions.chunks import chunk_space, chunk_steps
 from ..actions.layout import ActionLayout
 from ..actions.positions import Offsets
 from ..episodes import Dataset
-from ..support.errors import listed
-from .normalizer import Normalizer
+from ..support.errors import ConfigError, listed
+
+NORMALIZATIONS = ("mean_std", "min_max", "quantile")
+_FARTHEST = 20  # half-spans. Percentiles that leave values farther out than this say nothing of a joint's moves.
+_NOISE = 1e-7  # a spread below this share of the value is rounding
+
+
+@dataclass(frozen=True, eq=False)
+class Normalizer:
+    """`(value - centre) / scale`. It never clips, so it can always be undone."""
+
+    centre: np.ndarray
+    scale: np.ndarray
+
+    @classmethod
+    def fit(cls, method: str, statistics: Mapping[str, np.ndarray], skipped: Any = False) -> "Normalizer":
+        """From statistics as `Dataset.stats` has them. A constant becomes 0, and `skipped` values stay as they are."""
+        low, high = statistics["min"], statistics["max"]
+        centre, scale = (low + high) / 2, (high - low) / 2
+        if method == "mean_std":
+            centre, scale = np.where(low == high, low, statistics["mean"]), statistics["std"]
+        elif method == "quantile":
+            middle, half_span = (statistics["q01"] + statistics["q99"]) / 2, (statistics["q99"] - statistics["q01"]) / 2
+            is_telling = np.maximum(high - middle, middle - low) <= _FARTHEST * half_span
+            centre, scale = np.where(is_telling, middle, centre), np.where(is_telling, half_span, scale)
+        is_constant = scale <= _NOISE * np.abs(centre) + 1e-12
+        return cls(np.where(skipped, 0.0, centre), np.where(is_constant | skipped, 1.0, scale))
+
+    def apply(self, values: Any) -> np.ndarray:
+        return np.asarray((values - self.centre) / self.scale, np.float32)
+
+    def undo(self, values: Any) -> np.ndarray:
+        return values * self.scale + self.centre
+
+    @classmethod
+    def from_dict(cls, fields: Mapping[str, Any], shape: tuple[int, ...]) -> "Normalizer":
+        centre, scale = np.array(fields["centre"], float), np.array(fields["scale"], float)
+        if not (centre.shape == scale.shape == shape and np.isfinite([centre, scale]).all() and (scale > 0).all()):
+            raise ConfigError(f"a normalizer needs a finite centre and a positive scale, both of shape {shape}")
+        return cls(centre, scale)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +89,11 @@ class ActionCoding:
         if self.tokenizer:
             return chunk_space(self.tokenizer.token_space, None if self.tokenizer.horizon else self.horizon)
         return spaces.Box(-np.inf, np.inf, self.shape, np.float32 if self.normalizer else self.layout.dtype.type)
+
+    def label_steps(self, step: Any, length: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The steps whose actions make the label at `step` of an episode of `length`, and which are no padding."""
+        steps, mask = chunk_steps(step, self.horizon or 1, length)
+        return (steps[..., 0], mask[..., 0]) if self.horizon is None else (steps, mask)
 
     def encode(self, actions: np.ndarray, state: Any) -> np.ndarray:
         values = self._continuous(actions, state)

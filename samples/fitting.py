@@ -1,14 +1,14 @@
-"""`fit_io`: a `PolicyIO` from the training episodes."""
+"""Where an io comes from: `fit_io` fits one to the training episodes, and `load_io` opens a saved one."""
 
+import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
 from ..actions import FASTTokenizer, as_tokenizer, fit_tokenizer
-from ..actions.chunks import MAX_HORIZON
 from ..actions.kinds import options_of
 from ..actions.layout import ActionLayout
 from ..actions.loading import is_kind, requested
@@ -16,64 +16,24 @@ from ..actions.positions import GRIPPER, Offsets
 from ..actions.samples import Samples, narrowed, recorded_names
 from ..episodes import Dataset, open_dataset
 from ..episodes.statistics import column_statistics
-from ..episodes.windows import MAX_HISTORY
 from ..frames.resize import RESIZE_MODES, as_size
-from ..support.arguments import flag, one_of, whole_number
+from ..support.arguments import flag, one_of
 from ..support.errors import ConfigError, listed, unknown
 from ..support.files import PathLike
-from .coding import ActionCoding, groups_of
+from ..support.json_files import loading, read_json
+from .coding import NORMALIZATIONS, ActionCoding, Normalizer, groups_of
 from .labels import warn_of_clipping
-from .mixture import Mixture
-from .mixture_io import MixtureIO
-from .normalizer import NORMALIZATIONS, Normalizer
-from .policy_io import PolicyIO, Signal, are_named
-
-
-def fit_mixture_io(
-    mixture: Mixture, fit: Callable[..., PolicyIO], cameras: Any, sensors: Any, relative: Any
-) -> MixtureIO:
-    """`fit` takes a dataset, and its own `cameras`, `sensors` and `relative`."""
-    all_cameras, all_sensors, joints = [], [], []
-    for dataset, keys in zip(mixture.datasets, mixture.keys, strict=True):
-        recorded = [*dataset.cameras, *dataset.depth_cameras, *dataset.absent_cameras]
-        for own in set(keys.values()) - {*recorded, *dataset.sensor_columns}:
-            raise ConfigError(
-                f"{dataset.path}: {unknown('camera or sensor', own, [*recorded, *dataset.sensor_columns])}"
-            )
-        all_cameras.append(_by_policy_name(recorded, keys))
-        all_sensors.append(_by_policy_name(dataset.sensor_columns, keys))
-        joints.append(_by_policy_name(dataset.action_names, {}))
-    chosen = zip(
-        mixture.datasets,
-        _shared_out("camera", cameras, all_cameras),
-        _shared_out("sensor", sensors, all_sensors),
-        _shared_out("joint", relative, joints),
-        strict=True,
-    )
-    ios = (fit(dataset, cameras=seen, sensors=felt, relative=offsets) for dataset, seen, felt, offsets in chosen)
-    return MixtureIO(tuple(ios), mixture.keys)
-
-
-def _by_policy_name(names: Collection[str], keys: Mapping[str, str]) -> dict[str, str]:
-    kept = {name: name for name in names if name not in keys.values()}
-    return kept | {name: own for name, own in keys.items() if own in names}
-
-
-def _shared_out(what: str, chosen: Any, available: list[dict[str, str]]) -> list[Any]:
-    """For each source, its own names among those `chosen`. A value that lists no names holds for all."""
-    chosen = [chosen] if isinstance(chosen, str) else chosen
-    if not isinstance(chosen, Collection):
-        return [chosen] * len(available)
-    known = {name: None for names in available for name in names}
-    for name in (name for name in chosen if name not in known):
-        raise ConfigError(unknown(what, name, known))
-    return [[names[name] for name in chosen if name in names] for names in available]
-
+from .mixture import MIXTURE_IO_FILE, Mixture, MixtureIO
+from .policy_io import PolicyIO, Signal, are_named, as_history, as_horizon
 
 _ROOM = 0.25  # of a joint's range, at each end, for new episodes to go further
 
 
-def fit_io(
+@overload
+def fit_io(train: Mixture, *arguments: Any, **options: Any) -> MixtureIO: ...
+@overload
+def fit_io(train: Dataset | PathLike, *arguments: Any, **options: Any) -> PolicyIO: ...
+def fit_io(  # type: ignore[misc]
     train: Dataset | Mixture | PathLike,
     cameras: Sequence[str] | None = None,
     image_size: Any = None,
@@ -85,7 +45,7 @@ def fit_io(
     tokenizer: Any = None,
     *,
     sensors: Sequence[str] | None = None,
-) -> Any:
+) -> PolicyIO | MixtureIO:
     """Describe what a policy sees and gives, with statistics from the episodes in `train` alone.
 
     Args:
@@ -103,40 +63,82 @@ def fit_io(
     if isinstance(train, Mixture):
         shared = {"image_size": image_size, "resize": resize, "history": history, "horizon": horizon}
         fit = partial(fit_io, normalize=normalize, tokenizer=tokenizer, **shared)
-        return fit_mixture_io(train, fit, cameras, sensors, relative)
+        return _fit_mixture_io(train, fit, cameras, sensors, relative)
     dataset = train if isinstance(train, Dataset) else open_dataset(train)
     if not len(dataset):
         raise ConfigError(f"no episode of {dataset.path} is selected")
     normalize = None if normalize is None else one_of("normalize", normalize, NORMALIZATIONS)
-    horizon = None if horizon is None else whole_number("horizon", horizon, 1, MAX_HORIZON)
-    tracks = {name: dataset[0].track(name) for name in dataset.choose_cameras(cameras)}
+    io = plain_io(dataset, cameras, image_size, history, sensors)
     instructions = set(dataset.instructions_at(np.arange(len(dataset)), np.zeros(len(dataset), int)))
-    return PolicyIO(
-        camera_signals={name: Signal(track.shape, track.dtype) for name, track in tracks.items()},
-        image_size=as_size("image_size", image_size),
+    return replace(
+        io,
         resize=one_of("resize", resize, RESIZE_MODES),
-        history=None if history is None else whole_number("history", history, 1, MAX_HISTORY),
         normalize=normalize,
-        sensor_signals=_sensor_signals(dataset, sensors, normalize),
-        coding=_action_coding(dataset, horizon, normalize, relative, tokenizer),
+        sensor_signals={name: _normalized(dataset, name, of, normalize) for name, of in io.sensor_signals.items()},
+        coding=_action_coding(dataset, replace(io.coding, horizon=as_horizon(horizon)), normalize, relative, tokenizer),
         classes=_classes(dataset),
-        action_names=recorded_names(dataset),
-        state_names=dataset.state_names if are_named(dataset.state_names) else None,
-        instruction=(instructions.pop() if len(instructions) == 1 else "") if dataset.has_instruction else None,
+        instruction=instructions.pop() if io.has_instruction and len(instructions) == 1 else io.instruction,
     )
 
 
-def _sensor_signals(dataset: Dataset, chosen: Sequence[str] | None, normalize: str | None) -> dict[str, Signal]:
-    columns, signals = dataset.sensor_columns, {}
-    for name in columns if chosen is None else [chosen] if isinstance(chosen, str) else chosen:
-        if name not in columns:
-            raise ConfigError(f"{dataset.path}: {unknown('sensor', name, columns)}")
-        column, normalizer = columns[name], None
-        is_quantity = column.dtype.kind == "f" or (name == "state" and column.shape and column.dtype.kind != "b")
-        if normalize and is_quantity:
-            normalizer = Normalizer.fit(normalize, column_statistics(column.blocks(), int(dataset.lengths.sum())))
-        signals[name] = Signal(tuple(column.shape), column.dtype.name, normalizer)
-    return signals
+def plain_io(
+    dataset: Dataset,
+    cameras: Sequence[str] | None = None,
+    image_size: Any = None,
+    history: int | None = None,
+    sensors: Sequence[str] | None = None,
+) -> PolicyIO:
+    """The io of a policy that works in the robot's own units. It needs no statistics, so no number is read."""
+    tracks, columns = {name: dataset[0].track(name) for name in dataset.choose_cameras(cameras)}, dataset.sensor_columns
+    chosen = list(columns if sensors is None else [sensors] if isinstance(sensors, str) else sensors)
+    if missing := [name for name in chosen if name not in columns]:
+        raise ConfigError(f"{dataset.path}: {unknown('sensor', missing[0], columns)}")
+    return PolicyIO(
+        camera_signals={name: Signal(track.shape, track.dtype) for name, track in tracks.items()},
+        sensor_signals={name: Signal(tuple(columns[name].shape), columns[name].dtype.name) for name in chosen},
+        image_size=as_size("image_size", image_size),
+        resize="stretch",
+        history=as_history(history),
+        normalize=None,
+        coding=ActionCoding(dataset.action_layout, groups=groups_of(dataset)),
+        classes=None,
+        action_names=recorded_names(dataset),
+        state_names=dataset.state_names if are_named(dataset.state_names) else None,
+        instruction="" if dataset.has_instruction else None,
+    )
+
+
+def load_io(path: PathLike) -> PolicyIO | MixtureIO:
+    """The `PolicyIO` or `MixtureIO` whose `save` wrote this file."""
+    with loading(path):
+        document = read_json(path)
+        return (MixtureIO if MIXTURE_IO_FILE.matches(document) else PolicyIO).from_dict(document)
+
+
+def as_any_io(io: PolicyIO | MixtureIO | PathLike) -> PolicyIO | MixtureIO:
+    """What an `io=` argument stands for: itself, or the one at a path."""
+    if isinstance(io, PolicyIO | MixtureIO):
+        return io
+    if not isinstance(io, str | os.PathLike):
+        raise ConfigError(f"io must be what fit_io returned, or its saved file, not {io!r:.200}")
+    return load_io(io)
+
+
+def as_io(io: PolicyIO | MixtureIO | PathLike) -> PolicyIO:
+    """`as_any_io`, where it must be of one robot."""
+    if isinstance(found := as_any_io(io), MixtureIO):
+        raise ConfigError(f"the io is for a mixture of {len(found.sources)} robots: choose one with `io.source(n)`")
+    return found
+
+
+def _normalized(dataset: Dataset, name: str, sensor: Signal, method: str | None) -> Signal:
+    """The sensor with its normaliser, if it is a quantity. Whole numbers are codes, unless they are joints."""
+    column = dataset.sensor_columns[name]
+    is_quantity = column.dtype.kind == "f" or (name == "state" and column.shape and column.dtype.kind != "b")
+    if not (method and is_quantity):
+        return sensor
+    statistics = column_statistics(column.blocks(), int(dataset.lengths.sum()))
+    return sensor._replace(normalizer=Normalizer.fit(method, statistics))
 
 
 def _classes(dataset: Dataset) -> range | None:
@@ -147,10 +149,9 @@ def _classes(dataset: Dataset) -> range | None:
 
 
 def _action_coding(
-    dataset: Dataset, horizon: int | None, normalize: str | None, relative: Any, tokenizer: Any
+    dataset: Dataset, plain: ActionCoding, normalize: str | None, relative: Any, tokenizer: Any
 ) -> ActionCoding:
-    plain = ActionCoding(dataset.action_layout, horizon, groups=groups_of(dataset))
-    joints = _relative_joints(dataset, relative)
+    horizon, joints = plain.horizon, _relative_joints(dataset, relative)
     if plain.layout.is_discrete:
         if tokenizer is not None:
             raise ConfigError(f"{dataset.path}: its actions are discrete already, so leave tokenizer= out")
@@ -204,8 +205,8 @@ def _with_fitted_tokens(
     plain: ActionCoding, samples: Samples, layout: ActionLayout, offsets: Offsets | None, kind: str, options: dict
 ) -> ActionCoding:
     known = options_of(kind)
-    for name in {"relative", "horizon"} & options.keys():
-        raise ConfigError(f"give {name}= to fit_io itself, and not among the tokenizer's options")
+    if misplaced := sorted({"relative", "horizon"} & options.keys()):
+        raise ConfigError(f"give {misplaced[0]}= to fit_io itself, and not among the tokenizer's options")
     if "relative" not in known:  # a published scheme, which knows only bounds; the offsets are taken before it
         low, high = layout.widened(*samples.survey(layout, offsets)[1:], options.pop("room", _ROOM))
         space = narrowed(samples.space, *map(plain.layout.structure, (low, high)))
@@ -217,3 +218,43 @@ def _with_fitted_tokens(
     if kind == "fast" and plain.horizon is None:
         raise ConfigError("the tokenizer fast codes chunks: give horizon=")
     return replace(plain, tokenizer=fit_tokenizer(kind, samples.dataset, **options))
+
+
+def _fit_mixture_io(
+    mixture: Mixture, fit: Callable[..., PolicyIO], cameras: Any, sensors: Any, relative: Any
+) -> MixtureIO:
+    """`fit` takes a dataset, and its own `cameras`, `sensors` and `relative`."""
+    all_cameras, all_sensors, joints = [], [], []
+    for dataset, keys in zip(mixture.datasets, mixture.keys, strict=True):
+        recorded = [*dataset.cameras, *dataset.depth_cameras, *dataset.absent_cameras]
+        names = [*recorded, *dataset.sensor_columns]
+        if missing := [own for own in keys.values() if own not in names]:
+            raise ConfigError(f"{dataset.path}: {unknown('camera or sensor', missing[0], names)}")
+        all_cameras.append(_by_policy_name(recorded, keys))
+        all_sensors.append(_by_policy_name(dataset.sensor_columns, keys))
+        joints.append(_by_policy_name(dataset.action_names, {}))
+    chosen = zip(
+        mixture.datasets,
+        _shared_out("camera", cameras, all_cameras),
+        _shared_out("sensor", sensors, all_sensors),
+        _shared_out("joint", relative, joints),
+        strict=True,
+    )
+    ios = (fit(dataset, cameras=seen, sensors=felt, relative=offsets) for dataset, seen, felt, offsets in chosen)
+    return MixtureIO(tuple(ios), mixture.keys)
+
+
+def _by_policy_name(names: Collection[str], keys: Mapping[str, str]) -> dict[str, str]:
+    kept = {name: name for name in names if name not in keys.values()}
+    return kept | {name: own for name, own in keys.items() if own in names}
+
+
+def _shared_out(what: str, chosen: Any, available: list[dict[str, str]]) -> list[Any]:
+    """For each source, its own names among those `chosen`. A value that lists no names holds for all."""
+    chosen = [chosen] if isinstance(chosen, str) else chosen
+    if not isinstance(chosen, Collection):
+        return [chosen] * len(available)
+    known = {name: None for names in available for name in names}
+    if missing := [name for name in chosen if name not in known]:
+        raise ConfigError(unknown(what, missing[0], known))
+    return [[names[name] for name in chosen if name in names] for names in available]

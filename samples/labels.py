@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 import numpy as np
 
 from ..episodes import Dataset, Episode
-from ..episodes.windows import padded_chunk
 from ..support.errors import listed
 from .coding import ActionCoding
 
@@ -26,11 +25,9 @@ class Labels(NamedTuple):
 
 def labels_at(coding: ActionCoding, episode: Episode, steps: Any) -> Labels:
     """The labels at a step or an array of steps. Past the end the last action is held."""
-    actions, mask = padded_chunk(episode.actions, steps, coding.horizon or 1)
-    if coding.horizon is None:
-        actions, mask = actions.take(0, np.ndim(steps)), mask[..., 0]
+    rows, mask = coding.label_steps(steps, len(episode))
     state = episode.observations["state"].take(steps, axis=0, mode="clip") if coding.relative else None
-    return Labels(actions, mask, state)
+    return Labels(episode.actions[rows], mask, state)
 
 
 def clipped_labels(coding: ActionCoding, labels: Labels) -> np.ndarray:

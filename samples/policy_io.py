@@ -1,27 +1,35 @@
-"""One saved description of what a policy sees and gives."""
+"""`PolicyIO`: one saved description of what a policy sees and gives."""
 
+import math
+import multiprocessing
+import string
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
+from gymnasium.vector.utils import create_shared_memory, read_from_shared_memory, write_to_shared_memory
 
 from ..actions import Tokenizer
-from ..actions.chunks import chunk_space
-from ..actions.layout import described, shapes, unbounded_box
+from ..actions.chunks import MAX_HORIZON, chunk_space
+from ..actions.layout import ActionLayout, described, shapes, unbounded_box
+from ..actions.loading import tokenizer_from_dict
+from ..actions.positions import Offsets
 from ..actions.samples import recorded_names
 from ..episodes import Dataset
-from ..frames.resize import Framing, Size
+from ..episodes.windows import MAX_HISTORY, history_offsets
+from ..frames.resize import RESIZE_MODES, Framing, Size, as_size, framed_shape
+from ..support.arguments import one_of, whole_number
+from ..support.byte_slots import ByteSlots
 from ..support.errors import ConfigError, listed
 from ..support.files import PathLike
 from ..support.json_files import FileFormat, plain, write_json
-from .coding import ActionCoding
-from .instruction import Instruction
-from .normalizer import Normalizer
+from ..support.lazy import lazy_property
+from .coding import ActionCoding, Normalizer
 
+MAX_INSTRUCTION_LENGTH = 16_384
 IO_FILE = FileFormat("gymreel.io", 1, "a saved PolicyIO")
 
 
@@ -34,6 +42,15 @@ class Signal(NamedTuple):
 
     def to_dict(self) -> dict[str, Any]:
         return {"shape": list(self.shape), "dtype": self.dtype, "normalizer": plain(self.normalizer)}
+
+    @classmethod
+    def from_dict(cls, fields: Mapping[str, Any]) -> "Signal":
+        shape, normalizer = tuple(map(int, fields["shape"])), fields["normalizer"]
+        return cls(shape, np.dtype(fields["dtype"]).name, normalizer and Normalizer.from_dict(normalizer, shape))
+
+    @property
+    def policy_dtype(self) -> np.dtype:
+        return np.dtype("float32" if self.normalizer else self.dtype)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -64,6 +81,11 @@ class PolicyIO:
         return list(self.sensor_signals)
 
     @property
+    def history_axis(self) -> tuple[int, ...]:
+        """What a history adds in front of a sensor's or a camera's shape."""
+        return () if self.history is None else (len(history_offsets(self.history)),)
+
+    @property
     def horizon(self) -> int | None:
         return self.coding.horizon
 
@@ -81,21 +103,37 @@ class PolicyIO:
     def has_instruction(self) -> bool:
         return self.instruction is not None
 
-    @cached_property
+    @lazy_property
+    def policy_names(self) -> dict[str, str]:
+        """The policy's name for each of the robot's sensors and cameras. They differ only in a mixture."""
+        return {name: name for name in (*self.sensors, *self.cameras)}
+
+    @lazy_property
     def framings(self) -> dict[str, Framing]:
         """Each camera's size for the policy, and how an image gets to it."""
         sizes = {name: self.image_size or (shape[0], shape[1]) for name, (shape, *_) in self.camera_signals.items()}
         return {name: Framing(size, self.resize) for name, size in sizes.items()}
 
+    @lazy_property
+    def frame_signals(self) -> dict[str, Signal]:
+        """One frame of each camera, at the policy's size."""
+        return {
+            name: Signal(framed_shape(signal.shape, self.framings[name]), signal.dtype)
+            for name, signal in self.camera_signals.items()
+        }
+
+    @property
+    def sensor_bytes(self) -> int:
+        """The size of the sensors in one observation."""
+        a_step = sum(math.prod(of.shape) * of.policy_dtype.itemsize for of in self.sensor_signals.values())
+        return a_step * len(history_offsets(self.history or 1))
+
     @property
     def observation_space(self) -> spaces.Dict:
         """One observation as the policy has it."""
-        axis = () if self.history is None else (self.history,)
         entries: dict[str, spaces.Space] = {"instruction": Instruction()} if self.has_instruction else {}
-        for name, (shape, dtype, normalizer) in self.sensor_signals.items():
-            entries[name] = unbounded_box((*axis, *shape), np.dtype("float32" if normalizer else dtype))
-        for name, (shape, dtype, _) in self.camera_signals.items():
-            entries[name] = unbounded_box((*axis, *self.framings[name].size, *shape[2:]), np.dtype(dtype))
+        for name, signal in {**self.sensor_signals, **self.frame_signals}.items():
+            entries[name] = unbounded_box((*self.history_axis, *signal.shape), signal.policy_dtype)
         return spaces.Dict(entries)
 
     @property
@@ -142,9 +180,18 @@ class PolicyIO:
             for name, (*_, normalizer) in self.sensor_signals.items()
         }
 
-    def widened(self, observation: dict[str, Any], leading: tuple[int, ...] = ()) -> dict[str, Any]:
-        """The policy's observation from this robot's finished one. They differ only for a source of a mixture."""
-        return observation
+    def assemble(self, sensors: Mapping[str, Any], instruction: Any, leading: tuple[int, ...] = ()) -> dict[str, Any]:
+        """The policy's observation without its cameras, from the robot's sensors. A batch has `leading` axes."""
+        observation: dict[str, Any] = self.normalized(sensors)
+        return observation | {"instruction": instruction} if self.has_instruction else observation
+
+    def assemble_frames(self, frames: Mapping[str, Any], leading: tuple[int, ...] = ()) -> dict[str, np.ndarray]:
+        """The policy's cameras, from the robot's frames at the policy's size."""
+        return {name: frames[name] for name in self.camera_signals}
+
+    def output_mask(self, steps: np.ndarray) -> np.ndarray:
+        """Where a batch of outputs is no padding, from the mask of its steps."""
+        return steps
 
     def widened_output(self, output: np.ndarray) -> np.ndarray:
         """The policy's output from this robot's part of it."""
@@ -156,7 +203,7 @@ class PolicyIO:
 
     def check_fits(self, dataset: Dataset) -> None:
         """Raise a ConfigError that says what differs, unless the recording has the io's joints, sensors and cameras."""
-        differences = self.action_differences(dataset.action_layout.space)
+        differences = self._action_differences(dataset.action_layout.space)
         state_names = dataset.state_names if "state" in self.sensors and are_named(dataset.state_names) else None
         for what, ours, theirs in (
             ("action's", self.action_names, recorded_names(dataset)),
@@ -171,38 +218,44 @@ class PolicyIO:
         for name in [*self.sensors, *self.cameras]:
             if name not in found:
                 differences.append(f"it has no {name}, only {listed(dict.fromkeys([*found, *cameras]))}")
-            elif difference := self.shape_difference(name, found[name]):
+            elif difference := self._shape_difference(name, found[name]):
                 differences.append(difference)
         if differences:
             raise ConfigError(f"the io does not fit {dataset.path}: {'; '.join(differences)}")
 
-    def action_differences(self, space: spaces.Space) -> list[str]:
+    def check_fits_env(self, action_space: spaces.Space, seen: Mapping[str, spaces.Space], any_size: bool) -> None:
+        """The same for an env. `seen` has its space for each sensor and camera, whose size may be `any_size`."""
+        names = self.sensors if any_size else [*self.sensors, *self.cameras]
+        differences = self._action_differences(action_space)
+        differences += filter(None, (self._shape_difference(name, seen[name].shape) for name in names))
+        for name, signal in self.camera_signals.items():
+            if seen[name].dtype != signal.dtype:
+                differences.append(f"its {name} is {seen[name].dtype}, and the io's {signal.dtype}")
+        if differences:
+            raise ConfigError(f"the io does not fit the env: {'; '.join(differences)}")
+
+    def _action_differences(self, space: spaces.Space) -> list[str]:
         """How an env's or a recording's action differs from the one that was fitted to."""
         ours, theirs = shapes(self.coding.layout.space), shapes(space)
         return [] if ours == theirs else [f"it takes {described(theirs)}, and the io gives {described(ours)}"]
 
-    def shape_difference(self, name: str, shape: Any) -> str | None:
+    def _shape_difference(self, name: str, shape: Any) -> str | None:
         """How a sensor or camera of this shape differs from the io's, if it does."""
         ours = {**self.sensor_signals, **self.camera_signals}[name].shape
         is_resized = name in self.camera_signals and self.image_size is not None
-        if shape is not None and len(shape) == len(ours) and shape[2 * is_resized :] == ours[2 * is_resized :]:
+        compared = slice(2 if is_resized else 0, None)
+        if shape is not None and len(shape) == len(ours) and shape[compared] == ours[compared]:
             return None
-        advice = " (an io that is fitted with image_size= takes any size)" * (name in self.cameras and not is_resized)
-        return f"its {name} has shape {shape}, and the io's {ours}{advice}"
+        difference = f"its {name} has shape {shape}, and the io's {ours}"
+        if name in self.cameras and not is_resized:
+            return f"{difference} (an io that is fitted with image_size= takes any size)"
+        return difference
 
     def to_dict(self) -> dict[str, Any]:
         """What `save` writes."""
         coding = self.coding
-        settings = (
-            "image_size",
-            "resize",
-            "history",
-            "horizon",
-            "normalize",
-            "instruction",
-            "action_names",
-            "state_names",
-        )
+        settings = ["image_size", "resize", "history", "horizon", "normalize", "instruction"]
+        settings += ["action_names", "state_names"]
         parts = [("".join(part.path), part.space.shape, part.space.dtype.name) for part in coding.layout.parts]
         return {
             **IO_FILE.header,
@@ -216,6 +269,33 @@ class PolicyIO:
             "action_normalizer": plain(coding.normalizer),
             "tokenizer": coding.tokenizer and coding.tokenizer.to_dict(),
         }
+
+    @staticmethod
+    def from_dict(document: Mapping[str, Any]) -> "PolicyIO":
+        """The io whose `to_dict` gave `document`."""
+        fields = IO_FILE.content(document)
+        layout = ActionLayout.recorded(tuple((name, tuple(shape), of) for name, shape, of in fields["action_parts"]))
+        coding = ActionCoding(
+            layout,
+            as_horizon(fields["horizon"]),
+            fields["tokenizer"] and tokenizer_from_dict(fields["tokenizer"]),
+            fields["offsets"] and Offsets(layout, **fields["offsets"]),
+            fields["action_normalizer"] and Normalizer.from_dict(fields["action_normalizer"], (layout.width,)),
+            fields["action_groups"],
+        )
+        return PolicyIO(
+            camera_signals={name: Signal.from_dict(entry) for name, entry in fields["cameras"].items()},
+            sensor_signals={name: Signal.from_dict(entry) for name, entry in fields["sensors"].items()},
+            image_size=as_size("image_size", fields["image_size"]),
+            resize=one_of("resize", fields["resize"], RESIZE_MODES),
+            history=as_history(fields["history"]),
+            normalize=fields["normalize"],
+            coding=coding,
+            classes=fields["classes"] and range(*fields["classes"]),
+            action_names=fields["action_names"],
+            state_names=fields["state_names"],
+            instruction=fields["instruction"],
+        )
 
     def save(self, path: PathLike) -> None:
         """Write a JSON file, from which `load_io` gives back the very same io. Keep it beside the weights."""
@@ -237,6 +317,53 @@ class PolicyIO:
         return f"<PolicyIO: sees {sees}; gives {'relative ' * bool(self.relative)}{action} {self.coding.shape}>"
 
 
+def as_history(history: Any) -> int | None:
+    """A user's `history=`, checked."""
+    return None if history is None else whole_number("history", history, 1, MAX_HISTORY)
+
+
+def as_horizon(horizon: Any) -> int | None:
+    """A user's `horizon=`, checked."""
+    return None if horizon is None else whole_number("horizon", horizon, 1, MAX_HORIZON)
+
+
 def are_named(state_names: list[str]) -> bool:
     """Whether a state's joints have names, and are not only numbered for want of any."""
     return state_names != [f"state_{number}" for number in range(len(state_names))]
+
+
+class Instruction(spaces.Text):
+    """Any text. Gymnasium's own `Text` has a fixed alphabet, and turns to filler in a vector env's shared memory."""
+
+    def __init__(self) -> None:
+        super().__init__(MAX_INSTRUCTION_LENGTH, min_length=0, charset=f"{string.ascii_letters} ")
+
+    @property
+    def is_np_flattenable(self) -> bool:
+        return False
+
+    def contains(self, x: Any) -> bool:
+        return isinstance(x, str) and len(x) <= self.max_length
+
+    def __repr__(self) -> str:
+        return "Instruction()"
+
+
+class _TextSlots(ByteSlots):
+    def __getitem__(self, index: Any) -> Any:
+        return super().__getitem__(index).decode()
+
+
+@create_shared_memory.register
+def _create(space: Instruction, n: int = 1, ctx: Any = multiprocessing) -> Any:
+    return _TextSlots(4 * space.max_length, n, ctx)
+
+
+@read_from_shared_memory.register
+def _read(space: Instruction, shared_memory: _TextSlots, n: int = 1) -> Any:
+    return shared_memory
+
+
+@write_to_shared_memory.register
+def _write(space: Instruction, index: int, value: str, shared_memory: _TextSlots) -> None:
+    shared_memory[index] = value.encode()

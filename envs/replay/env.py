@@ -1,7 +1,8 @@
-"""A recording as an environment."""
+"""A recording as an environment: the order of its episodes, its observations and the score of an action."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from itertools import count
 from itertools import count as count_from
 from typing import Any
 
@@ -9,24 +10,23 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from ...actions.layout import ActionLayout
+from ...episodes.containers.decoders import MOST_DECODERS, Decoders
 from ...episodes.dataset import Dataset
+from ...episodes.decoding.pool import thread_count
+from ...episodes.decoding.stream import EpisodeStep, FrameCache, ObservationStream
 from ...episodes.episode import Episode
 from ...episodes.opening import open_dataset
 from ...episodes.selection import positions_of
 from ...episodes.windows import last_observed_step
 from ...frames.montage import bars, side_by_side
-from ...frames.resize import Framing, Size, as_size
-from ...samples.instruction import MAX_INSTRUCTION_LENGTH, Instruction
+from ...frames.resize import Framing, Size, Sizing, as_size
+from ...samples.policy_io import MAX_INSTRUCTION_LENGTH, Instruction
 from ...support.arguments import flag, one_of, whole_number
 from ...support.errors import ConfigError, DatasetError, listed, unknown
 from ...support.files import PathLike
-from .feed import Feed
-from .playlist import Playlist, draw_wording
-from .score import ErrorMeasure
 
-Observation = dict[str, Any]
-Info = dict[str, Any]
-
+_AHEAD_MB, _LEAST_AHEAD_MB = 48, 12
 _RESERVED = ("episode", "lives")  # info keys to which loggers and wrappers give a meaning of their own
 _PLAYING = {  # what a snapshot holds
     *("_playlist", "_is_chosen", "_position", "_step", "_observed_step", "_length", "_last_observed"),
@@ -91,13 +91,13 @@ class ReplayEnv(gymnasium.Env[Observation, Any]):
             self.observation_space = spaces.Dict({**self.observation_space, "instruction": Instruction()})
         self._layout = self.dataset.action_layout
         self._steps_an_action = 1
-        self._errors = ErrorMeasure(self._set_up_actions(), self.dataset.arms, self._layout)
+        self._errors = _ErrorMeasure(self._set_up_actions(), self.dataset.arms, self._layout)
         self._image_size, self._cache_mb, self._sharers = as_size("image_size", image_size), cache_mb, 1
         self._framings: dict[str, Framing] | None = None
-        self._feed = self._new_feed()
+        self._prefetcher = self._new_prefetcher()
         self._shuffle = flag("shuffle", shuffle)
         self._positions: Sequence[int] = range(len(self.dataset))
-        self._playlist: Playlist | None = None
+        self._playlist: _Playlist | None = None
         self._episode, self._position, self._step = self.dataset[0], 0, -1
 
     def share(self, index: int, count: int) -> None:
@@ -105,7 +105,7 @@ class ReplayEnv(gymnasium.Env[Observation, Any]):
         self._positions = range(index % len(self.dataset), len(self.dataset), count)
         self._playlist = None
         self._sharers = count
-        self._feed.share(count)
+        self._prefetcher.share(count)
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Observation, Info]:
         """Start the next episode, or `options["episode"]` (a position in the dataset) at `options["start"]`.
@@ -114,10 +114,10 @@ class ReplayEnv(gymnasium.Env[Observation, Any]):
         """
         super().reset(seed=seed)
         options = options or {}
-        for key in options.keys() - {"episode", "start", "framings"}:
-            raise ConfigError(unknown("reset option", key, ("episode", "start")))
+        if others := list(options.keys() - {"episode", "start", "framings"}):
+            raise ConfigError(unknown("reset option", others[0], ("episode", "start")))
         if seed is not None or self._playlist is None:
-            self._playlist = Playlist(self._positions, int(self.np_random.integers(2**63)) if self._shuffle else None)
+            self._playlist = _Playlist(self._positions, int(self.np_random.integers(2**63)) if self._shuffle else None)
         self._use_framings(options.get("framings"))
         self._is_chosen = options.get("episode") is not None
         if self._is_chosen:
@@ -158,7 +158,7 @@ class ReplayEnv(gymnasium.Env[Observation, Any]):
         return bars((actions[min(self._step, len(actions) - 1)] - low) / np.where(high > low, high - low, 1))
 
     def close(self) -> None:
-        self._feed.close()
+        self._prefetcher.close()
 
     def replayed_step(self) -> tuple[Episode, int]:
         """The episode, and the step whose observation was given last."""
@@ -171,19 +171,21 @@ class ReplayEnv(gymnasium.Env[Observation, Any]):
         self._use_framings(state["_framings"])
         vars(self).update(state)
         self._episode = self.dataset[self._position]
-        self._feed.close()
+        self._prefetcher.close()
 
-    def _new_feed(self) -> Feed:
+    def _new_prefetcher(self) -> "_Prefetcher":
         cameras = self.cameras if self._framings is None else list(self._framings)
-        feed = Feed(self.dataset, cameras, self._framings or self._image_size, self._steps_an_action, self._cache_mb)
-        feed.share(self._sharers)
-        return feed
+        prefetcher = _Prefetcher(
+            self.dataset, cameras, self._framings or self._image_size, self._steps_an_action, self._cache_mb
+        )
+        prefetcher.share(self._sharers)
+        return prefetcher
 
     def _use_framings(self, framings: dict[str, Framing] | None) -> None:
         if framings != self._framings:
-            self._feed.close()
+            self._prefetcher.close()
             self._framings = framings
-            self._feed = self._new_feed()
+            self._prefetcher = self._new_prefetcher()
 
     def _set_up_actions(self) -> np.ndarray:
         """Set the action space, and give each joint's range."""
@@ -196,7 +198,7 @@ class ReplayEnv(gymnasium.Env[Observation, Any]):
 
     def _begin_episode(self) -> None:
         self._length, self._last_observed = len(self._episode), last_observed_step(self._episode)
-        wording, self._wording = draw_wording(self._episode, self.np_random) if self._draws_wording else (0, "")
+        wording, self._wording = _draw_wording(self._episode, self.np_random) if self._draws_wording else (0, "")
         self._episode_info = {"episode_id": self._episode.id, "episode_index": self._position}
         if embedding := self._episode.language_embedding(wording):
             self._episode_info["lang_embed"] = embedding
@@ -227,7 +229,7 @@ class ReplayEnv(gymnasium.Env[Observation, Any]):
         if step > last and self._observed_step == last:
             observation = _copied(self._kept)  # decoding it again could mean going back to a keyframe
         elif self.cameras:
-            observation = self._feed.observe(episode, min(step, last), self._coming())
+            observation = self._prefetcher.observe(episode, min(step, last), self._coming())
         else:
             observation = episode.sensors_at(min(step, last))
         if step == last or self.render_mode:
@@ -274,3 +276,114 @@ def _opened(dataset: Any, robot: Any, episodes: Any, on_error: str, reading: dic
     if given:
         raise ConfigError(f"{listed(given)} cannot change a Dataset that is open already; give that to open_dataset")
     return dataset if episodes is None else dataset.select(positions_of(dataset.ids, episodes, dataset.path))
+
+
+class _Playlist:
+    """Endless passes over some episodes. Looking ahead changes nothing, so decoding may run past an episode's end."""
+
+    def __init__(self, positions: Sequence[int], shuffle_seed: int | None) -> None:
+        self._positions = np.asarray(positions)
+        self._seed = shuffle_seed
+        self._played = 0
+        self._order = (-1, self._positions)
+
+    def take(self) -> int:
+        """The next episode's position in the dataset."""
+        self._played += 1
+        return self._at(self._played - 1)
+
+    def coming(self) -> Iterator[int]:
+        """What `take` will give from now on."""
+        return map(self._at, count(self._played))
+
+    def _at(self, turn: int) -> int:
+        lap, place = divmod(turn, len(self._positions))
+        if self._seed is not None and self._order[0] != lap:
+            self._order = lap, np.random.default_rng([self._seed, lap]).permutation(self._positions)
+        return int(self._order[1][place])
+
+
+def _draw_wording(episode: Episode, random: np.random.Generator) -> tuple[int, str]:
+    """One of the episode's wordings, each kind equally likely, and its number among them all."""
+    groups = [group for group in episode.wordings if group]
+    kind = random.integers(len(groups))
+    choice = int(random.integers(len(groups[kind])))
+    return sum(map(len, groups[:kind])) + choice, groups[kind][choice]
+
+
+class _ErrorMeasure:
+    """Mean absolute error as a share of each joint's range: overall, and for each arm."""
+
+    def __init__(self, ranges: np.ndarray, arms: dict[str, list[int]], layout: ActionLayout) -> None:
+        groups = {"action_error": list(range(layout.width))} | {
+            f"{side}_error": joints for side, joints in arms.items()
+        }
+        self._names = list(groups)
+        self._is_discrete = layout.is_discrete
+        self._weights = np.zeros((layout.width, len(groups)))
+        for column, joints in enumerate(groups.values()):
+            self._weights[joints, column] = 1 / np.where(ranges > 0, ranges, 1)[joints] / len(joints)
+
+    def __call__(self, actions: np.ndarray, recorded: np.ndarray) -> dict[str, float]:
+        """The errors of flat actions, one or a chunk of them. A discrete action's is 0 or 1."""
+        if self._is_discrete:
+            return {"action_error": float(np.mean(actions != recorded))}
+        errors = np.abs(np.subtract(actions, recorded, dtype=float)) @ self._weights
+        return dict(zip(self._names, (errors if errors.ndim == 1 else errors.mean(axis=0)).tolist(), strict=True))
+
+    def of_invalid_action(self) -> dict[str, float]:
+        """What stands for an action that could not be decoded: every joint off by its whole range."""
+        return dict.fromkeys(self._names, 1.0)
+
+
+class _Prefetcher:
+    """Gives any observation that is asked for. Those that the env is expected to play next are decoded ahead."""
+
+    def __init__(self, dataset: Dataset, cameras: list[str], size: Sizing, stride: int, cache_mb: float) -> None:
+        self._dataset, self._cameras, self._size, self._stride = dataset, cameras, size, stride
+        self._cache_mb = cache_mb
+        self._stream: ObservationStream | None = None
+        self.share(1)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_stream": None}
+
+    def share(self, count: int) -> None:
+        """Take only this env's part of the memory, among `count` envs."""
+        self._ahead_mb = max(_AHEAD_MB / count, _LEAST_AHEAD_MB)
+        wanted = max(2 * len(self._cameras), thread_count() // count)  # an episode's videos, and the next one's
+        self._decoder_room = min(wanted, MOST_DECODERS // count)
+        self._decoders = Decoders(self._decoder_room)
+        self._cache = FrameCache(self._cache_mb / count) if self._cache_mb else None
+
+    def observe(self, episode: Episode, step: int, coming: Iterator[int]) -> dict[str, Any]:
+        """A new observation. `coming` is a guess at the positions of the episodes that follow."""
+        if not self._cameras:
+            return episode.sensors_at(step)
+        if self._stream is None or self._stream.upcoming != (episode, step):
+            moments = _moments(self._dataset, episode, step, coming, self._stride)
+            planned = moments, self._cameras, self._size, self._ahead_mb, self._cache
+            stale, self._stream = self._stream, ObservationStream(*planned, decoders=self._decoders)
+            if stale:
+                stale.close()  # only now, so that the threads stay
+        return next(self._stream)
+
+    def close(self) -> None:
+        if self._stream:
+            self._stream.close()
+        self._decoders.close()
+        self._stream, self._decoders = None, Decoders(self._decoder_room)
+
+
+def _moments(
+    dataset: Dataset, episode: Episode, start: int, coming: Iterator[int], stride: int
+) -> Iterator[EpisodeStep]:
+    while True:
+        last = last_observed_step(episode)
+        yield from ((episode, step) for step in range(start, last, stride))
+        yield episode, last
+        episode, start = dataset[next(coming)], 0
+
+
+Observation = dict[str, Any]
+Info = dict[str, Any]

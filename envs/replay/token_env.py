@@ -10,8 +10,7 @@ from gymnasium import spaces
 from ...actions import Tokenizer
 from ...actions.loading import is_kind, requested
 from ...episodes.dataset import Dataset
-from ...samples.decoder import TokenDecoder
-from ...samples.labels import Labeller
+from ...samples.playback import TokenPlayback
 from ...support.errors import ConfigError
 from ...support.files import PathLike
 from .env import Info, ReplayEnv
@@ -39,14 +38,14 @@ class BimanualReplayEnv(ReplayEnv):
 
     @property
     def tokenizer(self) -> Tokenizer:
-        return self.output_decoder.tokenizer
+        return self.playback.tokenizer
 
     def get_snapshot(self) -> Any:
-        return super().get_snapshot(), self.output_decoder.get_snapshot()
+        return super().get_snapshot(), self.playback.get_snapshot()
 
     def set_snapshot(self, state: Any) -> None:
         super().set_snapshot(state[0])
-        self.output_decoder.set_snapshot(state[1])
+        self.playback.set_snapshot(state[1])
 
     def _set_up_actions(self) -> np.ndarray:
         if self._layout.is_discrete:
@@ -55,10 +54,9 @@ class BimanualReplayEnv(ReplayEnv):
             )
         tokenizer, vocab_size = self._asked_for
         options = {"vocab_size": vocab_size} if is_kind(requested(tokenizer)[0]) else {}
-        self.output_decoder = TokenDecoder(tokenizer, options, self.dataset, self._layout.space, horizon=None)
+        self.playback = TokenPlayback(tokenizer, options, self.dataset, self._layout.space, horizon=None)
         if vocab_size not in (None, self.tokenizer.vocab_size):
             raise ConfigError(f"vocab_size is {vocab_size}, but the tokenizer has {self.tokenizer.vocab_size} tokens")
-        self._labeller = Labeller(self.output_decoder.coding)
         self.action_space: spaces.MultiDiscrete = deepcopy(self.tokenizer.token_space)
         self._steps_an_action = self.tokenizer.horizon or 1
         space = self.tokenizer.action_space
@@ -68,26 +66,24 @@ class BimanualReplayEnv(ReplayEnv):
 
     def _begin_episode(self) -> None:
         super()._begin_episode()
-        self.output_decoder.reset()
-        if self._labeller.coding is not self.output_decoder.coding:  # fitted again, to the chunks of a wrapper
-            self._labeller = Labeller(self.output_decoder.coding)
+        self.playback.reset()
 
     def _labels(self, row: int) -> Info:
-        if self.output_decoder.coding.relative:
-            self.output_decoder.observe(self._episode.observations["state"][row])
-        return self._labeller.info(self._episode, self._step)
+        if self.playback.coding.relative:
+            self.playback.observe(self._episode.observations["state"][row])
+        return self.playback.labeller.info(self._episode, self._step)
 
     def _score(self, action: Any, start: int, stop: int) -> tuple[np.ndarray | None, float, Info]:
-        tokens, coding = np.asarray(action), self.output_decoder.coding
-        recorded, _, label, _ = self._labeller.at(self._episode, start)
+        tokens, coding = np.asarray(action), self.playback.coding
+        recorded, _, label, _ = self.playback.labeller.at(self._episode, start)
         # Most rows of FAST's token space spell no chunk. They are flagged, since a policy may sample any of them.
-        flat = self.output_decoder.decode(tokens, recorded, bool(coding.horizon) and self.action_space.contains(tokens))
+        flat = self.playback.decode(tokens, recorded, bool(coding.horizon) and self.action_space.contains(tokens))
         if flat is None:
             penalty = float(start - stop) if coding.horizon else 0.0
             return None, penalty, {**self._errors.of_invalid_action(), "invalid_tokens": True}
         if coding.horizon:
             errors = self._errors(flat[: stop - start], recorded[: stop - start])
             return flat[: stop - start], -errors["action_error"] * (stop - start), {**errors, "invalid_tokens": False}
-        if self.output_decoder.chunk_state is not None:
-            label = coding.encode(recorded, self.output_decoder.chunk_state)
+        if self.playback.chunk_state is not None:
+            label = coding.encode(recorded, self.playback.chunk_state)
         return flat[None], np.count_nonzero(tokens == label) / len(label), self._errors(flat, recorded)

@@ -1,14 +1,21 @@
-"""`batches`: shuffled training batches from any recording."""
+"""`batches`: shuffled training batches from any recording, and the checkpoint from which they resume."""
 
 import hashlib
 import math
+import mmap
+import os
 import sys
 import weakref
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
+from functools import cache
 from itertools import count
+from multiprocessing.context import get_spawning_popen
+from multiprocessing.heap import BufferWrapper
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
 
 from ...episodes import Dataset, open_dataset
 from ...episodes.decoding.pool import thread_count
@@ -16,17 +23,26 @@ from ...support.arguments import flag, whole_number
 from ...support.errors import ConfigError
 from ...support.files import PathLike
 from ...support.json_files import FileFormat, loading
-from ..loading import as_any_io
-from ..mixture import Mixture, mix
-from ..mixture_io import MixtureIO
+from ...support.process import torch_worker
+from ..fitting import as_any_io
+from ..mixture import Mixture, MixtureIO, mix
+from ..observations import Source
 from ..policy_io import PolicyIO
-from .checkpoint import Bookmark, Progress, worker_place
 from .disk_cache import reserve
-from .prefetch import Supply
-from .sampler import Mixing, Plan, Shard
-from .source import Batch, sources_of
+from .prefetch import Batch, Prefetcher
+from .sampler import Sampler, Shard, ShuffleBuffer
 
+MAX_WORKERS = 256
+_BY_OWNER, _WORKER_BUSY, _WORKER_DONE = range(3)
 LOADER_STATE = FileFormat("gymreel.loader", 1, "a loader's state_dict")
+
+
+class Progress(NamedTuple):
+    """An epoch, and how many of its batches were given by this one of `workers`."""
+
+    epoch: int
+    batch: int = 0
+    workers: int = 1
 
 
 def batches(
@@ -60,7 +76,7 @@ def batches(
         threads: For decoding; by default all cores. With 0, all work is done in the caller's thread.
     """
     data = data if isinstance(data, Dataset | Mixture) else open_dataset(data)
-    sources = sources_of(data, as_any_io(io))
+    sources = _sources(data, as_any_io(io))
     if isinstance(memory_mb, bool) or not isinstance(memory_mb, Real) or not 0 < memory_mb < math.inf:
         raise ConfigError(f"memory_mb must be a positive number of megabytes, not {memory_mb!r}")
     if transform is not None and not callable(transform):
@@ -68,8 +84,8 @@ def batches(
     batch_size, world_size = whole_number("batch_size", batch_size), whole_number("world_size", world_size)
     shares = (data if isinstance(data, Mixture) else mix([data])).shares
     rank = whole_number("rank", rank, 0, world_size - 1)
-    return Loader(
-        Supply(sources, batch_size, memory_mb, transform),
+    return _loader_class()(
+        Prefetcher(sources, batch_size, memory_mb, transform),
         Shard(shares, batch_size, rank, world_size, flag("drop_last", drop_last)),
         [source.lengths for source in sources],
         whole_number("seed", seed, 0) if flag("shuffle", shuffle) else None,
@@ -79,10 +95,25 @@ def batches(
     )
 
 
+def _sources(data: Dataset | Mixture, io: PolicyIO | MixtureIO) -> list[Source]:
+    """Each dataset with its own io."""
+    if isinstance(data, Dataset):
+        if isinstance(io, MixtureIO):
+            raise ConfigError("the io is a mixture's: give the mixture, or `io.source(n)` with its n-th dataset")
+        return [Source(data, io)]
+    if not isinstance(io, MixtureIO):  # recordings of one robot, under one set of statistics
+        if any(data.keys):
+            raise ConfigError("a mixture with keys= needs the io that fit_io gives for that mixture")
+        return [Source(dataset, io) for dataset in data.datasets]
+    if len(data.datasets) != len(io.sources):
+        raise ConfigError(f"the io was fitted to {len(io.sources)} datasets, and the mixture has {len(data.datasets)}")
+    return [Source(dataset, io.source(number)) for number, dataset in enumerate(data.datasets)]
+
+
 class Loader:
     """What `batches` returns. Iterating gives `Batch`es, and iterating again gives the next epoch.
 
-    torch's DataLoader takes it as an IterableDataset, with `batch_size=None`.
+    In a program that has imported torch it is an IterableDataset, which DataLoader takes with `batch_size=None`.
 
     Attributes:
         cache_bytes: The disk that a full `cache` of these frames takes.
@@ -90,7 +121,7 @@ class Loader:
 
     def __init__(
         self,
-        supply: Supply,
+        prefetcher: Prefetcher,
         shard: Shard,
         lengths: list[Any],
         seed: int | None,
@@ -98,25 +129,20 @@ class Loader:
         threads: int | None,
         cache: PathLike | None,
     ) -> None:
-        self._supply, self._shard, self._lengths = supply, shard, lengths
+        self._prefetcher, self._shard, self._lengths = prefetcher, shard, lengths
         self._seed, self._epochs, self._threads = seed, epochs, threads
-        self.cache_bytes = supply.decoded_bytes
+        self.cache_bytes = prefetcher.decoded_bytes
         self._cache = (
             None if cache is None or not self.cache_bytes else reserve(cache, self.cache_bytes, not shard.rank)
         )
-        self._bookmark = Bookmark()
+        self._checkpoint = _Checkpoint()
         self._iterations: list[weakref.ref[Generator]] = []
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_iterations": []}
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _blank_loader, (), vars(self) | {"_iterations": []}
 
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        # DataLoader asks `isinstance(loader, IterableDataset)`, which looks here first. Only then is torch sure to be
-        # imported, and gymreel never imports it.
-        if dataset_module := sys.modules.get("torch.utils.data.dataset"):
-            dataset_module.IterableDataset.register(type(self))
-        return type(self)
+    def __getitem__(self, index: Any) -> NoReturn:
+        raise TypeError("a loader is iterated, not indexed. For a DataLoader, import torch before calling batches")
 
     def __len__(self) -> int:
         """The batches of a whole iteration."""
@@ -131,24 +157,24 @@ class Loader:
         return f"<Loader: {self._shard.batches} batches of {self._shard.batch_size} an epoch>"
 
     def __iter__(self) -> Iterator[Any]:
-        (worker, workers), start = worker_place(), self._bookmark.start
+        (worker, workers), start = _worker_place(), self._checkpoint.start
         if start.batch and start.workers != workers:
             raise ConfigError(f"the state is of a mid-epoch with {start.workers} workers, and there are now {workers}")
         end = None if self._epochs is None else (start.epoch // self._epochs + 1) * self._epochs
-        self._bookmark.reached = start
-        self._bookmark.move_start(Progress(end or start.epoch + 1), is_iterating=True)
+        self._checkpoint.reached = start
+        self._checkpoint.move_start(Progress(end or start.epoch + 1), is_iterating=True)
         iteration = self._iterate(start, end, worker, workers)
         self._iterations = [earlier for earlier in self._iterations if earlier()] + [weakref.ref(iteration)]
         return iteration
 
     def set_epoch(self, epoch: int) -> None:
         """Start the next iteration at the beginning of this epoch. One that was resumed within it keeps its place."""
-        if whole_number("epoch", epoch, 0) != self._bookmark.start.epoch:
+        if whole_number("epoch", epoch, 0) != self._checkpoint.start.epoch:
             self._go_to(Progress(int(epoch)))
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch given, as JSON values. It is the same on every rank."""
-        progress = self._bookmark.saved()
+        progress = self._checkpoint.saved()
         return {**LOADER_STATE.header, **progress._asdict(), **self._order(progress)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -165,14 +191,14 @@ class Loader:
         """End the iterations under way, and give back the memory. Dropping the loader does the same."""
         for iteration in filter(None, (reference() for reference in self._iterations)):
             iteration.close()
-        self._supply.close()
+        self._prefetcher.close()
 
     def _go_to(self, progress: Progress) -> None:
-        self._bookmark.reached = progress
-        self._bookmark.move_start(progress)
+        self._checkpoint.reached = progress
+        self._checkpoint.move_start(progress)
 
-    def _mixing(self, workers: int) -> Mixing:
-        return self._supply.mixing(self._shard, workers, self._seed is not None)
+    def _shuffle_buffer(self, workers: int) -> ShuffleBuffer:
+        return self._prefetcher.shuffle_buffer(self._shard, workers, self._seed is not None)
 
     def _order(self, progress: Progress) -> dict[str, Any]:
         """What the order depends on. Between epochs, the sizes may change."""
@@ -186,21 +212,113 @@ class Loader:
             return order
         sizes = {name: getattr(shard, name) for name in ("batch_size", "world_size", "drop_last")}
         return (
-            order | sizes | {"memory_mb or io": "runs of {} in {} blocks".format(*self._mixing(progress.workers or 1))}
+            order
+            | sizes
+            | {"memory_mb or io": "runs of {} in {} blocks".format(*self._shuffle_buffer(progress.workers or 1))}
         )
 
     def _iterate(self, start: Progress, end: int | None, worker: int, workers: int) -> Generator[Any, None, None]:
-        bookmark, mixing = self._bookmark, self._mixing(workers)
-        plan = Plan(self._lengths, self._shard, mixing, self._seed, worker, workers)
+        checkpoint, buffer = self._checkpoint, self._shuffle_buffer(workers)
+        sampler = Sampler(self._lengths, self._shard, buffer, self._seed, worker, workers)
         epochs = count(start.epoch) if end is None else range(start.epoch, end)
-        blocks = (block for epoch in epochs for block in plan.blocks(epoch, start.batch * (epoch == start.epoch)))
+        blocks = (block for epoch in epochs for block in sampler.blocks(epoch, start.batch * (epoch == start.epoch)))
         threads = thread_count(workers) if self._threads is None else self._threads
-        if plan.batches:  # there may be more workers than batches
-            with closing(self._supply.batches(blocks, mixing, workers, threads, self._cache)) as made:
+        if sampler.batches:  # there may be more workers than batches
+            with closing(self._prefetcher.batches(blocks, buffer, workers, threads, self._cache)) as made:
                 for given, batch in enumerate(made, start.batch):
-                    passed, number = divmod(given, plan.batches)
-                    bookmark.reached = Progress(start.epoch + passed, number + 1, workers)
+                    passed, number = divmod(given, sampler.batches)
+                    checkpoint.reached = Progress(start.epoch + passed, number + 1, workers)
                     if end is None and not number:
-                        bookmark.move_start(Progress(start.epoch + passed + 1), is_iterating=True)
+                        checkpoint.move_start(Progress(start.epoch + passed + 1), is_iterating=True)
                     yield batch
         self._go_to(Progress(end or start.epoch + 1))
+
+
+def _loader_class() -> type[Loader]:
+    """DataLoader iterates only over subclasses of torch's IterableDataset, and gymreel never imports torch."""
+    torch_data = sys.modules.get("torch.utils.data")
+    return _loader_with_base(torch_data.IterableDataset) if torch_data else Loader
+
+
+@cache
+def _loader_with_base(base: type) -> type[Loader]:
+    return type("Loader", (Loader, base), {"__module__": __name__, "__doc__": Loader.__doc__})
+
+
+def _blank_loader() -> Loader:
+    return object.__new__(_loader_class())
+
+
+def _worker_place() -> tuple[int, int]:
+    """This process's number among a DataLoader's workers, and how many there are. Any other is the only one."""
+    worker = torch_worker()
+    return (worker.id, worker.num_workers) if worker else (0, 1)
+
+
+class _Checkpoint:
+    """Where a loader's next iteration starts, also when torch's workers iterate over copies of it.
+
+    A DataLoader drops its workers' copies after each pass, so each worker notes its progress in shared memory. Without
+    that, every pass would give the first epoch again.
+    """
+
+    def __init__(self) -> None:
+        self.reached = Progress(0)  # in this process
+        self._hold(_shared_with_forks(), None)
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        if get_spawning_popen() is None:
+            return self.reached, self._rows.tobytes(), None
+        if isinstance(self._memory, mmap.mmap):
+            self._hold(BufferWrapper(self._rows.nbytes), self._rows)  # it keeps a file open, so it is made only now
+        return self.reached, self._memory, self._owner
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.reached, memory, owner = state
+        if owner is None:
+            self._hold(_shared_with_forks(), np.frombuffer(memory, np.int64))
+        else:
+            self._hold(memory, None)
+            self._owner = owner
+
+    @property
+    def start(self) -> Progress:
+        """Of the next iteration."""
+        return Progress(*self._rows[self._own_rows()[0], :3].tolist())
+
+    def move_start(self, progress: Progress, is_iterating: bool = False) -> None:
+        status = _BY_OWNER if torch_worker() is None else _WORKER_BUSY if is_iterating else _WORKER_DONE
+        rows = self._own_rows()
+        self._rows[rows] = *progress, status
+
+    def saved(self) -> Progress:
+        """What a checkpoint holds."""
+        if torch_worker() is None:
+            self._own_rows()
+            if (self._rows[:, 3] == _WORKER_BUSY).any():
+                raise ConfigError(
+                    "a DataLoader's workers are in mid-epoch, and only they know where: use num_workers=0 (frames are "
+                    "decoded on all cores all the same), or torchdata's StatefulDataLoader"
+                )
+            if self._rows[0, 3] == _WORKER_DONE:
+                return self.start
+        return self.reached
+
+    def _own_rows(self) -> list[int]:
+        worker, workers = _worker_place()
+        if workers > MAX_WORKERS:
+            raise ConfigError(f"num_workers is {workers}, past the limit of {MAX_WORKERS}")
+        if torch_worker() is None and self._owner != os.getpid():  # any other child process goes its own way
+            self._hold(_shared_with_forks(), self._rows)
+        return [worker] if worker else [0, *range(workers, MAX_WORKERS)]  # a later pass may have more workers
+
+    def _hold(self, memory: Any, content: np.ndarray | None) -> None:
+        self._memory, self._owner = memory, os.getpid()
+        buffer = memory.create_memoryview() if isinstance(memory, BufferWrapper) else memory
+        self._rows = np.frombuffer(buffer, np.int64).reshape(MAX_WORKERS, 4)  # a Progress and a status
+        if content is not None:
+            self._rows[:] = content.reshape(self._rows.shape)
+
+
+def _shared_with_forks() -> mmap.mmap:
+    return mmap.mmap(-1, MAX_WORKERS * 4 * 8)

@@ -1,26 +1,28 @@
-"""Making batches ahead of their use, within a budget of memory."""
+"""Making batches ahead of their use, from a pool of decoded frames, within a budget of memory."""
 
 import math
-from collections.abc import Callable, Generator, Iterator
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError, Future
 from contextlib import ExitStack, closing
 from functools import partial
 from itertools import repeat, tee
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...episodes.containers.decoders import MOST_DECODERS, Decoders
 from ...episodes.decoding.pool import TINY_FRAME_BYTES, Pool
+from ...episodes.windows import history_steps
 from ...frames.buffers import Buffers
-from ...frames.resize import framed_shape
 from ...support.errors import ConfigError
+from ..observations import Source
 from .disk_cache import DiskCache
-from .frame_pool import Decoding, FramePool
-from .sampler import Block, Mixing, Shard
-from .source import Batch, Source, batches_of_numbers
+from .sampler import Block, Shard, ShuffleBuffer
 
 _MB = 2**20
+_STEPS_TO_SURVEY = 1000
 _RUN, _LONGEST_RUN = 8, 32  # steps: enough to hide the cost of a seek, and of the history before the run
 _BYTES_A_JOB = _MB  # of each camera: enough to hide the cost of finding and opening its file
 _NUMBERS_AT_ONCE, _NUMBER_THREADS = 1 << 18, 3
@@ -29,20 +31,37 @@ _DECODER_FRAMES = 8  # the memory of a video decoder, in RGB frames
 _ALLOWANCE = 100 * _MB  # by which the fewest batches that can work may pass the budget
 
 
-class Supply:
+class Batch(NamedTuple):
+    """Training samples in the io's spaces, as NumPy arrays with a leading batch axis. They are the caller's to change.
+
+    Attributes:
+        observation: The io's sensors and cameras by name, and any `instruction` as a tuple of texts.
+        action: What the policy should give.
+        mask: False where the action is padding: (B, horizon), or (B,) without one. In a mixture, as `action`.
+        episode: The episode's position in its dataset.
+        step: The step in that episode.
+        source: The dataset's position in a mixture, or 0.
+    """
+
+    observation: dict[str, Any]
+    action: np.ndarray
+    mask: np.ndarray
+    episode: np.ndarray
+    step: np.ndarray
+    source: np.ndarray
+
+
+class Prefetcher:
     """Turns blocks of steps into batches. It keeps its memory from one iteration to the next."""
 
     def __init__(self, sources: list[Source], batch_size: int, memory_mb: float, transform: Callable | None) -> None:
         self._sources, self._batch_size, self._memory, self._transform = sources, batch_size, memory_mb * _MB, transform
         self._history = sources[0].io.history
-        self._frames: dict[str, tuple[tuple[int, ...], np.dtype]] = {}
-        recorded = [1]
-        for source in sources:
-            for name, own in source.cameras.items():
-                shape, dtype, _ = source.io.camera_signals[own]
-                self._frames[name] = framed_shape(shape, source.io.framings[own]), np.dtype(dtype)
-                recorded.append(math.prod(shape))
-        self._frame_bytes = {name: math.prod(shape) * dtype.itemsize for name, (shape, dtype) in self._frames.items()}
+        self._frames = {  # by the policy's name
+            of.io.policy_names[name]: frame for of in sources for name, frame in of.io.frame_signals.items()
+        }
+        self._frame_bytes = {name: math.prod(of.shape) * of.policy_dtype.itemsize for name, of in self._frames.items()}
+        recorded = [1, *(math.prod(camera.shape) for of in sources for camera in of.io.camera_signals.values())]
         self._decoder_bytes = _DECODER_FRAMES * max(recorded)
         self._least_job_steps = min(max(_RUN, _BYTES_A_JOB // max(recorded)), _LONGEST_RUN)
         self._useful_threads = max(1, 2 * max(recorded) // TINY_FRAME_BYTES) if self._frames else _NUMBER_THREADS
@@ -52,7 +71,7 @@ class Supply:
                 f"memory_mb is {memory_mb:g}, and batches of {self._batch_bytes / _MB:,.0f} MB need at least "
                 f"{math.ceil(least / _MB)}: raise it, or lower batch_size or the io's image_size"
             )
-        self._intervals = np.array([source.keyframe_interval() for source in sources])
+        self._intervals = np.array([_keyframe_interval(source) for source in sources])
         self._slot_memory, self._batch_memory = Buffers(), Buffers(4 * self._batch_bytes / _MB)
 
     @property
@@ -60,23 +79,23 @@ class Supply:
         """The size of all frames of all sources, as the policy has them."""
         return sum(int(of.lengths.sum()) * self._frame_bytes[name] for of in self._sources for name in of.cameras)
 
-    def mixing(self, shard: Shard, workers: int, shuffle: bool) -> Mixing:
+    def shuffle_buffer(self, shard: Shard, workers: int, shuffle: bool) -> ShuffleBuffer:
         """The longest runs that are of use and keep the shuffle good, in one worker's part of the memory."""
         history, interval = self._history or 1, int(self._intervals.max())
         if not self._frames:
-            return Mixing.within(2**62, shard, workers, [1], 1)
+            return ShuffleBuffer.within(2**62, shard, workers, [1], 1)
         memory = (1 - _DECODER_SHARE) * self._memory / workers - (2 + self._ahead(workers)) * self._batch_bytes
         slots = int(memory // sum(self._frame_bytes.values()))
         if not shuffle:
-            return Mixing.within(
+            return ShuffleBuffer.within(
                 min(slots, 8 * max(self._batch_size * history, interval)), shard, workers, [1], history
             )
         longest = _whole_intervals(min(_RUN * history, _LONGEST_RUN), interval)
         runs = [*range(longest, interval, -interval), *range(interval, 0, -1)]
-        return Mixing.within(slots, shard, workers, runs, history)
+        return ShuffleBuffer.within(slots, shard, workers, runs, history)
 
     def batches(
-        self, blocks: Iterator[Block], mixing: Mixing, workers: int, threads: int, cache: Path | None
+        self, blocks: Iterator[Block], buffer: ShuffleBuffer, workers: int, threads: int, cache: Path | None
     ) -> Generator[Any, None, None]:
         """The blocks' batches. One thread makes them in order, so that a seeded `transform` repeats itself."""
         helpers = Pool(min(threads, self._useful_threads))
@@ -84,11 +103,11 @@ class Supply:
             cleanup.callback(helpers.close)
             maker = cleanup.enter_context(closing(Pool(min(threads, 1))))
             if self._frames:
-                pool = cleanup.enter_context(closing(self._frame_pool(mixing, workers, helpers, cache)))
+                pool = cleanup.enter_context(closing(self._frame_pool(buffer, workers, helpers, cache)))
                 groups = self._with_frames(blocks, pool)
             else:
                 groups = helpers.map_ahead(
-                    partial(batches_of_numbers, self._sources), self._parts(blocks), helpers.threads
+                    partial(_without_cameras, self._sources), self._parts(blocks), helpers.threads
                 )
             # Batches go in groups, since handing one to another thread costs more than making its numbers.
             made = (self._transformed(group) for group in groups)
@@ -103,22 +122,23 @@ class Supply:
 
     def _ahead(self, workers: int) -> int:
         """How many batches are made before they are asked for."""
-        return sum(count * self._batch_bytes <= self._memory / workers for count in (5, 10))
+        fitting = self._memory / workers / max(1, self._batch_bytes)
+        return 2 if fitting >= 10 else 1 if fitting >= 5 else 0
 
-    def _frame_pool(self, mixing: Mixing, workers: int, threads: Pool, cache: Path | None) -> FramePool:
+    def _frame_pool(self, buffer: ShuffleBuffer, workers: int, threads: Pool, cache: Path | None) -> "_FramePool":
         for_decoders = (_DECODER_SHARE * self._memory + _LEAST_FOR_DECODERS) / workers
         decoders = Decoders(min(int(for_decoders // self._decoder_bytes), MOST_DECODERS), keep_places=False)
-        job_steps = _whole_intervals(max(mixing.run, self._least_job_steps), self._intervals)
-        decoding = Decoding(threads, decoders, DiskCache(cache) if cache else None, job_steps)
+        job_steps = _whole_intervals(max(buffer.run, self._least_job_steps), self._intervals)
+        decoding = _Decoding(threads, decoders, DiskCache(cache) if cache else None, job_steps)
         empty = self._slot_memory.empty
-        slots = {name: empty((mixing.slots, *shape), dtype) for name, (shape, dtype) in self._frames.items()}
-        return FramePool(self._sources, slots, self._history, decoding)
+        slots = {name: empty((buffer.slots, *frame.shape), frame.dtype) for name, frame in self._frames.items()}
+        return _FramePool(self._sources, slots, self._history, decoding)
 
-    def _with_frames(self, blocks: Iterator[Block], pool: FramePool) -> Iterator[list[Batch]]:
+    def _with_frames(self, blocks: Iterator[Block], pool: "_FramePool") -> Iterator[list[Batch]]:
         blocks, ahead = tee(blocks)
         frames = pool.frames(ahead, self._batch_memory)
         for part in self._parts(blocks):
-            for batch in batches_of_numbers(self._sources, part):
+            for batch in _without_cameras(self._sources, part):
                 yield [batch._replace(observation=batch.observation | next(frames))]
 
     def _parts(self, blocks: Iterator[Block]) -> Iterator[Block]:
@@ -138,3 +158,154 @@ class Supply:
 
 def _whole_intervals(steps: int, interval: Any) -> Any:
     return -(-steps // interval) * interval
+
+
+def _keyframe_interval(source: Source) -> int:
+    """The most frames in a row that are cheaper to read together, as the longest episode shows it."""
+    episode = source.dataset[int(source.lengths.argmax())]
+    count, intervals = min(len(episode), _STEPS_TO_SURVEY), [1]
+    for track in map(episode.track, source.cameras.values()):
+        keyframes = [step for step in range(1, count) if not track.builds_on(step, track, step - 1)]
+        intervals.append(int(np.diff([0, *keyframes, count]).max()))
+    return max(intervals)
+
+
+def _without_cameras(sources: list[Source], block: Block) -> list[Batch]:
+    """A block's batches without their cameras. They are worked out together, which is far quicker than one by one."""
+    if len(sources) == 1:
+        observation = sources[0].observations(block.episode, block.step)
+        action, mask = sources[0].labels(block.episode, block.step)
+    else:
+        rows = {number: np.flatnonzero(block.source == number) for number in np.unique(block.source).tolist()}
+        back = np.argsort(np.concatenate(list(rows.values())))
+        seen = [sources[number].observations(block.episode[at], block.step[at]) for number, at in rows.items()]
+        labels = [sources[number].labels(block.episode[at], block.step[at]) for number, at in rows.items()]
+        observation = {name: _joined([part[name] for part in seen], back) for name in seen[0]}
+        action, mask = (_joined(parts, back) for parts in zip(*labels, strict=True))
+    edges, (episode, step, source) = block.edges.tolist(), np.array([block.episode, block.step, block.source])
+    made = []
+    for at in map(slice, edges, edges[1:]):
+        seen_at = {name: values[at] for name, values in observation.items()}
+        made.append(Batch(seen_at, action[at], mask[at], episode[at], step[at], source[at]))
+    return made
+
+
+def _joined(parts: Sequence[Any], order: np.ndarray) -> Any:
+    """The rows of all `parts` in this order. Texts stay a tuple."""
+    if isinstance(parts[0], tuple):
+        return tuple(np.array(sum(parts, ()), object)[order])
+    return np.concatenate(parts)[order]
+
+
+class _BlockFrames:
+    """The distinct frames of a block, the jobs that decode them, and the slots that they get."""
+
+    def __init__(self, block: Block, history: int, job_steps: np.ndarray) -> None:
+        self.block = block
+        seen = history_steps(block.step, history)
+        episodes = block.episode * len(job_steps) + block.source
+        keys, frame_of = np.unique((episodes[:, None] << 32) + seen, return_inverse=True)
+        self.frame_of = frame_of.reshape(seen.shape)
+        (self.episode, self.source), self.step = np.divmod(keys >> 32, len(job_steps)), keys & 0xFFFFFFFF
+        self.slot = np.zeros(len(keys), np.intp)
+        batch = np.repeat(np.arange(block.batches), np.diff(block.edges) * history)
+        first_use, self.last_use = np.full(len(keys), block.batches), np.zeros(len(keys), np.intp)
+        np.minimum.at(first_use, frame_of.ravel(), batch)
+        np.maximum.at(self.last_use, frame_of.ravel(), batch)
+        starts = np.flatnonzero(np.diff(keys - self.step % job_steps[self.source], prepend=-1))
+        jobs = np.stack([np.minimum.reduceat(first_use, starts), starts, np.append(starts[1:], len(keys))], axis=1)
+        self.unstarted = deque(sorted(jobs.tolist()))  # the first batch that needs it, and its range of frames
+        self.started: deque[tuple[int, Future]] = deque()
+
+
+class _Decoding(NamedTuple):
+    """What frames are decoded with. `job_steps` is, by source, how many steps of an episode one job may cover."""
+
+    threads: Pool
+    decoders: Decoders
+    cache: DiskCache | None
+    job_steps: np.ndarray
+
+
+class _FramePool:
+    """Decodes each frame of a block once, as soon as a slot is free, and frees the slot after the frame's last batch.
+
+    `slots` is, by camera, an array with a frame a row.
+    """
+
+    def __init__(
+        self, sources: list[Source], slots: dict[str, np.ndarray], history: int | None, decoding: _Decoding
+    ) -> None:
+        self._sources, self._slots, self._history, self._decoding = sources, slots, history, decoding
+        self._capacity = len(next(iter(slots.values())))
+        self._free = list(reversed(range(self._capacity)))  # a stack, so that slots that are never needed cost nothing
+        self._planned: deque[_BlockFrames] = deque()
+        self._is_closed = False
+
+    def frames(self, blocks: Iterable[Block], buffers: Buffers) -> Iterator[dict[str, np.ndarray]]:
+        """The cameras of each batch in turn."""
+        coming = (needed for block in blocks for needed in self._fitting(block))
+        self._start_jobs(coming)
+        while self._planned:
+            needed = self._planned[0]
+            for number, rows in enumerate(map(slice, needed.block.edges, needed.block.edges[1:])):
+                while needed.started and needed.started[0][0] <= number:
+                    needed.started.popleft()[1].result()
+                used = needed.frame_of[rows]
+                batch = self._gathered(needed.slot[used[:, 0] if self._history is None else used], buffers)
+                self._free += np.unique(needed.slot[used[needed.last_use[used] == number]]).tolist()
+                self._start_jobs(coming)
+                yield batch
+            self._planned.popleft()
+
+    def close(self) -> None:
+        """Drop the jobs that have not begun, wait for the others, and close the videos. Any thread may call it."""
+        self._is_closed = True
+        self._decoding.threads.close()
+        self._decoding.decoders.close()
+
+    def _fitting(self, block: Block) -> Iterator[_BlockFrames]:
+        """Histories can need more frames than a block was planned for. Its halves then decode some of them twice."""
+        needed = _BlockFrames(block, self._history or 1, self._decoding.job_steps)
+        if len(needed.slot) <= self._capacity:
+            yield needed
+        else:
+            yield from self._fitting(block.part(0, block.batches // 2))
+            yield from self._fitting(block.part(block.batches // 2, block.batches))
+
+    def _start_jobs(self, coming: Iterator[_BlockFrames]) -> None:
+        while not self._is_closed:
+            if not self._planned or not self._planned[-1].unstarted:
+                if (following := next(coming, None)) is None:
+                    return
+                self._planned.append(following)
+            needed = self._planned[-1]
+            first_use, start, stop = needed.unstarted[0]
+            if stop - start > len(self._free):
+                return
+            needed.unstarted.popleft()
+            needed.slot[start:stop] = slots = [self._free.pop() for _ in range(start, stop)]
+            job = int(needed.source[start]), int(needed.episode[start]), needed.step[start:stop].tolist(), slots
+            needed.started.append((first_use, self._decoding.threads.submit(self._decode, *job)))
+        raise CancelledError
+
+    def _decode(self, number: int, position: int, steps: list[int], slots: list[int]) -> None:
+        source, (_, decoders, cache, _) = self._sources[number], self._decoding
+        episode = source.dataset[position]
+        for name, frames in self._slots.items():
+            if name not in source.cameras:
+                frames[slots] = 0
+                continue
+            track, framing = episode.track(source.cameras[name]), source.framings[name]
+            into = [frames[slot] for slot in slots]
+            if cache:
+                cache.read((number, position, name), track, steps, framing, into, decoders)
+            else:
+                track.read(steps, framing, into, decoders)
+
+    def _gathered(self, slots: np.ndarray, buffers: Buffers) -> dict[str, np.ndarray]:
+        return {
+            # In its default mode, `take` would copy twice.
+            name: frames.take(slots, 0, buffers.empty((*slots.shape, *frames.shape[1:]), frames.dtype), "clip")
+            for name, frames in self._slots.items()
+        }

@@ -162,7 +162,7 @@ class Shard:
         return np.where(numbers == self.batches, end, edges)
 
 
-class Mixing(NamedTuple):
+class ShuffleBuffer(NamedTuple):
     """The steps in a run, the blocks in a worker's part of an epoch, and the steps whose frames the pool holds."""
 
     run: int
@@ -170,7 +170,7 @@ class Mixing(NamedTuple):
     slots: int
 
     @classmethod
-    def within(cls, slots: int, shard: Shard, workers: int, runs: Sequence[int], history: int) -> "Mixing":
+    def within(cls, slots: int, shard: Shard, workers: int, runs: Sequence[int], history: int) -> "ShuffleBuffer":
         """With the first of `runs` for which a block has a run for each sample of a batch, or else the last."""
         slots = max(min(slots, _MOST_FRAMES_A_BLOCK), shard.batch_size * history + history)
         most_batches = -(-shard.batches // workers)
@@ -184,14 +184,20 @@ class Mixing(NamedTuple):
         return cls(run, blocks, min(slots, needed))
 
 
-class Plan:
+class Sampler:
     """The batches of one of a rank's workers. They depend on these arguments alone. No seed means no shuffle."""
 
     def __init__(
-        self, lengths: Sequence[np.ndarray], shard: Shard, mixing: Mixing, seed: int | None, worker: int, workers: int
+        self,
+        lengths: Sequence[np.ndarray],
+        shard: Shard,
+        buffer: ShuffleBuffer,
+        seed: int | None,
+        worker: int,
+        workers: int,
     ) -> None:
-        self._shard, self._blocks, self._seed = shard, mixing.blocks, seed
-        self._orders = [RunOrder(of, mixing.run, None if seed is None else (seed, n)) for n, of in enumerate(lengths)]
+        self._shard, self._blocks, self._seed = shard, buffer.blocks, seed
+        self._orders = [RunOrder(of, buffer.run, None if seed is None else (seed, n)) for n, of in enumerate(lengths)]
         self._first = shard.batches * worker // workers
         self.batches = shard.batches * (worker + 1) // workers - self._first
 

@@ -1,0 +1,153 @@
+"""Assembling what a policy sees, from a recording or from a running env.
+
+Both take the steps that `history_steps` names, and have the io's `assemble` and `assemble_frames` finish them.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
+from operator import getitem
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from ..episodes import Dataset
+from ..episodes.windows import history_steps
+from ..support.errors import ConfigError, listed, unknown
+from .policy_io import PolicyIO
+
+
+class Source:
+    """A dataset under an io that fits it: the samples at any steps, but for their frames.
+
+    Attributes:
+        cameras: The dataset's name for each of the policy's cameras that it has.
+        framings: For the same cameras, how a recorded frame gets the policy's size.
+    """
+
+    def __init__(self, dataset: Dataset, io: PolicyIO) -> None:
+        if not len(dataset):
+            raise ConfigError(f"no episode of {dataset.path} is selected")
+        io.check_fits(dataset)
+        self.dataset, self.io, self.lengths = dataset, io, dataset.lengths
+        self.cameras = {io.policy_names[name]: name for name in io.cameras}
+        self.framings = {io.policy_names[name]: io.framings[name] for name in io.cameras}
+
+    def observations(self, episode: np.ndarray, step: np.ndarray) -> dict[str, Any]:
+        """The policy's observations at these steps of the episodes at these positions, without cameras."""
+        dataset, io = self.dataset, self.io
+        seen = (episode, step) if io.history is None else (episode[:, None], history_steps(step, io.history))
+        sensors = {name: dataset.sensor_columns[name].at(*seen) for name in io.sensors}
+        texts = tuple(dataset.instructions_at(episode, step)) if io.has_instruction else None
+        return io.assemble(sensors, texts, step.shape)
+
+    def labels(self, episode: np.ndarray, step: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """What the policy should give there, and where that is no padding."""
+        dataset, io = self.dataset, self.io
+        steps, mask = io.coding.label_steps(step, self.lengths[episode])
+        actions = dataset.action_column.at(episode if io.horizon is None else episode[:, None], steps)
+        state = dataset.sensor_columns["state"].at(episode, step) if io.coding.relative else None
+        return io.encode(actions, state), io.output_mask(mask)
+
+
+class Observer:
+    """Follows one running env, and keeps as many of its steps as the policy's history needs.
+
+    Args:
+        space: The env's observation space.
+        keys: The env's name for each of the io's, with dots between the levels of a Dict.
+        instruction: Stands in place of the env's own.
+        copies_frames: False for an env that is known to give new frames at every step.
+
+    Attributes:
+        spaces: The env's space for each of the io's names.
+    """
+
+    _STATE = ("_readings", "_step", "instruction")
+
+    def __init__(
+        self,
+        io: PolicyIO,
+        space: Space,
+        keys: Mapping[str, str] | None,
+        instruction: str | None,
+        copies_frames: bool = True,
+    ) -> None:
+        self._io, self._given_instruction, self._copies_frames = io, instruction, copies_frames
+        self._numbers = list(dict.fromkeys([*io.sensors, *["state"] * bool(io.relative)]))
+        found = _find_entries(space, [*self._numbers, *io.cameras], keys)
+        self._paths = {name: path for name, (path, _) in found.items()}
+        self.spaces = {name: leaf for name, (_, leaf) in found.items()}
+        self._readings: list[Any] = [None] * (io.history or 1)  # a ring, by step
+        self._step, self.instruction = 0, ""
+
+    @property
+    def state(self) -> np.ndarray:
+        """The newest state, in the robot's units."""
+        return self._readings[self._step % len(self._readings)]["state"]
+
+    def reset(self, observation: Any, info: Mapping[str, Any]) -> None:
+        """Begin an episode."""
+        self._step, self.instruction = -1, self._io.instruction or ""
+        self.add(observation, info)
+
+    def add(self, observation: Any, info: Mapping[str, Any]) -> None:
+        """Take the next step. Arrays are copied, since an env may write into the same ones again."""
+        entries = {name: reduce(getitem, path, observation) for name, path in self._paths.items()}
+        readings = {name: np.array(entries[name]) for name in self._numbers}
+        for name, framing in self._io.framings.items():
+            image = np.asarray(entries[name])
+            framed = framing.fit(image)
+            readings[name] = image.copy() if framed is image and self._copies_frames else framed
+        self._step += 1
+        self._readings[self._step % len(self._readings)] = readings
+        own = entries.get("instruction", info.get("instruction"))
+        self.instruction = self._given_instruction or (self.instruction if own is None else own)
+
+    def observation(self) -> dict[str, Any]:
+        """What the policy sees now."""
+        io, ring = self._io, self._readings
+        if io.history is None:
+            seen = ring[0]
+        else:
+            window = [ring[step % len(ring)] for step in history_steps(self._step, io.history).tolist()]
+            seen = {name: np.stack([readings[name] for readings in window]) for name in window[0]}
+        return io.assemble(seen, self.instruction) | io.assemble_frames(seen)
+
+    def get_snapshot(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self._STATE}
+
+    def set_snapshot(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+
+
+def _find_entries(
+    space: Space, names: Sequence[str], keys: Mapping[str, str] | None
+) -> dict[str, tuple[tuple[str, ...], Space]]:
+    """For each of `names`, and any instruction: the keys that lead to it in an observation, and its space."""
+    if not isinstance(keys or {}, Mapping):
+        raise ConfigError(f'keys must map the io\'s names to the env\'s, as {{"state": "agent_pos"}}, not {keys!r}')
+    keys = dict(keys or {})
+    entries = {".".join(path): (path, leaf) for path, leaf in _leaves(space, ())}
+    for name, key in keys.items():
+        if name not in (*names, "instruction"):
+            raise ConfigError(f"keys: {unknown('name in the io', name, names)}")
+        if key not in entries:
+            raise ConfigError(f"keys: {unknown('key of the env', key, entries)}")
+    if len(names) == 1 and "" in entries:
+        keys[names[0]] = ""
+    if missing := [name for name in names if keys.get(name, name) not in entries]:
+        raise ConfigError(
+            f"the io does not fit the env: its observation has no {listed(missing)}, only "
+            f"{listed(key or 'one array' for key in entries)}. Map the names with keys=, or fit the io with the "
+            "cameras= and sensors= that the env has"
+        )
+    return {name: entries[key] for name in (*names, "instruction") if (key := keys.get(name, name)) in entries}
+
+
+def _leaves(space: Space, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Space]]:
+    if isinstance(space, spaces.Dict):
+        for key, child in space.items():
+            yield from _leaves(child, (*path, key))
+    else:
+        yield path, space
