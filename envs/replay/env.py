@@ -26,6 +26,10 @@ from ...support.arguments import flag, one_of, whole_number
 from ...support.errors import ConfigError, DatasetError, listed, unknown
 from ...support.files import PathLike
 
+Observation = dict[str, Any]
+Info = dict[str, Any]
+
+
 _AHEAD_MB, _LEAST_AHEAD_MB = 48, 12
 _RESERVED = ("episode", "lives")  # info keys to which loggers and wrappers give a meaning of their own
 _PLAYING = {  # what a snapshot holds
@@ -94,7 +98,7 @@ class ReplayEnv(gymnasium.Env[Observation, Any]):
         self._errors = _ErrorMeasure(self._set_up_actions(), self.dataset.arms, self._layout)
         self._image_size, self._cache_mb, self._sharers = as_size("image_size", image_size), cache_mb, 1
         self._framings: dict[str, Framing] | None = None
-        self._prefetcher = self._new_prefetcher()
+        self._reader = self._new_reader()
         self._shuffle = flag("shuffle", shuffle)
         self._positions: Sequence[int] = range(len(self.dataset))
         self._playlist: _Playlist | None = None
@@ -105,7 +109,7 @@ class ReplayEnv(gymnasium.Env[Observation, Any]):
         self._positions = range(index % len(self.dataset), len(self.dataset), count)
         self._playlist = None
         self._sharers = count
-        self._prefetcher.share(count)
+        self._reader.share(count)
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Observation, Info]:
         """Start the next episode, or `options["episode"]` (a position in the dataset) at `options["start"]`.
@@ -158,7 +162,7 @@ class ReplayEnv(gymnasium.Env[Observation, Any]):
         return bars((actions[min(self._step, len(actions) - 1)] - low) / np.where(high > low, high - low, 1))
 
     def close(self) -> None:
-        self._prefetcher.close()
+        self._reader.close()
 
     def replayed_step(self) -> tuple[Episode, int]:
         """The episode, and the step whose observation was given last."""
@@ -171,21 +175,21 @@ class ReplayEnv(gymnasium.Env[Observation, Any]):
         self._use_framings(state["_framings"])
         vars(self).update(state)
         self._episode = self.dataset[self._position]
-        self._prefetcher.close()
+        self._reader.close()
 
-    def _new_prefetcher(self) -> "_Prefetcher":
+    def _new_reader(self) -> "_Reader":
         cameras = self.cameras if self._framings is None else list(self._framings)
-        prefetcher = _Prefetcher(
+        reader = _Reader(
             self.dataset, cameras, self._framings or self._image_size, self._steps_an_action, self._cache_mb
         )
-        prefetcher.share(self._sharers)
-        return prefetcher
+        reader.share(self._sharers)
+        return reader
 
     def _use_framings(self, framings: dict[str, Framing] | None) -> None:
         if framings != self._framings:
-            self._prefetcher.close()
+            self._reader.close()
             self._framings = framings
-            self._prefetcher = self._new_prefetcher()
+            self._reader = self._new_reader()
 
     def _set_up_actions(self) -> np.ndarray:
         """Set the action space, and give each joint's range."""
@@ -229,7 +233,7 @@ class ReplayEnv(gymnasium.Env[Observation, Any]):
         if step > last and self._observed_step == last:
             observation = _copied(self._kept)  # decoding it again could mean going back to a keyframe
         elif self.cameras:
-            observation = self._prefetcher.observe(episode, min(step, last), self._coming())
+            observation = self._reader.observe(episode, min(step, last), self._coming())
         else:
             observation = episode.sensors_at(min(step, last))
         if step == last or self.render_mode:
@@ -336,7 +340,7 @@ class _ErrorMeasure:
         return dict.fromkeys(self._names, 1.0)
 
 
-class _Prefetcher:
+class _Reader:
     """Gives any observation that is asked for. Those that the env is expected to play next are decoded ahead."""
 
     def __init__(self, dataset: Dataset, cameras: list[str], size: Sizing, stride: int, cache_mb: float) -> None:
@@ -383,7 +387,3 @@ def _moments(
         yield from ((episode, step) for step in range(start, last, stride))
         yield episode, last
         episode, start = dataset[next(coming)], 0
-
-
-Observation = dict[str, Any]
-Info = dict[str, Any]
