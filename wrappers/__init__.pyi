@@ -1,8 +1,9 @@
-from .action_chunks import ActionChunks as ActionChunks
 from .channel_first import ChannelFirst as ChannelFirst
 from .clip_action import ClipAction as ClipAction
 from .clip_observation import ClipObservation as ClipObservation
 from .clip_reward import ClipReward as ClipReward
+from .coded_actions import ActionChunks as ActionChunks
+from .coded_actions import TokenizedActions as TokenizedActions
 from .episode_statistics import EpisodeStatistics as EpisodeStatistics
 from .episodic_life import EpisodicLife as EpisodicLife
 from .fire_reset import FireReset as FireReset
@@ -21,5 +22,4 @@ from .record_video import RecordVideo as RecordVideo
 from .scale_frame import ScaleFrame as ScaleFrame
 from .sticky_actions import StickyActions as StickyActions
 from .time_limit import TimeLimit as TimeLimit
-from .tokenized_actions import TokenizedActions as TokenizedActions
 from .warp_frame import WarpFrame as WarpFrame

@@ -56,12 +56,18 @@ def test_a_pickled_loader_goes_on_by_itself(dataset):
     assert_same(pickle.loads(pickle.dumps(loader)), loader)
 
 
-def test_torch_is_not_imported_and_may_come_later(dataset):
+def test_torch_is_not_imported_and_a_loader_from_before_it_says_what_to_do(dataset):
     code = f"""
 import sys
 from gymreel.samples import batches, fit_io
-list(loader := batches({str(dataset.path)!r}, fit_io({str(dataset.path)!r})))
+io = fit_io({str(dataset.path)!r})
+list(early := batches({str(dataset.path)!r}, io))
 assert "torch" not in sys.modules
-import torch
-print(sum(len(batch.step) for batch in torch.utils.data.DataLoader(loader, batch_size=None)))"""
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "109\n"
+from torch.utils.data import DataLoader, IterableDataset
+late = batches({str(dataset.path)!r}, io)
+assert IterableDataset in type(late).__mro__ and not isinstance(early, IterableDataset)
+print(sum(len(batch.step) for batch in DataLoader(late, batch_size=None)))
+list(DataLoader(early, batch_size=None))"""
+    run = subprocess.run([sys.executable, "-c", code], text=True, capture_output=True)
+    assert run.stdout == "109\n"
+    assert "import torch before calling batches" in run.stderr
