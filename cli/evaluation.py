@@ -11,12 +11,12 @@ from ..actions import load_tokenizer
 from ..envs import make
 from ..episodes import Dataset
 from ..evaluation import OpenLoopReport, Result, evaluate, evaluate_open_loop
-from ..evaluation.closed_loop.env import output_decoder
 from ..evaluation.closed_loop.evaluate import DEFAULTS
 from ..evaluation.journal import SourceName
 from ..evaluation.policies.openpi import is_address
 from ..samples import PolicyIO, load_io
 from ..support.errors import ConfigError
+from ..wrappers.coded_actions import playback_of
 from . import policies
 from .arguments import (
     asked_cameras,
@@ -130,11 +130,11 @@ class EvaluateCommand:
                 output_file(str(Path(str(videos), name)), (".mp4",), self.force, recording)
             if playing["record"] is not None:
                 check_place(Path(playing["record"]).expanduser(), recording)
-            is_built_in, decoder = self.policy in policies.BUILT_IN, output_decoder(env)
+            is_built_in, playback = self.policy in policies.BUILT_IN, playback_of(env)
             policy = policies.for_env(self.policy, env, io, self.seed) if is_built_in else self._own_policy()
-            if is_built_in and decoder and decoder.is_fitted:  # it was trained with none, so any will do
-                fitted = {"tokenizer": decoder.coding.tokenizer}
-                overrides |= fitted if decoder is output_decoder(env.unwrapped) else {"TokenizedActions": fitted}
+            if is_built_in and playback and playback.is_fitted:  # it was trained with none, so any will do
+                fitted = {"tokenizer": playback.coding.tokenizer}
+                overrides |= fitted if playback is playback_of(env.unwrapped) else {"TokenizedActions": fitted}
         why_no_videos = self._why_no_videos(overrides) if report or videos is not None else "none were asked for"
         if videos is not None and why_no_videos:
             raise ConfigError(f"--videos needs an env that renders: {why_no_videos}")

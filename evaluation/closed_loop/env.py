@@ -14,11 +14,11 @@ from ...envs.replay import ReplayEnv
 from ...episodes.export.lerobot.recorder import Recorders
 from ...frames.rates import checked_fps
 from ...samples.coding import ActionCoding, groups_of
-from ...samples.decoder import DecodesOutputs, OutputDecoder
+from ...samples.playback import Playback
 from ...support.success import is_number, success_in
 from ...wrappers import ActionChunks
+from ...wrappers.coded_actions import CodedActions, playback_of
 from ...wrappers.parts.base import Info, Step
-from ...wrappers.parts.coded_actions import CodedActions
 from ...wrappers.parts.layers import layers
 from ..journal import EpisodeRecord, checksum
 from .options import Options
@@ -44,10 +44,10 @@ class EvaluationEnv(gymnasium.Wrapper):
         self._options, self._undo = options, ExitStack()
         self._replay = self.unwrapped if isinstance(self.unwrapped, ReplayEnv) else None
         self._random_actions = deepcopy(self.action_space) if options.epsilon else None
-        self._decoder = output_decoder(env)
-        if self._decoder is not None:
-            self._undo.callback(setattr, self._decoder, "tolerates_invalid", self._decoder.tolerates_invalid)
-            self._decoder.tolerates_invalid = True
+        self._playback = playback_of(env)
+        if self._playback is not None:
+            self._undo.callback(setattr, self._playback, "tolerates_invalid", self._playback.tolerates_invalid)
+            self._playback.tolerates_invalid = True
         self._players = [layer for layer in layers(env) if isinstance(layer, CodedActions | ActionChunks)]
         self._listeners: list[StepListener] = []
         self._recorder: _Recorder | None = None
@@ -98,7 +98,7 @@ class EvaluationEnv(gymnasium.Wrapper):
         if "label_clipped" in self._info:
             self._clipped_labels += bool(np.any(self._info["label_clipped"]))
         taken = deepcopy(action) if self._listeners else action  # an env may change it in place
-        step = self.env.step(action) if self._decoder is None else self._coded_step(self._decoder, action)
+        step = self.env.step(action) if self._playback is None else self._coded_step(self._playback, action)
         for listener in self._listeners:
             listener.on_step(taken, step)
         observation, _, terminated, truncated, self._info = step
@@ -126,12 +126,12 @@ class EvaluationEnv(gymnasium.Wrapper):
             recorded_success = {} if self._replay is None else {"success": None}  # it is not the policy's
             self._recorder.metadata = {"seed": self._seed, "index": self._index, **recorded_success}
 
-    def _coded_step(self, decoder: OutputDecoder, output: Any) -> Step:
+    def _coded_step(self, playback: Playback, output: Any) -> Step:
         """A step whose output does not decode may cost, but earns nothing."""
         tally = self._games.tally
-        score, invalid_outputs = tally.score, decoder.invalid_outputs
+        score, invalid_outputs = tally.score, playback.invalid_outputs
         step = self.env.step(output)
-        if decoder.invalid_outputs > invalid_outputs:
+        if playback.invalid_outputs > invalid_outputs:
             self._failed_steps += 1
             tally.score = min(score, tally.score)
         return step
@@ -190,16 +190,11 @@ class _Recorder:
         self._recorders.close()
 
 
-def output_decoder(env: gymnasium.Env) -> OutputDecoder | None:
-    """The decoder of an env that takes tokens, or other outputs in the policy's own units."""
-    return next((layer.output_decoder for layer in layers(env) if isinstance(layer, DecodesOutputs)), None)
-
-
 def output_coding(env: gymnasium.Env) -> ActionCoding | None:
     """What the policy's outputs mean in `env`, where its tokens, its io or its recording tell."""
-    if decoder := output_decoder(env):
-        hides_tokens = decoder.coding.tokenizer and not isinstance(env.action_space, gymnasium.spaces.MultiDiscrete)
-        return None if hides_tokens else decoder.coding
+    if playback := playback_of(env):
+        hides_tokens = playback.coding.tokenizer and not isinstance(env.action_space, gymnasium.spaces.MultiDiscrete)
+        return None if hides_tokens else playback.coding
     if isinstance(env.unwrapped, ReplayEnv):
         return ActionCoding(env.unwrapped.dataset.action_layout, None, None, groups=groups_of(env.unwrapped.dataset))
     return None

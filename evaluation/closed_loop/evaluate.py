@@ -17,12 +17,13 @@ from ...envs.vector.placement import is_quicker_here, qualified_name
 from ...samples import PolicyIO
 from ...support.errors import ConfigError, option
 from ...support.files import PathLike
+from ...wrappers.coded_actions import playback_of
 from ...wrappers.parts.layers import layers
 from ..executors import Executor
 from ..journal import EpisodeRecord, Journal, describe, describe_normalizers, describe_weights
 from ..policies.driver import Seated, as_policy
 from ..policies.policy import Policy
-from .env import EvaluationEnv, output_coding, output_decoder
+from .env import EvaluationEnv, output_coding
 from .options import Options
 from .result import EpisodeResult, Result
 from .rollouts import LazyEnvs, Rollouts
@@ -206,7 +207,7 @@ def _record_folder(record: Path, output: PathLike | None) -> Path:
 
 
 def _refuse_fitted_tokenizer(env: gymnasium.Env) -> None:
-    if (decoder := output_decoder(env)) and decoder.is_fitted:
+    if (playback := playback_of(env)) and playback.is_fitted:
         raise ConfigError(
             f"give the env the tokenizer that the policy was trained with, or its file, as {option('tokenizer')}: one "
             "fitted to this recording would give the tokens another meaning. gymreel/Replay-v0 takes plain actions"

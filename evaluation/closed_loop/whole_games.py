@@ -6,7 +6,7 @@ except that a lost life is no end.
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from typing import Any, Protocol
+from typing import Any
 
 import gymnasium
 from gymnasium import wrappers
@@ -14,6 +14,7 @@ from gymnasium.envs.registration import load_env_creator
 
 from ...envs.atari import DeferScreens
 from ...support.success import success_in
+from ...wrappers.coded_actions import StepListener
 from ...wrappers.parts.base import Info, Reset, Step
 from ...wrappers.parts.layers import layers
 
@@ -26,13 +27,6 @@ _EVALUATION_SETTINGS = {
     "was_real_done": True,  # EpisodicLifeEnv of SB3, CleanRL and DI-engine: else even a seeded reset continues a game
     "_update_running_mean": False,  # Gymnasium's NormalizeObservation
 }
-
-
-class StepListener(Protocol):
-    """Is told of each reset and step of an env."""
-
-    def on_reset(self, observation: Any, info: Info) -> None: ...
-    def on_step(self, action: Any, step: Step) -> None: ...
 
 
 class Tally:

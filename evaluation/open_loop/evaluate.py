@@ -12,10 +12,9 @@ import numpy as np
 from ...actions import Tokenizer, load_tokenizer
 from ...actions.loading import is_kind
 from ...episodes import Dataset, open_dataset
-from ...episodes.windows import MAX_HISTORY
-from ...frames.resize import as_size
 from ...samples import PolicyIO, as_io
 from ...samples.coding import ActionCoding, groups_of
+from ...samples.fitting import plain_io
 from ...support.arguments import whole_number
 from ...support.errors import ConfigError, listed, option
 from ...support.files import PathLike
@@ -24,7 +23,7 @@ from ..journal import Journal, describe, describe_weights
 from ..policies.driver import Driver, Seated, as_policy
 from ..policies.outputs import as_numbers, as_tokens, refuse_integers, wrong_output
 from ..policies.policy import Policy
-from .batches import View, observation_shapes, walk_rows
+from .batches import walk_rows
 from .report import Metric, OpenLoopReport, name_of
 from .scoring import Baselines, EpisodeScorer, Scoring, WorstEvents
 from .totals import summarize
@@ -39,7 +38,7 @@ class Predictions:
 
     policy: Policy
     scoring: Scoring
-    view: View
+    view: PolicyIO  # `io`, or without one the recording as it is
     batch_size: int
     io: PolicyIO | None
 
@@ -56,12 +55,11 @@ class Predictions:
         rows = driver.rows(min(self.batch_size, len(positions)))
         scorers: dict[int, EpisodeScorer] = {}
         steps = (self.io.horizon or 1) if self.io else None
-        with closing(walk_rows(self.scoring.dataset, positions, rows, self.view)) as walk:
+        with closing(walk_rows(self.scoring.dataset, self.view, positions, rows, self.scoring.stride)) as walk:
             for places, batch in walk:
                 starts = np.array([place is not None and place.step == 0 for place in places])
                 playing = np.array([place is not None for place in places])
-                seen = self.io.widened(batch | self.io.normalized(batch), (rows,)) if self.io else batch
-                output = driver.ask(seen, starts, playing)
+                output = driver.ask(batch, starts, playing)
                 predictions = self._checked(self.io.narrowed_output(output) if self.io else output, rows, steps)
                 steps = predictions.shape[1]
                 for row, place in enumerate(places):
@@ -159,13 +157,14 @@ def evaluate_open_loop(
         tokenizer = None if tokenizer is None else _checked_tokenizer(tokenizer, dataset)
         steps = tokenizer.horizon if tokenizer else None
         coding = ActionCoding(dataset.action_layout, steps, tokenizer, groups=groups_of(dataset))
-        view = _plain_view(dataset, stride, history, cameras, image_size)
+        view = plain_io(dataset, cameras, image_size, history)
     else:
         settled = {"history": history, "cameras": cameras, "image_size": image_size, "tokenizer": tokenizer}
         if given := [option(name) for name, value in settled.items() if value is not None]:
             raise ConfigError(f"{option('io')} already says what the policy sees and gives: leave out {listed(given)}")
         io = as_io(io)
-        coding, view = io.coding, _view_of(io, dataset, stride)
+        io.check_fits(dataset)
+        coding, view = io.coding, io
     if horizon and (io or coding.horizon) and horizon > (coding.horizon or 1):
         whose = "io" if io else "tokenizer"
         raise ConfigError(f"horizon is {horizon}, but the {whose}'s chunks have {coding.horizon or 1} steps")
@@ -173,7 +172,7 @@ def evaluate_open_loop(
     settings = describe(
         {
             "dataset": dataset,
-            "observations": view.shapes,
+            "observations": {name: of.shape for name, of in {**view.sensor_signals, **view.frame_signals}.items()},
             "horizon": horizon,
             "stride": stride,
             "history": view.history,
@@ -190,19 +189,6 @@ def evaluate_open_loop(
     seated = replace(job, policy=Seated(policy, 0, min(batch_size, len(dataset))))
     with closing(runner.records(job, len(dataset), journal, lambda _: seated)) as records:
         return summarize(records, scoring, settings)
-
-
-def _view_of(io: PolicyIO, dataset: Dataset, stride: int) -> View:
-    io.check_fits(dataset)
-    shapes = observation_shapes(dataset, io.cameras, io.framings)
-    seen = {name: shapes[name] for name in (*io.sensors, *io.cameras)}
-    return View(seen, io.cameras, io.framings, io.history, stride, io.has_instruction)
-
-
-def _plain_view(dataset: Dataset, stride: int, history: Any, cameras: Any, image_size: Any) -> View:
-    history = None if history is None else whole_number("history", history, 1, MAX_HISTORY)
-    cameras, size = dataset.choose_cameras(cameras), as_size("image_size", image_size)
-    return View(observation_shapes(dataset, cameras, size), cameras, size, history, stride, dataset.has_instruction)
 
 
 def _checked_tokenizer(given: Any, dataset: Dataset) -> Tokenizer:
