@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from ..support.moments import Moments
+
 _QUANTILE = 0.01
 _VALUES_AT_ONCE = 1 << 18
 
@@ -19,17 +21,15 @@ def column_statistics(blocks: Iterable[np.ndarray], rows: int) -> dict[str, np.n
     position = _QUANTILE * (rows - 1)
     # The two quantiles need only this many of the smallest and of the largest.
     smallest, largest = _Smallest(int(position) + 2), _Smallest(int(position) + 2)
-    seen, mean, squares = 0, np.zeros(()), np.zeros(())
+    moments = None
     for batch in _batches(blocks):
         shape, columns = batch.shape[1:], _by_column(batch, np.float64)
         smallest.add(columns)
         largest.add(-columns)
-        batch_mean, total = columns.mean(axis=1), seen + len(batch)
-        shift, centred = batch_mean - mean, columns - batch_mean[:, None]
-        squares = squares + np.einsum("ij,ij->i", centred, centred) + shift**2 * seen * len(batch) / total
-        seen, mean = total, mean + shift * len(batch) / total
+        moments = Moments.of(columns.T).merged(moments)
+    assert moments is not None
     low, high = smallest.ordered(), -largest.ordered()
-    found = {"mean": mean, "std": np.sqrt(squares / seen), "min": low[0], "max": high[0]}
+    found = {"mean": moments.mean, "std": moments.std, "min": low[0], "max": high[0]}
     found |= {"q01": _between(low, position), "q99": _between(high, position)}
     return {name: values.reshape(shape).copy()[()] for name, values in found.items()}
 

@@ -1,7 +1,13 @@
-"""Checks of arguments that many callers take."""
+"""Checks of arguments that many callers take. Each gives the plain Python value, or a ConfigError.
 
-from collections.abc import Collection
+NumPy's scalars, and arrays or tensors without axes, count as the numbers that they hold. A bool is never a number.
+"""
+
+import math
+import os
+from collections.abc import Collection, Iterable, Mapping
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 from .errors import ConfigError, unknown
@@ -9,29 +15,72 @@ from .errors import ConfigError, unknown
 
 def whole_number(name: str, value: Any, least: int = 1, most: int | None = None) -> int:
     """`value` as an int. Whole floats pass, since `1e5` is how people write large counts."""
-    is_whole = isinstance(value, Real) and not isinstance(value, bool) and float(value).is_integer()
-    if not is_whole or value < least or (most is not None and value > most):
+    plain = _scalar(value)
+    is_whole = _is_number(plain) and abs(plain) < math.inf and plain == int(plain)
+    if not is_whole or plain < least or (most is not None and plain > most):
         span = f"of at least {least}" if most is None else f"from {least} to {most}"
         raise ConfigError(f"{name} must be a whole number {span}, not {value!r}")
-    return int(value)
+    return int(plain)
+
+
+def real_number(name: str, value: Any, least: float = -math.inf, most: float = math.inf) -> float:
+    """`value` as a finite float from `least` to `most`."""
+    plain = _scalar(value)
+    if not (_is_number(plain) and least <= plain <= most and abs(plain) < math.inf):
+        lower = f" of at least {least:g}" if least > -math.inf else ""
+        span = f" from {least:g} to {most:g}" if most < math.inf else lower
+        raise ConfigError(f"{name} must be a number{span}, not {value!r}")
+    return float(plain)
+
+
+def positive_number(name: str, value: Any) -> float:
+    """`value` as a finite float above 0."""
+    plain = _scalar(value)
+    if not (_is_number(plain) and 0 < plain < math.inf):
+        raise ConfigError(f"{name} must be a number above 0, not {value!r}")
+    return float(plain)
 
 
 def share(name: str, value: Any, most: float = 100) -> float:
     """`value` as a float from 0 to `most`."""
-    if not isinstance(value, Real) or isinstance(value, bool) or not 0 <= float(value) <= most:
-        raise ConfigError(f"{name} must be a number from 0 to {most:g}, not {value!r}")
-    return float(value)
+    return real_number(name, value, 0, most)
 
 
 def flag(name: str, value: Any) -> bool:
-    """`value` as a bool. Text is refused, since "false" would count as true."""
-    if value not in (True, False):
+    """`value` as a bool; 0 and 1 pass. Text is refused, since "false" would count as true."""
+    plain = _scalar(value)
+    if not isinstance(plain, Real) or plain not in (0, 1):
         raise ConfigError(f"{name} must be true or false, not {value!r}")
-    return bool(value)
+    return bool(plain)
 
 
 def one_of(name: str, value: Any, choices: Collection[str]) -> str:
     """`value`, if it is one of `choices`."""
     if not isinstance(value, str) or value not in choices:
         raise ConfigError(unknown(name, value, choices))
-    return value
+    return str.__str__(value)
+
+
+def name_list(name: str, value: Any) -> list[str]:
+    """One name, or any collection of them, as a list. A set is sorted, since its order differs from run to run."""
+    is_collection = isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
+    names = list(value) if is_collection and getattr(value, "ndim", 1) else [_scalar(value)]
+    if not all(isinstance(each, str) for each in names):
+        raise ConfigError(f"{name} must be a name or a list of names, not {value!r}")
+    names = list(map(str.__str__, names))
+    return sorted(names) if isinstance(value, set | frozenset) else names
+
+
+def as_path(name: str, value: Any) -> Path:
+    """Text or a path object as a Path, with `~` expanded. Empty text is refused, as it would mean this folder."""
+    if not isinstance(value, str | os.PathLike) or value == "":
+        raise ConfigError(f"{name} must be a path, as text or a Path, not {value!r}")
+    return Path(value).expanduser()
+
+
+def _scalar(value: Any) -> Any:
+    return value.item() if getattr(value, "ndim", None) == 0 else value
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)

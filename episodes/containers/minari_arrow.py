@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
 from ...frames.images import is_image
 from ...support.errors import require
@@ -92,14 +91,3 @@ def _arrays(name: str, field: Any, column: Any) -> Iterator[tuple[str, np.ndarra
     elif (shape := (field.metadata or {}).get(b"shape")) is not None:
         values = values.reshape(len(values), *(int(length) for length in shape.split(b",") if length))
     yield name, values
-
-
-def leaves(value: Any, path: str) -> dict[str, Any]:
-    """What nested dicts and tuples, or Dict and Tuple spaces, hold, by path."""
-    if isinstance(value, Mapping):
-        children = list(value.items())
-    elif isinstance(value, tuple | spaces.Tuple):
-        children = [(f"_index_{number}", child) for number, child in enumerate(value)]
-    else:
-        return {path: value}
-    return {key: leaf for name, child in children for key, leaf in leaves(child, f"{path}/{name}").items()}

@@ -9,10 +9,11 @@ import numpy as np
 from gymnasium import spaces
 
 from ...support.errors import require
+from ...support.spaces import leaves
 from ..containers import hdf5
 from ..containers.arrays import ArrayColumn
 from ..containers.hdf5 import hdf5_columns
-from ..containers.minari_arrow import arrow_columns, leaves
+from ..containers.minari_arrow import arrow_columns
 from ..containers.tracks import image_type
 from ..files import File, FileTree, reading
 from .columns import action_columns, joined, state_columns
@@ -42,8 +43,8 @@ class Minari(Reader):
             metadata = tree.confined(_METADATA).read_json()
             # Without the spaces, Minari would import and run whatever env the file names.
             deserialize = require("minari.serialization", "minari").deserialize_space
-            self._observed = leaves(deserialize(metadata["observation_space"]), "observations")
-            self._acted = leaves(deserialize(metadata["action_space"]), "actions")
+            self._observed = _leaf_spaces(deserialize(metadata["observation_space"]), "observations")
+            self._acted = _leaf_spaces(deserialize(metadata["action_space"]), "actions")
             self._count, self._is_hdf5 = int(metadata["total_episodes"]), metadata.get("data_format", "hdf5") == "hdf5"
             if self._count > MAX_EPISODES:
                 raise ValueError(f"it counts {self._count} episodes; the limit is {MAX_EPISODES}")
@@ -144,6 +145,14 @@ class Minari(Reader):
             values = column.read()
             scan.labels[name] = values[first : first + steps]
             add_fields(scan, {f"reset.{name}": values[0]} if first else {})
+
+
+def _leaf_spaces(space: spaces.Space, top: str) -> dict[str, Any]:
+    """By their paths in Minari's HDF5 storage."""
+    return {
+        "/".join(key if isinstance(key, str) else f"_index_{key}" for key in path): leaf
+        for path, leaf in leaves(space, (top,))
+    }
 
 
 def _name(path: str, if_bare: str) -> str:
