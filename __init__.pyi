@@ -10,7 +10,7 @@ from .actions import OpenVLATokenizer as OpenVLATokenizer
 from .actions import RT1Tokenizer as RT1Tokenizer
 from .actions import fit_tokenizer as fit_tokenizer
 from .actions import load_tokenizer as load_tokenizer
-from .configs import load_config as load_config
+from .envs import load_config as load_config
 from .envs import make as make
 from .envs import make_vec as make_vec
 from .envs import wrap_deepmind as wrap_deepmind
@@ -30,6 +30,7 @@ from .samples import load_io as load_io
 from .samples import mix as mix
 from .support.errors import ConfigError as ConfigError
 from .support.errors import DatasetError as DatasetError
+from .wrappers.parts.layers import WrapperTraits as WrapperTraits
 from .wrappers.parts.normalizer_files import load_normalizers as load_normalizers
 from .wrappers.parts.normalizer_files import save_normalizers as save_normalizers
 from .wrappers.parts.snapshots import Restorable as Restorable

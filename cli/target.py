@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from ..configs.loader import list_presets, read_config
+from ..configs import list_presets
+from ..envs.config import read_config
 from ..episodes.hub import is_hub_id
 from ..support.errors import ConfigError, unknown
 

@@ -1,2 +1,1 @@
-from .loader import list_presets as list_presets
-from .loader import load_config as load_config
+from .yaml_file import list_presets as list_presets

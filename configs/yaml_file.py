@@ -1,4 +1,4 @@
-"""Reading a YAML file as people type it."""
+"""Reading a YAML file as people type it, and the presets that come with gymreel."""
 
 import re
 from pathlib import Path
@@ -46,3 +46,12 @@ def read_yaml(path: Path) -> dict[str, Any]:
             f"{path}: expected lines of `key: value`, found {'nothing' if content is None else 'other YAML'}"
         )
     return content
+
+
+def list_presets() -> dict[str, str]:
+    """Each preset's name and one-line description."""
+    return {name: read_yaml(path)["description"] for name, path in preset_files().items()}
+
+
+def preset_files() -> dict[str, Path]:
+    return {path.stem: path for path in sorted((Path(__file__).parent / "presets").glob("*.yaml"))}

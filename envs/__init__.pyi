@@ -1,9 +1,10 @@
-from .factory.build import make as make
-from .factory.lightzero import wrap_deepmind as wrap_deepmind
-from .factory.lightzero import wrap_deepmind_mr as wrap_deepmind_mr
-from .factory.lightzero import wrap_lightzero as wrap_lightzero
-from .factory.recipe import Recipe as Recipe
-from .factory.recipe import resolve as resolve
+from .config import load_config as load_config
+from .factory import Recipe as Recipe
+from .factory import make as make
+from .factory import resolve as resolve
+from .lightzero import wrap_deepmind as wrap_deepmind
+from .lightzero import wrap_deepmind_mr as wrap_deepmind_mr
+from .lightzero import wrap_lightzero as wrap_lightzero
 from .vector import VectorEnv as VectorEnv
 from .vector import WorkerError as WorkerError
 from .vector import make_vec as make_vec

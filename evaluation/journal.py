@@ -20,13 +20,12 @@ import gymnasium
 import numpy as np
 
 from ..actions import Tokenizer
-from ..envs.atari import DeferScreens, DevelopScreens
 from ..episodes import Dataset
 from ..samples import PolicyIO
 from ..support.errors import ConfigError, DatasetError, listed, option
 from ..support.files import PathLike, write_text
 from ..support.json_files import FileFormat, loading, plain
-from ..wrappers.parts.layers import layers
+from ..wrappers.parts.layers import layers, traits_of
 from .policies.outputs import as_numpy
 from .policies.policy import Policy, Weighted
 
@@ -40,8 +39,6 @@ JOURNAL_FILE = FileFormat("gymreel.journal", 2, "the output= of an evaluation")
 _LONGEST_HEADER = 1 << 24
 _TOLERANCE = 1e-5  # float32 networks round differently in batches of another size
 
-# These change no result, and come and go with what is installed.
-_NO_SETTING = (DeferScreens, DevelopScreens, gymnasium.wrappers.OrderEnforcing, gymnasium.wrappers.PassiveEnvChecker)
 
 logger = logging.getLogger("gymreel.evaluation")
 
@@ -216,7 +213,7 @@ def digest_content(dataset: Dataset) -> str:
 
 
 def _describe_env(env: gymnasium.Env) -> list[Any]:
-    wrappers = [layer for layer in layers(env) if layer is not env.unwrapped and not isinstance(layer, _NO_SETTING)]
+    wrappers = [layer for layer in layers(env) if layer is not env.unwrapped and not traits_of(layer).is_transparent]
     innermost, spec = env.unwrapped, env.unwrapped.spec
     return [
         {spec.id: describe(spec.kwargs)} if spec else type(innermost).__name__,

@@ -20,6 +20,17 @@ class ConfigError(ValueError):
     """A config, profile or argument is wrong. The message names the key and the cause."""
 
 
+class SnapshotError(RuntimeError):
+    """The state of `layer`, an env or a wrapper, cannot be captured or restored."""
+
+    def __init__(self, layer: str, reason: str) -> None:
+        super().__init__(layer, reason)
+        self.layer, self.reason = layer, reason
+
+    def __str__(self) -> str:
+        return f"{self.layer}: {self.reason}"
+
+
 def listed(names: Iterable[object]) -> str:
     """Names for a message, cut short where there are many."""
     words = [str(name) for name in names]

@@ -5,6 +5,7 @@ import gymnasium
 import numpy as np
 
 from .parts.frame_wrapper import FrameWrapper, KeyPath, Keys
+from .parts.layers import WrapperTraits
 
 MAX_CHANNELS = 4
 
@@ -12,6 +13,7 @@ MAX_CHANNELS = 4
 class ChannelFirst(FrameWrapper):
     """Turns (H, W, C) into contiguous (C, H, W), (H, W) into (1, H, W), and a stack (N, H, W, C) into (N, C, H, W)."""
 
+    traits = WrapperTraits(place=5.2, needs_images=True)
     _STATE = ()
 
     def __init__(self, env: gymnasium.Env, keys: Keys = None) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..support.errors import ConfigError
 from .parts.base import Step, Wrapper
+from .parts.layers import WrapperTraits
 
 
 class ClipAction(Wrapper):
@@ -15,6 +16,7 @@ class ClipAction(Wrapper):
     Unlike Gymnasium's, it pickles, and the space keeps its bounds, which Stable-Baselines3 requires.
     """
 
+    traits = WrapperTraits(place=4.3, looks_at_frames=False)
     _STATE = ()
 
     def __init__(self, env: gymnasium.Env) -> None:

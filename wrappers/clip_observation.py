@@ -6,13 +6,14 @@ import gymnasium
 import numpy as np
 
 from ..support.errors import ConfigError
-from .parts.base import Info, Reset, Step, Wrapper
-from .parts.bounds import checked_bound
+from .parts.base import Info, Reset, Step, Wrapper, checked_bound
+from .parts.layers import WrapperTraits
 
 
 class ClipObservation(Wrapper):
     """Clips each number of an observation of floats to the range from −`bound` to `bound`."""
 
+    traits = WrapperTraits(place=6.2)
     _STATE = ()
 
     def __init__(self, env: gymnasium.Env, bound: float = 10.0) -> None:

@@ -4,13 +4,14 @@ from typing import Any
 
 import gymnasium
 
-from .parts.base import Step, Wrapper
-from .parts.bounds import checked_bound
+from .parts.base import Step, Wrapper, checked_bound
+from .parts.layers import WrapperTraits
 
 
 class ClipReward(Wrapper):
     """Gives −1, 0 or 1 by the reward's sign, or with a `bound`, clips it to that size. NaN stays NaN."""
 
+    traits = WrapperTraits(place=6.4, looks_at_frames=False, hides_score=True)
     _STATE = ()
 
     def __init__(self, env: gymnasium.Env, bound: float | None = None) -> None:

@@ -19,6 +19,7 @@ from ..samples.playback import Playback, TokenPlayback
 from ..support.arguments import whole_number
 from ..support.errors import ConfigError, unknown
 from .parts.base import Info, Reset, Step, Wrapper, layers
+from .parts.layers import WrapperTraits
 
 # An env that has had no valid output yet is not moved, and gives up after this many.
 _MOST_FAILED_STARTS = 10
@@ -82,6 +83,7 @@ class ActionChunks(ActionPlayer):
     replay env, the labels in `info` become chunks, with `recorded_mask`.
     """
 
+    traits = WrapperTraits(place=8.2)
     _STATE = ()
 
     def __init__(self, env: gymnasium.Env, horizon: int) -> None:
@@ -178,6 +180,7 @@ class TokenizedActions(CodedActions):
         options: For `fit_tokenizer` or `load_tokenizer`.
     """
 
+    traits = WrapperTraits(place=8.1)
     playback: TokenPlayback
 
     def __init__(self, env: gymnasium.Env, tokenizer: Any, state_key: str = "state", **options: Any) -> None:

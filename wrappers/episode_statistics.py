@@ -5,21 +5,20 @@ from typing import Any
 import gymnasium
 
 from ..support.errors import ConfigError
-from .clip_reward import ClipReward
-from .episodic_life import EpisodicLife
 from .parts.base import Info, Reset, Step, Wrapper
-from .parts.layers import layers
+from .parts.layers import WrapperTraits, layers, traits_of
 
 
 class EpisodeStatistics(Wrapper):
     """Adds `info["episode"] = {"r": score, "l": steps}` to the last step of each whole game."""
 
+    traits = WrapperTraits(place=3.1, looks_at_frames=False, reports_score=True)
     _STATE = ("_score", "_steps")
 
     def __init__(self, env: gymnasium.Env) -> None:
         super().__init__(env)
         for layer in layers(env):
-            if isinstance(layer, ClipReward | EpisodicLife | gymnasium.wrappers.ClipReward):
+            if traits_of(layer).hides_score:
                 name = type(layer).__name__
                 raise ConfigError(f"EpisodeStatistics would miss the game's true score: apply it before {name}")
         self._score, self._steps = 0.0, 0

@@ -6,6 +6,7 @@ import gymnasium
 
 from ..support.errors import ConfigError
 from .parts.base import Info, Reset, Step, Wrapper, play_opening
+from .parts.layers import WrapperTraits
 
 
 def lost_life(before: int, after: int) -> bool:
@@ -19,6 +20,7 @@ class EpisodicLife(Wrapper):
     A plain `reset()` right after that takes one no-op and goes on with the game. Any other reset starts a new game.
     """
 
+    traits = WrapperTraits(place=4.1, looks_at_frames=False, needs_discrete_actions=True, hides_score=True)
     _STATE = ("_lives", "is_between_lives")
 
     def __init__(self, env: gymnasium.Env) -> None:

@@ -7,6 +7,7 @@ import gymnasium
 from ..support.errors import ConfigError, listed
 from .episodic_life import lost_life
 from .parts.base import Info, Reset, Step, Wrapper, play_opening
+from .parts.layers import WrapperTraits
 
 PRESSES = (1, 2)
 
@@ -27,6 +28,7 @@ class FireReset(Wrapper):
     A policy trained with `EpisodicLife` never had to serve the ball, and would stall without the second rule.
     """
 
+    traits = WrapperTraits(place=4.2, looks_at_frames=False, needs_discrete_actions=True)
     _STATE = ("_lives",)
 
     def __init__(self, env: gymnasium.Env) -> None:

@@ -11,9 +11,9 @@ import numpy as np
 from ..support.arguments import flag, whole_number
 from ..support.errors import ConfigError
 from .parts.base import Step, Wrapper
-from .parts.deferred_frame import DeferredFrame
 from .parts.frame_wrapper import FrameKeys, KeyPath, Keys, is_image
-from .parts.layers import layers
+from .parts.layers import WrapperTraits, layers
+from .warp_frame import DeferredFrame
 
 MAX_SKIP = 100_000
 # Where our wrapper, Gymnasium's and Stable-Baselines3's keep their count, and where ale-py's env does.
@@ -28,6 +28,7 @@ class FrameSkip(Wrapper):
     other frame. An episode that ends inside a skip gives its final frame, unpooled.
     """
 
+    traits = WrapperTraits(place=2.1)
     _STATE = ()
 
     def __init__(self, env: gymnasium.Env, skip: int = 4, max_pool: bool = False, keys: Keys = None) -> None:

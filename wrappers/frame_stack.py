@@ -6,6 +6,7 @@ import numpy as np
 from ..support.arguments import one_of, whole_number
 from .parts.base import Info, Reset
 from .parts.frame_wrapper import FrameWrapper, KeyPath, Keys
+from .parts.layers import WrapperTraits
 
 MAX_SIZE = 1024
 
@@ -16,6 +17,7 @@ class FrameStack(FrameWrapper):
     A new episode's stack is padded with its first frame, or with zeros if `padding="zero"`.
     """
 
+    traits = WrapperTraits(place=7.1)
     _STATE = ("_rings",)
 
     def __init__(self, env: gymnasium.Env, size: int = 4, keys: Keys = None, padding: str = "first") -> None:

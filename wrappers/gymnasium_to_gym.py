@@ -6,12 +6,12 @@ import gymnasium
 
 from ..support.arguments import one_of
 from .parts.base import Info, check_gymnasium_api
-from .parts.copies import keep_state_in_copies
+from .parts.copies import CopiesWholeStack
 from .parts.snapshots import Snapshot, restore, snapshot
 from .parts.space_conversion import gym, to_gym
 
 
-class GymnasiumToGym(gym.Env):  # type: ignore[name-defined]
+class GymnasiumToGym(CopiesWholeStack, gym.Env):  # type: ignore[name-defined]
     """A real `gym.Env` with Gym's spaces. Public attributes of the Gymnasium stack, which is `env`, show through.
 
     With `api="0.21"` (up to Gym 0.25) `reset` gives the bare observation and `step` four values; with "0.26"
@@ -20,7 +20,6 @@ class GymnasiumToGym(gym.Env):  # type: ignore[name-defined]
 
     def __init__(self, env: gymnasium.Env, api: str = "0.21") -> None:
         check_gymnasium_api(env, "GymnasiumToGym")
-        keep_state_in_copies(env)
         self.env = env
         self.api = one_of("api", str(api), ("0.21", "0.26"))
         self.observation_space = to_gym(env.observation_space)

@@ -5,13 +5,14 @@ import numpy as np
 
 from ..frames.compression import encode
 from ..support.arguments import whole_number
-from .parts.frame_wrapper import FrameWrapper, KeyPath, Keys
-from .parts.image_bytes import ImageBytes
+from .parts.frame_wrapper import FrameWrapper, ImageBytes, KeyPath, Keys
+from .parts.layers import WrapperTraits
 
 
 class JpegCompression(FrameWrapper):
     """Turns gray or RGB images into JPEG `bytes`, which `gymreel.frames.decode` or any viewer opens."""
 
+    traits = WrapperTraits(place=9.1, needs_images=True)
     _STATE = ()
 
     def __init__(self, env: gymnasium.Env, quality: int = 95, keys: Keys = None) -> None:

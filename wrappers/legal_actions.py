@@ -7,6 +7,7 @@ import numpy as np
 
 from ..support.errors import ConfigError
 from .parts.base import Info, Reset, Step, Wrapper
+from .parts.layers import WrapperTraits
 
 
 class LegalActions(Wrapper):
@@ -15,6 +16,7 @@ class LegalActions(Wrapper):
     Every action is legal, unless the env's own info has an `action_mask`.
     """
 
+    traits = WrapperTraits(place=10.2, looks_at_frames=False, needs_discrete_actions=True)
     _STATE = ("_mask",)
 
     def __init__(self, env: gymnasium.Env) -> None:

@@ -4,13 +4,14 @@ import gymnasium
 import numpy as np
 
 from ..frames.compression import encode
-from .parts.frame_wrapper import FrameWrapper, KeyPath, Keys
-from .parts.image_bytes import ImageBytes
+from .parts.frame_wrapper import FrameWrapper, ImageBytes, KeyPath, Keys
+from .parts.layers import WrapperTraits
 
 
 class LosslessCompression(FrameWrapper):
     """Turns uint8 frames of any shape, stacks too, into `bytes` that `gymreel.frames.decode` restores exactly."""
 
+    traits = WrapperTraits(place=9.2)
     _STATE = ()
 
     def __init__(self, env: gymnasium.Env, keys: Keys = None) -> None:

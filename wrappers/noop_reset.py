@@ -8,6 +8,7 @@ import numpy as np
 from ..support.arguments import whole_number
 from ..support.errors import ConfigError
 from .parts.base import Info, Reset, Wrapper, play_opening
+from .parts.layers import WrapperTraits
 
 MAX_NOOPS = 100_000
 
@@ -15,6 +16,7 @@ MAX_NOOPS = 100_000
 class NoopReset(Wrapper):
     """Takes from `noop_min` to `noop_max` no-ops after each reset, by the env's seed. `noop_max=0` takes none."""
 
+    traits = WrapperTraits(place=1.4, looks_at_frames=False)
     _STATE = ()
 
     def __init__(self, env: gymnasium.Env, noop_max: int = 30, noop_action: Any = 0, noop_min: int = 1) -> None:

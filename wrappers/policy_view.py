@@ -12,11 +12,8 @@ from ..samples.observations import Observer
 from ..samples.playback import Playback
 from ..support.files import PathLike
 from .coded_actions import CodedActions, env_actions
-from .episode_statistics import EpisodeStatistics
 from .parts.base import Info, Reset, Step, layers
-from .time_limit import TimeLimit
-
-_BLIND_TO_FRAMES = (gymnasium.wrappers.OrderEnforcing, gymnasium.wrappers.TimeLimit, TimeLimit, EpisodeStatistics)
+from .parts.layers import WrapperTraits, traits_of
 
 
 class PolicyView(CodedActions):
@@ -31,6 +28,8 @@ class PolicyView(CodedActions):
         keys: The env's name for each of the io's, such as {"state": "agent_pos", "cam_high": "pixels.top"}.
         instruction: The task in words. By default the env's own, or else the only one that the io was fitted to.
     """
+
+    traits = WrapperTraits(place=8.3)
 
     def __init__(
         self,
@@ -49,7 +48,7 @@ class PolicyView(CodedActions):
         if self._replay and not keys:
             io.check_fits(self._replay.dataset)
         # A recording's frames are best decoded as in training: at the io's size, and only those that it needs.
-        is_bare = all(type(layer) in _BLIND_TO_FRAMES for layer in layers(env)[:-1])
+        is_bare = not any(traits.looks_at_frames or traits.renders for traits in map(traits_of, layers(env)[:-1]))
         self._asks_for_frames = bool(self._replay) and is_bare and not keys
         self._observer = Observer(io, env.observation_space, keys, instruction, copies_frames=not self._asks_for_frames)
         io.check_fits_env(env.action_space, self._observer.spaces, self._asks_for_frames)

@@ -13,6 +13,7 @@ from ..episodes.export.lerobot.recorder import INFO_KEYS, Recorders
 from ..frames.rates import checked_fps
 from ..support.files import PathLike
 from .parts.base import Info, Reset, Step, Wrapper
+from .parts.layers import WrapperTraits
 
 
 class RecordEpisodes(Wrapper):
@@ -27,6 +28,8 @@ class RecordEpisodes(Wrapper):
         lossless: Store colour images as PNG, not as video.
         keep_unfinished: Whether an episode that a reset or `close` cuts short is saved, as truncated.
     """
+
+    traits = WrapperTraits(place=3.3, records=True)
 
     def __new__(cls, env: Any = None, *arguments: Any, **options: Any) -> Any:
         return RecordVectorEpisodes(env, *arguments, **options) if isinstance(env, VectorEnv) else super().__new__(cls)

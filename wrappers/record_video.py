@@ -14,6 +14,7 @@ from ..frames.rates import checked_fps
 from ..support.errors import ConfigError
 from ..support.files import PathLike
 from .parts.base import Info, Reset, Step, Wrapper
+from .parts.layers import WrapperTraits
 
 
 class RecordVideo(Wrapper):
@@ -22,6 +23,8 @@ class RecordVideo(Wrapper):
     A file is named `{name_prefix}-{run}-{episode}.mp4`. `run` is a time and a random tag, so that a later run, or
     another env of a vector env, never overwrites it. `paths` lists this wrapper's finished files.
     """
+
+    traits = WrapperTraits(place=1.1, looks_at_frames=False, renders=True, records=True)
 
     def __init__(
         self,
@@ -86,10 +89,10 @@ class RecordVideo(Wrapper):
         self._finish()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _run=_new_run())
+        super().__setstate__({**state, "_run": _new_run()})
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "paths": [], "_writer": None, "_first_frame": None}
+        return {**super().__getstate__(), "paths": [], "_writer": None, "_first_frame": None}
 
     def _write(self, frame: np.ndarray) -> None:
         writer, self._writer = self._writer, None  # a video that fails is over, and the env plays on without it

@@ -4,6 +4,7 @@ import gymnasium
 import numpy as np
 
 from .parts.frame_wrapper import FrameWrapper, KeyPath, Keys
+from .parts.layers import WrapperTraits
 
 _WHITE = np.float32(255)
 
@@ -11,6 +12,7 @@ _WHITE = np.float32(255)
 class ScaleFrame(FrameWrapper):
     """Turns uint8 frames into float32 from 0 to 1."""
 
+    traits = WrapperTraits(place=5.3)
     _STATE = ()
 
     def __init__(self, env: gymnasium.Env, keys: Keys = None) -> None:

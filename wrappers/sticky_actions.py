@@ -8,8 +8,9 @@ import gymnasium
 import numpy as np
 
 from ..support.errors import ConfigError
+from .parts.ale import atari_env
 from .parts.base import Info, Reset, Step, Wrapper
-from .parts.simulator_state import atari_env
+from .parts.layers import WrapperTraits
 
 _NUMBERS = (int, np.generic)
 
@@ -17,6 +18,7 @@ _NUMBERS = (int, np.generic)
 class StickyActions(Wrapper):
     """Repeats the last action taken, in place of the agent's, with the given probability; never on a first step."""
 
+    traits = WrapperTraits(place=1.3, looks_at_frames=False)
     _STATE = ("_last_action",)
 
     def __init__(self, env: gymnasium.Env, repeat_action_probability: float = 0.25) -> None:
@@ -49,4 +51,4 @@ class StickyActions(Wrapper):
         return self.env.step(self._last_action)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_random": None}  # a copied simulator makes its generator anew
+        return {**super().__getstate__(), "_random": None}  # a copied simulator makes its generator anew

@@ -10,7 +10,7 @@ from .episode_statistics import EpisodeStatistics
 from .episodic_life import EpisodicLife
 from .frame_skip import FrameSkip
 from .parts.base import Info, Reset, Step, Wrapper
-from .parts.layers import layers
+from .parts.layers import WrapperTraits, layers
 
 
 class TimeLimit(Wrapper):
@@ -19,6 +19,7 @@ class TimeLimit(Wrapper):
     Unlike Gymnasium's, it keeps its place in a stack that is rebuilt from a spec.
     """
 
+    traits = WrapperTraits(place=10.1, looks_at_frames=False)
     _STATE = ("_steps",)
 
     def __init__(self, env: gymnasium.Env, max_episode_steps: int | None) -> None:

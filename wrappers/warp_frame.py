@@ -1,5 +1,6 @@
-"""Graying and resizing."""
+"""Graying and resizing, also of frames whose pixels are read only when they are needed."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import cv2
@@ -8,8 +9,39 @@ import numpy as np
 
 from ..frames.resize import MAX_SIDE
 from ..support.arguments import flag, one_of, whole_number
-from .parts.deferred_frame import DeferredFrame, Warp
 from .parts.frame_wrapper import FrameWrapper, KeyPath, Keys
+from .parts.layers import WrapperTraits
+
+
+@dataclass(frozen=True, eq=False)
+class Warp:
+    """The two halves of a warp to `shape`. They stand apart so that a deferred frame can do less of each."""
+
+    shape: tuple[int, ...]
+    to_gray: bool
+    interpolation: int
+
+    def recolour(self, image: np.ndarray) -> np.ndarray:
+        return cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) if self.to_gray else image
+
+    def resize(self, image: np.ndarray) -> np.ndarray:
+        return cv2.resize(image, self.shape[1::-1], interpolation=self.interpolation).reshape(self.shape)
+
+
+class DeferredFrame:
+    """Stands for an array, in as much as FrameSkip and WarpFrame use one. It is not an ABC, whose check is slow."""
+
+    def copy(self) -> "DeferredFrame":
+        """Keep this moment's picture. What is returned stands for its maximum with the picture of a later moment."""
+        raise NotImplementedError
+
+    def warped(self, warp: Warp | None) -> np.ndarray:
+        """The pixels, warped if there is a warp."""
+        raise NotImplementedError
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self.warped(None), dtype)
+
 
 _INTERPOLATIONS = {"area": cv2.INTER_AREA, "linear": cv2.INTER_LINEAR}
 
@@ -17,6 +49,7 @@ _INTERPOLATIONS = {"area": cv2.INTER_AREA, "linear": cv2.INTER_LINEAR}
 class WarpFrame(FrameWrapper):
     """Grays images and resizes them to (height, width, channels). `keep_channel=False` drops a lone channel's axis."""
 
+    traits = WrapperTraits(place=5.1, needs_images=True)
     _STATE = ()
 
     def __init__(

@@ -71,7 +71,7 @@ def show(
 
 
 def _list_presets(as_json: bool) -> None:
-    from ...configs.loader import list_presets
+    from ...configs import list_presets
 
     if as_json:
         say_json(list_presets())

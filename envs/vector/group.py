@@ -1,18 +1,95 @@
-"""Envs that one process steps in turn."""
+"""The orders that a vector env gives its envs, and the group of envs that one process steps in turn."""
 
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from copy import deepcopy
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
 
 import gymnasium
+from gymnasium import Space
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.spaces.utils import is_space_dtype_shape_equiv
+from gymnasium.vector.utils import batch_differing_spaces, batch_space
 
+from ...support.arguments import one_of
 from ...support.errors import ConfigError
 from ...wrappers.parts.snapshots import restore, snapshot
-from .observations import ObservationLayout
-from .runner import APPLY, RESET, SAVE, STEP_AND_RESET_AT_END, EnvFunction, Raised, Traits
+from .batching import ObservationLayout
+
+ObservationMode = str | tuple[Space, Space]  # "same", "different", or the spaces of a batch and of one env
+
+EnvFunction = Callable[[], gymnasium.Env]
+Outcome = tuple[float, bool, bool, dict[str, Any]]
+
+# The orders that an env takes, with one argument each. Plain ints, as they are sent to the workers at every step.
+STEP = 0  # an action; gives an Outcome, as the next three do
+STEP_AND_RESET_AT_END = 1
+AUTORESET = 2  # an action, which is ignored
+RESET = 3  # keywords
+APPLY = 4  # a function of the env; gives its result
+SAVE = 5  # nothing; gives the env's snapshot and its latest observation
+LOAD = 6  # what SAVE gave
+
+
+@dataclass(frozen=True)
+class EnvDescription:
+    """What a vector env takes over from its envs: each one's observation space, and the rest from the first."""
+
+    observation_spaces: list[gymnasium.Space]
+    action_space: gymnasium.Space
+    metadata: dict[str, Any]
+    render_mode: str | None
+    spec: EnvSpec | None
+
+    @classmethod
+    def of(cls, env: gymnasium.Env) -> "EnvDescription":
+        return cls([env.observation_space], env.action_space, dict(env.metadata), env.render_mode, env.spec)
+
+    @classmethod
+    def joined(cls, parts: Sequence["EnvDescription"]) -> "EnvDescription":
+        """Equal observation spaces become one object, since the bounds of cameras are large to keep and to send."""
+        spaces = list(parts[0].observation_spaces)
+        for part in parts[1:]:
+            own = part.observation_spaces
+            shared = spaces[0] if own[0] == spaces[0] else own[0]
+            spaces += [shared if space is own[0] else space for space in own]
+        single_observation_space(spaces, "different")  # in any mode, one layout must hold them all
+        for part in parts[1:]:
+            if part.action_space != parts[0].action_space:
+                raise SpaceMismatchError.of("action_space", parts[0].action_space, part.action_space)
+        return replace(parts[0], observation_spaces=spaces)
+
+
+@dataclass(frozen=True)
+class Raised:
+    """Stands for the result of an order that failed."""
+
+    error: BaseException
+
+
+class Runner(Protocol):
+    """Carries out orders. `ids`, `orders` and `arguments` have one item for each env concerned."""
+
+    description: EnvDescription
+    finished: dict[int, Any]  # the results of started orders by env, oldest first, until the caller removes them
+
+    def run(self, ids: Sequence[int], orders: Sequence[int], arguments: Any) -> list[Any]:
+        """The orders' results."""
+
+    def start(self, ids: Sequence[int], orders: Sequence[int], arguments: Any) -> None:
+        """Hand over orders without waiting for them."""
+
+    def wait(self, count: int, deadline: float) -> None:
+        """Return when `finished` has `count` results or an error, or when `time.monotonic()` passes `deadline`."""
+
+    def observations(self, rows: Sequence[int]) -> Any:
+        """A new batch of these envs' latest observations. The row after the last env's is blank."""
+
+    def close(self, at_once: bool = False) -> None:
+        """Close the envs. `at_once` kills workers instead."""
 
 
 class EnvGroup:
@@ -33,8 +110,8 @@ class EnvGroup:
             bare_envs.add(id(env.unwrapped))
             self.envs.append(env)
         self.current = None
-        self.traits = Traits.joined([Traits.of(env) for env in self.envs])
-        self.layout = ObservationLayout(self.traits.observation_spaces[0])
+        self.description = EnvDescription.joined([EnvDescription.of(env) for env in self.envs])
+        self.layout = ObservationLayout(self.description.observation_spaces[0])
         self.latest = [self.layout.blank()] * (len(self.envs) + 1)
 
     def run(self, ids: Sequence[int], orders: Sequence[int], arguments: Any) -> list[Any]:
@@ -87,3 +164,57 @@ class EnvGroup:
         with ExitStack() as closing:
             while self.envs:
                 closing.callback(self.envs.pop().close)
+
+
+def call_attribute(name: str, args: Sequence[Any], kwargs: Mapping[str, Any], env: gymnasium.Env) -> Any:
+    attribute = env.get_wrapper_attr(name)
+    return attribute(*args, **kwargs) if callable(attribute) else attribute
+
+
+def for_each(name: str, value: Any, count: int) -> Sequence[Any]:
+    if not isinstance(value, list | tuple | range):
+        return [value] * count
+    if len(value) != count:
+        raise ValueError(f"{name} must hold one item for each of the {count} envs, not {len(value)}")
+    return value
+
+
+class SpaceMismatchError(ConfigError, RuntimeError):
+    """The envs of a vector env differ in a space. It is a RuntimeError too, as in Gymnasium."""
+
+    @classmethod
+    def of(cls, name: str, first: Space, other: Space, advice: str = "") -> "SpaceMismatchError":
+        return cls(f"the envs differ in {name}: {first} and {other}{advice}")
+
+
+def as_observation_mode(value: Any) -> ObservationMode:
+    if isinstance(value, tuple) and len(value) == 2 and all(isinstance(space, Space) for space in value):
+        return value
+    return one_of("observation_mode", value, ("same", "different"))
+
+
+def single_observation_space(spaces: Sequence[Space], mode: ObservationMode) -> Space:
+    """The space that stands for each env's. Unless the mode is "same", theirs may have other bounds."""
+    single = spaces[0] if isinstance(mode, str) else mode[1]
+    for space in spaces:
+        if space is single or space == single:
+            continue
+        if not _have_one_layout(space, single):
+            raise SpaceMismatchError.of("observation_space", single, space)
+        if mode == "same":
+            advice = '; if they are meant to, give observation_mode="different"'
+            raise SpaceMismatchError.of("observation_space", single, space, advice)
+    return single
+
+
+def batched_observation_space(spaces: Sequence[Space], mode: ObservationMode) -> Space:
+    if not isinstance(mode, str):
+        return mode[0]
+    return batch_space(spaces[0], len(spaces)) if mode == "same" else batch_differing_spaces(spaces)
+
+
+def _have_one_layout(space: Space, other: Space) -> bool:
+    try:
+        return is_space_dtype_shape_equiv(space, other)
+    except NotImplementedError:  # a user's own kind of space
+        return False

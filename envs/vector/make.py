@@ -1,26 +1,73 @@
-"""Vector envs from a config or an env function."""
+"""Vector envs from a config or an env function, and how many workers they get.
 
+An env may be a real robot, so none is built or stepped to find out how slow it is. The choice follows from what the
+env is made of. An unknown one goes to workers: a slow env gains a factor there, and a quick one loses microseconds.
+"""
+
+import inspect
 import multiprocessing
-from collections.abc import Sequence
+import os
+import pickle
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import gymnasium
+from gymnasium.envs import toy_text
+from gymnasium.envs.registration import load_env_creator
 from gymnasium.vector import AutoresetMode
 
 from ...support.arguments import flag, one_of, whole_number
 from ...support.errors import ConfigError, listed, unknown
+from ...support.process import usable_cores
+from ...wrappers.parts.foreign_state import CLASSIC_CONTROL
+from ...wrappers.parts.layers import declared_traits, layers
+from ..factory import make, resolve
+from ..registration import REPLAY_ENVS
 from ..replay import ReplayEnv
-from .config_envs import ConfigEnvs
-from .group import EnvGroup
-from .placement import fetch_if_quicker_here, possible_workers
+from .group import APPLY, EnvFunction, EnvGroup, ObservationMode, Runner, as_observation_mode
 from .pool import WorkerPool
-from .runner import EnvFunction
-from .spaces import ObservationMode, as_observation_mode
 from .vector_env import VectorEnv
+from .worker import dumps
 
 MAX_ENVS = 65_536
 MAX_WORKERS = 1024
+
+_SMALL_ENVS = (*CLASSIC_CONTROL, *(kind for kind in vars(toy_text).values() if isinstance(kind, type)))
+_MOST_SMALL_ENVS = 32  # more of them outweigh a round trip to the workers
+
+
+class ConfigEnvs:
+    """Makes a new env at each call, in any process. A process opens a recording and fits a tokenizer only once."""
+
+    def __init__(self, config: Any, overrides: dict[str, Any]) -> None:
+        self._config, self._overrides = config, overrides
+        recipe = resolve(config, **overrides)
+        self._spec = gymnasium.registry.get(recipe.env_id or "")
+        self._wrappers = [layer.wrapper for layer in recipe.layers]
+
+    def is_quicker_here(self, num_envs: int) -> bool:
+        """Whether the config alone shows that workers would gain nothing."""
+        spec = self._spec
+        if spec is None or spec.additional_wrappers:
+            return False
+        # No other entry point is loaded here, since a simulator's import may start what a fork cannot inherit.
+        known = {f"{kind.__module__}:{kind.__name__}": kind for kind in _SMALL_ENVS}
+        known |= dict.fromkeys(REPLAY_ENVS.values(), ReplayEnv)
+        bare = known.get(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
+        return _gain_nothing(bare, self._wrappers, num_envs)
+
+    def __call__(self) -> gymnasium.Env:
+        spec = self._spec
+        if spec is not None and spec.id not in gymnasium.registry:  # a spawned worker lacks what the caller registered
+            if isinstance(spec.entry_point, str):
+                load_env_creator(spec.entry_point)  # its package may register it
+            gymnasium.registry.setdefault(spec.id, spec)
+        env = make(self._config, **self._overrides)
+        if env.unwrapped.spec.entry_point in REPLAY_ENVS.values():
+            self._overrides = self._overrides | _arguments_that_reuse(env.unwrapped)
+        return env
 
 
 def make_vec(
@@ -132,3 +179,43 @@ def _one_of_many(function: EnvFunction, index: int, count: int) -> gymnasium.Env
     if isinstance(env.unwrapped, ReplayEnv):
         env.unwrapped.share(index, count)
     return env
+
+
+def possible_workers(num_envs: int) -> int:
+    """One for each core or env, or 0 where they cannot run or could not work side by side."""
+    workers = min(usable_cores(), num_envs)
+    return 0 if workers < 2 or multiprocessing.current_process().daemon or os.name != "posix" else workers
+
+
+def is_quicker_here(env: gymnasium.Env, num_envs: int) -> bool:
+    """Whether so many envs like this one are known to gain nothing from workers."""
+    *wrappers, bare = layers(env)
+    return _gain_nothing(type(bare), map(type, wrappers), num_envs)
+
+
+def _gain_nothing(bare: Any, wrappers: Iterable[Any], num_envs: int) -> bool:
+    is_small = bare in _SMALL_ENVS and num_envs <= _MOST_SMALL_ENVS
+    # A replay env decodes on threads of its own, and its frames are dear to copy.
+    is_replay = isinstance(bare, type) and issubclass(bare, ReplayEnv)
+    declared = [declared_traits(wrapper) for wrapper in wrappers]
+    return (is_small or is_replay) and all(traits and not (traits.records or traits.renders) for traits in declared)
+
+
+def fetch_if_quicker_here(pool: Runner, num_envs: int) -> Sequence[gymnasium.Env]:
+    """The new envs of `pool` if they are of those known kinds, which are plain data and can move; else none."""
+    ids, orders = range(num_envs), [APPLY] * num_envs
+    if all(pool.run(ids, orders, [partial(is_quicker_here, num_envs=num_envs)] * num_envs)):
+        with suppress(Exception):  # a wrapper was given something that cannot move
+            return [pickle.loads(env) for env in pool.run(ids, orders, [dumps] * num_envs)]
+    return []
+
+
+def _arguments_that_reuse(replay: Any) -> dict[str, Any]:
+    from ...episodes import open_dataset
+    from ..replay.token_env import BimanualReplayEnv
+
+    _, *opening = inspect.signature(open_dataset).parameters.values()
+    arguments = {parameter.name: parameter.default for parameter in opening} | {"dataset": replay.dataset}
+    if isinstance(replay, BimanualReplayEnv):
+        arguments |= {"tokenizer": replay.tokenizer, "vocab_size": None}
+    return arguments

@@ -13,19 +13,19 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 
-from .lockstep import LockstepEnv, call_attribute
-from .statistics import GameInfo, reports_games
+from ...wrappers.parts.layers import layers, traits_of
+from .group import call_attribute
 
 
 class SB3VecEnv(VecEnv):
     """What `VectorEnv.to_sb3` returns. It gives the same results as SB3's `DummyVecEnv`."""
 
-    def __init__(self, envs: LockstepEnv) -> None:
+    def __init__(self, envs: Any) -> None:
         self.vector_env = envs
         super().__init__(envs.num_envs, envs.single_observation_space, envs.single_action_space)
         self.metadata: dict[str, Any] = envs.metadata | self.metadata
         self.spec = envs.spec
-        self._reports_games = envs.apply(reports_games)
+        self._reports_games = envs.apply(_reports_games)
 
     def reset(self) -> Any:
         observations, infos = self.vector_env.reset_each(self._seeds, [options or None for options in self._options])
@@ -49,8 +49,7 @@ class SB3VecEnv(VecEnv):
                     info.setdefault("episode", first["episode"])
             elif not self.vector_env.workers:
                 info = deepcopy(info)  # the env may reuse it
-            info = info | {"TimeLimit.truncated": bool(truncated[index] and not terminated[index])}
-            infos.append(GameInfo(info) if dones[index] and self._reports_games[index] else info)
+            infos.append(info | {"TimeLimit.truncated": bool(truncated[index] and not terminated[index])})
         return observations, rewards.astype(np.float32), dones, infos
 
     def close(self) -> None:
@@ -82,3 +81,7 @@ class SB3VecEnv(VecEnv):
 
     def _apply(self, function: Any, indices: VecEnvIndices) -> list[Any]:
         return list(self.vector_env.apply(function, self._get_indices(indices)))
+
+
+def _reports_games(env: gymnasium.Env) -> bool:
+    return any(traits_of(layer).reports_score for layer in layers(env))

@@ -12,8 +12,7 @@ from gymnasium.vector.utils import iterate
 from tianshou.data import Batch
 from tianshou.env import BaseVectorEnv
 
-from .lockstep import LockstepEnv
-from .per_env import for_each
+from .group import for_each
 
 EnvIds = int | Sequence[int] | np.ndarray | None
 
@@ -21,7 +20,7 @@ EnvIds = int | Sequence[int] | np.ndarray | None
 class TianshouVectorEnv(BaseVectorEnv):
     """What `VectorEnv.to_tianshou` returns. A collector gets the same data as from Tianshou's `DummyVectorEnv`."""
 
-    def __init__(self, envs: LockstepEnv) -> None:  # not the base's, which starts a worker for each env
+    def __init__(self, envs: Any) -> None:  # not the base's, which starts a worker for each env
         self.vector_env = envs
         self.env_num = self.wait_num = envs.num_envs
         self.is_async = self.is_closed = False

@@ -1,27 +1,41 @@
-"""The life of a worker process."""
+"""A worker process: its life, its share of the cores, and the messages and errors that it exchanges with the caller."""
 
 import gc
+import mmap
 import multiprocessing
 import os
 import pickle
 import select
 import signal
 import socket
+import struct
+import sys
+import tempfile
 import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
-from dataclasses import replace
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
+import cloudpickle
 import numpy as np
+import threadpoolctl
 
-from .group import EnvGroup
-from .remote_errors import Failure
-from .runner import APPLY, EnvFunction, Traits
-from .transport import Inbox, accept_memory, dumps, framed, unpack
-from .worker_settings import CoreShare
+from ...support.errors import ConfigError, DatasetError, SnapshotError
+from ...support.process import limit_cores, usable_cores
+from .group import APPLY, EnvDescription, EnvFunction, EnvGroup
+
+Packed = bytes | tuple[tuple[int, ...], str, bytes]
+
+_LENGTH = struct.Struct("Q")
+_READ_BYTES = 1 << 16
+
+_OPENMP_VARIABLE = "OMP_NUM_THREADS"  # each BLAS falls back on it
+_BLAS_VARIABLES = {"openblas": "OPENBLAS_NUM_THREADS", "mkl": "MKL_NUM_THREADS", "blis": "BLIS_NUM_THREADS"}
+_OPENCV_VARIABLE = "OPENCV_FOR_THREADS_NUM"
 
 # A request is (ticket, ids, orders, arguments). A reply is (ticket, ids, body), and the body is a pickle of
 # (results or a Failure, loose leaves). Ids count from the worker's first env.
@@ -30,6 +44,66 @@ MORE_TO_SEND = -1  # the byte of the shared memory that is set while other worke
 
 _ORPHAN_SECONDS = 3
 _AWAKE_SECONDS = 500e-6
+
+
+class WorkerError(RuntimeError):
+    """A worker process died, or raised an error that cannot be raised again as its own type."""
+
+
+class _Verbatim(str):
+    """A message that keeps its line breaks in a KeyError, which shows the repr."""
+
+    __repr__ = str.__str__
+
+
+@dataclass(frozen=True)
+class Failure:
+    """An error in a form that can be sent to another process."""
+
+    kind: type[Exception]
+    message: str
+    traceback: str
+    original: Exception | None  # one of gymreel's, whose message is whole and whose fields are of use
+
+    @classmethod
+    def of(cls, error: Exception, where: str) -> "Failure":
+        original = None
+        if isinstance(error, ConfigError | DatasetError | SnapshotError):
+            with suppress(Exception):
+                original = pickle.loads(pickle.dumps(error))
+        return cls(type(error), f"{where}: {error}", "".join(traceback.format_exception(error)), original)
+
+    def error(self) -> Exception:
+        """An error of the first one's type, so that an `except` clause works for any number of workers."""
+        text = _Verbatim(f"{self.message}\n\n{self.traceback}")
+        if self.original is not None:
+            self.original.__cause__ = WorkerError(text)
+            return self.original
+        with suppress(Exception):  # the type may want other arguments
+            if text in str(error := self.kind(text)):
+                return error
+        return WorkerError(text)
+
+
+@dataclass(frozen=True)
+class CoreShare:
+    """How many cores a worker may keep busy, and which ones if it is pinned."""
+
+    count: int
+    pinned: tuple[int, ...]
+    is_alone: bool  # no other worker runs on the pinned cores, and no quota counts its time there
+    opencv_threads: int | None  # the caller's, which a fork cannot inherit
+
+    def apply(self) -> None:
+        limit_cores(self.count)
+        _limit_numeric_threads(self.count)
+        if cv2 := sys.modules.get("cv2"):
+            threads = self.opencv_threads or cv2.getNumThreads()
+            cv2.setNumThreads(threads if _OPENCV_VARIABLE in os.environ else min(threads, self.count))
+        os.environ.setdefault(_OPENCV_VARIABLE, str(self.count))
+        if self.pinned:
+            with suppress(OSError):  # a sandbox may forbid it
+                os.sched_setaffinity(0, self.pinned)
 
 
 class WorkerSlot(NamedTuple):
@@ -48,7 +122,7 @@ def work(connection: socket.socket, slot: WorkerSlot, functions: Sequence[EnvFun
     with closing(EnvGroup()) as group, suppress(EOFError, ConnectionError):
         try:
             group.build(pickle.loads(functions) if isinstance(functions, bytes) else functions)
-            greeting = _greeting(group.traits, group)
+            greeting = _greeting(group.description, group)
         except Exception as error:
             connection.sendall(framed(_greeting(_failure(error, group, slot), group)))
             connection.recv(1)  # to end before the caller hangs up would look like a death
@@ -106,9 +180,9 @@ def _raise(error: Exception, env: Any) -> None:
     raise error
 
 
-def _greeting(outcome: Traits | Failure, group: EnvGroup) -> bytes:
+def _greeting(outcome: EnvDescription | Failure, group: EnvGroup) -> bytes:
     """The first reply: how the building went, and how many envs it gave."""
-    if isinstance(outcome, Traits):
+    if isinstance(outcome, EnvDescription):
         try:
             dumps(outcome.spec)
         except Exception:  # a spec holds the env's arguments, which a fork did not have to pickle
@@ -144,3 +218,110 @@ def _end_with_caller() -> None:
         caller.join()
         time.sleep(_ORPHAN_SECONDS)
         os._exit(1)
+
+
+def share_cores(workers: int, pin_cores: bool | None) -> list[CoreShare]:
+    """By default workers are pinned if there is one for each core. Else Linux often wakes two on the same core."""
+    cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+    is_alone = workers <= len(cores) == usable_cores()
+    if pin_cores is None:
+        pin_cores = is_alone and workers == len(cores)
+    count = max(1, usable_cores() // workers)
+    threads = cv2.getNumThreads() if (cv2 := sys.modules.get("cv2")) else None
+    if not (pin_cores and cores):
+        return [CoreShare(count, (), False, threads)] * workers
+    starts = (number * count % len(cores) for number in range(workers))
+    return [CoreShare(count, tuple(cores[start : start + count]), is_alone, threads) for start in starts]
+
+
+@contextmanager
+def opencv_threads_stopped() -> Iterator[None]:
+    """A fork inherits OpenCV's thread pool without its threads, and would wait for them for ever."""
+    if (cv2 := sys.modules.get("cv2")) is None:
+        yield
+        return
+    threads = cv2.getNumThreads()
+    cv2.setNumThreads(1)
+    try:
+        yield
+    finally:
+        cv2.setNumThreads(threads)
+
+
+def _limit_numeric_threads(count: int) -> None:
+    """Lower the thread counts that the user has not set."""
+    if _OPENMP_VARIABLE in os.environ:
+        return
+    os.environ[_OPENMP_VARIABLE] = str(count)  # for libraries that load later
+    for library in threadpoolctl.ThreadpoolController().lib_controllers:
+        if _BLAS_VARIABLES.get(library.internal_api, "") not in os.environ and library.num_threads > count:
+            library.set_num_threads(count)
+
+
+def dumps(message: Any) -> bytes:
+    """Pickle by name where that works, which is fast and keeps classes the same; lambdas go by value."""
+    try:
+        return pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+    except (pickle.PicklingError, AttributeError):
+        return cloudpickle.dumps(message)
+
+
+def pack(arguments: Any, pickler: Callable[[Any], bytes]) -> Packed:
+    """Arguments in plain types. An array of numbers goes as its bytes, in a fraction of the time that pickle takes."""
+    if isinstance(arguments, np.ndarray) and arguments.dtype.kind in "biuf":
+        return arguments.shape, arguments.dtype.str, arguments.tobytes()
+    return pickler(arguments)
+
+
+def unpack(packed: Packed) -> Any:
+    return pickle.loads(packed) if isinstance(packed, bytes) else np.ndarray(*packed).copy()
+
+
+def framed(message: bytes) -> bytes:
+    """A message as it is written to a socket."""
+    return _LENGTH.pack(len(message)) + message
+
+
+class Inbox:
+    """Reads the messages from a socket. Unlike `multiprocessing`'s pipes, it takes many with one system call."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection = connection
+        self._unread = bytearray()
+
+    def read(self) -> list[bytearray]:
+        """Wait for some bytes, and return the messages that they complete."""
+        if not (arrived := self._connection.recv(_READ_BYTES)):
+            raise EOFError
+        unread = self._unread
+        unread += arrived
+        messages = []
+        while len(unread) >= _LENGTH.size and len(unread) >= (end := _LENGTH.size + _LENGTH.unpack_from(unread)[0]):
+            messages.append(unread[_LENGTH.size : end])
+            del unread[:end]
+        return messages
+
+
+@contextmanager
+def new_memory(size: int) -> Iterator[int]:
+    """The descriptor of memory that processes can share.
+
+    It has no name, so it goes with the last process that uses it, however that ends. On Linux it does not count
+    against /dev/shm either, which has 64 MB in a Docker container.
+    """
+    in_memory = hasattr(os, "memfd_create")
+    with os.fdopen(os.memfd_create("gymreel"), "r+b") if in_memory else tempfile.TemporaryFile() as file:
+        file.truncate(size)
+        yield file.fileno()
+
+
+def offer_memory(connection: socket.socket, descriptor: int) -> None:
+    socket.send_fds(connection, [b"m"], [descriptor])
+
+
+def accept_memory(connection: socket.socket) -> mmap.mmap:
+    descriptors = socket.recv_fds(connection, 1, 1)[1]
+    if not descriptors:
+        raise EOFError
+    with os.fdopen(descriptors[0], "r+b") as file:
+        return mmap.mmap(file.fileno(), 0)

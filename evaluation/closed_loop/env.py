@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from ...envs.atari.quick_resets import quicken_resets
+from ...envs.atari import quicken_resets
 from ...envs.replay import ReplayEnv
 from ...episodes.export.lerobot.recorder import Recorders
 from ...frames.rates import checked_fps

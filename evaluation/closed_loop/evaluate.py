@@ -11,14 +11,13 @@ from typing import Any
 
 import gymnasium
 
-from ...envs.atari.quick_resets import atari_game
+from ...envs.atari import atari_game
 from ...envs.replay import ReplayEnv
-from ...envs.vector.placement import is_quicker_here, qualified_name
+from ...envs.vector.make import is_quicker_here
 from ...samples import PolicyIO
 from ...support.errors import ConfigError, option
 from ...support.files import PathLike
 from ...wrappers.coded_actions import playback_of
-from ...wrappers.parts.layers import layers
 from ..executors import Executor
 from ..journal import EpisodeRecord, Journal, describe, describe_normalizers, describe_weights
 from ..policies.driver import Seated, as_policy
@@ -186,8 +185,7 @@ class ClosedLoop:
         """For `make_vec`, which would otherwise start workers to find out what the envs are made of."""
         if self._executor.name != "local":
             return 0
-        *wrappers, bare = (qualified_name(type(layer)) for layer in layers(env))
-        is_quick = is_quicker_here(bare, wrappers, rows) and self._options.record is None
+        is_quick = is_quicker_here(env, rows) and self._options.record is None
         return 0 if is_quick and self._options.workers is None else self._options.workers
 
     def _require_rendering(self) -> None:

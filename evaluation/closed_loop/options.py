@@ -12,7 +12,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from ...envs.factory.build import make
+from ...envs.factory import make
 from ...samples import as_io
 from ...support.arguments import share, whole_number
 from ...support.errors import ConfigError, option

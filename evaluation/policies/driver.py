@@ -7,7 +7,7 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from ...envs.vector.infos import batch_infos
+from ...envs.vector.batching import batch_infos
 from ...support.errors import ConfigError, option
 from .lerobot import LeRobotPolicy
 from .openpi import OpenPIPolicy, is_address

@@ -3,7 +3,7 @@ from pathlib import Path
 import cv2
 import pytest
 
-from gymreel.configs.loader import list_presets
+from gymreel.configs import list_presets
 
 WRAPPER = """
 import gymnasium

@@ -9,7 +9,8 @@ import pytest
 import gymreel
 from gymreel import wrappers
 from gymreel.envs import resolve
-from gymreel.envs.atari.quick_resets import quicken_resets
+from gymreel.envs.atari import quicken_resets
+from gymreel.wrappers.parts.ale import Emulator
 from helpers.games import assert_same_run
 
 ale_py = pytest.importorskip("ale_py")
@@ -84,7 +85,7 @@ def test_other_kinds_of_game_are_stepped_plainly(keywords):
     assert "DeferScreens" not in str(env)
 
 
-@pytest.mark.parametrize("member", ["_get_info", "_get_obs", "load_game"])
+@pytest.mark.parametrize("member", ["_get_info", "_get_obs", "seed_game"])
 def test_an_ale_py_without_a_private_member_gets_the_plain_way(member, monkeypatch):
     source = inspect.getsource(ale_py.env).replace(member, "renamed")
     module = {"__name__": "ale_py.env"}
@@ -94,7 +95,7 @@ def test_an_ale_py_without_a_private_member_gets_the_plain_way(member, monkeypat
     monkeypatch.setattr(ale_py, "AtariEnv", module["AtariEnv"])
     env = gymreel.make("atari_dqn")
     quicken_resets(env)
-    assert ("DeferScreens" in str(env)) == (member == "load_game")
+    assert "DeferScreens" not in str(env)
     assert_same_run(env, usual, 20)
 
 
@@ -119,3 +120,28 @@ def test_quick_resets_keep_the_seed_of_a_game_that_draws_its_layout():
     env = gymreel.make("atari_dqn", env_id="ALE/Adventure-v5", env_kwargs={"mode": 2}, NoopReset=None)
     quicken_resets(env)
     assert len({(env.reset(seed=seed), env.unwrapped.ale.getRAM().tobytes())[1] for seed in range(3)}) == 3
+
+
+def test_ale_py_has_every_private_member_that_we_use():
+    game = gymnasium.make("ALE/Pong-v5", frameskip=1).unwrapped
+    assert {*Emulator.MEMBERS, "_ezpickle_kwargs"} - set(dir(game)) == set()
+    assert Emulator.fits(game)
+
+
+def test_screens_stay_deferred_through_a_users_wrapper_that_does_not_look():
+    class Doubled(gymnasium.RewardWrapper):
+        traits = gymreel.WrapperTraits(place=3.5, looks_at_frames=False)
+
+        def reward(self, reward):
+            return 2 * reward
+
+    assert "DevelopScreens" not in str(gymreel.make("atari_dqn", wrappers={Doubled: {}}))
+    assert_equals_plain("atari_dqn", 30, wrappers={Doubled: {}})
+
+
+def test_quick_resets_play_the_same_and_leave_the_game_unpatched():
+    env, usual = gymreel.make("atari_dqn"), gymreel.make("atari_dqn")
+    quicken_resets(env)
+    for seed in (1, 2):
+        assert_same_run(env, usual, 20, seed=seed)
+    assert vars(env.unwrapped).keys() == vars(usual.unwrapped).keys()

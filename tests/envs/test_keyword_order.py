@@ -1,17 +1,21 @@
 """Where a wrapper that is added by name goes, and which wrapper a name means."""
 
 import random
+import re
+from pathlib import Path
 
 import gymnasium
 import pytest
 
 import gymreel
 from gymreel import wrappers
-from gymreel.configs.wrapper_order import ORDER
 from gymreel.envs import resolve
-from gymreel.wrappers.parts.layers import layers
+from gymreel.wrappers.parts.layers import layers, traits_of
 from helpers.games import Game, play
 
+MANUAL = (Path(__file__).parents[2] / "docs/wrappers.md").read_text()
+PLACES = {name: float(place) for name, place in re.findall(r"`(\w+)`(?:\\\*)? (\d+\.\d)\b", MANUAL)}
+ORDER = sorted(PLACES, key=PLACES.get)
 ARGUMENTS = {
     "RecordVideo": {"video_folder": "videos"},
     "RecordEpisodes": {"folder": "episodes"},
@@ -28,6 +32,20 @@ def names(config, **keywords):
 
 def test_every_wrapper_of_ours_has_a_place():
     assert set(wrappers.__all__) - set(ORDER) == {"GymToGymnasium", "GymnasiumToGym", "RecordVectorEpisodes"}
+    for name, place in PLACES.items():
+        assert traits_of(getattr(wrappers, name, None) or getattr(gymnasium.wrappers, name)).place == place, name
+
+
+def test_a_users_wrapper_declares_its_place_and_that_it_renders():
+    class Film(gymnasium.Wrapper):
+        traits = gymreel.WrapperTraits(place=2.5, renders=True)
+
+    class Longer(Film):
+        pass
+
+    recipe = resolve("atari_dopamine", wrappers={Film: {}, Longer: {}})
+    assert " ".join(x.name for x in recipe.layers) == "FrameSkip Film EpisodeStatistics WarpFrame FrameStack Longer"
+    assert resolve("CartPole-v1", wrappers=[Longer]).env_kwargs == {"render_mode": "rgb_array"}
 
 
 @pytest.mark.parametrize("config", ["Game-v0", "atari_dqn", "atari_dopamine", "pixels", "mujoco_ppo"])

@@ -233,3 +233,13 @@ def test_an_env_that_was_never_reset_has_one_future_too():
     first = future(env, actions, has_ended=True)
     restore(env, saved)
     assert_same(future(env, actions, has_ended=True), first)
+
+
+@pytest.mark.parametrize("env_id", ["CartPole-v1", "Hopper-v5"])
+def test_wrapping_and_copying_leave_the_env_as_it_was(env_id):
+    pytest.importorskip("mujoco")
+    env = gymnasium.make(env_id)
+    env.reset(seed=0)
+    before = set(vars(env.unwrapped)), pickle.dumps(env)
+    copy.deepcopy(wrappers.ClipReward(env))
+    assert (set(vars(env.unwrapped)), pickle.dumps(env)) == before

@@ -2,13 +2,15 @@
 
 import inspect
 from collections.abc import Iterable
+from numbers import Real
 from typing import Any, SupportsFloat
 
 import gymnasium
 from gymnasium.utils import RecordConstructorArgs
 
-from .copies import keep_state_in_copies
-from .layer_state import SnapshotError
+from ...support.errors import ConfigError, SnapshotError
+from .copies import CopiesWholeStack
+from .layers import WrapperTraits as WrapperTraits
 from .layers import layers as layers
 
 Info = dict[str, Any]
@@ -16,10 +18,11 @@ Reset = tuple[Any, Info]
 Step = tuple[Any, SupportsFloat, bool, bool, Info]
 
 
-class Wrapper(gymnasium.Wrapper, RecordConstructorArgs):
+class Wrapper(CopiesWholeStack, gymnasium.Wrapper, RecordConstructorArgs):
     """Refuses envs of the Gym API, and records `arguments` so that `gymnasium.make(env.spec)` can rebuild it.
 
-    For snapshots, a subclass names the attributes that change as it runs in `_STATE`, or overrides the two methods.
+    A subclass declares its `traits`. For snapshots, it names the attributes that change as it runs in `_STATE`, or
+    overrides the two methods.
     """
 
     _STATE: tuple[str, ...] | None = None
@@ -28,7 +31,6 @@ class Wrapper(gymnasium.Wrapper, RecordConstructorArgs):
         check_gymnasium_api(env, type(self).__name__)
         RecordConstructorArgs.__init__(self, **arguments)
         gymnasium.Wrapper.__init__(self, env)
-        keep_state_in_copies(env)
         numbers = ", ".join(f"{name}={value}" for name, value in arguments.items() if isinstance(value, int | float))
         self._snapshot_label = f"{type(self).__name__}({numbers})" if numbers else None
 
@@ -42,7 +44,22 @@ class Wrapper(gymnasium.Wrapper, RecordConstructorArgs):
             self.__dict__.update(state)
 
 
+class KeepStateInCopies(Wrapper):
+    """Changes no step. `gymreel.make` adds it where no other wrapper would carry the env's state into a copy."""
+
+    traits = WrapperTraits(looks_at_frames=False, is_transparent=True)
+    _STATE = ()
+
+    def __init__(self, env: gymnasium.Env) -> None:
+        super().__init__(env)
+
+
 def check_gymnasium_api(env: Any, user: str) -> None:
+    if isinstance(env, gymnasium.vector.VectorEnv):
+        raise TypeError(
+            f"{user} takes one env, but {env} is a vector env: wrap each of its envs, as gymreel.make_vec does, "
+            "or use a wrapper from gymnasium.wrappers.vector"
+        )
     if isinstance(env, gymnasium.Env):
         parameters = inspect.signature(env.unwrapped.reset).parameters.values()
         if any(parameter.name == "seed" or parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
@@ -67,3 +84,9 @@ def play_opening(env: gymnasium.Env, start: Reset, actions: Iterable[Any], optio
             observation, info = env.reset(options=options)
             info = {**statistics, **info}
     return observation, info
+
+
+def checked_bound(bound: Any) -> float:
+    if isinstance(bound, bool) or not isinstance(bound, Real) or not float(bound) > 0:
+        raise ConfigError(f"bound must be a number above 0, not {bound!r}")
+    return float(bound)

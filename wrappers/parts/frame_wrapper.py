@@ -1,15 +1,20 @@
-"""The base of wrappers that convert frames."""
+"""The base of wrappers that convert frames, and the space of compressed frames."""
 
+import math
+import multiprocessing
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium import Space, spaces
+from gymnasium.vector.utils import create_shared_memory, read_from_shared_memory, write_to_shared_memory
 
+from ...frames.compression import decode, encode
+from ...frames.pictures import holds_pixels
+from ...support.byte_slots import ByteSlots
 from ...support.errors import ConfigError, listed, unknown
 from .base import Info, Reset, Step, Wrapper
-from .image_bytes import ImageBytes
 
 Keys = str | Sequence[str] | None
 KeyPath = tuple[str, ...]  # the keys that lead to a frame; none where the observation is the frame
@@ -17,13 +22,7 @@ KeyPath = tuple[str, ...]  # the keys that lead to a frame; none where the obser
 
 def is_image(space: Space) -> bool:
     """Whether `space` holds pixels, in any layout: uint8, scaled to 0–1, or compressed."""
-    if not isinstance(space, spaces.Box) or len(space.shape) < 2:
-        return isinstance(space, ImageBytes)
-    return space.dtype == np.uint8 or _is_scaled(space)
-
-
-def _is_scaled(space: spaces.Box) -> bool:
-    return bool(np.issubdtype(space.dtype, np.floating) and (space.low == 0).all() and (space.high == 1).all())
+    return isinstance(space, ImageBytes) or holds_pixels(space)
 
 
 class FrameKeys:
@@ -135,3 +134,51 @@ class FrameWrapper(Wrapper):
 
     def _convert(self, frame: Any, place: KeyPath) -> Any:
         raise NotImplementedError
+
+
+class ImageBytes(Space[bytes]):
+    """`bytes` that `gymreel.frames.decode` turns into a uint8 array of `image_shape`.
+
+    They are JPEG at `quality`, or lossless where that is None.
+    """
+
+    def __init__(self, image_shape: tuple[int, ...], quality: int | None = None) -> None:
+        super().__init__()
+        self.image_shape = tuple(image_shape)
+        self.quality = quality
+
+    @property
+    def is_np_flattenable(self) -> bool:
+        return False
+
+    def sample(self, mask: None = None, probability: None = None) -> bytes:  # type: ignore[override]
+        return encode(self.np_random.integers(0, 256, self.image_shape, np.uint8), self.quality)
+
+    def contains(self, x: Any) -> bool:
+        try:
+            return isinstance(x, bytes) and decode(x).shape == self.image_shape
+        except ValueError:
+            return False
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ImageBytes) and (self.image_shape, self.quality) == (other.image_shape, other.quality)
+
+    def __repr__(self) -> str:
+        return f"ImageBytes({self.image_shape}, {'lossless' if self.quality is None else f'JPEG {self.quality}'})"
+
+
+@create_shared_memory.register
+def _create(space: ImageBytes, n: int = 1, ctx: Any = multiprocessing) -> Any:
+    # Noise at quality 100 grows to under twice its size, and JPEG pads each side to 16 pixels.
+    padded = math.prod(side + 16 for side in space.image_shape[:2]) * math.prod(space.image_shape[2:])
+    return ByteSlots(2 * (padded if space.quality else math.prod(space.image_shape)) + 4096, n, ctx)
+
+
+@read_from_shared_memory.register
+def _read(space: ImageBytes, shared_memory: ByteSlots, n: int = 1) -> Any:
+    return shared_memory
+
+
+@write_to_shared_memory.register
+def _write(space: ImageBytes, index: int, value: bytes, shared_memory: ByteSlots) -> None:
+    shared_memory[index] = value

@@ -5,19 +5,30 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import zip_longest
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from ...support.arguments import whole_number
-from .foreign_state import foreign_access
-from .layer_state import STATELESS, Restorable, SnapshotError, StateAccess
+from ...support.errors import SnapshotError
+from .foreign_state import STATELESS, StateAccess, foreign_access
 from .layers import layers
 
 __all__ = ["Restorable", "Snapshot", "SnapshotError", "restore", "snapshot"]
 
 EnvIds = Iterable[int] | None
+
+
+@runtime_checkable
+class Restorable(Protocol):
+    """An env or a wrapper that takes part in snapshots. A vector env's two methods also take `env_ids`."""
+
+    def get_snapshot(self) -> Any:
+        """This layer's own state, without that of the env beneath, as any picklable value. It needs no copy."""
+
+    def set_snapshot(self, state: Any) -> None:
+        """Go back to a private copy of such a state. The layers beneath have gone back already."""
 
 
 @dataclass(frozen=True)

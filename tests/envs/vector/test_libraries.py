@@ -54,33 +54,40 @@ def test_a_cleanrl_loop_logs_true_returns(scores, mode):
     assert [logged[0], logged[1]] == scores
 
 
-@pytest.mark.parametrize(
-    ("keywords", "games", "lives"), [({}, "game", "episode"), ({"stats_key": "life"}, "episode", "life")]
-)
-def test_gymnasiums_statistics_wrapper_counts_lives_beside_the_games_score(scores, keywords, games, lives):
-    envs = gymnasium.wrappers.vector.RecordEpisodeStatistics(make_vec("atari_dqn", 1, **GAME), **keywords)
+def test_gymnasiums_statistics_wrapper_counts_lives_under_a_key_of_its_own(scores):
+    envs = gymnasium.wrappers.vector.RecordEpisodeStatistics(make_vec("atari_dqn", 1, **GAME), stats_key="life")
     envs.reset(seed=0)
     info, clipped = {}, 0
-    while games not in info:
+    while "episode" not in info:
         _, rewards, _, _, info = envs.step(np.array([SHOOT]))
         clipped += rewards[0]
-    assert info[games]["r"].tolist() == scores[:1]
+    assert info["episode"]["r"].tolist() == scores[:1]
     assert (envs.episode_count, sum(envs.return_queue)) == (3, clipped)
-    assert info[lives]["r"][0] == envs.return_queue[-1]
+    assert info["life"]["r"][0] == envs.return_queue[-1]
     envs.close()
 
 
-@pytest.mark.filterwarnings("ignore:The environment is already wrapped")
-@pytest.mark.parametrize("has_vec_monitor", [False, True])
-def test_sb3_evaluates_whole_games(scores, has_vec_monitor):
+def test_gymnasiums_statistics_wrapper_never_replaces_the_true_score():
+    envs = gymnasium.wrappers.vector.RecordEpisodeStatistics(make_vec(partial(Walk, 1), 1))
+    scored = gymnasium.wrappers.vector.RecordEpisodeStatistics(
+        make_vec(lambda: gymreel.wrappers.EpisodeStatistics(Walk(1)), 1)
+    )
+    envs.reset(), scored.reset()
+    assert "episode" in envs.step(np.array([2]))[4]
+    with pytest.raises(ValueError, match="already exist"):
+        scored.step(np.array([2]))
+
+
+def test_sb3_evaluates_whole_games(scores):
     pytest.importorskip("stable_baselines3")
     from stable_baselines3.common.evaluation import evaluate_policy
     from stable_baselines3.common.vec_env import VecMonitor
 
     envs = make_vec("atari_dqn", 2, **GAME).to_sb3()
-    envs = VecMonitor(envs) if has_vec_monitor else envs
     envs.seed(0)
     assert sorted(evaluate_policy(Shooter(), envs, 2, return_episode_rewards=True)[0]) == sorted(scores)
+    with pytest.warns(UserWarning, match="already wrapped"):
+        VecMonitor(envs)
     envs.close()
 
 

@@ -10,14 +10,14 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import gymreel
 from gymreel import ConfigError, make_vec
-from gymreel.envs.vector import placement
+from gymreel.envs.vector import make
 from gymreel.wrappers import RecordVideo
 from helpers.vector_envs import Robot, Walk
 
 
 @pytest.fixture
 def four_cores(monkeypatch):
-    monkeypatch.setattr(placement, "usable_cores", lambda: 4)
+    monkeypatch.setattr(make, "usable_cores", lambda: 4)
 
 
 def walk_in(space):

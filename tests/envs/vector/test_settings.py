@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from gymreel.envs.vector import make_vec, worker_settings
+from gymreel.envs.vector import make_vec, worker
 from gymreel.support import process
 from helpers.vector_envs import Walk
 
@@ -56,7 +56,7 @@ def test_pinning_can_be_chosen(monkeypatch):
 
     mine = os.sched_getaffinity(0)
     count, one_each = len(mine), [{core} for core in sorted(mine)]
-    monkeypatch.setattr(worker_settings, "usable_cores", lambda: count)
+    monkeypatch.setattr(worker, "usable_cores", lambda: count)
     assert cores_of_each(count) == one_each
     assert cores_of_each(count, pin_cores=False) == [mine] * count
     assert cores_of_each(count + 1) == [mine] * (count + 1)

@@ -1,5 +1,0 @@
-"""Envs built from configs."""
-
-from .build import make
-
-__all__ = ["make"]
