@@ -1,8 +1,10 @@
 """What is in a recording, as plain values and as text."""
 
 import json
+import string
 import textwrap
 from collections import Counter, defaultdict
+from itertools import groupby
 from typing import Any
 
 from ..episodes import Dataset
@@ -40,6 +42,7 @@ def summarize(dataset: Dataset) -> dict[str, Any]:
         "metadata": _metadata(dataset),
         "action": _ranges(dataset, "action", dataset.action_names),
         "state": _ranges(dataset, "state", dataset.state_names) if has_state_vector else [],
+        "schema": dataset.schema.to_dict(),
         "tasks": [{"instruction": text, "episodes": count} for text, count in tasks.most_common()],
         "episode_ids": dataset.ids,
         "skipped": [damage._asdict() for damage in dataset.skipped],
@@ -88,6 +91,7 @@ def facts(summary: dict[str, Any]) -> list[tuple[str, str]]:
         "depth cameras": _shapes(summary["depth_cameras"]),
         "sensors": _shapes(summary["sensors"]) or "none",
         "arrays": _shapes(summary["arrays"]),
+        "labels": summary["schema"]["roles"]["labels"] and listed(summary["schema"]["roles"]["labels"]),
         "skipped": summary["skipped"] and counted(len(summary["skipped"]), "damaged episode"),
     }
     return [
@@ -120,6 +124,43 @@ def range_tables(summary: dict[str, Any]) -> list[list[list[Any]]]:
     return [[[name, "min", "max"], *rows] for name, rows in (("action", action), ("state", state)) if rows]
 
 
+def meanings(summary: dict[str, Any], vector: str) -> list[list[str]]:
+    """A table of what the columns of the "action" or the "state" are. Neighbours that are alike share a row."""
+    schema = summary["schema"]
+    columns, state = schema[vector]["columns"], [column["name"] for column in schema["state"]["columns"]]
+
+    def likeness(number: int) -> tuple[str, int | None]:
+        position = columns[number]["position"]
+        return _meaning(schema[vector], number), None if position is None else position - number
+
+    rows = [[vector, "meaning (known from)", "position in the state" * (vector == "action")]]
+    for (meaning, shift), run in groupby(range(len(columns)), likeness):
+        numbers = list(run)
+        position = "" if shift is None else _from_to([state[number + shift] for number in numbers])
+        rows.append([_from_to([columns[number]["name"] for number in numbers]), meaning, position])
+    return rows
+
+
+def _from_to(names: list[str]) -> str:
+    """`joint_0 to 6`, or `waist to elbow`."""
+    stem = names[0].rstrip(string.digits)
+    last = names[-1].removeprefix(stem) if names[-1].rstrip(string.digits) == stem else names[-1]
+    return names[0] if len(names) == 1 else f"{names[0]} to {last}"
+
+
+def _meaning(vector: dict[str, Any], number: int) -> str:
+    column = vector["columns"][number]
+    angle = f"wraps in {'degrees' if column['turn'] == 360 else 'radians'}"
+    words = {"kind": column["kind"], "gripper": "gripper", "turn": angle}
+    parts = [f"{text} ({column['known'][fact]})" for fact, text in words.items() if fact in column["known"]]
+    for rotation in vector["rotations"]:
+        if number in rotation["position"] + rotation["columns"]:
+            part = "position" if number in rotation["position"] else rotation["form"]
+            pose = f" of the pose {rotation['name']}" if rotation["name"] in vector["poses"] else ""
+            parts.append(f"{part}{pose} ({rotation['known']})")
+    return ", ".join(parts if column["kind"] else ["kind unknown", *parts])
+
+
 def paragraphs(summary: dict[str, Any]) -> list[str]:
     ranges = [_cut(rows, _MOST_JOINTS, numbers=(1, 2, 3, 4)) for rows in range_tables(summary)]
     tasks = [["episodes", "task"], *([task["episodes"], task["instruction"]] for task in summary["tasks"])]
@@ -127,6 +168,7 @@ def paragraphs(summary: dict[str, Any]) -> list[str]:
         printable(summary["path"]),
         table(facts(summary)),
         *ranges,
+        *(_cut(meanings(summary, name), _MOST_JOINTS, numbers=()) for name in ("action", "state") if summary[name]),
         _cut(tasks, _MOST_TASKS, numbers=(0,)) if summary["tasks"] else "The recording names no task.",
     ]
 

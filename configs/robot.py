@@ -1,25 +1,48 @@
 """Robot profiles: what a recording's numbers mean on one robot."""
 
 import math
+import re
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from ..support.errors import ConfigError, unknown
+from ..support.arguments import flag
+from ..support.errors import ConfigError, listed, unknown
 from ..support.files import PathLike
 from .yaml_file import read_yaml
 
 _BUILT_IN = Path(__file__).parent / "robots"
+_WIDTHS = {"xyzw": 4, "wxyz": 4, "rotvec": 3, "6d": 6, "6d_rows": 6}
+_EULER = re.compile(r"(?!.*(.)\1)([xyz]{3}|[XYZ]{3})")  # no axis twice in a row
+_KINDS = ("targets", "moves", "velocities")
+
+
+class ProfilePose(NamedTuple):
+    """One hand: the joints of its position, those of its rotation, and that rotation's convention."""
+
+    name: str
+    position: list[str]
+    rotation: list[str]
+    form: str
 
 
 @dataclass(frozen=True)
 class RobotProfile:
+    """The keys of a profile's YAML file."""
+
     name: str
     joints: list[str]
     action_divisors: dict[str, float] = field(default_factory=dict)
     state_divisors: dict[str, float] = field(default_factory=dict)
     append_to_action: dict[str, list[str]] = field(default_factory=dict)  # a label, and names for its values
     fps: float | None = None
+    grippers: list[str] | None = None  # all of them; None leaves it to the names and the data
+    targets: list[str] = field(default_factory=list)
+    moves: list[str] = field(default_factory=list)
+    velocities: list[str] = field(default_factory=list)
+    angles: list[str] = field(default_factory=list)  # those that wrap
+    degrees: bool | None = None  # for `angles` and `poses`
+    poses: list[ProfilePose] = field(default_factory=list)
 
 
 def load_robot(robot: PathLike) -> RobotProfile | None:
@@ -43,21 +66,74 @@ def _checked(name: str, content: dict[str, Any]) -> RobotProfile:
         if key not in keys:
             raise ValueError(unknown("key", key, keys))
     joints = _names("joints", content.get("joints"))
-    divisors = {}
-    for key in ("action_divisors", "state_divisors"):
-        divisors[key] = {
-            str(joint): _number(f"{key}.{joint}", value) for joint, value in _mapping(key, content).items()
-        }
-        for joint in divisors[key].keys() - joints:
-            raise ValueError(f"{key}: {unknown('joint', joint, joints)}")
     appended = {
         str(label): _names(f"append_to_action.{label}", names)
         for label, names in _mapping("append_to_action", content).items()
     }
-    fps = _number("fps", content["fps"]) if "fps" in content else None
-    if fps is not None and fps < 0:
-        raise ValueError(f"fps must be positive, not {fps}")
-    return RobotProfile(name, joints, divisors["action_divisors"], divisors["state_divisors"], appended, fps)
+    settings: dict[str, Any] = {}
+    for key in ("action_divisors", "state_divisors"):
+        settings[key] = {str(joint): _number(f"{key}.{joint}", by) for joint, by in _mapping(key, content).items()}
+        _joints(key, list(settings[key]), joints)
+    if "fps" in content:
+        settings["fps"] = _number("fps", content["fps"])
+        if settings["fps"] < 0:
+            raise ValueError(f"fps must be positive, not {settings['fps']}")
+    columns = joints + [name for names in appended.values() for name in names]
+    return RobotProfile(name, joints, append_to_action=appended, **settings, **_meanings(content, columns))
+
+
+def _meanings(content: dict[str, Any], joints: list[str]) -> dict[str, Any]:
+    """The keys that say what kind of number each joint is."""
+    found: dict[str, Any] = {
+        key: _joints(key, content[key], joints) for key in ("grippers", "angles", *_KINDS) if key in content
+    }
+    _once_each("targets, moves and velocities", [name for key in _KINDS for name in found.get(key, ())])
+    if "degrees" in content:
+        found["degrees"] = flag("degrees", content["degrees"])
+    entries = content.get("poses", [])
+    entries = entries if isinstance(entries, list) else [entries]
+    poses = found["poses"] = [_pose(number, entry, joints) for number, entry in enumerate(entries)]
+    in_poses = [name for pose in poses for name in pose.position + pose.rotation]
+    _once_each("poses and grippers", in_poses + found.get("grippers", []))
+    _once_each("poses", [pose.name for pose in poses if pose.name])
+    return found
+
+
+def _pose(number: int, entry: Any, joints: list[str]) -> ProfilePose:
+    key = f"poses[{number}]"
+    if not isinstance(entry, dict):
+        raise ValueError(f"{key} must be like {{position: [x, y, z], rotation: [a, b, c], form: xyz}}, not {entry!r}")
+    for name in entry:
+        if name not in ProfilePose._fields:
+            raise ValueError(f"{key}: {unknown('key', name, ProfilePose._fields)}")
+    form = str(entry.get("form"))
+    form = form.lower() if form.lower() in _WIDTHS else form
+    if form not in _WIDTHS and not _EULER.fullmatch(form):
+        raise ValueError(
+            f"{key}.form must be Euler axes as in SciPy (xyz about fixed axes, XYZ about moving ones) "
+            f"or one of {listed(_WIDTHS)}, not {entry.get('form')!r}"
+        )
+    position = _joints(f"{key}.position", entry.get("position", []), joints)
+    rotation = _joints(f"{key}.rotation", entry.get("rotation"), joints)
+    if len(position) not in (0, 3):
+        raise ValueError(f"{key}.position must list 3 joints, not {len(position)}")
+    if len(rotation) != _WIDTHS.get(form, 3):
+        raise ValueError(f"{key}.rotation must list {_WIDTHS.get(form, 3)} joints for {form}, not {len(rotation)}")
+    return ProfilePose(str(entry.get("name", "")), position, rotation, form)
+
+
+def _joints(key: str, names: Any, joints: list[str]) -> list[str]:
+    """Some of the `joints`: none, one or a list."""
+    chosen = [] if names == [] else _names(key, [names] if isinstance(names, str) else names)
+    for name in chosen:
+        if name not in joints:
+            raise ValueError(f"{key}: {unknown('joint', name, joints)}")
+    return chosen
+
+
+def _once_each(keys: str, names: list[str]) -> None:
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise ValueError(f"{keys} list {repeated[0]!r} twice")
 
 
 def _mapping(key: str, content: dict[str, Any]) -> dict[Any, Any]:

@@ -23,4 +23,5 @@ from .formats.reader import Part as Part
 from .formats.reader import Reader as Reader
 from .formats.reader import Scan as Scan
 from .opening import open_dataset as open_dataset
+from .schema.numbers import DatasetSchema as DatasetSchema
 from .transitions import Transitions as Transitions

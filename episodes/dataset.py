@@ -12,7 +12,7 @@ from gymnasium import spaces
 from numpy.typing import ArrayLike
 
 from ..actions.layout import ActionLayout, unbounded_box
-from ..actions.positions import Positions, position_columns
+from ..actions.quantities import Positions
 from ..configs.robot import load_robot
 from ..frames.resize import Size, Sizing, as_size, framed_shape, framing_of
 from ..support.arguments import one_of
@@ -26,6 +26,7 @@ from .index.checking import ACTION, CAMERA, OBSERVATION, REWARD
 from .index.index import Index, StoredInstructions
 from .index.shapes import arms_by_name
 from .recording import Recording
+from .schema.numbers import DatasetSchema
 from .selection import ChosenEpisodes, kept_steps, positions_of
 from .statistics import column_bounds, column_statistics
 from .transitions import Transitions
@@ -49,8 +50,7 @@ class Description:
     @property
     def fps(self) -> float | None:
         """The stored rate, else the robot's, else the one usual for the format."""
-        robot = self._recording.robot
-        return self._stored_fps or (robot.fps if robot else None) or self._recording.index.reader.usual_fps
+        return self._recording.rate[0]
 
     @property
     def cameras(self) -> list[str]:
@@ -118,6 +118,11 @@ class Description:
     @property
     def action_layout(self) -> ActionLayout:
         return self._recording.layout
+
+    @property
+    def schema(self) -> DatasetSchema:
+        """What each column means, and how that is known. The first use reads a sample of the episodes' numbers."""
+        return self._recording.meaning
 
     @property
     def declared_action_space(self) -> spaces.Space | None:
@@ -214,9 +219,6 @@ class BulkReading(Description):
         return StoredInstructions(self._recording.index, self._spans.rows)
 
 
-_EPISODES_TO_PAIR = 16
-
-
 @dataclass(frozen=True, repr=False, eq=False)
 class Dataset(BulkReading, Sequence[Episode]):
     """Episodes of one recording, as `open_dataset` gives them. It keeps none of their files open, and pickles."""
@@ -300,15 +302,12 @@ class Dataset(BulkReading, Sequence[Episode]):
         return spaces.Dict(entries)
 
     def position_columns(self, same_units: bool = True) -> Positions:
-        """For each action column, the state column that holds its position, or None. A few episodes are read.
+        """For each action column, the state column that holds its position, or None.
 
         `same_units=False` also pairs a joint whose state has another scale, offset or sign than its action.
         """
-        if not self.state_names or not len(self) or self.action_layout.whole.all():
-            return (None,) * self.action_layout.width
-        sample = self.select(np.linspace(0, len(self) - 1, min(len(self), _EPISODES_TO_PAIR)).astype(int).tolist())
-        pairs = [(e.actions, e.observations["state"].reshape(len(e), -1)) for e in sample]
-        return position_columns(pairs, self.action_names, self.state_names, same_units)
+        action = self.schema.action
+        return action.positions if same_units else tuple(c.follower if c.kind == "target" else None for c in action)
 
     @lazy_property
     def whole(self) -> "Dataset":

@@ -8,11 +8,16 @@ import numpy as np
 from ..actions.layout import ActionLayout
 from ..configs.robot import RobotProfile
 from ..support.errors import DatasetError, option
+from ..support.lazy import lazy_property
 from .containers.tracks import Track
-from .index.checking import ACTION, CAMERA, LABEL, STATE
+from .index.checking import ACTION, CAMERA, LABEL, REWARD, STATE
 from .index.index import Index
 from .index.packing import PackedEpisode, Variant
 from .index.shapes import Schema
+from .schema.numbers import DatasetSchema, Findings, find_quantities
+
+# The sample that shows what the numbers mean: so many episodes, from fewer files where each file holds many.
+_SAMPLED_EPISODES, _FEWEST_SAMPLED, _MOST_SAMPLED_NUMBERS = 200, 8, 4_000_000
 
 
 class Recording:
@@ -36,6 +41,36 @@ class Recording:
 
     def with_index(self, index: Index) -> "Recording":
         return Recording(index, self.schema, self.robot, self.swapped_cameras)
+
+    @property
+    def rate(self) -> tuple[float | None, str | None]:
+        """The steps in a second, and where that comes from."""
+        reader = self.index.reader
+        rates = {
+            "metadata": reader.fps or next(iter(self.schema.rates), None),
+            "profile": self.robot.fps if self.robot else None,
+            "format": reader.usual_fps,
+        }
+        return next(((fps, source) for source, fps in rates.items() if fps), (None, None))
+
+    @lazy_property
+    def meaning(self) -> DatasetSchema:
+        """What `Dataset.schema` gives."""
+        shapes, declared = self.schema, self.index.reader.declared_groups
+        actions, states = self._sample()
+        action = Findings(self.action_names, actions, shapes.action_groups, declared("action"))
+        state = Findings(self.state_names, states, shapes.state_groups, declared("state"))
+        stored = {name: None for variant in self.index.variants.values() for name in variant.columns}
+        labels = [name for name in stored if name.startswith(LABEL) and name not in self._appended]
+        roles = {
+            "sensors": list(shapes.sensors),
+            "cameras": list(shapes.colour_cameras),
+            "depth_cameras": list(shapes.depth_cameras),
+            "arrays": list(shapes.arrays),
+            "reward": [REWARD] if REWARD in self.dtypes else [],
+            "labels": [name.removeprefix(LABEL) for name in labels],
+        }
+        return DatasetSchema(*find_quantities(action, state, self.layout, self.robot, self.rate[0]), roles, *self.rate)
 
     def misfits(self, rows: np.ndarray) -> dict[int, str]:
         """Those of these episodes that cannot stand beside the others, by position, each with the reason."""
@@ -89,6 +124,31 @@ class Recording:
                     tracks[CAMERA + camera] = replace(tracks[CAMERA + camera], swapped=camera in self.swapped_cameras)
         return tracks
 
+    def _sample(self) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        """The actions and the states of episodes from all over the recording, whichever of them were opened."""
+        parts = self.index.reader.parts()
+        episodes = sum(len(part.ids) for part in parts)
+        parts = [parts[n] for n in _spread(len(parts), _SAMPLED_EPISODES * len(parts) // episodes)]
+        is_open = {part.name for part in parts} <= {part.name for part in self.index.parts}
+        index = self.index if is_open else Index(self.index.reader, parts)
+        firsts = dict(zip((part.name for part in index.parts), index.starts.tolist(), strict=False))
+        rows = np.concatenate([firsts[part.name] + np.arange(len(part.ids)) for part in parts])
+        if not len(rows := self.with_index(index)._usable(rows)):  # as where only a few episodes were downloaded
+            index, rows = self.index, self._usable(np.arange(len(self.index.rows)))
+        most_steps = _MOST_SAMPLED_NUMBERS // (len(self.action_names) + len(self.state_names))
+        rows = rows[_spread(len(rows), min(_SAMPLED_EPISODES, int(most_steps / index.rows["steps"][rows].mean())))]
+        actions, states = list[np.ndarray](), list[np.ndarray]()
+        for row in rows.tolist():
+            episode, steps = index.episode(row), min(int(index.rows["steps"][row]), 2 + 2 * most_steps // len(rows))
+            for name, found in ((ACTION, actions), (STATE, states)):
+                stored = [episode.column(each, steps) for each in self.sources(name) if name in self.dtypes]
+                found.append(self.converted(name, stored).reshape(steps, -1) if stored else np.zeros((steps, 0)))
+        return actions, states
+
+    def _usable(self, rows: np.ndarray) -> np.ndarray:
+        rows = rows[self.index.rows["steps"][rows] > 0]
+        return np.delete(rows, list(self.misfits(rows)))
+
     def _misfit(self, variant: Variant) -> str | None:
         for column, width in self._appended.items():
             label = column.removeprefix(LABEL)
@@ -127,3 +187,8 @@ class Recording:
             f"{self.index.reader.tree.root}: the robot profile {robot.name} has {len(robot.joints)} joints, "
             f"but the recording has {what}; name another profile, or {option('robot', 'raw')} for the numbers as stored"
         )
+
+
+def _spread(count: int, most: int) -> list[int]:
+    """Evenly spaced positions for a sample."""
+    return np.linspace(0, count - 1, min(count, max(_FEWEST_SAMPLED, most))).astype(int).tolist()

@@ -170,6 +170,10 @@ class Reader:
         path = self.tree.path(part.name)
         return path if episode_id == part.name else f"{path}, episode {episode_id}"
 
+    def declared_groups(self, column: str) -> Mapping[str, Mapping[str, Any]]:
+        """What the metadata says of each group of "action" or "state", in the words of GR00T's modality.json."""
+        return {}
+
     def declared_bounds(self, column: str) -> np.ndarray | None:
         """(low, high) of "action" or "state" as the metadata has them, for a recording that is only partly here."""
         return None

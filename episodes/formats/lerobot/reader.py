@@ -165,6 +165,9 @@ class HubLeRobot(LeRobot):
                 files += [file, *(clip.file for key, clip in clips if self._may_be_video(key))]
         return list(dict.fromkeys(files))
 
+    def declared_groups(self, column: str) -> dict[str, dict]:
+        return self._meta.modality.get(column, {})
+
     def declared_bounds(self, column: str) -> np.ndarray | None:
         names = chosen_columns(self._meta, column, self.keys._asdict()[column], self._meta.features)
         known = {name: pair for name in names if (pair := self._meta.declared_bounds(name)) is not None}

@@ -1,0 +1,265 @@
+"""What a sample of episodes shows: wraps, rotations, grippers, and which state column answers an action."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ...actions.quantities import DEGREES, QUATERNIONS, RADIANS, Quantities, Rotation
+from ...actions.rotations import nearest_angle, nearest_rotvec
+
+_FEWEST_STEPS = 16  # for a correlation or a share of the steps to mean something
+_MOST_STEPS, _MOST_COLUMNS = 2000, 512  # that are compared with each other
+_ODD_SCALE = 8  # times the median episode's
+_ROUNDING = 1e-3  # of a turn
+_UNIT_LENGTH = 0.01  # how far a quaternion's squared length may be from 1
+# The share of an action's variance that is left once a state column is taken for it.
+_PLAIN_MATCH, _LOOSE_MATCH = 0.1, 0.5
+# Correlations with a change: beside other columns that agree, alone, and alone in only a few episodes.
+_FOLLOWS, _FOLLOWS_ALONE, _FOLLOWS_IN_FEW = 0.5, 0.8, 0.95
+
+
+class Steps:
+    """Episodes of shape (steps, columns), end to end in `rows`. `starts` are the rows that have a next one."""
+
+    def __init__(self, episodes: Sequence[np.ndarray]) -> None:
+        self.rows = np.concatenate(episodes, dtype=np.result_type(episodes[0], np.float32))
+        self.rows[~(np.abs(self.rows) < 1e30)] = 0  # such as a lidar's infinity
+        ends = np.cumsum([len(episode) for episode in episodes])
+        self.episodes, self.starts = np.split(self.rows, ends[:-1]), np.delete(np.arange(len(self.rows)), ends - 1)
+        self.low, self.high = self.rows.min(axis=0), self.rows.max(axis=0)
+
+    def pairs(self, columns: int | Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+        """These columns at each step, and at the next."""
+        values = self.rows[:, columns].astype(float)
+        return values[self.starts], values[self.starts + 1]
+
+
+def wrapping_angles(steps: Steps, columns: Sequence[int]) -> Iterator[tuple[int, float]]:
+    """The columns that leave one end of a full turn and come back at the other, each with that turn."""
+    for column in columns:
+        for turn in (RADIANS, DEGREES):
+            span = (steps.high[column] - steps.low[column]) / turn
+            if span > 0.85 and start_of_range(steps, column, turn) is not None and _wraps(steps, column, turn, span):
+                yield column, turn
+
+
+def _wraps(steps: Steps, column: int, turn: float, span: float) -> bool:
+    before, after = steps.pairs(column)
+    sizes = np.abs(after - before) / turn
+    if (sizes < 0.4).all():  # It may still lie on one side of the cut in some episodes, and on the other in the rest.
+        from_middle = np.abs(steps.rows[:, column] - (steps.high[column] + steps.low[column]) / 2) / turn
+        return bool(span > 0.97 and from_middle.min() > 0.25)
+    # Across the cut it moves no faster than elsewhere. A gripper or noise also jumps, but not by just a turn.
+    is_wrap = 1 - sizes <= np.clip(2 * sizes[sizes < 0.4].max(initial=0), 2 * _ROUNDING, 0.15)
+    return bool(3 * is_wrap.sum() >= (sizes >= 0.4).sum())
+
+
+def start_of_range(steps: Steps, column: int, turn: float) -> float | None:
+    """Whether an angle is kept from minus half a turn, or from 0. None if it leaves both ranges."""
+    for low in (-turn / 2, 0.0):
+        if low - _ROUNDING * turn <= steps.low[column] and steps.high[column] <= low + (1 + _ROUNDING) * turn:
+            return low
+    return None
+
+
+def quaternions(
+    steps: Steps, columns: Sequence[int], is_named: Callable[[Sequence[int]], bool]
+) -> list[tuple[int, ...]]:
+    """Runs of four columns of length 1, the likeliest first. They may overlap."""
+    found, rows = [], steps.rows[:: 1 + len(steps.rows) // _MOST_STEPS]
+    is_small = np.maximum(-steps.low, steps.high) <= 1 + _UNIT_LENGTH
+    for run in _runs([column for column in columns if is_small[column]], 4):
+        squares = np.square(rows[:, run], dtype=float)
+        misfit = np.quantile(np.abs(squares.sum(axis=1) - 1), 0.95)
+        if misfit > _UNIT_LENGTH:
+            continue
+        # Small moves beside a gripper of ±1 have nearly length 1 too, and so have a sine and a cosine beside zeros.
+        is_exact = 10 * misfit < np.quantile(squares.sum(axis=1) - squares.max(axis=1), 0.95)
+        takes_all_four = (squares.std(axis=0) > 10 * misfit + 1e-7).all()
+        flips = (np.multiply(*steps.pairs(run)).sum(axis=1) < -0.9).any()
+        if is_named(run) or (is_exact and (takes_all_four or flips)):
+            found.append((not is_named(run), round(misfit, 6), run))
+    return [run for *_, run in sorted(found)]
+
+
+def rotation_vectors(steps: Steps, columns: Sequence[int]) -> list[tuple[tuple[int, ...], float]]:
+    """Runs of three columns that all change sign at half a turn, the likeliest first, each with its turn."""
+    found, spans = [], steps.high - steps.low
+    for run in _runs(columns, 3):
+        for turn in (RADIANS, DEGREES):
+            if not turn / 2 < spans[list(run)].max() <= 2 * turn:
+                continue
+            before, after = steps.pairs(run)
+            jumps = np.square(after - before).sum(axis=1) > (turn / 2) ** 2
+            if jumps.any():
+                as_vector, as_angles = (
+                    np.linalg.norm(nearest(after[jumps], before[jumps], turn) - before[jumps], axis=1).mean() / turn
+                    for nearest in (nearest_rotvec, nearest_angle)
+                )
+                if as_vector < min(0.05, as_angles / 2):
+                    found.append((as_vector, run, turn))
+    return [(run, turn) for _, run, turn in sorted(found)]
+
+
+def _runs(columns: Sequence[int], length: int) -> list[tuple[int, ...]]:
+    runs = (tuple(columns[first : first + length]) for first in range(min(len(columns), _MOST_COLUMNS) - length + 1))
+    return [run for run in runs if run[-1] - run[0] == length - 1]
+
+
+def with_range(steps: Steps, rotation: Rotation) -> Rotation:
+    """The rotation, with which of its equal spellings the robot keeps to."""
+    values = steps.rows[:, rotation.columns]
+    if rotation.form == "rotvec":
+        is_short = np.linalg.norm(values, axis=1).max() <= rotation.turn * (0.5 + _ROUNDING)
+        return replace(rotation, longest=rotation.turn / 2 if is_short else None)
+    if rotation.form in QUATERNIONS:
+        # A robot that keeps a value positive flips the quaternion where that value reaches 0.
+        flips = np.multiply(*steps.pairs(rotation.columns)).sum(axis=1) < 0
+        kept = np.flatnonzero((values.min(axis=0) >= 0) & (values.max(axis=0) > 0))
+        return replace(rotation, positive=int(kept[0]) if flips.any() and len(kept) else None)
+    return rotation
+
+
+def opens_and_closes(steps: Steps, column: int) -> bool:
+    """Whether a column rests at both ends of its range and is seldom between them, as a gripper does."""
+    span = steps.high[column] - steps.low[column]
+    if len(steps.rows) < _FEWEST_STEPS or span <= 0.1 * abs(steps.high[column]):
+        return False
+    shares = (steps.rows[:, column] - steps.low[column]) / span
+    closed, opened = (shares < 0.1).mean(), (shares > 0.9).mean()
+    return bool(closed + opened > 0.75 and min(closed, opened) > 0.02)
+
+
+def velocities(steps: Steps, state: Quantities) -> list[int]:
+    """The columns of a state that follow the change of another in most episodes."""
+    episodes = [episode[:1000] for episode in steps.episodes if len(episode) >= _FEWEST_STEPS]
+    if not episodes or len(state) > _MOST_COLUMNS:
+        return []
+    by_episode = []
+    for episode in episodes[:: 1 + len(episodes) // 17]:
+        values = episode.astype(float)
+        changes = state.difference(values[2:], values[:-2])
+        by_episode.append(correlation(values[1:-1], changes.clip(*np.quantile(changes, [0.02, 0.98], axis=0))))
+    follows = np.sort(by_episode, axis=0)[len(by_episode) // 4].max(axis=1)
+    return np.flatnonzero((follows > _least_alone(len(by_episode))) & ~state.turning).tolist()
+
+
+def _least_alone(episodes: int) -> float:
+    """Joints that swing at one pace follow each other's change by chance, but not in many episodes."""
+    return _FOLLOWS_ALONE if episodes > 4 else _FOLLOWS_IN_FEW
+
+
+class Pairing:
+    """Compares each column of the action with each column of the state. Its tables have a row for each joint."""
+
+    def __init__(self, actions: Steps, states: Steps, action: Quantities, state: Quantities) -> None:
+        self._action, self._state, self._episodes = action, state, len(actions.episodes)
+        at = _steps_to_compare(actions, states)
+        following = np.minimum(at + 1, len(states.rows) - 1)
+        commands, before = actions.rows[at].astype(float), states.rows[at].astype(float)
+        commands, before = (q.nearest(rows, q.centre(rows)) for q, rows in ((action, commands), (state, before)))
+        changes = state.difference(states.rows[following], before)
+        self._spread, self._change = commands.std(axis=0), changes.std(axis=0)
+        errors = self._squared_errors(commands, before)
+        self._misfit = errors / (self._spread[:, None] ** 2 + 1e-12)
+        self._loose_misfit = 1 - correlation(commands, before) ** 2
+        self._with_change = correlation(commands, changes) * (len(at) >= _FEWEST_STEPS)
+        tells_the_change = 1 - self._with_change**2 < 0.9 * (1 - correlation(commands, before + changes) ** 2)
+        is_zero_nearer = errors > np.square(commands).mean(axis=0)[:, None]
+        self._is_move = (np.abs(self._with_change) > _FOLLOWS) & tells_the_change & is_zero_nearer
+        may_be_target = action.of_kind("target")[:, None] | (action.of_kind(None)[:, None] & ~self._is_move)
+        self._is_barred = ~(may_be_target & state.of_kind("position", None))
+
+    def positions(self) -> dict[int, int]:
+        """The state column that each joint is a target for: by name first, then by how close they stay."""
+        return self._paired(self._misfit)
+
+    def on_other_scales(self) -> dict[int, int]:
+        """Further pairs, whose state has another scale, offset or sign.
+
+        In a wide state some column follows an action by chance, so such a pair must lie in line with the others.
+        """
+        strict = self.positions()
+        shifts = {0, *(column - joint for joint, column in strict.items())}
+        return {
+            joint: column
+            for joint, column in self._paired(self._loose_misfit).items()
+            if joint not in strict and column not in strict.values() and column - joint in shifts
+        }
+
+    def moves(self, joints: Sequence[int], fps: float | None) -> dict[int, tuple[int, str]]:
+        """For those of these joints that tell how a state column changes: that column, and "move" or "velocity"."""
+        strength = np.where(self._is_move & self._state.of_kind("position", None), np.abs(self._with_change), 0)
+        best = {joint: int(strength[joint].argmax()) for joint in joints if strength[joint].any()}
+        shifts = [column - joint for joint, column in best.items()]
+        found = {}
+        for joint, column in best.items():
+            if shifts.count(column - joint) > 1 or strength[joint, column] > _least_alone(self._episodes):
+                seconds = strength[joint, column] * self._change[column] / self._spread[joint]
+                is_velocity = fps is not None and fps >= 3 and 0.7 < seconds * fps < 1.4
+                found[joint] = column, "velocity" if is_velocity else "move"
+        return found
+
+    def _paired(self, misfit: np.ndarray) -> dict[int, int]:
+        columns = {name: column for column, name in enumerate(self._state.names)}
+        named = {joint: columns[name] for joint, name in enumerate(self._action.names) if name in columns}
+        found = {joint: column for joint, column in named.items() if not self._is_barred[joint, column]}
+        misfit = np.where(self._is_barred, np.inf, misfit)
+        misfit[list(named)] = misfit[:, list(named.values())] = np.inf
+        matched = _best_pairs(misfit)
+        unsettled = np.flatnonzero(self._action.of_kind("target", None)).tolist()
+        moving = {joint for joint in unsettled if self._spread[joint]} or set(unsettled)
+        if 2 * len(moving & {*found, *matched}) >= len(moving):  # a lone match, such as a gripper, says little
+            found |= matched
+        in_order = {joint for joint, column in found.items() if joint == column}
+        if misfit.shape[0] == misfit.shape[1] and 2 * len(moving & in_order) > len(moving):
+            # The rest keep their order too: a gripper that holds an object does not reach its target.
+            free = {*range(len(misfit))} - {*found, *found.values()}
+            found |= {joint: joint for joint in free if not self._is_barred[joint, joint]}
+        return found
+
+    def _squared_errors(self, actions: np.ndarray, states: np.ndarray) -> np.ndarray:
+        """The mean squared error of taking each state column for each joint, the short way round."""
+        action_mean, state_mean = actions.mean(axis=0), states.mean(axis=0)
+        covariance = (actions - action_mean).T @ (states - state_mean) / len(actions)
+        errors = actions.var(axis=0)[:, None] + states.var(axis=0) - 2 * covariance
+        errors += (action_mean[:, None] - state_mean) ** 2
+        sides = (errors, actions, states, self._action), (errors.T, states, actions, self._state)
+        for table, ours, theirs, own in sides:
+            for number, column in enumerate(own):
+                if column.turn:
+                    angles = ours[:, number, None]
+                    table[number] = np.square(nearest_angle(theirs, angles, column.turn) - angles).mean(axis=0)
+            for rotation in own.rotations:
+                values = ours[:, rotation.columns]
+                for run in () if rotation.is_euler else _runs(range(theirs.shape[1]), values.shape[1]):
+                    apart = np.square(rotation.nearest(values, theirs[:, run]) - theirs[:, run]).mean(axis=0)
+                    if apart.sum() < 0.1 * np.square(values).sum(axis=1).mean():
+                        table[rotation.columns, run] = np.minimum(table[rotation.columns, run], apart)
+        return errors
+
+
+def _steps_to_compare(actions: Steps, states: Steps) -> np.ndarray:
+    """Evenly spaced rows. One episode in degrees among others in radians would outweigh them all, and is left out."""
+    scales = np.array([[np.abs(episode).mean() for episode in steps.episodes] for steps in (actions, states)]).T
+    is_usual = (scales <= _ODD_SCALE * np.median(scales, axis=0)).all(axis=1)
+    starts = actions.starts[is_usual.repeat([len(episode) for episode in actions.episodes])[actions.starts]]
+    starts = starts if len(starts) else np.arange(len(actions.rows))
+    return starts[:: 1 + len(starts) // _MOST_STEPS]
+
+
+def correlation(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Of each column of `left` with each of `right`; 0 where one is constant."""
+    left, right = ((values - values.mean(axis=0)) / (values.std(axis=0) + 1e-12) for values in (left, right))
+    return left.T @ right / len(left)
+
+
+def _best_pairs(misfit: np.ndarray) -> dict[int, int]:
+    """Each column at most once: those that plainly stand in the same order, then the closest pairs."""
+    pairs = {joint: joint for joint in np.flatnonzero(misfit.diagonal() < _PLAIN_MATCH).tolist()}
+    close = np.argwhere(misfit < _LOOSE_MATCH).tolist()
+    for joint, column in sorted(close, key=lambda pair: misfit[pair[0], pair[1]]):
+        if joint not in pairs and column not in pairs.values():
+            pairs[joint] = column
+    return pairs

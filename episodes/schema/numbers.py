@@ -1,0 +1,331 @@
+"""Finding what each number of the action and the state means.
+
+A fact comes from the robot profile, else from the format's metadata, else from the names, else from a sample of the
+episodes. What none of them tells stays unknown.
+"""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import takewhile
+from typing import Any
+
+import numpy as np
+
+from ...actions.layout import ActionLayout
+from ...actions.quantities import DEGREES, QUATERNIONS, RADIANS, Quantities, Quantity, Rotation
+from ...configs.robot import RobotProfile
+from . import evidence
+from .evidence import Steps
+
+
+def _any_word(pattern: str) -> re.Pattern[str]:
+    return re.compile(rf"\b({pattern})\b")
+
+
+_KIND_WORDS = {
+    "velocity": _any_word(r"(q|lin|ang)?vels?|velocit\w+|speeds?|gyro\w*|twist|dq|qd|v[xyz]"),
+    "force": _any_word(r"efforts?|torques?|forces?|wrench|accel\w*|qacc"),
+    "move": _any_word(r"deltas?|displacement|d([xyz]|r[xyz]|roll|pitch|yaw)"),
+}
+_PLACE_WORDS = _any_word(r"q?pos|positions?|targets?|goal")
+_FINGER_WORDS = re.compile(r"finger|thumb|pinky|jaw|claw")
+_HAND_WORDS = re.compile(r"grip|hand\b|(?<!end )effector")
+_SPATIAL_WORDS = _any_word(r"[qr]?[xyzw]|xyz|pose|quat\w*|rot\w*|orientation|euler|rpy|roll|pitch|yaw|translation")
+_QUATERNION_WORDS = _any_word(r"quat\w*|orientation|ori|rot\w*|[qr][xyzw]")
+_ROTVEC_WORDS = _any_word(r"rotvec|rot vec|rotation vector|axis ?angle")
+# GR00T's `rotation_type`. Its other Euler orders do not say whether the axes are fixed, so they are only angles.
+_GROOT_FORMS = {
+    ("axis_angle", 3): "rotvec",
+    ("quaternion", 4): "wxyz",
+    ("rotation_6d", 6): "6d_rows",
+    ("euler_angles_rpy", 3): "xyz",
+    ("euler_angles_ypr", 3): "ZYX",
+}
+
+
+@dataclass(frozen=True)
+class DatasetSchema:
+    """What a recording's columns mean. It is the same for every selection and split.
+
+    Attributes:
+        action, state: What each of their numbers is. A recording without a state has no columns there.
+        roles: The names of the columns in each role: "sensors", "cameras", "labels" and so on.
+        fps: The rate, if it is known.
+        fps_known: Where the rate comes from: "metadata", "profile" or "format".
+    """
+
+    action: Quantities
+    state: Quantities
+    roles: Mapping[str, list[str]]
+    fps: float | None
+    fps_known: str | None
+
+    def to_dict(self) -> dict[str, Any]:
+        """As plain JSON."""
+        return {**vars(self), "action": self.action.to_dict(), "state": self.state.to_dict()}
+
+
+class Findings:
+    """The facts about one vector so far. The first source to state a fact settles it.
+
+    Args:
+        episodes: A sample, each of shape (steps, columns).
+        groups: Named sets of columns.
+        declared: For each group, its entry in GR00T's modality.json.
+    """
+
+    def __init__(
+        self,
+        names: Sequence[str],
+        episodes: Sequence[np.ndarray],
+        groups: Mapping[str, list[int]],
+        declared: Mapping[str, Mapping[str, Any]],
+    ) -> None:
+        self.names, self.steps, self.groups = list(names), Steps(episodes), groups
+        self.declared = {name: entry for name, entry in declared.items() if name in groups}
+        self.words = [_words(name) for name in names]
+        self.facts: list[dict[str, Any]] = [{} for _ in names]
+        self.known: list[dict[str, str]] = [{} for _ in names]
+        self.rotations: list[Rotation] = []
+
+    def settle(self, columns: Iterable[int], fact: str, value: Any, source: str) -> None:
+        for column in columns:
+            if fact not in self.facts[column]:
+                self.facts[column][fact] = value
+                self.known[column] |= {} if value is None or value is False else {fact: source}
+
+    def add(self, rotation: Rotation) -> None:
+        """Take a rotation, unless an earlier source has said something else of its columns."""
+        taken = {column for other in self.rotations for column in other.columns + other.position}
+        taken |= set() if rotation.is_euler else {n for n, facts in enumerate(self.facts) if facts.get("turn")}
+        if taken.isdisjoint(rotation.columns):
+            position = rotation.position if taken.isdisjoint(rotation.position) else ()
+            name = rotation.name or _common_name([self.names[column] for column in position + rotation.columns])
+            if not name or any(other.name == name for other in self.rotations):
+                name = f"{name or ('hand' if position else 'rotation')}_{len(self.rotations)}"
+            self.rotations.append(replace(rotation, name=name, position=position))
+            self.settle(rotation.columns, "turn", rotation.turn if rotation.is_euler else None, rotation.known)
+            self.settle(position, "turn", None, rotation.known)
+            self.settle(position + rotation.columns, "gripper", False, rotation.known)
+
+    def where(self, names: Iterable[str]) -> tuple[int, ...]:
+        return tuple(self.names.index(name) for name in names if name in self.names)
+
+    def lacking(self, fact: str) -> list[int]:
+        return [column for column, facts in enumerate(self.facts) if fact not in facts]
+
+    def quantities(self) -> Quantities:
+        rows = zip(self.names, self.facts, self.known, strict=True)
+        columns = [Quantity(name, **facts, known=dict(known)) for name, facts, known in rows]
+        for number, column in enumerate(columns):
+            if column.turn:
+                columns[number] = replace(column, low=evidence.start_of_range(self.steps, number, column.turn))
+        rotations = sorted(self.rotations, key=lambda rotation: rotation.columns)
+        return Quantities(tuple(columns), tuple(evidence.with_range(self.steps, each) for each in rotations))
+
+
+def find_quantities(
+    action: Findings, state: Findings, layout: ActionLayout, robot: RobotProfile | None, fps: float | None
+) -> tuple[Quantities, Quantities]:
+    """What the numbers of the action, and those of the state, mean."""
+    if layout.is_dict or layout.is_discrete:
+        action.settle(np.flatnonzero(layout.whole).tolist(), "kind", "class", "data")
+    if robot:
+        for kind, names in (("target", robot.targets), ("move", robot.moves), ("velocity", robot.velocities)):
+            action.settle(action.where(names), "kind", kind, "profile")
+    for name, entry in action.declared.items():
+        if isinstance(entry.get("absolute"), bool):
+            for column in action.groups[name]:
+                named = _named_kind(action.words[column])  # "not absolute" may be a move or a velocity
+                if not entry["absolute"] or not named:
+                    action.settle([column], "kind", "target" if entry["absolute"] else named or "move", "metadata")
+    for vector in (action, state):
+        if robot:
+            _from_profile(vector, robot)
+        _from_metadata(vector)
+        _from_names(vector, is_action=vector is action)
+        _rotations_from_data(vector)
+    if not any(facts.get("gripper") for facts in action.facts):  # or else the names seem to tell
+        _grippers_from_data(action)
+    if state.names:
+        _pair(action, state, fps)
+        _share_between_pairs(action, state)
+        state.settle(evidence.velocities(state.steps, state.quantities()), "kind", "velocity", "data")
+    for vector, kind in ((action, "target"), (state, "position")):
+        _remaining_kinds(vector, kind)
+    return action.quantities(), state.quantities()
+
+
+def _from_profile(vector: Findings, robot: RobotProfile) -> None:
+    def turn(columns: Sequence[int]) -> float:
+        return _unit(vector, columns) if robot.degrees is None else DEGREES if robot.degrees else RADIANS
+
+    for pose in robot.poses:
+        if len(columns := vector.where(pose.rotation)) == len(pose.rotation):
+            position = vector.where(pose.position)
+            position = position if len(position) == 3 else ()
+            vector.add(Rotation(pose.name, columns, pose.form, position, "profile", turn(columns)))
+    if angles := vector.where(robot.angles):
+        vector.settle(angles, "turn", turn(angles), "profile")
+    if robot.grippers is not None:
+        vector.settle(vector.where(robot.grippers), "gripper", True, "profile")
+        vector.settle(vector.where(robot.joints), "gripper", False, "profile")
+
+
+def _from_metadata(vector: Findings) -> None:
+    for name, entry in vector.declared.items():
+        stated, columns = str(entry.get("rotation_type")), tuple(vector.groups[name])
+        if form := _GROOT_FORMS.get((stated, len(columns))):
+            form = _spelled_order(vector, columns) or form
+            vector.add(Rotation("", columns, form, _position_beside(vector, name), "metadata", _unit(vector, columns)))
+        elif stated.startswith("euler_angles"):
+            vector.settle(columns, "turn", _unit(vector, columns), "metadata")
+
+
+def _unit(vector: Findings, columns: Sequence[int]) -> float:
+    """Radians, unless the angles go far beyond what radians do."""
+    return DEGREES if np.median(np.abs(vector.steps.rows[:, list(columns)]).max(axis=1)) > 4 * RADIANS else RADIANS
+
+
+def _position_beside(vector: Findings, rotation: str) -> tuple[int, ...]:
+    """The group whose name differs from the rotation's only in a word such as `position`."""
+    owner = _SPATIAL_WORDS.sub("", _ROTVEC_WORDS.sub("", _words(rotation))).replace("6 d", "").split()
+    for name, columns in vector.groups.items():
+        rest, found = re.subn(r"\b(pos|position|translation|xyz)\b", "", _words(name))
+        if found and len(columns) == 3 and rest.split() == owner:
+            return tuple(columns)
+    return _xyz_before(vector, vector.groups[rotation][0])
+
+
+def _from_names(vector: Findings, is_action: bool) -> None:
+    for column, words in enumerate(vector.words):
+        if (kind := _named_kind(words)) and (is_action or kind != "move"):
+            vector.settle([column], "kind", kind, "names")
+    for first in range(len(vector.names) - 2):
+        triple = tuple(range(first, first + 3))
+        if all(_ROTVEC_WORDS.search(vector.words[column]) for column in triple):
+            vector.add(Rotation("", triple, "rotvec", _xyz_before(vector, first), "names", _unit(vector, triple)))
+    for column, words in enumerate(vector.words):
+        if _FINGER_WORDS.search(words) or (_HAND_WORDS.search(words) and not _SPATIAL_WORDS.search(words)):
+            vector.settle([column], "gripper", True, "names")
+
+
+def _named_kind(words: str) -> str | None:
+    return next((kind for kind, pattern in _KIND_WORDS.items() if pattern.search(words)), None)
+
+
+def _spelled_order(vector: Findings, columns: Sequence[int]) -> str | None:
+    """A quaternion's order, where names such as qx, qy, qz, qw give it."""
+    order = "".join(vector.words[column][-1:] for column in columns)
+    return order if order in QUATERNIONS else None
+
+
+def _xyz_before(vector: Findings, column: int) -> tuple[int, ...]:
+    before = tuple(range(max(0, column - 3), column))
+    return before if "".join(vector.words[each][-1:] for each in before) == "xyz" else ()
+
+
+def _rotations_from_data(vector: Findings) -> None:
+    def is_named(columns: Sequence[int]) -> bool:
+        return all(_QUATERNION_WORDS.search(vector.words[column]) for column in columns)
+
+    free = [
+        column
+        for column in vector.lacking("turn")
+        if vector.facts[column].get("kind") in (None, "target", "move") and not vector.facts[column].get("gripper")
+    ]
+    for columns in evidence.quaternions(vector.steps, free, is_named):
+        if order := _spelled_order(vector, columns):
+            vector.add(Rotation("", columns, order, _xyz_before(vector, columns[0]), "names"))
+        else:
+            vector.add(Rotation("", columns, "quaternion", known="names" if is_named(columns) else "data"))
+    for columns, turn in evidence.rotation_vectors(vector.steps, free):
+        vector.add(Rotation("", columns, "rotvec", turn=turn))
+    for column, turn in evidence.wrapping_angles(vector.steps, free):
+        vector.settle([column], "turn", turn, "data")
+
+
+def _pair(action: Findings, state: Findings, fps: float | None) -> None:
+    """Which state column answers each action column, and so whether the action is a target, a move or a velocity."""
+    pairing = evidence.Pairing(action.steps, state.steps, action.quantities(), state.quantities())
+    for joint, column in _with_whole_rotations(pairing.positions(), action, state).items():
+        source = "names" if action.names[joint] == state.names[column] else "data"
+        for fact, value in (("position", column), ("follower", column), ("kind", "target")):
+            action.settle([joint], fact, value, source)
+    for joint, column in pairing.on_other_scales().items():
+        action.settle([joint], "follower", column, "data")
+        action.settle([joint], "kind", "target", "data")
+    for joint, (column, kind) in pairing.moves(action.lacking("follower"), fps).items():
+        if action.facts[joint].get("kind") != "target" and not action.facts[joint].get("gripper"):
+            action.settle([joint], "follower", column, "data")
+            action.settle([joint], "kind", kind, "data")
+    for facts, known in zip(action.facts, action.known, strict=True):
+        if "follower" in facts:
+            state.settle([facts["follower"]], "kind", "position", known["follower"])
+
+
+def _with_whole_rotations(pairs: dict[int, int], action: Findings, state: Findings) -> dict[int, int]:
+    """A column of a pose that hardly moves matches nothing by itself, but lies beside the others in the state too."""
+    for rotation in action.rotations:
+        joints = rotation.position + rotation.columns
+        shifts = {pairs[joint] - joint for joint in joints if joint in pairs}
+        if len(shifts) == 1 and pairs.keys() & set(rotation.columns):
+            (shift,), free = shifts, set(range(len(state.names))) - set(pairs.values())
+            pairs |= {joint: joint + shift for joint in joints if joint + shift in free}
+    return pairs
+
+
+def _share_between_pairs(action: Findings, state: Findings) -> None:
+    """A target and its position are one quantity, so what is known of either holds for both."""
+    forward = {joint: facts["position"] for joint, facts in enumerate(action.facts) if "position" in facts}
+    backward = {column: joint for joint, column in forward.items()}
+    for ours, theirs, places in ((action, state, forward), (state, action, backward)):
+        for rotation in ours.rotations:
+            if places.keys() >= set(rotation.columns):
+                columns = tuple(places[column] for column in rotation.columns)
+                position = tuple(places[c] for c in rotation.position) if places.keys() >= {*rotation.position} else ()
+                if rotation.is_pose:  # it overrules what was only seen in the data
+                    theirs.rotations = [r for r in theirs.rotations if r.is_pose or not {*r.columns} & {*columns}]
+                theirs.add(replace(rotation, columns=columns, position=position))
+        for own, other in places.items():
+            for fact in {"turn", "gripper"} & ours.known[own].keys():
+                theirs.settle([other], fact, ours.facts[own][fact], ours.known[own][fact])
+
+
+def _grippers_from_data(action: Findings) -> None:
+    """A gripper is the last column of its arm. The action may hold one arm, or two of the same width."""
+    width, steps = len(action.names), action.steps
+    for joint in [width - 1] if width % 2 else [width - 1, width // 2 - 1]:
+        is_free = not action.facts[joint].get("turn") and action.facts[joint].get("kind") in (None, "target")
+        if is_free and evidence.opens_and_closes(steps, joint):
+            action.settle([joint], "gripper", True, "data")
+        elif steps.low[joint] < steps.high[joint]:
+            return
+
+
+def _remaining_kinds(vector: Findings, kind: str) -> None:
+    """The weakest signs, which the data may overrule: many columns called `position` hold moves."""
+    for rotation in vector.rotations:
+        columns = rotation.position + rotation.columns
+        if told := [column for column in columns if "kind" in vector.facts[column]]:
+            vector.settle(columns, "kind", vector.facts[told[-1]]["kind"], vector.known[told[-1]]["kind"])
+        elif rotation.known == "profile":
+            vector.settle(columns, "kind", kind, "profile")
+    for column in vector.lacking("kind"):
+        if vector.known[column].get("turn") == "data":
+            vector.settle([column], "kind", kind, "data")
+        elif _PLACE_WORDS.search(vector.words[column]):
+            vector.settle([column], "kind", kind, "names")
+
+
+def _words(name: str) -> str:
+    """`kLeftHand_2` as "k left hand 2"."""
+    return " ".join(re.findall(r"[a-z]+|\d+", re.sub(r"([a-z])([A-Z])", r"\1 \2", name).lower()))
+
+
+def _common_name(names: Sequence[str]) -> str:
+    """What names start with, up to their last shared separator: `left` of `left_x` and `left_roll`."""
+    shared = takewhile(lambda letters: len(set(letters)) == 1, zip(*names, strict=False))
+    start = re.sub(r"[\W_]*[a-zA-Z\d]*$", "", "".join(letters[0] for letters in shared))
+    return "" if start in ("action", "state") else start
