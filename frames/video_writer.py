@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import dropwhile, islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import av
 import numpy as np
@@ -15,6 +15,7 @@ import numpy as np
 from ..support.files import PathLike, atomic_path
 from .montage import as_rgb
 from .rates import frame_rate
+from .video_reader import VideoSource, open_video
 
 ENCODERS = {"h264": ("libx264", "veryfast"), "av1": ("libsvtav1", "12")}  # each with its preset
 _CODECS = ("av1", "h264", "hevc")  # those that MP4 holds and that loaders expect
@@ -108,6 +109,12 @@ class VideoWriter:
         self._container, self._stream = container, stream
 
 
+class VideoFile(Protocol):
+    """A handle on a video, wherever it lies."""
+
+    def source(self) -> VideoSource: ...
+
+
 class StreamFormat(NamedTuple):
     """What two videos must share to become one stream."""
 
@@ -122,7 +129,7 @@ class StreamFormat(NamedTuple):
 class VideoCut(NamedTuple):
     """A run of packets that decodes on its own."""
 
-    path: str
+    file: VideoFile
     format: StreamFormat
     first_packet: int
     first_stamp: int
@@ -133,9 +140,9 @@ class VideoCut(NamedTuple):
 class PacketTable:
     """A video's packets, in the order stored."""
 
-    def __init__(self, path: str) -> None:
-        self._path = path
-        with av.open(f"file:{path}") as container:
+    def __init__(self, file: VideoFile) -> None:
+        self._file = file
+        with open_video(file.source()) as container:
             stream: Any = container.streams.video[0]
             rows = [(p.pts, p.is_keyframe, p.is_discard) for p in container.demux(stream) if p.size]
             codec = stream.codec_context
@@ -160,11 +167,11 @@ class PacketTable:
 
     def is_rotated(self) -> bool:
         """Whether players turn the frames, which some loaders do not."""
-        with av.open(f"file:{self._path}") as container:
+        with open_video(self._file.source()) as container:
             return any(frame.rotation for frame in islice(container.decode(video=0), 1))
 
     def whole(self) -> VideoCut:
-        return VideoCut(self._path, self.format, 0, int(self._stamps[0]), len(self._stamps), 0)
+        return VideoCut(self._file, self.format, 0, int(self._stamps[0]), len(self._stamps), 0)
 
     def cut(self, stamps: np.ndarray) -> VideoCut | None:
         """The shortest cut that holds the frames with these time stamps, one after the other, if there is one."""
@@ -175,7 +182,7 @@ class PacketTable:
         start, end = int(self._starts[keyframes - 1]), int(self._ends[np.searchsorted(self._ends, first + len(stamps))])
         if self._is_hidden[start:end].any():
             return None
-        return VideoCut(self._path, self.format, start, int(self._stamps[start]), end - start, first - start)
+        return VideoCut(self._file, self.format, start, int(self._stamps[start]), end - start, first - start)
 
 
 class VideoJoiner:
@@ -185,7 +192,7 @@ class VideoJoiner:
         self.nbytes = 0  # of the open file
         self._rate = frame_rate(fps)
         self._input, self._output = ExitStack(), ExitStack()
-        self._source_path = ""  # it stays open, since many cuts may come from one long video
+        self._source_file: VideoFile | None = None  # it stays open, since many cuts may come from one long video
         self._last: VideoCut | None = None  # in the open file
         self._frames = 0
 
@@ -194,7 +201,7 @@ class VideoJoiner:
         if not (last := self._last) or last.format != cut.format:
             return False
         # Within an H.264 or HEVC stream, a keyframe may number its pictures on from the ones before it.
-        follows = (last.path, last.first_packet + last.packets) == (cut.path, cut.first_packet)
+        follows = (last.file, last.first_packet + last.packets) == (cut.file, cut.first_packet)
         return follows or cut.first_packet == 0 or cut.format.codec == "av1"
 
     def start(self, path: Path) -> None:
@@ -205,9 +212,9 @@ class VideoJoiner:
 
     def append(self, cut: VideoCut) -> int:
         """Copy a cut, and return the number in the file of the first frame that was asked for."""
-        if cut.path != self._source_path:
+        if cut.file != self._source_file:
             self._input.close()
-            self._source, self._source_path = self._input.enter_context(av.open(f"file:{cut.path}")), cut.path
+            self._source, self._source_file = self._input.enter_context(open_video(cut.file.source())), cut.file
         tick = 1 / self._rate
         if self._last is None:
             self._stream = self._container.add_stream_from_template(self._source.streams.video[0], opaque=True)

@@ -17,16 +17,17 @@ import numpy as np
 
 from ....frames.montage import as_rgb
 from ....frames.video_writer import PacketTable, VideoCut, VideoWriter, closing_with
+from ....support.moments import Moments
 from ....support.process import usable_cores
 from ...containers.decoders import Decoders
 from ...containers.tracks import Track
 from ...containers.video import VideoTrack
 from ...dataset import Dataset
 from ...episode import Episode
-from ...files import reading
+from ...files import local_file, reading
 from ...formats.lerobot.extension import EpisodeNote, Feature
 from .features import SMALLEST_VIDEO, stored_shape
-from .statistics import FrameMoments, Moments
+from .statistics import FrameMoments
 
 _DEFAULT_CRF = {"h264": 18, "av1": 30}  # about equally fine; the second is lerobot's
 _KEYFRAME_INTERVAL = 2  # as lerobot's, since training reads frames at random
@@ -124,7 +125,7 @@ class FrameEncoder:
         if final is not None:
             self._store.write(final)
         self._store.close()
-        buffer.videos[key] = PacketTable(str(self._store.path)).whole()
+        buffer.videos[key] = PacketTable(local_file(self._store.path)).whole()
 
     def close(self) -> None:
         self._remove()
@@ -222,11 +223,11 @@ def cuts_to_copy(dataset: Dataset, camera: str, shape: tuple[int, ...], may_lead
         track = episode.track(camera)
         if not isinstance(track, VideoTrack) or track.swapped or track.shape != shape:
             return None
-        positions_by_file[track.path].append(position)
+        positions_by_file[track.file].append(position)
     cuts: dict[int, VideoCut] = {}
-    for path, positions in positions_by_file.items():
-        with reading(path):
-            table = PacketTable(path)
+    for file, positions in positions_by_file.items():
+        with reading(file):
+            table = PacketTable(file)
             for position in positions:
                 cut = table.cut(dataset[position].track(camera).places[:, 0])
                 if cut is None or (cut.lead and not may_lead):

@@ -16,7 +16,7 @@ from ....frames.video_writer import ENCODERS
 from ....support.arguments import flag, one_of, whole_number
 from ....support.errors import ConfigError, DatasetError, option, require
 from ....support.files import PathLike
-from ....support.json_files import plain, read_json, write_json
+from ....support.json_files import plain, write_json
 from ....support.process import usable_cores
 from ....support.terminal import progress
 from ...dataset import Dataset
@@ -221,8 +221,8 @@ def _still_cameras(dataset: Dataset) -> set[str]:
 
 
 def _lerobot_info(dataset: Dataset) -> dict[str, Any]:
-    is_there = dataset.format == "lerobot" and (dataset.path / INFO_FILE).exists()
-    return read_json(dataset.path / INFO_FILE) if is_there else {}
+    tree = dataset._recording.index.reader.tree
+    return tree.file(tree.spelled(INFO_FILE)).read_json() if dataset.format == "lerobot" else {}
 
 
 def _end_flags(episode: Episode, key: str) -> np.ndarray:

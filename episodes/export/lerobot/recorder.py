@@ -3,8 +3,6 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing
-from functools import reduce
-from operator import getitem
 from pathlib import Path
 from typing import Any, NamedTuple, SupportsFloat
 
@@ -18,6 +16,7 @@ from ....support.arguments import flag
 from ....support.errors import ConfigError, require
 from ....support.files import PathLike
 from ....support.json_files import loading, plain, read_json, write_json
+from ....support.spaces import leaves, value_at
 from ....support.success import SUCCESS_KEYS, success_in
 from ...formats.lerobot.extension import ADDITIONS_FILE, Additions, EpisodeNote, Feature, Role
 from .encoding import Encoding, EpisodeBuffer, FrameEncoder
@@ -43,7 +42,7 @@ class SpaceLeaf(NamedTuple):
 
     def pick(self, value: Any) -> Any:
         """This leaf of an observation or action, as a new array or a text."""
-        value = reduce(getitem, self.keys, value)
+        value = value_at(value, self.keys)
         if not isinstance(self.space, _ARRAYS):
             return str(value)
         array, shape = np.array(value, self.space.dtype), self.space.shape or ()
@@ -65,7 +64,7 @@ class EnvFeatures:
         self._layout = ActionLayout.recorded(parts)
         features = FeatureList()
         features.add_action(parts)
-        leaves: dict[str, SpaceLeaf] = {}
+        self._leaves: dict[str, SpaceLeaf] = {}
         self.task: SpaceLeaf | None = None
         for leaf in _leaves(observation_space):
             role, dtype = _role(leaf.space), leaf.space.dtype.name if isinstance(leaf.space, _ARRAYS) else "string"
@@ -74,13 +73,12 @@ class EnvFeatures:
             else:
                 name = leaf.name or ("image" if role == "camera" else "state")
                 features.add(role, name, leaf.space.shape or (), dtype, lossless=lossless)
-                leaves[name] = leaf
+                self._leaves[name] = leaf
         features.add_state(must_be_clear=False)
         features.add_reward("float64")
         features.add_ends()
         declared = by_name[""] if "" in by_name else spaces.Dict(sorted(by_name.items()))
         self.additions = Additions(features.finished(), parts, declared, is_growing=True)
-        self._leaves = leaves
 
     def observed(self, additions: Additions) -> dict[Feature, SpaceLeaf]:
         """The part of an observation that each of a set's features holds."""
@@ -276,14 +274,13 @@ def _bare(by_name: dict[str, Any]) -> Any:
     return by_name.get("", by_name)
 
 
-def _leaves(space: Any, keys: tuple[Any, ...] = ()) -> Iterator[SpaceLeaf]:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        for key, child in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
-            yield from _leaves(child, (*keys, key))
-    elif not isinstance(space, _ARRAYS | spaces.Text) and space.dtype != np.dtype(str):
-        raise ConfigError(f"{space} cannot be recorded, since its values are not arrays of one shape or text")
-    elif 0 not in (space.shape or ()):
-        yield SpaceLeaf(keys, space)
+def _leaves(space: spaces.Space) -> Iterator[SpaceLeaf]:
+    """Those that hold anything."""
+    for keys, leaf in leaves(space):
+        if not isinstance(leaf, _ARRAYS | spaces.Text) and leaf.dtype != np.dtype(str):
+            raise ConfigError(f"{leaf} cannot be recorded, since its values are not arrays of one shape or text")
+        if 0 not in (leaf.shape or ()):
+            yield SpaceLeaf(keys, leaf)
 
 
 def _role(space: spaces.Space) -> Role:

@@ -4,11 +4,13 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from ....support.moments import Moments
 from ...containers import parquet
+from ...files import local_file
 from ...formats.lerobot.extension import Feature
 from .features import stored_shape
 
@@ -19,36 +21,16 @@ _MOST_VALUES_FOR_QUANTILES = 1 << 22  # of a feature; above this they come from 
 _GRID, _FRAMES_AT_ONCE, _MOST_CHANNELS = 48, 32, 16
 
 
-class Moments(NamedTuple):
-    """Statistics that can be merged exactly. `steps` is how many steps they stand for."""
+def moments_of(values: np.ndarray) -> Moments:
+    return Moments.of(_finite(values))
 
-    steps: int
-    mean: np.ndarray
-    std: np.ndarray
-    min: np.ndarray
-    max: np.ndarray
 
-    @classmethod
-    def of(cls, values: np.ndarray) -> "Moments":
-        """Over the first axis."""
-        values = _finite(values).astype(float, copy=False)
-        return cls(len(values), values.mean(axis=0), values.std(axis=0), values.min(axis=0), values.max(axis=0))
+def from_json(statistics: Statistics) -> Moments:
+    return Moments(statistics["count"][0], *(np.array(statistics[name], float) for name in Moments._fields[1:]))
 
-    @classmethod
-    def from_json(cls, statistics: Statistics) -> "Moments":
-        return cls(statistics["count"][0], *(np.array(statistics[name], float) for name in cls._fields[1:]))
 
-    def to_json(self) -> Statistics:
-        return {name: getattr(self, name).tolist() for name in self._fields[1:]} | {"count": [self.steps]}
-
-    def merged(self, other: "Moments | None") -> "Moments":
-        if other is None:
-            return self
-        steps, shift = self.steps + other.steps, other.mean - self.mean
-        share = other.steps / steps
-        variance = (1 - share) * self.std**2 + share * other.std**2 + share * (1 - share) * shift**2
-        low, high = np.minimum(self.min, other.min), np.maximum(self.max, other.max)
-        return Moments(steps, self.mean + share * shift, np.sqrt(variance), low, high)
+def to_json(moments: Moments) -> Statistics:
+    return {name: getattr(moments, name).tolist() for name in Moments._fields[1:]} | {"count": [moments.steps]}
 
 
 class FrameMoments:
@@ -80,7 +62,7 @@ class FrameMoments:
     def _fold(self) -> Moments:
         if self._waiting or self._moments is None:
             # A channel's values lie together, since NumPy sums slowly across a few columns.
-            self._moments = Moments.of(np.concatenate(self._waiting, axis=1).T).merged(self._moments)
+            self._moments = moments_of(np.concatenate(self._waiting, axis=1).T).merged(self._moments)
             self._waiting = []
         return self._moments
 
@@ -113,7 +95,7 @@ def quantiles_of_files(files: Iterable[Path], features: Iterable[Feature], steps
 
 
 def _batches(path: Path, columns: list[str]) -> Iterable[Any]:
-    with parquet.open_parquet(str(path)) as file:
+    with parquet.open_parquet(local_file(path)) as file:
         for group in range(file.num_row_groups):
             yield file.read_row_group(group, columns, use_threads=False)
 

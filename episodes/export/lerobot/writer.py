@@ -14,12 +14,14 @@ from ....frames.video_writer import VideoCut, VideoJoiner
 from ....support.errors import require
 from ....support.files import atomic_path, write_text
 from ....support.json_files import read_json, write_json
+from ....support.moments import Moments
 from ...containers import parquet
+from ...files import local_file
 from ...formats.lerobot.extension import NOTE_COLUMN, Additions, Feature
 from ...formats.lerobot.metadata import V2_DATA, V2_VIDEO, V3_DATA, V3_VIDEO
 from .encoding import EpisodeBuffer, Spool
 from .features import INDEX_COLUMNS, declared_features, stored_shape
-from .statistics import Moments, Statistics, has_quantiles, quantiles, quantiles_of_files
+from .statistics import Statistics, from_json, has_quantiles, moments_of, quantiles, quantiles_of_files, to_json
 
 _FILES_PER_CHUNK = 1000
 _EPISODES_PER_TABLE = 200  # a recorder writes the last table again for each episode
@@ -144,14 +146,14 @@ class DatasetWriter:
         """A writer that goes on with a v3.0 set, even one whose last `publish` was cut short."""
         writer = cls(folder, additions, fps, episode_writer := EpisodeWriterV3(folder))
         info, statistics = (read_json(p) if p.exists() else {} for p in (folder / INFO_FILE, folder / STATISTICS_FILE))
-        writer._moments = {key: Moments.from_json(values) for key, values in statistics.items()}
+        writer._moments = {key: from_json(values) for key, values in statistics.items()}
         writer._video_info = {key: entry.get("info", {}) for key, entry in info.get("features", {}).items()}
         tasks, rows = episode_writer.resume(info.get("total_episodes", 0))
         writer._tasks = {task: number for number, task in enumerate(tasks)}
         counted_steps = max((moments.steps for moments in writer._moments.values()), default=0)
         for row in rows:
             if row["dataset_from_index"] >= counted_steps:
-                writer._count({key: Moments.from_json(values) for key, values in _statistics_in(row).items()})
+                writer._count({key: from_json(values) for key, values in _statistics_in(row).items()})
             writer.episodes, writer.steps = row["episode_index"] + 1, row["dataset_to_index"]
             for key in writer._files:
                 prefix = _column_prefix(key)
@@ -175,8 +177,8 @@ class DatasetWriter:
             for feature in self._additions.features
             if has_quantiles(feature)
         }
-        moments = {key: Moments.of(values) for key, values in numbers.items()} | dict(sorted(buffer.moments.items()))
-        statistics = {key: values.to_json() for key, values in moments.items()}
+        moments = {key: moments_of(values) for key, values in numbers.items()} | dict(sorted(buffer.moments.items()))
+        statistics = {key: to_json(values) for key, values in moments.items()}
         self._episode_writer.add(row, statistics | {key: statistics[key] | quantiles(numbers[key]) for key in numbers})
         self._count(moments)
         self.episodes, self.steps = self.episodes + 1, self.steps + length
@@ -186,7 +188,7 @@ class DatasetWriter:
     ) -> None:
         """Write the metadata, in an order that leaves a sound set wherever it is cut short. Quantiles read all rows."""
         self._episode_writer.finish(list(self._tasks))
-        statistics = {key: moments.to_json() for key, moments in self._moments.items()}
+        statistics = {key: to_json(moments) for key, moments in self._moments.items()}
         if with_quantiles:
             files = (self._path(_DATA, number) for number in range(self._files[_DATA]))
             for key, values in quantiles_of_files(files, self._additions.features, self.steps).items():
@@ -345,7 +347,7 @@ def _in_three_channels(statistics: Statistics) -> Statistics:
 
 
 def _read_table(path: Path) -> Any:
-    with parquet.open_parquet(str(path)) as file:
+    with parquet.open_parquet(local_file(path)) as file:
         return file.read(use_threads=False)
 
 
