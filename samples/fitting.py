@@ -12,7 +12,7 @@ from ..actions import FASTTokenizer, as_tokenizer, fit_tokenizer
 from ..actions.kinds import options_of
 from ..actions.layout import ActionLayout
 from ..actions.loading import is_kind, requested
-from ..actions.positions import GRIPPER, Offsets
+from ..actions.positions import Offsets
 from ..actions.samples import Samples, narrowed, recorded_names
 from ..episodes import Dataset, open_dataset
 from ..episodes.statistics import column_statistics
@@ -183,8 +183,9 @@ def _relative_joints(dataset: Dataset, relative: Any) -> list[str]:
         return list(relative)
     if not flag("relative", relative):
         return []
-    arm = [name for name in dataset.action_names if not GRIPPER.search(name)]
-    placed = {name for name, at in zip(dataset.action_names, dataset.position_columns(), strict=True) if at is not None}
+    action = dataset.schema.action
+    arm = [joint.name for joint in action if not joint.gripper]
+    placed = [joint.name for joint in action if joint.position is not None]
     if not arm:
         raise ConfigError(f"relative=True leaves grippers absolute: name the joints among {listed(placed)}")
     return [name for name in arm if name in placed] or arm  # with none placed, all are refused by name

@@ -3,17 +3,16 @@
 Both take the steps that `history_steps` names, and have the io's `assemble` and `assemble_frames` finish them.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from functools import reduce
-from operator import getitem
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium import Space, spaces
+from gymnasium import Space
 
 from ..episodes import Dataset
 from ..episodes.windows import history_steps
-from ..support.errors import ConfigError, listed, unknown
+from ..support.errors import ConfigError, listed, option, unknown
+from ..support.spaces import KeyPath, leaves, value_at
 from .policy_io import PolicyIO
 
 
@@ -93,7 +92,7 @@ class Observer:
 
     def add(self, observation: Any, info: Mapping[str, Any]) -> None:
         """Take the next step. Arrays are copied, since an env may write into the same ones again."""
-        entries = {name: reduce(getitem, path, observation) for name, path in self._paths.items()}
+        entries = {name: value_at(observation, path) for name, path in self._paths.items()}
         readings = {name: np.array(entries[name]) for name in self._numbers}
         for name, framing in self._io.framings.items():
             image = np.asarray(entries[name])
@@ -123,12 +122,12 @@ class Observer:
 
 def _find_entries(
     space: Space, names: Sequence[str], keys: Mapping[str, str] | None
-) -> dict[str, tuple[tuple[str, ...], Space]]:
+) -> dict[str, tuple[KeyPath, Space]]:
     """For each of `names`, and any instruction: the keys that lead to it in an observation, and its space."""
     if not isinstance(keys or {}, Mapping):
         raise ConfigError(f'keys must map the io\'s names to the env\'s, as {{"state": "agent_pos"}}, not {keys!r}')
     keys = dict(keys or {})
-    entries = {".".join(path): (path, leaf) for path, leaf in _leaves(space, ())}
+    entries = {".".join(map(str, path)): (path, leaf) for path, leaf in leaves(space)}
     for name, key in keys.items():
         if name not in (*names, "instruction"):
             raise ConfigError(f"keys: {unknown('name in the io', name, names)}")
@@ -139,15 +138,7 @@ def _find_entries(
     if missing := [name for name in names if keys.get(name, name) not in entries]:
         raise ConfigError(
             f"the io does not fit the env: its observation has no {listed(missing)}, only "
-            f"{listed(key or 'one array' for key in entries)}. Map the names with keys=, or fit the io with the "
-            "cameras= and sensors= that the env has"
+            f"{listed(key or 'one array' for key in entries)}. Map the names with {option('keys')}, or fit "
+            "the io with the cameras= and sensors= that the env has"
         )
     return {name: entries[key] for name in (*names, "instruction") if (key := keys.get(name, name)) in entries}
-
-
-def _leaves(space: Space, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Space]]:
-    if isinstance(space, spaces.Dict):
-        for key, child in space.items():
-            yield from _leaves(child, (*path, key))
-    else:
-        yield path, space

@@ -10,6 +10,7 @@ import numpy as np
 from ..samples import PolicyIO, as_io
 from ..samples.observations import Observer
 from ..samples.playback import Playback
+from ..support.errors import option
 from ..support.files import PathLike
 from .coded_actions import CodedActions, env_actions
 from .parts.base import Info, Reset, Step, layers
@@ -71,7 +72,8 @@ class PolicyView(CodedActions):
         observation, info = self._reset_env(seed, options)
         self._observer.reset(observation, info)
         if self.io.has_instruction and not self._observer.instruction and not self._replay:
-            warnings.warn("the policy was trained with instructions, and gets none: give instruction=", stacklevel=3)
+            advice = f"give {option('instruction')}"
+            warnings.warn(f"the policy was trained with instructions, and gets none: {advice}", stacklevel=3)
         return self._observation(), info
 
     def _execute(self, actions: np.ndarray) -> Step:

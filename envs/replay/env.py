@@ -46,7 +46,7 @@ class ReplayEnv(gymnasium.Env[Observation, Any]):
 
     Args:
         dataset: A path or a `Dataset`; by default a generated demo. `robot`, `split`, `episodes`, `on_error`,
-            `swap_red_blue`, `action_key`, `state_key` and `format` go to `open_dataset`.
+            `swap_red_blue`, `action_key`, `state_key` and `format` go to `open_dataset`. So `episodes` lists ids.
         cameras: The cameras to decode; by default all.
         image_size: (height, width) of every camera.
         shuffle: Whether resets walk a seeded shuffle, or the dataset's order.
