@@ -12,12 +12,12 @@ from gymnasium import spaces
 from ..support.arguments import share, whole_number
 from ..support.errors import ConfigError
 from ..support.process import usable_cores
-from .audit import RoundTrip
 from .layout import ActionLayout
-from .positions import Offsets
+from .offsets import Offsets
 from .samples import Samples
-from .tokenizer import Tokenizer
+from .tokenizer import RoundTrip, Tokenizer
 
+MOST_BINS = 65_536
 BLOCK = 65_536  # Numbers handled at a time.
 _BLOCKS_PER_THREAD = 8
 _MOST_THREADS = 4  # Beyond this, memory sets the pace.
@@ -44,9 +44,6 @@ def fill_in_blocks(
         with ThreadPoolExecutor(threads) as pool:
             list(pool.map(fill, np.array_split(starts, threads)))
     return out
-
-
-MOST_BINS = 65_536
 
 
 class BinnedTokenizer(Tokenizer):

@@ -1,7 +1,5 @@
 """Tokenizers whose levels follow the data: `quantile` and `fitted`.
 
-Where one joint's levels go, given a sample of its values.
-
 Both placements keep a level at each end of the range and bound the gap between neighbours, so that a value which the
 sample lacks still finds a level near it.
 """
@@ -21,8 +19,7 @@ from .layout import ActionLayout
 from .samples import Samples
 
 _CELLS = 4096
-
-
+# The widest gap between levels, in steps of an even grid. Up to 2, no error is greater than RT-1's greatest.
 _WIDEST_FOR_LEAST_ERROR = 1.8
 _WIDEST_FOR_EQUAL_SHARES = 4
 _CELLS_PER_STEP = 16
@@ -107,7 +104,7 @@ def _bridged(levels: np.ndarray, count: int) -> np.ndarray:
 class CodebookTokenizer(BinnedTokenizer):
     """Codes a value as the nearest of its joint's `levels`, which rise. Any spare tokens mean the last level."""
 
-    _place: ClassVar[Callable[..., np.ndarray]]  # A function of `placement`.
+    _place: ClassVar[Callable[..., np.ndarray]]  # where the levels go
 
     def __init__(
         self,
@@ -224,6 +221,3 @@ def _told_apart(levels: np.ndarray, magnitudes: np.ndarray) -> np.ndarray:
     anchors = levels[(levels == levels[0]) | (levels == levels[-1]) | (levels == 0)]
     is_clear = (np.diff(levels, prepend=-np.inf) > least) & (np.abs(levels[:, None] - anchors).min(axis=1) > least)
     return np.union1d(anchors, levels[is_clear])
-
-
-# The widest gap between levels, in steps of an even grid. Up to 2, no error is greater than RT-1's greatest.

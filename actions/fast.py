@@ -4,22 +4,20 @@ import json
 import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from numbers import Real
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from ..support.arguments import flag, whole_number
+from ..support.arguments import as_path, flag, positive_number, whole_number
 from ..support.errors import ConfigError, require
 from ..support.files import PathLike
-from .audit import RoundTrip
-from .chunks import MAX_HORIZON, padded_chunk
-from .layout import ActionLayout
-from .published import read_fast_folder
+from ..support.json_files import read_json
+from .layout import MAX_HORIZON, ActionLayout, padded_chunk
 from .samples import Samples
-from .tokenizer import Tokenizer
+from .tokenizer import RoundTrip, Tokenizer
 
+FAST_CONFIG = "processor_config.json"
 _MOST_TRAINED = 1_000_000  # Coefficients that the vocabulary is trained on.
 _FARTHEST = 4  # No action that was fitted to is normalised to more than this.
 # A coefficient is spelled as a character. These characters take two bytes in UTF-8, and these three.
@@ -72,7 +70,7 @@ class FASTTokenizer(Tokenizer):
         super().__init__(space, names, **offsets)
         layout = self._layout
         self.horizon = whole_number("horizon", horizon, 1, MAX_HORIZON)
-        self.scale = _checked_scale(scale)
+        self.scale = positive_number("scale", scale)
         self.min_token = whole_number("min_token", min_token, -_THREE_BYTES[-1], _THREE_BYTES[-1])
         self.clip = flag("clip", clip)
         is_normalised = q01 is None and q99 is None
@@ -229,6 +227,15 @@ class FASTTokenizer(Tokenizer):
         }
 
 
+def read_fast_folder(path: PathLike) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The arguments of FASTTokenizer that make up the vocabulary, and the whole config. None of its code is run."""
+    folder = as_path("pretrained", path)
+    config = read_json(folder / FAST_CONFIG)
+    nested = folder / "bpe_tokenizer" / "tokenizer.json"
+    bpe = read_json(nested if nested.exists() else folder / "tokenizer.json")
+    return {"bpe": bpe, **{key: config.get(key) for key in ("scale", "min_token", "vocab_size")}}, config
+
+
 def _normalised(chunks: np.ndarray, q01: np.ndarray, q99: np.ndarray) -> np.ndarray:
     return (chunks - q01) / (q99 - q01 + 1e-6) * 2 - 1
 
@@ -252,7 +259,7 @@ def _rows(tokens: Any) -> tuple[tuple[int, ...], list[np.ndarray]]:
 
 def _trained(chunks: np.ndarray, scale: float, vocab_size: int) -> dict[str, Any]:
     # There is room for twice the farthest action, and for every coefficient on the way, seen in training or not.
-    reach = 2 * _FARTHEST * _checked_scale(scale) * math.sqrt(chunks.shape[1])
+    reach = 2 * _FARTHEST * positive_number("scale", scale) * math.sqrt(chunks.shape[1])
     characters = _TWO_BYTES if reach < len(_TWO_BYTES) / 2 else _THREE_BYTES
     if reach > len(characters) / 2:
         raise ConfigError(f"scale={scale} is too fine for chunks of {chunks.shape[1]} steps; use a binned kind")
@@ -267,12 +274,6 @@ def _middle(characters: range) -> int:
     return characters[len(characters) // 2]
 
 
-def _checked_scale(scale: Any) -> float:
-    if not isinstance(scale, Real) or not 0 < float(scale) < math.inf:
-        raise ConfigError(f"scale must be a positive number, not {scale!r}")
-    return float(scale)
-
-
 def _usual_horizon(samples: Samples) -> int:
     """The length of data that comes in chunks; else a second, or 25 steps, but no more than the longest episode."""
     longest = int(max(samples.lengths))
@@ -282,7 +283,7 @@ def _usual_horizon(samples: Samples) -> int:
     return min(math.ceil(round(fps or 25, 1)), longest)
 
 
-# That form spells a byte as a visible character: as itself if it is one, else as the next free one from 256.
+# A tokenizer.json spells a byte as a visible character: as itself if it is one, else as the next free one from 256.
 _VISIBLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
 _HIDDEN = [byte for byte in range(256) if byte not in _VISIBLE]
 _LETTERS = {byte: chr(byte) for byte in _VISIBLE} | {byte: chr(256 + rank) for rank, byte in enumerate(_HIDDEN)}

@@ -1,4 +1,4 @@
-"""Actions as one flat row, one column a joint, and back in their own structure."""
+"""The shape of actions: as one flat row and back in their own structure, in chunks, and their spaces as JSON."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,8 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
+from gymnasium.vector.utils import batch_space
+from numpy.typing import ArrayLike
 
 from ..support.errors import ConfigError, listed
+from ..support.spaces import leaves
+
+MAX_HORIZON = 10_000
 
 StoredPart = tuple[str, tuple[int, ...], str]
 """A recorded action's entry: its name ("" where the action is no dict), the shape of a step, and its dtype."""
@@ -36,7 +41,7 @@ class ActionLayout:
         self.space = space
         self.parts: list[ActionPart] = []
         columns: list[tuple[str, float, float, bool]] = []
-        for path, leaf in leaves(space):
+        for path, leaf in _arrays(space):
             low, high = _bounds(leaf)
             whole = leaf.dtype.kind != "f"
             is_one_hot = one_hot and whole and _is_flags(leaf)
@@ -188,22 +193,19 @@ def unbounded_box(shape: tuple[int, ...], dtype: np.dtype) -> spaces.Box:
     return spaces.Box(low, high, shape, dtype.type)
 
 
-def leaves(space: spaces.Space, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+def _arrays(space: spaces.Space) -> Iterator[tuple[tuple[str, ...], Any]]:
     """The arrays of a space, each with its keys."""
-    if isinstance(space, spaces.Dict):
-        for key, child in space.items():
-            yield from leaves(child, (*path, key))
-    elif isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
-        yield path, space
-    else:
-        raise ConfigError(
-            f"tokenizers need a Gymnasium Box, Discrete, MultiDiscrete, MultiBinary or Dict of these, not {space!r}"
-        )
+    for path, leaf in leaves(space, tuples=False):
+        if not isinstance(leaf, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+            raise ConfigError(
+                f"tokenizers need a Gymnasium Box, Discrete, MultiDiscrete, MultiBinary or Dict of these, not {leaf!r}"
+            )
+        yield path, leaf
 
 
 def shapes(space: spaces.Space) -> dict[str, tuple[int, ...]]:
     """The shape of each array of a space. Spaces that agree in this take the same actions, bounds apart."""
-    return {"/".join(path) or "action": leaf.shape for path, leaf in leaves(space)}
+    return {"/".join(path) or "action": leaf.shape for path, leaf in _arrays(space)}
 
 
 def described(arrays: Mapping[str, tuple[int, ...]]) -> str:
@@ -275,3 +277,71 @@ def _class_of(part: ActionPart, flags: np.ndarray) -> np.ndarray:
     if not_flag.any() or not_one.any():
         raise ValueError(f"{part.name} must be one-hot, not {flags[not_flag.any(axis=-1) | not_one][0].tolist()}")
     return (numbers @ np.arange(count, dtype=np.float32))[..., None]
+
+
+def space_to_json(space: Any) -> dict[str, Any]:
+    if isinstance(space, spaces.Dict):
+        # A list, because the order of entries is the order of tokens and JSON tools may sort an object's keys.
+        return {"type": "Dict", "entries": [{"key": key, **space_to_json(child)} for key, child in space.items()]}
+    if isinstance(space, spaces.Discrete):
+        return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
+    if isinstance(space, spaces.MultiDiscrete):
+        return {"type": "MultiDiscrete", "nvec": space.nvec.tolist(), "start": space.start.tolist()}
+    if isinstance(space, spaces.MultiBinary):
+        return {"type": "MultiBinary", "n": np.asarray(space.n).tolist()}
+    return {"type": "Box", "dtype": space.dtype.name, "low": _to_json(space.low), "high": _to_json(space.high)}
+
+
+def space_from_json(fields: dict[str, Any]) -> spaces.Space:
+    match fields["type"]:
+        case "Dict":
+            return spaces.Dict([(entry["key"], space_from_json(entry)) for entry in fields["entries"]])
+        case "Discrete":
+            return spaces.Discrete(fields["n"], start=fields["start"])
+        case "MultiDiscrete":
+            return spaces.MultiDiscrete(fields["nvec"], start=fields["start"])
+        case "MultiBinary":
+            return spaces.MultiBinary(fields["n"])
+        case "Box":
+            dtype = fields["dtype"]
+            return spaces.Box(np.array(fields["low"], dtype), np.array(fields["high"], dtype), dtype=dtype)
+    raise ValueError(f"unknown type of space {fields['type']!r}")
+
+
+def _to_json(bounds: np.ndarray) -> Any:
+    """JSON has no infinity, so it is spelled as text, which NumPy reads back."""
+    return np.where(np.isinf(bounds), bounds.astype(str).astype(object), bounds.astype(object)).tolist()
+
+
+def chunk_steps(start: ArrayLike, horizon: int, length: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    """The `horizon` steps from `start` in an episode of `length`, padded with the last, and a mask of the real ones.
+
+    `start` and `length` are numbers or arrays; the results have one more axis.
+    """
+    steps, last = np.asarray(start)[..., None] + np.arange(horizon), np.asarray(length)[..., None] - 1
+    return np.minimum(steps, last), steps <= last
+
+
+def chunk_extremes(rows: np.ndarray, horizon: int) -> tuple[np.ndarray, np.ndarray]:
+    """The least and the greatest values in the chunk at each step of an episode."""
+    low, high, covered = rows, rows, 1
+    while covered < min(horizon, len(rows)):
+        shift = min(covered, horizon - covered)
+        later = np.minimum(np.arange(len(rows)) + shift, len(rows) - 1)
+        low, high, covered = np.minimum(low, low[later]), np.maximum(high, high[later]), covered + shift
+    return low, high
+
+
+def chunk_space(space: Any, horizon: int | None) -> spaces.Space:
+    """The space of `horizon` actions along a new first axis. None adds no axis."""
+    if horizon is None:
+        return space
+    if isinstance(space, spaces.MultiDiscrete):  # Gymnasium would make a Box of it, but tokens are no quantities.
+        return spaces.MultiDiscrete(np.stack([space.nvec] * horizon), start=np.stack([space.start] * horizon))
+    return batch_space(space, horizon)
+
+
+def padded_chunk(rows: np.ndarray, start: ArrayLike, horizon: int) -> tuple[np.ndarray, np.ndarray]:
+    """The chunk of an episode's `rows` at `start`, and its mask."""
+    steps, mask = chunk_steps(start, horizon, len(rows))
+    return rows[steps], mask

@@ -1,23 +1,67 @@
-"""Opening a tokenizer: one of ours, or one published with a model."""
+"""Where a tokenizer comes from: fitted by its kind's name, saved by gymreel, or published with a model."""
 
+import inspect
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from ..support.arguments import one_of, whole_number
+from ..support.arguments import as_path, one_of, whole_number
 from ..support.errors import ConfigError, listed, unknown
 from ..support.files import PathLike
 from ..support.json_files import loading, read_json
-from .fast import FASTTokenizer
-from .kinds import CLASSES, KINDS, fit_tokenizer
-from .openvla import OpenVLATokenizer
-from .published import FAST_CONFIG, OPENVLA_STATISTICS, openvla_statistics, read_fast_folder
-from .space_json import space_from_json
+from .binned import UniformTokenizer
+from .codebook import FittedTokenizer, QuantileTokenizer
+from .fast import FAST_CONFIG, FASTTokenizer, read_fast_folder
+from .layout import space_from_json
+from .published import OPENVLA_STATISTICS, OpenVLATokenizer, RT1Tokenizer, openvla_statistics
+from .samples import Samples
 from .tokenizer import TOKENIZER_FILE, Tokenizer
+
+CLASSES: dict[str, type[Tokenizer]] = {
+    cls.kind: cls
+    for cls in (UniformTokenizer, QuantileTokenizer, FittedTokenizer, RT1Tokenizer, OpenVLATokenizer, FASTTokenizer)
+}
+KINDS = tuple(CLASSES)
+
+
+def options_of(kind: str) -> list[str]:
+    """The names of the options that a kind is fitted with."""
+    return [*inspect.signature(CLASSES[one_of("tokenizer", kind, KINDS)].fit).parameters][1:]
+
+
+def fit_tokenizer(
+    kind: str,
+    data: Any,
+    vocab_size: int | None = None,
+    *,
+    state: Any = None,
+    space: spaces.Space | None = None,
+    names: Sequence[str] | None = None,
+    **options: Any,
+) -> Tokenizer:
+    """Fit a tokenizer of one of the `KINDS`.
+
+    Args:
+        data: A dataset, an (N, A) array, a list of such episodes, a dict of arrays, or just an action space.
+        vocab_size: By default 256, or 32000 for `openvla` and 1024 for `fast`.
+        state: With `relative=True` and arrays, the state at each action.
+        space: The action space, where it should not be the narrowest that holds the data.
+        names: The joints' names. A dataset brings its own.
+        options: The kind's own, such as `relative=True`, and `horizon=` for the chunks that they will code.
+    """
+    known = options_of(kind)
+    if "relative" not in known and options.get("relative") is False:
+        del options["relative"]
+    for option in options:
+        if option not in known:
+            raise ConfigError(unknown(f"option of the {kind} tokenizer", option, [*known, "space", "names"]))
+    if vocab_size is not None:
+        options["vocab_size"] = vocab_size
+    return CLASSES[kind].fit(Samples(data, state, space, names), **options)
 
 
 def load_tokenizer(path: PathLike, **options: Any) -> Tokenizer:
@@ -27,7 +71,7 @@ def load_tokenizer(path: PathLike, **options: Any) -> Tokenizer:
         options: For OpenVLA, `unnorm_key=` to choose a dataset. For FAST, `horizon=` and either `action_dim=`,
             `space=`, or `q01=` and `q99=`. Both also take their constructor's keywords.
     """
-    path = Path(path).expanduser()
+    path = as_path("path", path)
     with loading(path):
         return _load(path, options)
 

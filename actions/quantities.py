@@ -1,6 +1,7 @@
 """What the numbers of an action or a state mean, and arithmetic that follows that meaning."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,6 +18,21 @@ Positions = tuple[int | None, ...]
 
 RADIANS, DEGREES = 2 * math.pi, 360.0  # a full turn
 QUATERNIONS = ("xyzw", "wxyz", "quaternion")  # the last is one whose order is not known
+
+SPATIAL_WORDS = re.compile(r"\b([qr]?[xyzw]|xyz|pose|quat\w*|rot\w*|orient\w*|euler|rpy|roll|pitch|yaw|translation)\b")
+_FINGER_WORDS = re.compile(r"finger|thumb|pinky|jaw|claw")
+_HAND_WORDS = re.compile(r"grip|hand\b|(?<!end )effector")
+
+
+def words_of(name: str) -> str:
+    """`kLeftHand_2` as "k left hand 2"."""
+    return " ".join(re.findall(r"[a-z]+|\d+", re.sub(r"([a-z])([A-Z])", r"\1 \2", name).lower()))
+
+
+def is_gripper_name(name: str) -> bool:
+    """Whether a column is called like a gripper or a finger. `hand_x` is where the hand is."""
+    words = words_of(name)
+    return bool(_FINGER_WORDS.search(words) or (_HAND_WORDS.search(words) and not SPATIAL_WORDS.search(words)))
 
 
 @dataclass(frozen=True)

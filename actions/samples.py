@@ -7,11 +7,11 @@ from typing import Any, Protocol, TypeGuard, runtime_checkable
 import numpy as np
 from gymnasium import spaces
 
-from ..support.arguments import flag, whole_number
-from ..support.errors import ConfigError, listed, unknown
-from .chunks import MAX_HORIZON, chunk_extremes, padded_chunk
-from .layout import ActionLayout
-from .positions import Offsets, Positions
+from ..support.arguments import flag, name_list, whole_number
+from ..support.errors import ConfigError, option, unknown
+from .layout import MAX_HORIZON, ActionLayout, chunk_extremes, padded_chunk
+from .offsets import Offsets
+from .quantities import Quantities, Quantity, is_gripper_name
 
 
 @runtime_checkable
@@ -31,8 +31,9 @@ class RecordedActions(_HasLayout, Protocol):
     def lengths(self) -> np.ndarray: ...
     @property
     def fps(self) -> float | None: ...
+    @property
+    def schema(self) -> Any: ...
     def bounds(self, column: str) -> tuple[np.ndarray, np.ndarray]: ...
-    def position_columns(self) -> Positions: ...
     def __iter__(self) -> Iterator[Any]: ...
 
 
@@ -98,24 +99,32 @@ class Samples:
             if len(flat):
                 yield flat, state if with_state else None
 
+    def quantities(self, layout: ActionLayout) -> Quantities:
+        """What the actions' columns mean. Those of arrays are taken for targets, with a state of the same columns."""
+        if self.dataset is not None:
+            return self.dataset.schema.action
+        names = enumerate(layout.labels)
+        return Quantities(tuple(Quantity(name, "target", is_gripper_name(name), position=n) for n, name in names))
+
     def offsets(self, layout: ActionLayout, relative: Any, horizon: int | None = None) -> Offsets | None:
-        """What `relative=` stands for: every joint that has a position, or those that it names.
+        """What `relative=` stands for: every target but the grippers, or the joints that it names.
 
         Constant and whole-numbered joints are left out, so that they stay exact.
         """
-        is_list = isinstance(relative, list | tuple | set)
-        if not (relative if is_list else flag("relative", relative)):
+        is_list = relative in layout.labels if isinstance(relative, str) else np.iterable(relative)
+        if not (chosen := name_list("relative", relative) if is_list else flag("relative", relative)):
             return None
-        positions = tuple(range(layout.width)) if self.dataset is None else self.dataset.position_columns()
+        action = self.quantities(layout)
+        positions = action.positions
         placed = np.array([column is not None for column in positions])
-        for name in set(relative if is_list else ()) - set(layout.labels):
-            raise ConfigError(f"relative: {unknown('joint', name, layout.labels)}")
-        asked = np.isin(layout.labels, list(relative)) if is_list else placed
-        if not placed.any() or (asked & ~placed).any():
-            lacking = listed(np.compress(~placed & (asked | (not is_list)), layout.labels))
+        asked = _named(layout, chosen) if isinstance(chosen, list) else placed & ~action.grippers
+        if not is_list and action.grippers.all():
+            raise ConfigError(f"relative=True leaves grippers absolute: name the joints among {layout.named(placed)}")
+        if not asked.any() or (asked & ~placed).any():
+            lacking = layout.named(~placed & (asked if is_list else ~action.grippers))
             raise ConfigError(
                 f"relative actions need actions that are targets for the state, but no state column is the position "
-                f"of {lacking}. Actions that are moves or speeds are relative already: leave relative= out"
+                f"of {lacking}. Actions that are moves or speeds are relative already: leave {option('relative')} out"
             )
         width = layout.width if self.dataset is None else len(self.dataset.state_names)
         joints = asked & (layout.low < layout.high) & ~layout.whole
@@ -174,6 +183,12 @@ class Samples:
         layout = ActionLayout(unbounded, self.names)
         _, low, high = self.survey(layout)
         return narrowed(unbounded, layout.structure(low), layout.structure(high))
+
+
+def _named(layout: ActionLayout, names: list[str]) -> np.ndarray:
+    if missing := [name for name in names if name not in layout.labels]:
+        raise ConfigError(f"relative: {unknown('joint', missing[0], layout.labels)}")
+    return np.isin(layout.labels, names)
 
 
 def _stride(numbers: int, most: int) -> int:

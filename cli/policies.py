@@ -16,7 +16,7 @@ from gymnasium import spaces
 
 from ..actions import Tokenizer
 from ..actions.layout import ActionLayout
-from ..actions.positions import Positions
+from ..actions.quantities import Positions
 from ..envs.replay import ReplayEnv
 from ..episodes import Dataset
 from ..evaluation import OpenPIPolicy, Policy

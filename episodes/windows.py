@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..actions.chunks import chunk_steps, padded_chunk
+from ..actions.layout import chunk_steps, padded_chunk
 from .episode import Episode
 
 __all__ = [

@@ -9,9 +9,8 @@ import numpy as np
 from gymnasium import spaces
 
 from ..actions import Tokenizer
-from ..actions.chunks import chunk_space, chunk_steps
-from ..actions.layout import ActionLayout
-from ..actions.positions import Offsets
+from ..actions.layout import ActionLayout, chunk_space, chunk_steps
+from ..actions.offsets import Offsets
 from ..episodes import Dataset
 from ..support.errors import ConfigError, listed
 

@@ -9,16 +9,15 @@ from typing import Any, overload
 import numpy as np
 
 from ..actions import FASTTokenizer, as_tokenizer, fit_tokenizer
-from ..actions.kinds import options_of
 from ..actions.layout import ActionLayout
-from ..actions.loading import is_kind, requested
-from ..actions.positions import Offsets
+from ..actions.loading import is_kind, options_of, requested
+from ..actions.offsets import Offsets
 from ..actions.samples import Samples, narrowed, recorded_names
 from ..episodes import Dataset, open_dataset
 from ..episodes.statistics import column_statistics
 from ..frames.resize import RESIZE_MODES, as_size
-from ..support.arguments import flag, one_of
-from ..support.errors import ConfigError, listed, unknown
+from ..support.arguments import one_of
+from ..support.errors import ConfigError, unknown
 from ..support.files import PathLike
 from ..support.json_files import loading, read_json
 from .coding import NORMALIZATIONS, ActionCoding, Normalizer, groups_of
@@ -151,14 +150,14 @@ def _classes(dataset: Dataset) -> range | None:
 def _action_coding(
     dataset: Dataset, plain: ActionCoding, normalize: str | None, relative: Any, tokenizer: Any
 ) -> ActionCoding:
-    horizon, joints = plain.horizon, _relative_joints(dataset, relative)
+    horizon = plain.horizon
     if plain.layout.is_discrete:
         if tokenizer is not None:
             raise ConfigError(f"{dataset.path}: its actions are discrete already, so leave tokenizer= out")
         return plain
     samples = Samples(dataset)
     bounded = ActionLayout(samples.space, dataset.action_names)
-    offsets = samples.offsets(bounded, joints, horizon)
+    offsets = samples.offsets(bounded, relative, horizon)
     source, options = requested(tokenizer)
     if is_kind(source):
         return _with_fitted_tokens(plain, samples, bounded, offsets, source, options)
@@ -176,19 +175,6 @@ def _action_coding(
     coding = replace(plain, horizon=given.horizon or horizon, tokenizer=given)
     warn_of_clipping(coding, dataset)
     return coding
-
-
-def _relative_joints(dataset: Dataset, relative: Any) -> list[str]:
-    if isinstance(relative, list | tuple | set):
-        return list(relative)
-    if not flag("relative", relative):
-        return []
-    action = dataset.schema.action
-    arm = [joint.name for joint in action if not joint.gripper]
-    placed = [joint.name for joint in action if joint.position is not None]
-    if not arm:
-        raise ConfigError(f"relative=True leaves grippers absolute: name the joints among {listed(placed)}")
-    return [name for name in arm if name in placed] or arm  # with none placed, all are refused by name
 
 
 def _action_normalizer(

@@ -9,8 +9,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import DTypeLike
 
-from ..actions.chunks import chunk_space
-from ..actions.layout import unbounded_box
+from ..actions.layout import chunk_space, unbounded_box
 from ..episodes import Dataset, open_dataset
 from ..frames.resize import Framing
 from ..support.arguments import whole_number

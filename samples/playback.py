@@ -10,9 +10,8 @@ import numpy as np
 from gymnasium import spaces
 
 from ..actions import Tokenizer, as_tokenizer
-from ..actions.kinds import options_of
 from ..actions.layout import ActionLayout
-from ..actions.loading import is_kind, requested
+from ..actions.loading import is_kind, options_of, requested
 from ..episodes import Dataset
 from ..support.arguments import share, whole_number
 from ..support.errors import ConfigError

@@ -13,10 +13,9 @@ from gymnasium import spaces
 from gymnasium.vector.utils import create_shared_memory, read_from_shared_memory, write_to_shared_memory
 
 from ..actions import Tokenizer
-from ..actions.chunks import MAX_HORIZON, chunk_space
-from ..actions.layout import ActionLayout, described, shapes, unbounded_box
+from ..actions.layout import MAX_HORIZON, ActionLayout, chunk_space, described, shapes, unbounded_box
 from ..actions.loading import tokenizer_from_dict
-from ..actions.positions import Offsets
+from ..actions.offsets import Offsets
 from ..actions.samples import recorded_names
 from ..episodes import Dataset
 from ..episodes.windows import MAX_HISTORY, history_offsets

@@ -11,8 +11,7 @@ from gymnasium import spaces
 from gymnasium.vector.utils import iterate
 
 from ..actions import Tokenizer
-from ..actions.chunks import MAX_HORIZON, chunk_space
-from ..actions.layout import ActionLayout
+from ..actions.layout import MAX_HORIZON, ActionLayout, chunk_space
 from ..samples.coding import ActionCoding
 from ..samples.labels import Labeller, Replay
 from ..samples.playback import Playback, TokenPlayback

@@ -13,7 +13,17 @@ from typing import Any
 import numpy as np
 
 from ...actions.layout import ActionLayout
-from ...actions.quantities import DEGREES, QUATERNIONS, RADIANS, Quantities, Quantity, Rotation
+from ...actions.quantities import (
+    DEGREES,
+    QUATERNIONS,
+    RADIANS,
+    SPATIAL_WORDS,
+    Quantities,
+    Quantity,
+    Rotation,
+    is_gripper_name,
+    words_of,
+)
 from ...configs.robot import RobotProfile
 from . import evidence
 from .evidence import Steps
@@ -29,9 +39,6 @@ _KIND_WORDS = {
     "move": _any_word(r"deltas?|displacement|d([xyz]|r[xyz]|roll|pitch|yaw)"),
 }
 _PLACE_WORDS = _any_word(r"q?pos|positions?|targets?|goal")
-_FINGER_WORDS = re.compile(r"finger|thumb|pinky|jaw|claw")
-_HAND_WORDS = re.compile(r"grip|hand\b|(?<!end )effector")
-_SPATIAL_WORDS = _any_word(r"[qr]?[xyzw]|xyz|pose|quat\w*|rot\w*|orientation|euler|rpy|roll|pitch|yaw|translation")
 _QUATERNION_WORDS = _any_word(r"quat\w*|orientation|ori|rot\w*|[qr][xyzw]")
 _ROTVEC_WORDS = _any_word(r"rotvec|rot vec|rotation vector|axis ?angle")
 # GR00T's `rotation_type`. Its other Euler orders do not say whether the axes are fixed, so they are only angles.
@@ -84,7 +91,7 @@ class Findings:
     ) -> None:
         self.names, self.steps, self.groups = list(names), Steps(episodes), groups
         self.declared = {name: entry for name, entry in declared.items() if name in groups}
-        self.words = [_words(name) for name in names]
+        self.words = [words_of(name) for name in names]
         self.facts: list[dict[str, Any]] = [{} for _ in names]
         self.known: list[dict[str, str]] = [{} for _ in names]
         self.rotations: list[Rotation] = []
@@ -190,9 +197,9 @@ def _unit(vector: Findings, columns: Sequence[int]) -> float:
 
 def _position_beside(vector: Findings, rotation: str) -> tuple[int, ...]:
     """The group whose name differs from the rotation's only in a word such as `position`."""
-    owner = _SPATIAL_WORDS.sub("", _ROTVEC_WORDS.sub("", _words(rotation))).replace("6 d", "").split()
+    owner = SPATIAL_WORDS.sub("", _ROTVEC_WORDS.sub("", words_of(rotation))).replace("6 d", "").split()
     for name, columns in vector.groups.items():
-        rest, found = re.subn(r"\b(pos|position|translation|xyz)\b", "", _words(name))
+        rest, found = re.subn(r"\b(pos|position|translation|xyz)\b", "", words_of(name))
         if found and len(columns) == 3 and rest.split() == owner:
             return tuple(columns)
     return _xyz_before(vector, vector.groups[rotation][0])
@@ -206,9 +213,7 @@ def _from_names(vector: Findings, is_action: bool) -> None:
         triple = tuple(range(first, first + 3))
         if all(_ROTVEC_WORDS.search(vector.words[column]) for column in triple):
             vector.add(Rotation("", triple, "rotvec", _xyz_before(vector, first), "names", _unit(vector, triple)))
-    for column, words in enumerate(vector.words):
-        if _FINGER_WORDS.search(words) or (_HAND_WORDS.search(words) and not _SPATIAL_WORDS.search(words)):
-            vector.settle([column], "gripper", True, "names")
+    vector.settle(vector.where(filter(is_gripper_name, vector.names)), "gripper", True, "names")
 
 
 def _named_kind(words: str) -> str | None:
@@ -296,11 +301,11 @@ def _share_between_pairs(action: Findings, state: Findings) -> None:
 def _grippers_from_data(action: Findings) -> None:
     """A gripper is the last column of its arm. The action may hold one arm, or two of the same width."""
     width, steps = len(action.names), action.steps
-    for joint in [width - 1] if width % 2 else [width - 1, width // 2 - 1]:
+    for first, joint in [(0, width - 1)] if width % 2 else [(width // 2, width - 1), (0, width // 2 - 1)]:
         is_free = not action.facts[joint].get("turn") and action.facts[joint].get("kind") in (None, "target")
         if is_free and evidence.opens_and_closes(steps, joint):
             action.settle([joint], "gripper", True, "data")
-        elif steps.low[joint] < steps.high[joint]:
+        elif (steps.low < steps.high)[first:].any():  # an arm that moves and has no gripper
             return
 
 
@@ -317,11 +322,6 @@ def _remaining_kinds(vector: Findings, kind: str) -> None:
             vector.settle([column], "kind", kind, "data")
         elif _PLACE_WORDS.search(vector.words[column]):
             vector.settle([column], "kind", kind, "names")
-
-
-def _words(name: str) -> str:
-    """`kLeftHand_2` as "k left hand 2"."""
-    return " ".join(re.findall(r"[a-z]+|\d+", re.sub(r"([a-z])([A-Z])", r"\1 \2", name).lower()))
 
 
 def _common_name(names: Sequence[str]) -> str:

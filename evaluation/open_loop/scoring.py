@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...actions import FASTTokenizer
-from ...actions.positions import Positions
+from ...actions.quantities import Positions
 from ...episodes import Dataset, Episode
 from ...episodes.windows import chunk_steps
 from ...samples.coding import ActionCoding

@@ -6,8 +6,7 @@ from typing import Any, Literal
 
 from gymnasium import Space
 
-from ....actions.layout import StoredPart
-from ....actions.space_json import space_from_json, space_to_json
+from ....actions.layout import StoredPart, space_from_json, space_to_json
 from ....support.json_files import FileFormat
 
 ADDITIONS_FILE = "meta/gymreel.json"
