@@ -21,6 +21,8 @@ import numpy as np
 
 from ..actions import Tokenizer
 from ..episodes import Dataset
+from ..episodes.containers.tracks import Track
+from ..episodes.files import content_version
 from ..samples import PolicyIO
 from ..support.errors import ConfigError, DatasetError, listed, option
 from ..support.files import PathLike, write_text
@@ -202,14 +204,19 @@ def digest_content(dataset: Dataset) -> str:
     """A digest of what a policy can meet in `dataset`. Frames count by their files, and by the colours of the first."""
     cameras = [camera for camera in dataset.cameras if camera not in dataset.absent_cameras]
     digests = []
-    files: set[str] = set()
+    files: dict[str, Track] = {}
     for episode in dataset:
         digests.append(_digest(episode.instruction, episode.actions, episode.rewards, *episode.observations.values()))
-        files.update(episode.track(camera).path for camera in cameras)
+        files.update({track.path: track for track in map(episode.track, cameras)})
     for camera in cameras:
         with suppress(DatasetError):  # a camera that the policy does not use may be damaged
             digests.append(_digest(dataset[0].frames(camera)[0]))
-    return _digest(digests, [(status.st_size, status.st_mtime_ns) for status in map(os.stat, sorted(files))])
+    return _digest(digests, [_size_and_version(files[path]) for path in sorted(files)])
+
+
+def _size_and_version(track: Track) -> tuple[int | str, ...]:
+    parts = content_version(track.storage.fingerprint(track.path)).split(":")
+    return tuple(int(part) if part.isdecimal() else part for part in parts)
 
 
 def _describe_env(env: gymnasium.Env) -> list[Any]:

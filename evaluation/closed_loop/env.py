@@ -16,13 +16,12 @@ from ...frames.rates import checked_fps
 from ...samples.coding import ActionCoding, groups_of
 from ...samples.playback import Playback
 from ...support.success import is_number, success_in
-from ...wrappers import ActionChunks
-from ...wrappers.coded_actions import CodedActions, playback_of
+from ...wrappers.coded_actions import ActionPlayer, StepListener, playback_of
 from ...wrappers.parts.base import Info, Step
 from ...wrappers.parts.layers import layers
 from ..journal import EpisodeRecord, checksum
 from .options import Options
-from .whole_games import StepListener, Tally, WholeGames, either, listening
+from .whole_games import Tally, WholeGames, either, listening
 
 _CHECKSUM_PERIOD = 7
 
@@ -48,7 +47,7 @@ class EvaluationEnv(gymnasium.Wrapper):
         if self._playback is not None:
             self._undo.callback(setattr, self._playback, "tolerates_invalid", self._playback.tolerates_invalid)
             self._playback.tolerates_invalid = True
-        self._players = [layer for layer in layers(env) if isinstance(layer, CodedActions | ActionChunks)]
+        self._players = [layer for layer in layers(env) if isinstance(layer, ActionPlayer)]
         self._listeners: list[StepListener] = []
         self._recorder: _Recorder | None = None
         self._single_steps = self._games.tally

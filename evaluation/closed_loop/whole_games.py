@@ -14,7 +14,7 @@ from gymnasium.envs.registration import load_env_creator
 
 from ...envs.atari import DeferScreens
 from ...support.success import success_in
-from ...wrappers.coded_actions import StepListener
+from ...wrappers.coded_actions import ActionPlayer, StepListener
 from ...wrappers.parts.base import Info, Reset, Step
 from ...wrappers.parts.layers import layers
 
@@ -145,7 +145,7 @@ def listening(top: gymnasium.Env, layer: gymnasium.Env, listener: StepListener) 
     above = layers(top)[: layers(top).index(layer)]
     nearest = next(wrapper for wrapper in reversed(above) if not isinstance(wrapper, _OPTIONAL))
     with ExitStack() as undo:
-        if isinstance(nearest, WholeGames):
+        if isinstance(nearest, WholeGames | ActionPlayer):
             nearest.listeners.append(listener)
             undo.callback(nearest.listeners.remove, listener)
         else:
