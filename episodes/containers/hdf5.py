@@ -1,9 +1,7 @@
-"""The HDF5 container: its groups and its arrays by name.
-
-Reading a chunked HDF5 dataset by offset.
+"""The HDF5 container: its groups and attributes, and its datasets as columns and as tracks.
 
 Left to choose, h5py cuts a camera into tiles of several frames, a few pixels and one channel. The HDF5 library puts
-those together a byte at a time, under a lock; NumPy does it a row of pixels at a time, and only for the frame wanted.
+those together under a lock, and takes 2 to 10 times as long as NumPy does (h5py 3.16), so `Tiling` reads them by offset.
 """
 
 import math
@@ -20,11 +18,19 @@ from ...frames.images import is_image
 from ...support.errors import require
 from ...support.lazy import lazy_property
 from ..files import File, reading
+from . import memory
 from .arrays import MAX_ARRAY_BYTES, ArrayColumn
-from .byte_sources import inflate
-from .memory import RecentlyUsed
+from .gzip_streams import inflate
 from .tracks import Chunk, ChunkedTrack, EncodedRows, EncodedTrack, RawTrack, Track, chunk_places
 
+SUFFIXES = (".hdf5", ".h5", ".hdf")
+MAX_GROUP_DEPTH = 16
+MAX_FRAMES = 10_000_000
+_PLUGIN_FILTERS = range(32001, 32033)  # Blosc, LZ4, Zstandard and the like
+_GZIP_FILTER = 1
+_MOST_CHANNELS = 4
+_MOST_BYTES_AT_ONCE = 256 << 20
+_UNCHUNKED_ROWS = 4  # read together, since opening the file costs more than a small row does
 _HEAP = struct.Struct("<8sQ")  # signature and version; size
 _OBJECT = struct.Struct("<H6xQ")  # number, 0 for the free space; size
 _MAX_HEAP_BYTES = 1 << 30
@@ -53,11 +59,6 @@ class HeapCheckingFile:
             place += step
             if not step or place > size or size > _MAX_HEAP_BYTES:
                 raise ValueError("the file is corrupt: a heap of strings is damaged")
-
-
-SUFFIXES = (".hdf5", ".h5", ".hdf")
-MAX_GROUP_DEPTH = 16
-_PLUGIN_FILTERS = range(32001, 32033)  # Blosc, LZ4, Zstandard and the like
 
 
 @contextmanager
@@ -141,10 +142,6 @@ def _load_plugin(compression: int) -> None:
         require("hdf5plugin", "hdf5")
 
 
-_GZIP_FILTER = 1
-_MOST_CHANNELS = 4
-
-
 @dataclass(frozen=True, eq=False)
 class Tiling:
     """Where the chunks of a dataset lie."""
@@ -154,10 +151,6 @@ class Tiling:
     chunk: tuple[int, ...]
     places: np.ndarray  # the grid of chunks, then (offset, size)
     is_deflated: bool
-
-    @property
-    def nbytes(self) -> int:
-        return self.places.nbytes
 
     def read(self, file: File, number: int) -> "Tiles":
         """The chunks that hold the `number`-th run of rows."""
@@ -207,13 +200,6 @@ def tiling_of(array: Any) -> Tiling | None:
     positions = np.array([chunk.chunk_offset for chunk in chunks]) // array.chunks
     places[tuple(positions.T)] = [(chunk.byte_offset, min(chunk.size, most)) for chunk in chunks]
     return Tiling(array.shape[1:], array.dtype, array.chunks, places, bool(filters))
-
-
-MAX_FRAMES = 10_000_000
-_MOST_BYTES_AT_ONCE = 256 << 20
-_UNCHUNKED_ROWS = 4  # read together, since opening the file costs more than a small row does
-
-_tilings: RecentlyUsed[Tiling | None] = RecentlyUsed(32 << 20, lambda tiling: 2000 + (tiling.nbytes if tiling else 0))
 
 
 def hdf5_columns(file: File, group: Any) -> dict[str, "Hdf5Column"]:
@@ -304,7 +290,7 @@ class Hdf5Track(ChunkedTrack):
 
     def load_chunk(self, column: int, number: int, /) -> Chunk:
         name = self.key.split("\0")[column]
-        if tiling := _tilings.get((self.file, name), partial(self._tiling, name)):
+        if tiling := memory.tables.get((self.file, name), partial(self._tiling, name), _tiling_weight):
             return tiling.read(self.file, number)
         with open_hdf5(self.file) as root:
             stored = Hdf5Column(self.file, root[name])
@@ -316,6 +302,10 @@ class Hdf5Track(ChunkedTrack):
             stored = Hdf5Column(self.file, array := root[name])
             is_read_by_chunk = array.chunks and array.chunks[0] == stored.chunk_rows and not stored.holds_bytes
             return tiling_of(array) if is_read_by_chunk and stored.dtype.kind in "fiub" else None
+
+
+def _tiling_weight(tiling: Tiling | None) -> int:
+    return 2000 + (tiling.places.nbytes if tiling else 0)  # with its key and Python's objects
 
 
 def _as_bytes(row: Any) -> bytes:

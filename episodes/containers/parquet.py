@@ -1,4 +1,4 @@
-"""The Parquet container, and its columns as arrays."""
+"""The Parquet container: columns of numbers as arrays, and columns of images or large arrays as tracks."""
 
 import zlib
 from collections.abc import Iterator
@@ -10,12 +10,13 @@ import numpy as np
 from ...frames.resize import Size
 from ...support.errors import require
 from ..files import File, local_file, reading
-from .memory import RecentlyUsed
+from . import memory
 from .parquet_pages import CODECS, ValuePlace, inflated, value_places
-from .tracks import Track, image_type
+from .tracks import Track, chunk_weight, image_type
 
 MAX_GROUP_BYTES = 4 << 30
 _ROWS_AT_ONCE = 1 << 14
+_SMALL_STRETCH = 1 << 18  # bytes beside an image that are inflated and thrown away, rather than kept
 
 
 def open_parquet(source: File | str) -> Any:
@@ -130,10 +131,6 @@ def _leaf_count(kind: Any) -> int:
     return sum(map(_leaf_count, _children(kind).values())) or 1
 
 
-_SMALL_STRETCH = 1 << 18
-
-# What can be read only whole is kept, one for each camera, until its frames have been played.
-_pieces: RecentlyUsed[Any] = RecentlyUsed(64 << 20, lambda piece: piece.nbytes, at_least=4)
 
 
 class PageTrack(Track):
@@ -147,7 +144,7 @@ class PageTrack(Track):
             if place.inflated_size - place.size < _SMALL_STRETCH:
                 stretch = memoryview(inflated(next(fetched), place.inflated_size, self.key))
             else:
-                stretch = _pieces.get((self.file, *place[:2]), partial(self._read_stretch, place))
+                stretch = memory.chunks.get((self.file, *place[:2]), partial(self._read_stretch, place), chunk_weight)
             yield bytes(stretch[place.start : place.start + place.size])
 
     def _read_stretch(self, place: ValuePlace) -> memoryview:
@@ -160,7 +157,8 @@ class RowGroupTrack(Track):
 
     def fetch(self, places: list, size: Size | None) -> Iterator[bytes | np.ndarray]:
         for group, row in places:
-            value = _pieces.get((self.file, self.key, group), partial(self._read_group, group))[row : row + 1]
+            column = memory.chunks.get((self.file, self.key, group), partial(self._read_group, group), chunk_weight)
+            value = column[row : row + 1]
             if (array := as_array(value)) is not None:
                 yield array.reshape(self.shape).astype(self.dtype)
             elif isinstance(image := _image_of(value[0].as_py()), bytes) and image:

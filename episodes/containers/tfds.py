@@ -10,7 +10,7 @@ import numpy as np
 from ...frames.images import decode_exact, image_size
 from ...frames.resize import Size
 from ..files import File
-from .byte_sources import inflate, read_ranges
+from .gzip_streams import inflate, read_ranges
 from .tracks import EncodedTrack, RawTrack, Track
 
 MAX_NESTING = 16

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import google_crc32c
 
 from ..files import File, reading
-from .byte_sources import open_bytes
+from .gzip_streams import open_bytes
 
 MAX_RECORD_BYTES = 1 << 30
 _HEADER = struct.Struct("<QI")

@@ -14,11 +14,12 @@ from ...frames.images import check_size, decode_channels, decode_exact, decode_i
 from ...frames.resize import Framing, Size, resize, resize_nearest
 from ...support.errors import DatasetError
 from ..files import CHANGED, LOCAL, File, Storage, local_file, reading
-from .byte_sources import inflate, read_ranges
+from . import memory
+from .gzip_streams import inflate, read_ranges
 from .decoders import Decoders
-from .memory import RecentlyUsed
 
 MAX_FRAME_BYTES = 1 << 30
+_LEAST_CHUNK_WEIGHT = 512 << 10
 
 AnyTrack = TypeVar("AnyTrack", bound="Track")
 
@@ -194,10 +195,6 @@ def colour_shape(image: bytes) -> tuple[int, int, int]:
     return (*image_size(image), 3)
 
 
-_BYTES_KEPT = 128 << 20
-_CHUNKS_KEPT = 256
-
-
 class Chunk(Protocol):
     """Decoded rows, each an array or an encoded image. A NumPy array is one."""
 
@@ -215,9 +212,9 @@ class EncodedRows(list):
         return sum(map(len, self))
 
 
-_chunks: RecentlyUsed[Chunk] = RecentlyUsed(
-    _BYTES_KEPT, lambda chunk: max(chunk.nbytes, _BYTES_KEPT // _CHUNKS_KEPT), at_least=4
-)
+def chunk_weight(chunk: Any) -> int:
+    """What a chunk counts for in the budget. A small one counts for more, since it is quick to decode again."""
+    return max(chunk.nbytes, _LEAST_CHUNK_WEIGHT)
 
 
 class ChunkedTrack(Track):
@@ -232,7 +229,7 @@ class ChunkedTrack(Track):
         for *address, row in places:
             if address != held:
                 key = (self.file, self.key, self.dtype, *address)
-                held, chunk = address, _chunks.get(key, partial(self.load_chunk, *address))
+                held, chunk = address, memory.chunks.get(key, partial(self.load_chunk, *address), chunk_weight)
             yield self._as_frame(chunk[row])
 
     def builds_on(self, step: int, other: Track, other_step: int) -> bool:

@@ -1,7 +1,7 @@
 """Cameras stored as video."""
 
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from ...frames.resize import Size
 from ...support.files import PathLike
 from ..files import File, local_file, reading
+from . import memory
 from .decoders import Decoders
 from .tracks import Track
 
@@ -46,9 +47,12 @@ class VideoTrack(Track):
         return other.path == self.path and keyframe < shown and keyframe <= other.places[other_step, 0] <= shown
 
 
-@lru_cache(maxsize=16)
 def indexed_video(file: File) -> "VideoIndex":
-    """A video's table of frames. The last few are kept, since many episodes may share one video."""
+    """A video's table of frames. It is kept for a while, since many episodes may share one video."""
+    return memory.tables.get(file, partial(_index_video, file), lambda video: 2000 + 24 * len(video.places))
+
+
+def _index_video(file: File) -> "VideoIndex":
     from ...frames.video_reader import index_video
 
     with reading(file.checked()):

@@ -32,7 +32,7 @@ from .packing import (
 from .stores import DiskStore, MemoryStore, index_folder, mapped, prune_cache
 from .updating import IsFatal, Update, code_digest, digest
 
-_unsaved: RecentlyUsed[MemoryStore] = RecentlyUsed(8, lambda store: 1)  # where the cache cannot be written
+_unsaved = RecentlyUsed(lambda: 0, at_least=8)  # the last indexes, where the cache folder cannot be written
 
 
 class _Contents(NamedTuple):
@@ -116,7 +116,7 @@ class Index:
         if not in_memory and (folder, code) not in _unsaved:
             with suppress(OSError, NotImplementedError):  # the second where the file system has no locks
                 return self._load_saved(update, DiskStore(folder, root, code))
-        store = _unsaved.get((folder, code), MemoryStore)
+        store = _unsaved.get((folder, code), MemoryStore, lambda store: 1)
         with store.writing():
             update.apply(store)
             return store, self._contents_of(update, store)

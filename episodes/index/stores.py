@@ -21,7 +21,7 @@ import numpy as np
 from ...support.errors import ConfigError
 from ...support.files import atomic_path, cache_folder
 from ...support.process import ForkSafeLock
-from ..containers.byte_sources import seek_points_folder
+from ..containers.gzip_streams import seek_points_folder
 from .packing import EPISODE, Numbers
 
 CATALOGUE = "catalogue"

@@ -6,7 +6,8 @@ import indexed_gzip
 import numpy as np
 import pytest
 
-from gymreel.episodes.containers.byte_sources import open_bytes, seek_points_folder
+from gymreel.episodes.containers import memory
+from gymreel.episodes.containers.gzip_streams import open_bytes, seek_points_folder
 from gymreel.episodes.files import local_file
 
 RANDOM = np.random.default_rng(0)
@@ -16,7 +17,7 @@ CONTENT = b"".join(RANDOM.integers(0, values, 40_000, np.uint8).tobytes() for va
 
 @pytest.fixture(autouse=True)
 def close_points(monkeypatch):
-    monkeypatch.setattr("gymreel.episodes.containers.byte_sources._SPACING", 33_000)
+    monkeypatch.setattr("gymreel.episodes.containers.gzip_streams._SPACING", 33_000)
 
 
 def assert_reads_anywhere(path):
@@ -48,7 +49,7 @@ def test_each_of_many_files_is_searched_once_even_across_processes(tmp_path, mon
         file.write_bytes(gzip.compress(CONTENT, 1))
         with open_bytes(local_file(file), compressed=True):
             pass
-    monkeypatch.setattr("gymreel.episodes.containers.byte_sources._found", None)  # as in a new process
+    memory.tables.clear()  # as in a new process
     monkeypatch.setattr(indexed_gzip, "IndexedGzipFile", None)
     for file in files:
         assert_reads_anywhere(file)

@@ -1,4 +1,9 @@
-"""Reading bytes by offset from a file that is plain, or compressed as one stream."""
+"""Reading bytes by offset from a file that may be compressed as one gzip or zlib stream.
+
+indexed_gzip finds the points from which such a stream can be inflated, and they are kept in the cache folder. zlib does
+the reading. indexed_gzip would inflate from a point again at each read, which takes 5 times as long for a run of
+JPEGs, and would load the points of the whole file, 3% of its size, where a read needs one.
+"""
 
 import hashlib
 import io
@@ -15,7 +20,7 @@ import numpy as np
 
 from ...support.files import atomic_path, cache_folder
 from ..files import File, Ranges
-from .memory import RecentlyUsed
+from . import memory
 
 _SPACING = 1 << 20  # of inflated bytes. Each point takes 32 kB.
 _LEAST_FILE_BYTES = 128 << 10  # a smaller file is inflated whole
@@ -25,8 +30,34 @@ _POINT = np.dtype([("packed", "<u8"), ("offset", "<u8"), ("bits", "u1"), ("has_w
 _MAGIC = b"GZIDX\x01"
 # A deflate block that holds nothing. As its length is odd, some number of them ends at any wanted bit of a byte.
 _EMPTY_BLOCK, _EMPTY_BLOCK_BITS = 2 << 1 | 15 << 13 | 1 << 23 | 1 << 68 | 255 << 74 | 215 << 82, 93
+_MOST_BLOCK_BYTES = 256 << 20
+_GZIP_TRAILER_BYTES = 8
+_ANY_HEADER = zlib.MAX_WBITS | 32  # gzip's or zlib's
+_NO_SEEK_POINT = f"the compressed stream is damaged, or has a block past the limit of {_MOST_BLOCK_BYTES >> 20} MiB"
+_BLOCK_WEIGHT = 8  # few are worth keeping: the cameras of a step lie in one block, but it is seldom needed later
 
-_found: RecentlyUsed[bytes] = RecentlyUsed(16 << 20, len)  # for a cache folder that cannot be written
+ReadAt = Callable[[int, int], bytes]  # (offset, size) to the bytes there; fewer only at the end
+
+
+@contextmanager
+def open_bytes(file: File, compressed: bool = False) -> Iterator[ReadAt]:
+    """For reads that each depend on the one before."""
+    with file.open() as stream:
+
+        def read(offset: int, size: int) -> bytes:
+            stream.seek(offset)
+            return stream.read(size)
+
+        yield _Inflated(file, read).read if compressed else read
+
+
+def read_ranges(file: File, ranges: Ranges, compressed: bool) -> Iterator[bytes]:
+    """The bytes of each range. In a compressed file, offsets count in the inflated stream."""
+    if not compressed:
+        yield from file.read_ranges(ranges)
+        return
+    with open_bytes(file, compressed) as read:
+        yield from (read(offset, size) for offset, size in ranges)
 
 
 def seek_points_folder() -> Path:
@@ -70,7 +101,7 @@ class SeekPoints:
             file.seek(offset)
             if len(data := file.read(size)) == size:
                 return data
-        return _found.get(self._file, self._find)[offset : offset + size]
+        return memory.tables.get(self._file, self._find, len)[offset : offset + size]  # the cache may be read-only
 
     def _find(self) -> bytes:
         import indexed_gzip
@@ -85,50 +116,19 @@ class SeekPoints:
         return exported.getvalue()
 
 
-_MOST_BLOCK_BYTES = 256 << 20
-_GZIP_TRAILER_BYTES = 8
-_ANY_HEADER = zlib.MAX_WBITS | 32  # gzip's or zlib's
-_NO_SEEK_POINT = f"the compressed stream is damaged, or has a block past the limit of {_MOST_BLOCK_BYTES >> 20} MiB"
-
-_blocks: RecentlyUsed[bytes] = RecentlyUsed(12 << 20, len, at_least=2)  # the cameras of a step lie in the same block
-
-ReadAt = Callable[[int, int], bytes]  # (offset, size) to the bytes there; fewer only at the end
-
-
-@contextmanager
-def open_bytes(file: File, compressed: bool = False) -> Iterator[ReadAt]:
-    """For reads that each depend on the one before."""
-    with file.open() as stream:
-
-        def read(offset: int, size: int) -> bytes:
-            stream.seek(offset)
-            return stream.read(size)
-
-        yield _Inflated(file, read).read if compressed else read
-
-
-def read_ranges(file: File, ranges: Ranges, compressed: bool) -> Iterator[bytes]:
-    """The bytes of each range. In a compressed file, offsets count in the inflated stream."""
-    if not compressed:
-        yield from file.read_ranges(ranges)
-        return
-    with open_bytes(file, compressed) as read:
-        yield from (read(offset, size) for offset, size in ranges)
-
-
 class _Inflated:
     """A gzip or zlib stream, in blocks from one seek point to the next."""
 
     def __init__(self, file: File, read: ReadAt) -> None:
-        self._key, self._file, self._points = file, read, SeekPoints(file)
+        self._file, self._read, self._points = file, read, SeekPoints(file)
 
     def read(self, offset: int, size: int) -> bytes:
         pieces = []
         while size:
             number = bisect_right(self._points.offsets, offset) - 1
             start = offset - self._points.offsets[number]
-            piece = _blocks.get((self._key, number), partial(self._block, number))[start : start + size]
-            if not piece:
+            block = memory.chunks.get((self._file, number), partial(self._block, number), _block_weight)
+            if not (piece := block[start : start + size]):
                 break
             pieces.append(piece)
             offset, size = offset + len(piece), size - len(piece)
@@ -140,7 +140,7 @@ class _Inflated:
         end = points.file_size if is_last else points.packed[number + 1] + 1
         if max(size, end - points.packed[number]) > _MOST_BLOCK_BYTES:
             raise ValueError(_NO_SEEK_POINT)
-        packed = self._file(points.packed[number], end - points.packed[number])
+        packed = self._read(points.packed[number], end - points.packed[number])
         inflater, packed = points.start_at(number, packed) if number else (zlib.decompressobj(_ANY_HEADER), packed)
         block, trailer = inflater.decompress(packed, size), _GZIP_TRAILER_BYTES * (number > 0)
         while inflater.eof and len(block) < size and (packed := inflater.unused_data[trailer:]):
@@ -151,6 +151,10 @@ class _Inflated:
         if not (inflater.eof if is_last else len(block) == size):
             raise ValueError("the compressed stream is cut off")
         return block
+
+
+def _block_weight(block: bytes) -> int:
+    return _BLOCK_WEIGHT * len(block)
 
 
 def inflate(data: bytes, most: int) -> bytes:
