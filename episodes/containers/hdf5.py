@@ -1,7 +1,7 @@
 """The HDF5 container: its groups and attributes, and its datasets as columns and as tracks.
 
 Left to choose, h5py cuts a camera into tiles of several frames, a few pixels and one channel. The HDF5 library puts
-those together under a lock, and takes 2 to 10 times as long as NumPy does (h5py 3.16), so `Tiling` reads them by offset.
+those together under a lock, and takes 2 to 10 times as long as NumPy (h5py 3.16), so `Tiling` reads them by offset.
 """
 
 import math

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...frames.resize import Size
 from ...support.errors import require
-from ..files import File, local_file, reading
+from ..files import File, reading
 from . import memory
 from .parquet_pages import CODECS, ValuePlace, inflated, value_places
 from .tracks import Track, chunk_weight, image_type
@@ -19,10 +19,9 @@ _ROWS_AT_ONCE = 1 << 14
 _SMALL_STRETCH = 1 << 18  # bytes beside an image that are inflated and thrown away, rather than kept
 
 
-def open_parquet(source: File | str) -> Any:
+def open_parquet(source: File) -> Any:
     """A ParquetFile, to use in a `with` block."""
     parquet = require("pyarrow.parquet", "lerobot")
-    source = local_file(source) if isinstance(source, str) else source
     with reading(f"{source.checked()}: cut off, corrupt or not Parquet"):
         file = parquet.ParquetFile(source.source(), page_checksum_verification=True)
         if any(file.metadata.row_group(n).total_byte_size > MAX_GROUP_BYTES for n in range(file.num_row_groups)):
@@ -129,8 +128,6 @@ def _children(kind: Any) -> dict[str, Any]:
 
 def _leaf_count(kind: Any) -> int:
     return sum(map(_leaf_count, _children(kind).values())) or 1
-
-
 
 
 class PageTrack(Track):

@@ -15,8 +15,8 @@ from ...frames.resize import Framing, Size, resize, resize_nearest
 from ...support.errors import DatasetError
 from ..files import CHANGED, LOCAL, File, Storage, local_file, reading
 from . import memory
-from .gzip_streams import inflate, read_ranges
 from .decoders import Decoders
+from .gzip_streams import inflate, read_ranges
 
 MAX_FRAME_BYTES = 1 << 30
 _LEAST_CHUNK_WEIGHT = 512 << 10

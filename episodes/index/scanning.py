@@ -1,17 +1,34 @@
-"""Scanning one part of a recording into chunks."""
+"""Scanning a recording's parts into chunks, on all cores where the work is long.
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+A worker is a new interpreter that imports gymreel and nothing of the user's program. So it needs no `__main__` guard,
+inherits no thread or lock, and may be started from a daemon process. What a worker fails at, its parent does.
+"""
+
+import os
+import pickle
+import subprocess
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
 from ...support.errors import DatasetError
+from ...support.process import usable_cores
 from ..files import reading
 from ..formats.reader import ALL_FACTS, Damage, Part, Reader, Scan, attempt, damage_from
 from .packing import EPISODE, Packer
 
 _CHUNK_BYTES = 1 << 20  # a chunk is checked as a whole before its first use
 _DAMAGED = (0,) * len(EPISODE.descr)
+_MOST_WORKERS = 32
+_PATIENCE_SECONDS = 0.25  # between estimates of the work that is left
+_WORTH_SECONDS = 1.5  # less work than this is done before workers have started
+_WORKER = f"import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); from {__name__} import serve; serve()"
 
 
 class Outcome(NamedTuple):
@@ -59,3 +76,124 @@ def _scans(reader: Reader, part: Part) -> Iterator[Scan | Damage]:
             yield scan
         if count != len(part.ids):
             raise ValueError(f"the scan gave {count} episodes, where {len(part.ids)} are listed")
+
+
+Keep = Callable[[Part, Iterator[bytes | Outcome]], bool]  # takes a part's scan, and says whether to go on
+
+
+def scan_parts(reader: Reader, parts: Sequence[Part], keep: Keep) -> None:
+    """Hand each part's scan to `keep`, which several threads may call at once. Parts are begun in order."""
+    pool = _WorkerPool(reader, parts, keep)
+    try:
+        pool.start()
+        pool.work_here(until=pool.has_worker)
+        pool.finish()
+    finally:
+        pool.close()
+    pool.work_here()
+
+
+def _may_scan_in_workers(reader: Reader) -> bool:
+    """A subclass may rely on the state of its process though its base does not, so each class says so for itself."""
+    return bool(vars(type(reader)).get("scans_in_workers"))
+
+
+class _WorkerPool:
+    """The parts that wait, and a thread for each worker that feeds it."""
+
+    def __init__(self, reader: Reader, parts: Sequence[Part], keep: Keep) -> None:
+        self.has_worker = threading.Event()
+        self._reader, self._keep, self._count = reader, keep, len(parts)
+        self._waiting, self._returned = deque(parts), list[Part]()
+        self._is_over = threading.Event()
+        self._threads: list[threading.Thread] = []
+        self._workers: list[subprocess.Popen] = []
+        self._serving: list[threading.Thread] = []
+
+    def start(self) -> None:
+        can_start = _may_scan_in_workers(self._reader) and sys.executable and not vars(sys).get("frozen")
+        if can_start and usable_cores() > 1:
+            for _ in range(min(usable_cores(), self._count - 1, _MOST_WORKERS)):
+                self._threads.append(threading.Thread(target=self._run_worker, daemon=True))
+                self._threads[-1].start()
+
+    def work_here(self, until: threading.Event | None = None) -> None:
+        while not (until and until.is_set()) and (part := self._next()):
+            self._hand_over(part, scan_part(self._reader, part))
+
+    def finish(self) -> None:
+        """Wait for the workers that have started. One that is still starting is not needed."""
+        for thread in self._serving:  # the list may grow meanwhile
+            thread.join()
+
+    def close(self) -> None:
+        self._is_over.set()
+        for thread in self._threads:
+            while thread.is_alive():
+                for worker in self._workers:
+                    worker.kill()
+                thread.join(0.05)
+        self._waiting.extendleft(self._returned)
+
+    def _next(self) -> Part | None:
+        with suppress(IndexError):
+            return self._waiting.popleft()
+        return None
+
+    def _hand_over(self, part: Part, scan: Iterator[bytes | Outcome]) -> None:
+        if not self._keep(part, scan):
+            self._waiting.clear()
+
+    def _run_worker(self) -> None:
+        if not self._is_worth_a_worker():
+            return
+        part = None
+        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+        # -I, with the parent's path, keeps files in the working folder from standing in for modules.
+        with suppress(Exception), subprocess.Popen([sys.executable, "-I", "-c", _WORKER], **pipes) as worker:
+            self._workers.append(worker)
+            try:
+                _send(worker.stdin, sys.path)
+                _send(worker.stdin, self._reader)
+                _receive(worker.stdout)
+                self._serving.append(threading.current_thread())
+                self.has_worker.set()
+                while part := self._next():
+                    _send(worker.stdin, part)
+                    self._hand_over(part, _scan_from(worker.stdout))
+            finally:
+                self._returned += [part] if part else []
+                worker.kill()
+
+    def _is_worth_a_worker(self) -> bool:
+        start = time.monotonic()
+        while not self._is_over.wait(_PATIENCE_SECONDS) and (left := len(self._waiting)):
+            if (time.monotonic() - start) * left / max(self._count - left - 1, 0.25) > _WORTH_SECONDS:
+                return True
+        return False
+
+
+def serve() -> None:
+    """A worker's life: it receives a reader, and then scans the parts that it is sent."""
+    answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # what a library prints must not mix with the answers
+    reader = _receive(sys.stdin.buffer)
+    _send(answers, "ready")
+    while True:
+        for message in scan_part(reader, _receive(sys.stdin.buffer)):
+            _send(answers, message)
+
+
+def _scan_from(pipe: IO[bytes] | None) -> Iterator[bytes | Outcome]:
+    while isinstance(message := _receive(pipe), bytes):
+        yield message
+    yield message
+
+
+def _send(pipe: Any, message: object) -> None:
+    pickle.dump(message, pipe)
+    pipe.flush()
+
+
+def _receive(pipe: Any) -> Any:
+    return pickle.load(pipe)

@@ -2,6 +2,7 @@
 
 On disk there are two files that only grow. The numbers file holds chunks. The catalogue holds a checksummed entry for
 each part, written after its chunks, so a scan that is killed loses only the parts that were under way.
+The cache folder as a whole is kept below a limit.
 """
 
 import json
@@ -24,7 +25,9 @@ from ...support.process import ForkSafeLock
 from ..containers.gzip_streams import seek_points_folder
 from .packing import EPISODE, Numbers
 
-CATALOGUE = "catalogue"
+CATALOGUE, _LOCK = "catalogue", "lock"
+_LIMIT_VARIABLE, _USUAL_LIMIT_GB = "GYMREEL_CACHE_GB", 20
+_SMALLEST_MAPPED = 8 << 20  # a smaller file is read instead, since a mapping holds a file descriptor
 _FRAME = struct.Struct("<IQQ")  # checksum, size of the JSON, size of the bytes after it
 
 
@@ -57,10 +60,6 @@ def entry_frame(name: str, part: ScannedPart, variants: list[tuple[int, str]]) -
 def frame(value: Any, data: bytes) -> bytes:
     text = json.dumps(value, separators=(",", ":")).encode()
     return _FRAME.pack(google_crc32c.value(text + data), len(text), len(data)) + text + data
-
-
-_LOCK = "lock"
-_SMALLEST_MAPPED = 8 << 20  # a smaller file is read instead, since a mapping holds a file descriptor
 
 
 class MemoryStore:
@@ -193,9 +192,6 @@ def mapped(path: Path) -> Numbers:
         if os.fstat(file.fileno()).st_size < _SMALLEST_MAPPED:
             return file.read()
         return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-
-
-_LIMIT_VARIABLE, _USUAL_LIMIT_GB = "GYMREEL_CACHE_GB", 20
 
 
 class CachedIndex(NamedTuple):

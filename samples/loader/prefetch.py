@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...episodes.containers.decoders import MOST_DECODERS, Decoders
+from ...episodes.containers.memory import Allowance
 from ...episodes.decoding.pool import TINY_FRAME_BYTES, Pool
 from ...episodes.windows import history_steps
 from ...frames.buffers import Buffers
@@ -73,6 +74,7 @@ class Prefetcher:
             )
         self._intervals = np.array([_keyframe_interval(source) for source in sources])
         self._slot_memory, self._batch_memory = Buffers(), Buffers(4 * self._batch_bytes / _MB)
+        self._chunk_memory: Allowance | None = None
 
     @property
     def decoded_bytes(self) -> int:
@@ -119,6 +121,8 @@ class Prefetcher:
     def close(self) -> None:
         self._slot_memory.close()
         self._batch_memory.close()
+        if self._chunk_memory:
+            self._chunk_memory.close()
 
     def _ahead(self, workers: int) -> int:
         """How many batches are made before they are asked for."""
@@ -128,6 +132,7 @@ class Prefetcher:
     def _frame_pool(self, buffer: ShuffleBuffer, workers: int, threads: Pool, cache: Path | None) -> "_FramePool":
         for_decoders = (_DECODER_SHARE * self._memory + _LEAST_FOR_DECODERS) / workers
         decoders = Decoders(min(int(for_decoders // self._decoder_bytes), MOST_DECODERS), keep_places=False)
+        self._chunk_memory = Allowance(for_decoders)  # chunks are to other containers what decoders are to video
         job_steps = _whole_intervals(max(buffer.run, self._least_job_steps), self._intervals)
         decoding = _Decoding(threads, decoders, DiskCache(cache) if cache else None, job_steps)
         empty = self._slot_memory.empty
