@@ -21,11 +21,11 @@ from ..episodes import Dataset
 from ..episodes.windows import MAX_HISTORY, history_offsets
 from ..frames.resize import RESIZE_MODES, Framing, Size, as_size, framed_shape
 from ..support.arguments import one_of, whole_number
-from ..support.byte_slots import ByteSlots
 from ..support.errors import ConfigError, listed
 from ..support.files import PathLike
 from ..support.json_files import FileFormat, plain, write_json
 from ..support.lazy import lazy_property
+from ..support.spaces import ByteSlots
 from .coding import ActionCoding, Normalizer
 
 MAX_INSTRUCTION_LENGTH = 16_384

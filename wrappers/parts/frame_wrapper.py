@@ -12,8 +12,8 @@ from gymnasium.vector.utils import create_shared_memory, read_from_shared_memory
 
 from ...frames.compression import decode, encode
 from ...frames.pictures import holds_pixels
-from ...support.byte_slots import ByteSlots
 from ...support.errors import ConfigError, listed, unknown
+from ...support.spaces import ByteSlots
 from .base import Info, Reset, Step, Wrapper
 
 Keys = str | Sequence[str] | None
