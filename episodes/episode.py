@@ -127,6 +127,15 @@ class Episode:
             raise DatasetError(self._recording.why_absent(self._row, camera))
         raise DatasetError(f"{self.path}: {unknown('camera', camera, self._recording.schema.cameras)}")
 
+    def recorded_track(self, camera: str) -> Track:
+        """`track` for the whole episode as it was recorded, which all views of it share."""
+        return self._recorded_tracks.get(CAMERA + camera) or self.track(camera)
+
+    @lazy_property
+    def recorded_steps(self) -> np.ndarray:
+        """For each step, and for any final observation, its number in the episode as it was recorded."""
+        return self.first_step + np.arange(len(self) + self.has_final_observation)
+
     @property
     def _is_cut_short(self) -> bool:
         return bool(self.first_step + len(self) < self._recording.index.rows["steps"][self._row])
@@ -140,8 +149,12 @@ class Episode:
         return self._packed.text(INSTRUCTIONS)
 
     @lazy_property
+    def _recorded_tracks(self) -> dict[str, Track]:
+        return self._recording.tracks(self._packed)
+
+    @lazy_property
     def _tracks(self) -> dict[str, Track]:
-        tracks, kept = self._recording.tracks(self._packed), slice(self.first_step, self.first_step + len(self) + 1)
+        tracks, kept = self._recorded_tracks, slice(self.first_step, self.first_step + len(self) + 1)
         if self.first_step or self._is_cut_short:
             return {name: replace(track, places=track.places[kept]) for name, track in tracks.items()}
         return tracks
