@@ -1,8 +1,6 @@
 """Action repeat."""
 
-from functools import reduce
 from numbers import Integral
-from operator import getitem
 from typing import Any
 
 import gymnasium
@@ -10,6 +8,7 @@ import numpy as np
 
 from ..support.arguments import flag, whole_number
 from ..support.errors import ConfigError
+from ..support.spaces import value_at
 from .parts.base import Step, Wrapper
 from .parts.frame_wrapper import FrameKeys, KeyPath, Keys, is_image
 from .parts.layers import WrapperTraits, layers
@@ -54,7 +53,7 @@ class FrameSkip(Wrapper):
 
     def _pool(self, earlier: Any, latest: Any) -> Any:
         def pooled(frame: np.ndarray, place: KeyPath) -> np.ndarray:
-            kept = reduce(getitem, place, earlier)
+            kept = value_at(earlier, place)
             return np.maximum(kept, frame, out=kept)
 
         return self._pooled.map(pooled, latest)

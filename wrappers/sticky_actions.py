@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from ..support.errors import ConfigError
+from ..support.arguments import share
 from .parts.ale import atari_env
 from .parts.base import Info, Reset, Step, Wrapper
 from .parts.layers import WrapperTraits
@@ -23,17 +23,12 @@ class StickyActions(Wrapper):
 
     def __init__(self, env: gymnasium.Env, repeat_action_probability: float = 0.25) -> None:
         super().__init__(env, repeat_action_probability=repeat_action_probability)
-        if (
-            not isinstance(repeat_action_probability, int | float | np.floating)
-            or not 0 <= repeat_action_probability <= 1
-        ):
-            raise ConfigError(f"repeat_action_probability must be from 0 to 1, not {repeat_action_probability!r}")
+        self.repeat_action_probability = share("repeat_action_probability", repeat_action_probability, 1)
         game = atari_env(env)
         if game is not None and game.ale.getFloat("repeat_action_probability"):
             warnings.warn(
                 "the emulator's actions stick already: make it with repeat_action_probability=0", stacklevel=2
             )
-        self.repeat_action_probability: float = float(repeat_action_probability)
         self._last_action: Any = None
         self._random: Any = None  # the env's generator, kept since finding it walks the whole stack
 

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
+from ...support.spaces import leaves
+
 ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _MISFITS = (ValueError, TypeError, LookupError)
 
@@ -27,7 +29,7 @@ class ObservationLayout:
 
     def __init__(self, space: Space) -> None:
         self._space = space
-        self._leaves = list(_leaves(space, ()))
+        self._leaves = [(path, leaf if isinstance(leaf, ARRAY_SPACES) else None) for path, leaf in leaves(space)]
         self._nest = _nester(space)
 
     def blank(self) -> Any:
@@ -107,15 +109,6 @@ def _new_column(values: Sequence[Any], leaf: Any) -> np.ndarray:
     if column.shape[1:] != leaf.shape:
         raise ValueError(f"its shape is {column.shape[1:]}")
     return column
-
-
-def _leaves(space: Space, path: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...], Any]]:
-    """The keys that lead to each leaf, and the leaf if it is numeric."""
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
-            yield from _leaves(part, (*path, key))
-    else:
-        yield path, space if isinstance(space, ARRAY_SPACES) else None
 
 
 def _nester(space: Space) -> Callable[[Iterator[Any]], Any]:

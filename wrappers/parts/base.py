@@ -1,14 +1,15 @@
 """What all wrappers share."""
 
 import inspect
+import math
 from collections.abc import Iterable
-from numbers import Real
 from typing import Any, SupportsFloat
 
 import gymnasium
 from gymnasium.utils import RecordConstructorArgs
 
-from ...support.errors import ConfigError, SnapshotError
+from ...support.arguments import positive_number
+from ...support.errors import SnapshotError
 from .copies import CopiesWholeStack
 from .layers import WrapperTraits as WrapperTraits
 from .layers import layers as layers
@@ -87,6 +88,5 @@ def play_opening(env: gymnasium.Env, start: Reset, actions: Iterable[Any], optio
 
 
 def checked_bound(bound: Any) -> float:
-    if isinstance(bound, bool) or not isinstance(bound, Real) or not float(bound) > 0:
-        raise ConfigError(f"bound must be a number above 0, not {bound!r}")
-    return float(bound)
+    """For the wrappers that clip. Infinity clips nothing."""
+    return bound if isinstance(bound, float) and bound == math.inf else positive_number("bound", bound)

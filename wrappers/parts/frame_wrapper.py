@@ -2,7 +2,7 @@
 
 import math
 import multiprocessing
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium
@@ -12,12 +12,13 @@ from gymnasium.vector.utils import create_shared_memory, read_from_shared_memory
 
 from ...frames.compression import decode, encode
 from ...frames.pictures import holds_pixels
+from ...support.arguments import name_list
 from ...support.errors import ConfigError, listed, unknown
-from ...support.spaces import ByteSlots
+from ...support.spaces import ByteSlots, leaves
+from ...support.spaces import KeyPath as KeyPath
 from .base import Info, Reset, Step, Wrapper
 
 Keys = str | Sequence[str] | None
-KeyPath = tuple[str, ...]  # the keys that lead to a frame; none where the observation is the frame
 
 
 def is_image(space: Space) -> bool:
@@ -90,12 +91,12 @@ class FrameKeys:
                 raise self.refusal((), f"is not a Dict, so keys={keys!r} selects nothing")
             return [((), space)]
         if keys is None:
-            images = list(_images(space, ()))
+            images = _images(space, ())
             # Cameras that an inner wrapper has compressed are left alone, unless there are no others.
             chosen = [(place, part) for place, part in images if not isinstance(part, ImageBytes)] or images
         else:
             chosen = []
-            for key in [keys] if isinstance(keys, str) else keys:
+            for key in name_list("keys", keys):
                 if key not in space.spaces:
                     raise ConfigError(f"{self._user}: {unknown('key', key, space.spaces)}")
                 part = space[key]
@@ -105,12 +106,8 @@ class FrameKeys:
         return chosen
 
 
-def _images(space: Space, place: KeyPath) -> Iterator[tuple[KeyPath, Space]]:
-    if isinstance(space, spaces.Dict):
-        for key, part in space.items():
-            yield from _images(part, (*place, key))
-    elif is_image(space):
-        yield place, space
+def _images(space: Space, place: KeyPath) -> list[tuple[KeyPath, Space]]:
+    return [(path, leaf) for path, leaf in leaves(space, place, tuples=False) if is_image(leaf)]
 
 
 class FrameWrapper(Wrapper):

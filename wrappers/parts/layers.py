@@ -63,8 +63,9 @@ def declared_traits(kind: Any) -> WrapperTraits | None:
     """The traits of exactly this class, if it declares them or is one of Gymnasium's wrappers."""
     if not isinstance(kind, type):
         return None
-    if vars(gymnasium.wrappers).get(kind.__name__) is kind:
-        return _OF_GYMNASIUM.get(kind.__name__, WrapperTraits())
+    name = kind.__name__
+    if kind is vars(gymnasium.wrappers).get(name):
+        return _OF_GYMNASIUM.get(name, WrapperTraits())
     traits = vars(kind).get("traits")
     return traits if isinstance(traits, WrapperTraits) else None
 
