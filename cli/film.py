@@ -91,7 +91,7 @@ def write_film(path: Path, dataset: Dataset, cameras: Sequence[str], fps: float)
                 write(canvas, line, MARGIN, 4 + number * _TITLE_LINE, _TITLE)
             time = f"    {step / dataset.fps:.2f} s" if dataset.fps else ""
             write(canvas, f"{name}    step {step} of {len(episode)}{time}", MARGIN, header - 14, _SMALL, MUTED)
-            _legend(canvas, header - 14, has_state=any(trace.state is not None for trace in traces))
+            _legend(canvas, header - 14, has_state=any("state" in trace.lines for trace in traces))
             if view is not None:
                 paste(canvas, view, (_WIDTH - view.shape[1]) // 2, header)
             paste(canvas, panels.at(step), MARGIN, below_cameras)

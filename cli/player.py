@@ -215,7 +215,7 @@ def _joint(scene: Scene, joint: JointTrace, number: int, trace: Trace | None) ->
         name: {"x0": steps.start, "dx": stride, "y": values[steps.start : steps.stop : stride].round(decimals)}
         for name, values in joint.lines.items()
     }
-    if joint.action is not None:
+    if "action" in joint.lines:
         is_one_chunk = scene.moment and (trace is None or trace.predicted.shape[1] > 1)
         predicted = _of_moment(scene.moment, joint, number) if scene.moment and is_one_chunk else {}
         predicted = predicted or (_of_trace(trace, number, steps) if trace else {})

@@ -12,6 +12,7 @@ from gymnasium import spaces
 from ..envs import Recipe
 from ..frames import decode
 from ..frames.montage import as_rgb
+from ..frames.pictures import picture_shape
 from .drawing import CARD, GAP, MARGIN, MUTED, blank, paste, scaled, shortened, wrapped, write
 
 _STEPS = 30  # into the game, and past a stack's first, repeated frame
@@ -82,7 +83,6 @@ def describe(space: gymnasium.Space) -> str:
 _WIDTH, _TILE, _CARD_HEADER, _HEADER = 1320, 210, 72, 72
 _NARROWEST = 250
 _MOST_FRAMES = 4
-_CHANNELS = (1, 3, 4)
 
 
 def stages_picture(title: str, stages: list[StackStage]) -> np.ndarray:
@@ -139,15 +139,13 @@ def _tiles(observation: Any, name: str = "") -> Iterator[tuple[str, np.ndarray]]
 
 
 def _frames(array: np.ndarray) -> list[np.ndarray]:
-    """The images in an array, whichever axes hold its channels and its stack."""
-    if array.dtype.kind not in "fiu" or array.ndim < 2 or sorted(array.shape)[-2] < 16:
+    """The pictures in an array, whichever axes hold its channels and its stack."""
+    if shape := picture_shape(array.shape, array.dtype):
+        return [array if array.ndim == 2 or array.shape == shape else array.transpose(1, 2, 0)]
+    if array.ndim < 3:
         return []
-    if array.ndim == 2 or (array.ndim == 3 and array.shape[2] in _CHANNELS):
-        return [array]
-    if array.ndim == 3 and len(array) == 3:
-        return [array.transpose(1, 2, 0)]
-    stack = array.transpose(2, 0, 1) if array.ndim == 3 and array.shape[2] < len(array) else array
-    return [frame for part in stack for frame in _frames(part)]
+    is_stacked_last = array.ndim == 3 and array.shape[2] < len(array)
+    return [frame for part in (array.transpose(2, 0, 1) if is_stacked_last else array) for frame in _frames(part)]
 
 
 def _as_bytes(frame: np.ndarray) -> np.ndarray:

@@ -5,53 +5,54 @@ from typing import NamedTuple
 import numpy as np
 
 from ..episodes import Dataset, Episode
-from ..episodes.checks.motion import Motion
-from ..episodes.checks.roles import loose_positions
 
 
 class JointTrace(NamedTuple):
     """One plot: a joint's action and its state, where it has them."""
 
     name: str
-    action: np.ndarray | None
-    state: np.ndarray | None
+    lines: dict[str, np.ndarray]  # the state first, so that the action is drawn over it
     limits: tuple[float, float]  # of the axis
     state_name: str | None
-
-    @property
-    def lines(self) -> dict[str, np.ndarray]:
-        """The state first, so that the action is drawn over it."""
-        return {name: line for name, line in (("state", self.state), ("action", self.action)) if line is not None}
 
 
 class JointPlots:
     """A recording's plots: the action's joints in order, each with its position, then the rest of the state."""
 
     def __init__(self, dataset: Dataset) -> None:
-        self._dataset = dataset
-        self._positions = loose_positions(dataset)
-        columns = ["action", "state"] if Motion.of(dataset, dataset[0]).state else ["action"]
-        self._spans = {column: np.ptp(np.array(dataset.bounds(column), float), axis=0) for column in columns}
+        self._action, self._state = dataset.schema.action, dataset.schema.state
+        state = dataset[0].observations.get("state")
+        self._has_state = state is not None and state.ndim <= 2 and state.size > 0
+        self._action_ranges = _ranges(dataset, "action")
+        self._state_ranges = _ranges(dataset, "state") if self._has_state else np.zeros(0)
+        self._partners = [joint.follower if joint.kind in ("target", None) else None for joint in self._action]
 
     def of(self, episode: Episode) -> list[JointTrace]:
-        motion = Motion.of(self._dataset, episode)
-        unpaired = [c for c in range(len(motion.state.names)) if c not in self._positions] if motion.state else []
+        action = episode.actions.reshape(len(episode), -1).astype(float)
+        state = np.zeros((len(episode), 0))
+        if self._has_state:
+            state = episode.observations["state"].reshape(len(episode), -1).astype(float)
         traces = []
-        for joint, column in [*enumerate(self._positions), *((None, column) for column in unpaired)]:
-            parts = {"action": joint, "state": column}
-            shown = {
-                joints.column: (joints, at) for joints in motion.columns if (at := parts[joints.column]) is not None
-            }
-            lines = {name: joints.values[:, at] for name, (joints, at) in shown.items()}
-            names = {name: joints.names[at] for name, (joints, at) in shown.items()}
-            limits = _limits(np.array([*lines.values()]), max(self._spans[name][at] for name, (_, at) in shown.items()))
-            name = names.get("action") or names["state"]
-            traces.append(JointTrace(name, lines.get("action"), lines.get("state"), limits, names.get("state")))
+        for joint, column in enumerate(self._partners):
+            lines, span, state_name = {"action": action[:, joint]}, self._action_ranges[joint], None
+            if column is not None:
+                lines = {"state": state[:, column], **lines}
+                span, state_name = max(span, self._state_ranges[column]), self._state[column].name
+            traces.append(JointTrace(self._action[joint].name, lines, _limits([*lines.values()], span), state_name))
+        for column in range(state.shape[1]):
+            if column not in self._partners:
+                name, limits = self._state[column].name, _limits([state[:, column]], self._state_ranges[column])
+                traces.append(JointTrace(name, {"state": state[:, column]}, limits, name))
         return traces
 
 
-def _limits(values: np.ndarray, range_in_recording: float) -> tuple[float, float]:
+def _ranges(dataset: Dataset, vector: str) -> np.ndarray:
+    return np.ptp(np.array(dataset.bounds(vector), float), axis=0)
+
+
+def _limits(lines: list[np.ndarray], range_in_recording: float) -> tuple[float, float]:
     """Never narrower than the joint's range in the recording, or the jitter of a joint at rest would fill the plot."""
-    middle = (values.max() + values.min()) / 2
-    span = max(np.ptp(values), range_in_recording) or max(1, abs(middle))
+    low, high = min(line.min() for line in lines), max(line.max() for line in lines)
+    middle = (low + high) / 2
+    span = max(high - low, range_in_recording) or max(1, abs(middle))
     return float(middle - span / 2), float(middle + span / 2)
