@@ -5,5 +5,7 @@ from .loading import fit_tokenizer as fit_tokenizer
 from .loading import load_tokenizer as load_tokenizer
 from .published import OpenVLATokenizer as OpenVLATokenizer
 from .published import RT1Tokenizer as RT1Tokenizer
+from .quantities import Quantities as Quantities
+from .quantities import Quantity as Quantity
 from .tokenizer import Audit as Audit
 from .tokenizer import Tokenizer as Tokenizer

@@ -109,8 +109,9 @@ class Findings:
         if taken.isdisjoint(rotation.columns):
             position = rotation.position if taken.isdisjoint(rotation.position) else ()
             name = rotation.name or _common_name([self.names[column] for column in position + rotation.columns])
-            if not name or any(other.name == name for other in self.rotations):
-                name = f"{name or ('hand' if position else 'rotation')}_{len(self.rotations)}"
+            name = name or ("hand" if position else "rotation")
+            if any(other.name == name for other in self.rotations):
+                name = f"{name}_{len(self.rotations) + 1}"
             self.rotations.append(replace(rotation, name=name, position=position))
             self.settle(rotation.columns, "turn", rotation.turn if rotation.is_euler else None, rotation.known)
             self.settle(position, "turn", None, rotation.known)

@@ -1,0 +1,203 @@
+"""What `ds.schema` says of the numbers of the action and the state."""
+
+import json
+import pickle
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from scipy.spatial.transform import Rotation
+
+import gymreel
+from gymreel import ConfigError, fit_io, fit_tokenizer, open_dataset
+from gymreel.actions import Quantities
+from gymreel.cli import main
+from helpers import lerobot_sets as sets
+from helpers.poses import FORMS, hand, profile_of, recording, recording_of, waves
+from helpers.recordings import numbers
+
+TURN = 2 * np.pi
+
+
+def facts(quantities, fact):
+    return [getattr(column, fact) for column in quantities]
+
+
+def rotations(quantities):
+    return [(each.columns, each.form, each.position, each.known) for each in quantities.rotations]
+
+
+@pytest.mark.parametrize(("degrees", "turn"), [(False, TURN), (True, 360)])
+def test_an_angle_that_wraps_is_seen_in_the_data(tmp_path, degrees, turn):
+    schema = recording(tmp_path, [hand("xyz", seed, degrees=degrees) for seed in range(3)]).schema
+    for vector in (schema.action, schema.state):
+        assert facts(vector, "turn") == [None, None, None, turn, None, None, None]
+        assert facts(vector, "gripper") == [False] * 6 + [True]
+        assert (vector[3].low, vector[3].known["turn"], vector.rotations) == (-turn / 2, "data", ())
+    assert (facts(schema.action, "kind"), schema.action.positions) == (["target"] * 7, tuple(range(7)))
+
+
+def test_an_angle_from_zero_and_one_that_wraps_only_between_episodes(tmp_path):
+    sway = waves(200, 2, 0)
+    paths = [np.c_[sway[:, 0] % TURN, side * (np.pi - 0.1 + 0.09 * sway[:, 1])] for side in (1, -1)]
+    action = recording(tmp_path, paths).schema.action
+    assert (facts(action, "turn"), facts(action, "low")) == ([TURN, TURN], [0, -np.pi])
+
+
+@pytest.mark.parametrize(("form", "seen"), [("xyzw", "quaternion"), ("wxyz", "quaternion"), ("rotvec", "rotvec")])
+def test_a_rotation_is_seen_in_the_data_but_a_pose_never_is(tmp_path, form, seen):
+    schema = recording(tmp_path, [hand(form, seed) for seed in range(3)]).schema
+    columns = tuple(range(3, len(schema.action) - 1))
+    assert rotations(schema.action) == rotations(schema.state) == [(columns, seen, (), "data")]
+    assert schema.action.positions == tuple(range(len(schema.action)))
+    assert not schema.action.poses
+    assert not any(facts(schema.action, "turn"))
+
+
+SWAY = waves(300, 7, 1)
+NO_ROTATIONS = {
+    "noise over a turn": np.pi * numbers(300, 7),
+    "joints that sweep a turn": np.pi * SWAY,
+    "grippers of nearly a turn": (SWAY > 0) * [6, 6.1, 350, 355, 340, 5.9, 1],
+    "small moves beside a gripper": np.c_[0.01 * SWAY[:, :6], np.sign(SWAY[:, 6])],
+    "a sine and a cosine beside zeros": np.c_[np.sin(4 * SWAY[:, 0]), np.cos(4 * SWAY[:, 0]), 0 * SWAY[:, :3]],
+    "one-hot flags": np.eye(4)[SWAY[:, :4].argmax(axis=1)],
+}
+
+
+@pytest.mark.parametrize("case", NO_ROTATIONS)
+def test_what_only_looks_like_a_rotation_is_none(tmp_path, case):
+    schema = recording(tmp_path, [NO_ROTATIONS[case]]).schema
+    assert not schema.action.has_rotations
+    assert not schema.state.has_rotations
+
+
+def test_moves_velocities_and_what_cannot_be_told(tmp_path):
+    paths = [waves(201, 4, seed) for seed in range(5)]
+    changes = [np.diff(path, axis=0) for path in paths]
+    pairs = [
+        (np.c_[change * [1, 1, 50, 50], numbers(200, 1)], np.c_[path[:-1], 50 * change[:, 0]])
+        for path, change in zip(paths, changes, strict=True)
+    ]
+    schema = recording_of(tmp_path, pairs).schema
+    assert (schema.fps, schema.fps_known) == (50, "format")
+    assert facts(schema.action, "kind") == ["move", "move", "velocity", "velocity", None]
+    assert (facts(schema.action, "follower"), schema.action.positions) == ([0, 1, 2, 3, None], (None,) * 5)
+    assert (facts(schema.state, "kind"), schema.action[4].known) == (["position"] * 4 + ["velocity"], {})
+
+
+def test_names_tell_kinds_grippers_and_a_quaternions_order(tmp_path):
+    names = ["hand_x", "hand_y", "hand_z", "hand_qw", "hand_qx", "hand_qy", "hand_qz", "kLeftThumb"]
+    names += ["wheel.vel", "delta_lift", "elbow_torque", "level"]
+    path = np.c_[hand("wxyz"), waves(121, 4, 5)]
+    action = recording(tmp_path, [path], {"joints": names}).schema.action
+    assert facts(action, "kind") == ["target"] * 8 + ["velocity", "move", "force", "target"]
+    assert action.positions == (*range(8), None, None, None, 11)
+    assert np.flatnonzero(action.grippers).tolist() == [7]
+    assert rotations(action) == [((3, 4, 5, 6), "wxyz", (0, 1, 2), "names")]
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_profile_states_poses_for_the_action_and_a_state_of_another_order(tmp_path, form):
+    paths = [np.c_[hand(form, seed), hand(form, seed + 9)] for seed in range(2)]
+    pairs = [(path[1:], np.c_[numbers(120, 2), path[:-1]]) for path in paths]
+    schema = recording_of(tmp_path, pairs, profile_of(form, ["left_", "right_"])).schema
+    width = len(schema.action) // 2
+    for vector, first in ((schema.action, 0), (schema.state, 2)):
+        starts = (first, first + width)
+        assert [pose.name for pose in vector.poses] == ["left", "right"]
+        assert rotations(vector) == [
+            (tuple(range(at + 3, at + width - 1)), form, (at, at + 1, at + 2), "profile") for at in starts
+        ]
+    assert Quantities.from_dict(json.loads(json.dumps(schema.action.to_dict()))) == schema.action
+
+
+def test_a_profile_comes_before_names_and_data(tmp_path):
+    profile = {"joints": ["a", "b_vel", "c", "d", "grip", "e"], "moves": ["a"], "targets": ["b_vel"]}
+    profile |= {"velocities": "c", "angles": ["d"], "degrees": True, "grippers": ["e"]}
+    action = recording(tmp_path, [waves(100, 6, 0)], profile).schema.action
+    assert facts(action, "kind") == ["move", "target", "velocity", "target", "target", "target"]
+    assert (action["d"].turn, action["d"].known["turn"]) == (360, "profile")
+    assert action.grippers.tolist() == [False] * 5 + [True]
+    assert action.positions == (None, 1, None, 3, 4, 5)
+
+
+POSE = {"position": ["x", "y", "z"], "rotation": ["a", "b", "c"], "form": "xyz"}
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"grippers": ["griper"]}, "did you mean 'gripper'"),
+        ({"moves": ["x"], "velocities": ["x"]}, "'x' twice"),
+        ({"degrees": "yes"}, "degrees must be true or false"),
+        ({"poses": [POSE | {"form": "xYz"}]}, r"poses\[0\].form must be"),
+        ({"poses": [POSE | {"form": "xxz"}]}, r"poses\[0\].form must be"),
+        ({"poses": [POSE | {"form": "wxyz"}]}, "must list 4 joints for wxyz"),
+        ({"poses": [POSE | {"position": ["x"]}]}, "must list 3 joints"),
+        ({"poses": [POSE | {"from": "xyz"}]}, "did you mean 'form'"),
+        ({"poses": [POSE, POSE]}, "'x' twice"),
+        ({"poses": ["x"]}, "must be like"),
+    ],
+)
+def test_a_wrong_profile_names_its_key(tmp_path, keys, message):
+    with pytest.raises(ConfigError, match=rf"robot\.yaml: .*{message}"):
+        recording(tmp_path, [hand("xyz")], profile_of("xyz") | keys)
+
+
+@pytest.mark.parametrize(
+    ("stated", "form"),
+    [("euler_angles_rpy", "xyz"), ("quaternion", "wxyz"), ("axis_angle", "rotvec"), ("rotation_6d", "6d_rows")],
+)
+def test_gr00ts_metadata_states_poses_and_moves(tmp_path, stated, form):
+    path = hand(form)
+    end = path.shape[1] - 1
+    groups = {"eef_position": {"start": 0, "end": 3}, "eef_rotation": {"start": 3, "end": end, "rotation_type": stated}}
+    modality = {"state": groups, "action": groups | {"lift": {"start": end, "end": end + 1, "absolute": False}}}
+    episode = sets.episodes_of([120], cameras=())[0] | {"action": path[1:], "observation.state": path[:-1]}
+    (sets.write_v2(tmp_path, {0: episode}) / "meta/modality.json").write_text(json.dumps(modality))
+    action = open_dataset(tmp_path).schema.action
+    assert rotations(action) == [(tuple(range(3, end)), form, (0, 1, 2), "metadata")]
+    assert (action.poses[0].name, action["lift"].kind, action["lift"].known["kind"]) == ("eef", "move", "metadata")
+
+
+def test_the_schema_is_that_of_the_recording_whatever_is_selected(tmp_path):
+    upright = [hand("xyz", seed, around=Rotation.identity()) for seed in range(5)]
+    ds = recording(tmp_path, [*upright, hand("xyz")])
+    first = open_dataset(ds.path, episodes=[0])
+    views = [first, ds[:1], ds.split(0.5)[0], ds.trim({0: (0, 2)}), pickle.loads(pickle.dumps(first))]
+    assert first.schema.action[3].turn == TURN
+    assert all(view.schema == ds.schema for view in views)
+    assert ds[:1].schema is ds.schema
+
+
+def test_relative_true_has_one_meaning(tmp_path):
+    path = hand("xyz", around=Rotation.identity())
+    ds = recording(tmp_path, [path])
+    names = [*"abcdef", "gripper"]
+    of_arrays = fit_tokenizer("uniform", path[1:], state=path[:-1], names=names, relative=True)
+    for io in (fit_io(ds, relative=True), fit_io(ds, tokenizer=fit_tokenizer("uniform", ds, relative=True))):
+        assert io.relative == ds.action_names[:6]
+    assert of_arrays.to_dict()["relative_joints"] == [True] * 6 + [False]
+
+
+def test_inspect_shows_the_schema(tmp_path):
+    ds = recording(tmp_path, [hand("xyz")], profile_of("xyz"))
+    command = ["inspect", str(ds.path), "--robot", str(tmp_path / "robot.yaml")]
+    text = CliRunner().invoke(main, command).output
+    assert "target (names), wraps in radians (profile), xyz of the pose hand (profile)" in text
+    assert json.loads(CliRunner().invoke(main, [*command, "--json"]).output)["schema"] == ds.schema.to_dict()
+
+
+def test_a_real_set_with_every_kind_of_action(samples):
+    ds = gymreel.open_dataset(samples / "groot-franka")
+    action, state = ds.schema.action, ds.schema.state
+    assert [column.name for column in action if column.turn] == ["eef_rotation_0"]
+    assert [each.columns for each in action.rotations] == [
+        tuple(columns) for name, columns in ds.action_groups.items() if "quaternion" in name
+    ]
+    for column in action:
+        assert (column.kind == "move") == column.name.startswith("delta")
+        assert column.position == (state.names.index(column.name) if column.name in state.names else None)
+    assert not action.poses
+    assert np.abs(np.diff(action.continuous(ds[0].actions), axis=0))[:, ~action.grippers].max() < 0.03
