@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..support.errors import unknown
 from ..support.json_files import plain
 from ..support.lazy import lazy_property
 from .rotations import nearest_angle, nearest_quaternion, nearest_rotvec
@@ -116,6 +117,8 @@ class Quantities(Sequence[Quantity]):
 
     def __getitem__(self, column: Any) -> Quantity:  # type: ignore[override]
         """A column by its number or its name."""
+        if isinstance(column, str) and column not in self.names:
+            raise KeyError(unknown("column", column, self.names))
         return self.columns[self.names.index(column) if isinstance(column, str) else column]
 
     @property

@@ -1,5 +1,6 @@
 """What a sample of episodes shows: wraps, rotations, grippers, and which state column answers an action."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
@@ -122,13 +123,14 @@ def with_range(steps: Steps, rotation: Rotation) -> Rotation:
 
 
 def opens_and_closes(steps: Steps, column: int) -> bool:
-    """Whether a column rests at both ends of its range and is seldom between them, as a gripper does."""
-    span = steps.high[column] - steps.low[column]
-    if len(steps.rows) < _FEWEST_STEPS or span <= 0.1 * abs(steps.high[column]):
+    """Whether a column rests at the ends of its range in most episodes that move it, as a gripper does."""
+    span, at_an_end = steps.high[column] - steps.low[column], []
+    if span <= 0.1 * abs(steps.high[column]):
         return False
-    shares = (steps.rows[:, column] - steps.low[column]) / span
-    closed, opened = (shares < 0.1).mean(), (shares > 0.9).mean()
-    return bool(closed + opened > 0.75 and min(closed, opened) > 0.02)
+    for values in (episode[:, column] for episode in steps.episodes):
+        if len(values) >= _FEWEST_STEPS and np.ptp(values) > span / 4:  # it closes as far as each object lets it
+            at_an_end.append(np.mean(np.minimum(values - values.min(), values.max() - values) < 0.1 * np.ptp(values)))
+    return bool(at_an_end and np.median(at_an_end) > 0.65)
 
 
 def velocities(steps: Steps, state: Quantities) -> list[int]:
@@ -169,7 +171,8 @@ class Pairing:
         is_zero_nearer = errors > np.square(commands).mean(axis=0)[:, None]
         self._is_move = (np.abs(self._with_change) > _FOLLOWS) & tells_the_change & is_zero_nearer
         may_be_target = action.of_kind("target")[:, None] | (action.of_kind(None)[:, None] & ~self._is_move)
-        self._is_barred = ~(may_be_target & state.of_kind("position", None))
+        is_stated = action.of_kind("target")[:, None] & (np.array(action.names)[:, None] == np.array(state.names))
+        self._is_barred = ~(may_be_target & state.of_kind("position", None) | is_stated)
 
     def positions(self) -> dict[int, int]:
         """The state column that each joint is a target for: by name first, then by how close they stay."""
@@ -193,9 +196,9 @@ class Pairing:
         strength = np.where(self._is_move & self._state.of_kind("position", None), np.abs(self._with_change), 0)
         best = {joint: int(strength[joint].argmax()) for joint in joints if strength[joint].any()}
         shifts = [column - joint for joint, column in best.items()]
-        found = {}
+        found, fewest_in_line = {}, 2 if self._episodes > 4 else max(2, len(joints) // 2 + 1)
         for joint, column in best.items():
-            if shifts.count(column - joint) > 1 or strength[joint, column] > _least_alone(self._episodes):
+            if shifts.count(column - joint) >= fewest_in_line or strength[joint, column] > _least_alone(self._episodes):
                 seconds = strength[joint, column] * self._change[column] / self._spread[joint]
                 is_velocity = fps is not None and fps >= 3 and 0.7 < seconds * fps < 1.4
                 found[joint] = column, "velocity" if is_velocity else "move"
@@ -257,9 +260,12 @@ def correlation(left: np.ndarray, right: np.ndarray) -> np.ndarray:
 
 def _best_pairs(misfit: np.ndarray) -> dict[int, int]:
     """Each column at most once: those that plainly stand in the same order, then the closest pairs."""
-    pairs = {joint: joint for joint in np.flatnonzero(misfit.diagonal() < _PLAIN_MATCH).tolist()}
+    plain, pairs = np.argwhere(misfit < _PLAIN_MATCH).tolist(), dict[int, int]()
+    shifts = Counter(column - joint for joint, column in plain)
+    in_line = [(joint, column) for joint, column in plain if joint == column or shifts[column - joint] > 2]
+    in_line.sort(key=lambda pair: (-shifts[pair[1] - pair[0]], pair[0] != pair[1]))
     close = np.argwhere(misfit < _LOOSE_MATCH).tolist()
-    for joint, column in sorted(close, key=lambda pair: misfit[pair[0], pair[1]]):
+    for joint, column in in_line + sorted(close, key=lambda pair: misfit[pair[0], pair[1]]):
         if joint not in pairs and column not in pairs.values():
             pairs[joint] = column
     return pairs

@@ -193,7 +193,8 @@ def _from_metadata(vector: Findings) -> None:
 
 def _unit(vector: Findings, columns: Sequence[int]) -> float:
     """Radians, unless the angles go far beyond what radians do."""
-    return DEGREES if np.median(np.abs(vector.steps.rows[:, list(columns)]).max(axis=1)) > 4 * RADIANS else RADIANS
+    largest = np.abs(vector.steps.rows[:, list(columns)]).max(axis=1)
+    return DEGREES if np.quantile(largest, 0.9) > 3 * RADIANS else RADIANS
 
 
 def _position_beside(vector: Findings, rotation: str) -> tuple[int, ...]:

@@ -63,6 +63,9 @@ class LeRobot(Reader):
     def basis(self, part: Part) -> str:
         return f"{self._common_basis} {self._episodes.checksum(part.name)}"
 
+    def declared_groups(self, column: str) -> dict[str, dict]:
+        return self._meta.modality.get(column, {})
+
     def shared_facts(self) -> list[str]:
         """The tasks, their end, and what a scan follows from if it had to look beyond its own files."""
         others = [self.tree.fingerprint(name) for name in self._data_files] if self._meta.shares_files else []
@@ -164,9 +167,6 @@ class HubLeRobot(LeRobot):
                 clips = [clip for listing in self._episodes.listings(file, chosen) for clip in listing.clips.items()]
                 files += [file, *(clip.file for key, clip in clips if self._may_be_video(key))]
         return list(dict.fromkeys(files))
-
-    def declared_groups(self, column: str) -> dict[str, dict]:
-        return self._meta.modality.get(column, {})
 
     def declared_bounds(self, column: str) -> np.ndarray | None:
         names = chosen_columns(self._meta, column, self.keys._asdict()[column], self._meta.features)
