@@ -99,6 +99,7 @@ def recording(
         click.option(
             "--swap-red-blue/--no-swap-red-blue", default=None, help="Whether frames have red and blue swapped."
         ),
+        click.option("--mirror/--no-mirror", default=None, help="Whether to exchange left and right in frames."),
     )
 
 

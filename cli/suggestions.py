@@ -11,7 +11,7 @@ import click
 from ..episodes.checks import CheckResult
 from ..episodes.checks.findings import episode_name
 
-_READING = ("robot", "split", "episodes", "action_key", "state_key", "format", "swap_red_blue")
+_READING = ("robot", "split", "episodes", "action_key", "state_key", "format", "swap_red_blue", "mirror")
 
 
 def clean_command(result: CheckResult, split: str | None = None) -> str | None:

@@ -45,7 +45,7 @@ def summarize(dataset: Dataset) -> dict[str, Any]:
         "schema": dataset.schema.to_dict(),
         "tasks": [{"instruction": text, "episodes": count} for text, count in tasks.most_common()],
         "episode_ids": dataset.ids,
-        "skipped": [damage._asdict() for damage in dataset.skipped],
+        "skipped": [{"id": damage.id, "reason": damage.reason} for damage in dataset.skipped],
         "notes": dataset.notes,
         "assumed": dataset.assumed,
     }

@@ -21,7 +21,7 @@ from .formats.reader import DamageError as DamageError
 from .formats.reader import FilePerEpisode as FilePerEpisode
 from .formats.reader import Part as Part
 from .formats.reader import Reader as Reader
-from .formats.reader import Scan as Scan
 from .opening import open_dataset as open_dataset
 from .schema.numbers import DatasetSchema as DatasetSchema
+from .schema.scan import Scan as Scan
 from .transitions import Transitions as Transitions

@@ -16,12 +16,12 @@ from ..actions.quantities import Positions
 from ..configs.robot import load_robot
 from ..frames.resize import Size, Sizing, as_size, framed_shape, framing_of
 from ..support.arguments import one_of
-from ..support.errors import ConfigError, DatasetError, listed, unknown
+from ..support.errors import ConfigError, DatasetError, listed, option, unknown
 from ..support.files import PathLike
 from ..support.lazy import lazy_property
 from .column import Column, Spans
 from .episode import Episode
-from .formats.reader import COLOUR_ORDER, Damage
+from .formats.reader import COLOUR_ORDER, MIRRORING, Damage
 from .index.checking import ACTION, CAMERA, OBSERVATION, REWARD
 from .index.index import Index, StoredInstructions
 from .index.shapes import arms_by_name
@@ -33,10 +33,17 @@ from .transitions import Transitions
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Description:
-    """The format, rate, cameras and names of a recording. Every `Dataset` has these."""
+class Dataset(Sequence[Episode]):
+    """Episodes of one recording, as `open_dataset` gives them. It keeps none of their files open, and pickles."""
 
     _recording: Recording
+    path: Path
+    is_whole: bool  # whether no episode or step was left out by choice
+    _spans: Spans
+    ids: list[str]
+    skipped: list[Damage]
+    splits: list[str]  # of the whole recording
+    split_name: str | None  # the one that is open, or "all"; None where there are none
 
     @property
     def format(self) -> str:
@@ -49,7 +56,7 @@ class Description:
 
     @property
     def fps(self) -> float | None:
-        """The stored rate, else the robot's, else the one usual for the format."""
+        """The stored rate, else the robot's, else that of the timestamps, else the one usual for the format."""
         return self._recording.rate[0]
 
     @property
@@ -79,12 +86,16 @@ class Description:
     @property
     def assumed(self) -> list[str]:
         """What the files cannot tell, and what was taken to be true."""
-        rate = [f"{self.fps:g} Hz, since the files store no rate"] if self.fps and not self._stored_fps else []
+        fps, source = self._recording.rate
+        why = "as the timestamps show" if source == "timestamps" else "since the files store no rate"
+        rate = [f"{fps:g} Hz, {why}"] if fps and source != "metadata" else []
         if len(rates := self._recording.schema.rates) > 1:
             rate = [f"{self.fps:g} Hz, the commonest of the {len(rates)} rates that the files store"]
         assumed = [*rate, *self._recording.index.reader.assumed, *self._recording.schema.assumed]
-        is_order_given = self._recording.swapped_cameras is not None
-        return [text for text in assumed if not (is_order_given and text.startswith(COLOUR_ORDER))]
+        settled = tuple(
+            {"swapped": COLOUR_ORDER, "mirrored": MIRRORING}[name] for name in self._recording.frame_options
+        )
+        return [text for text in assumed if not text.startswith(settled)]
 
     @property
     def notes(self) -> list[str]:
@@ -128,19 +139,6 @@ class Description:
     def declared_action_space(self) -> spaces.Space | None:
         """The action space that the recording stores, if it does and no profile changes the actions."""
         return None if self._recording.robot else deepcopy(self._recording.index.reader.action_space)
-
-    @property
-    def _stored_fps(self) -> float | None:
-        return self._recording.index.reader.fps or next(iter(self._recording.schema.rates), None)
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class BulkReading(Description):
-    """Arrays, columns and statistics over many episodes, for which none is built. Every `Dataset` has these."""
-
-    path: Path
-    is_whole: bool  # whether no episode or step was left out by choice
-    _spans: Spans
 
     def __len__(self) -> int:
         return len(self._spans.rows)
@@ -218,16 +216,6 @@ class BulkReading(Description):
     def _instructions(self) -> StoredInstructions:
         return StoredInstructions(self._recording.index, self._spans.rows)
 
-
-@dataclass(frozen=True, repr=False, eq=False)
-class Dataset(BulkReading, Sequence[Episode]):
-    """Episodes of one recording, as `open_dataset` gives them. It keeps none of their files open, and pickles."""
-
-    ids: list[str]
-    skipped: list[Damage]
-    splits: list[str]  # of the whole recording
-    split_name: str | None  # the one that is open, or "all"; None where there are none
-
     @overload
     def __getitem__(self, index: int) -> Episode: ...
     @overload
@@ -262,10 +250,11 @@ class Dataset(BulkReading, Sequence[Episode]):
         for name, positions in self._recording.lacking(self._spans.rows).items():
             reasons[name] = self._recording.why_absent(int(self._spans.rows[positions[0]]), name)
             if len(positions) < len(self):
-                way = 'on_error="skip"' if name in self.cameras else f"ds.without(ds.episodes_without({name!r}))"
+                way = f"ds.without(ds.episodes_without({name!r}))"
+                way = option("on_error", "skip") if name in self.cameras else way
                 reasons[name] += (
                     f". {len(positions)} of {len(self)} episodes lack it ({listed(self.episodes_without(name))}); "
-                    f"go on without them by {way}, or leave the camera out of cameras="
+                    f"go on without them by {way}, or leave the camera out of {option('cameras')}"
                 )
         return reasons
 

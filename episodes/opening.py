@@ -9,18 +9,19 @@ from pathlib import Path
 import numpy as np
 
 from ..configs.robot import load_robot
-from ..support.arguments import flag, one_of
+from ..support.arguments import flag, name_list, one_of
 from ..support.errors import ConfigError, DatasetError
 from ..support.files import PathLike
 from .column import Spans
 from .dataset import Dataset
 from .files import FileTree
 from .formats import find_reader
-from .formats.reader import ColumnKeys, Damage, DamageError, Part
+from .formats.reader import Damage, DamageError, Part
 from .hub import fetch_episodes, fetch_metadata, is_hub_id
 from .index.index import Index
 from .index.shapes import Schema
 from .recording import Recording
+from .schema.roles import ColumnKeys
 from .selection import ChosenEpisodes
 
 
@@ -35,6 +36,7 @@ def open_dataset(
     action_key: str | Sequence[str] | None = None,
     state_key: str | Sequence[str] | None = None,
     format: str | None = None,
+    mirror: bool | Sequence[str] | None = None,
 ) -> Dataset:
     """Open a recording in any known format. It is never written to.
 
@@ -49,6 +51,7 @@ def open_dataset(
         action_key: The action's column, or several to join, where its name is unusual.
         state_key: Likewise for the state.
         format: The format's name, for a folder that holds several.
+        mirror: Whether to exchange left and right in frames, or the names of the cameras in whose.
     """
     skip = one_of("on_error", on_error, ("raise", "skip")) == "skip"
     profile = None if robot is None else load_robot(robot)
@@ -67,7 +70,12 @@ def open_dataset(
     if not is_readable.any():
         raise _nothing_readable(location, list(skipped.values()))
     schema = Schema(index, chosen.rows[is_readable])
-    recording = Recording(index, schema, profile, _swapped_cameras(swap_red_blue, schema))
+    frame_options = {}
+    if swap_red_blue is not None:
+        frame_options["swapped"] = _named_cameras("swap_red_blue", swap_red_blue, schema.colour_cameras)
+    if mirror is not None:
+        frame_options["mirrored"] = _named_cameras("mirror", mirror, list(schema.cameras))
+    recording = Recording(index, schema, profile, frame_options)
     recording = _with_usual_robot(recording) if robot is None else recording
 
     for position, reason in _unfit(recording, chosen.rows, is_readable, skip).items():
@@ -104,12 +112,10 @@ def _is_among(chosen: ChosenEpisodes) -> Callable[[Part, int], bool]:
     return lambda part, position: is_chosen[starts[part.name] + position]
 
 
-def _swapped_cameras(swap_red_blue: bool | Sequence[str] | None, schema: Schema) -> list[str] | None:
-    if swap_red_blue is None:
-        return None
-    if not isinstance(swap_red_blue, str | list | tuple | set):
-        return schema.colour_cameras if flag("swap_red_blue", swap_red_blue) else []
-    return [one_of("camera in swap_red_blue", name, schema.colour_cameras) for name in _as_names(swap_red_blue)]
+def _named_cameras(keyword: str, value: bool | Sequence[str], cameras: list[str]) -> list[str]:
+    if not isinstance(value, str | list | tuple | set):
+        return cameras if flag(keyword, value) else []
+    return [one_of(f"camera in {keyword}", name, cameras) for name in name_list(keyword, value)]
 
 
 def _with_usual_robot(recording: Recording) -> Recording:

@@ -1,7 +1,8 @@
 """An opened recording: its index, read through the robot profile and the user's options."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -14,43 +15,46 @@ from .index.checking import ACTION, CAMERA, LABEL, REWARD, STATE
 from .index.index import Index
 from .index.packing import PackedEpisode, Variant
 from .index.shapes import Schema
+from .schema.endings import ENDS_IN_NAN
 from .schema.numbers import DatasetSchema, Findings, find_quantities
+from .schema.scan import CLOCKS, measured_rate
 
 # The sample that shows what the numbers mean: so many episodes, from fewer files where each file holds many.
 _SAMPLED_EPISODES, _FEWEST_SAMPLED, _MOST_SAMPLED_NUMBERS = 200, 8, 4_000_000
+
+# For "swapped" and "mirrored", where the user has said so, the cameras that are.
+FrameOptions = Mapping[str, Collection[str]]
 
 
 class Recording:
     """What the datasets and episodes that come from one opening share."""
 
-    def __init__(
-        self, index: Index, schema: Schema, robot: RobotProfile | None, swapped_cameras: Collection[str] | None
-    ) -> None:
-        """`swapped_cameras` are those with red and blue swapped; None leaves that to the format."""
+    def __init__(self, index: Index, schema: Schema, robot: RobotProfile | None, frame_options: FrameOptions) -> None:
         self.index, self.schema, self.robot = index, schema, robot
         self.layout, self.action_names, self.state_names = schema.layout, schema.action_names, schema.state_names
         self.dtypes = dict(schema.dtypes)
-        self.swapped_cameras = swapped_cameras
+        self.frame_options = frame_options
         self._divisors: dict[str, np.ndarray] = {}
         self._appended: dict[str, int] = {}  # labels, each with its width
         if robot:
             self._adopt(robot)
 
     def with_robot(self, robot: RobotProfile | None) -> "Recording":
-        return Recording(self.index, self.schema, robot, self.swapped_cameras)
+        return Recording(self.index, self.schema, robot, self.frame_options)
 
     def with_index(self, index: Index) -> "Recording":
-        return Recording(index, self.schema, self.robot, self.swapped_cameras)
+        return Recording(index, self.schema, self.robot, self.frame_options)
 
-    @property
+    @lazy_property
     def rate(self) -> tuple[float | None, str | None]:
         """The steps in a second, and where that comes from."""
         reader = self.index.reader
         rates = {
             "metadata": reader.fps or next(iter(self.schema.rates), None),
             "profile": self.robot.fps if self.robot else None,
-            "format": reader.usual_fps,
         }
+        if not any(rates.values()):
+            rates = {"timestamps": self._measured_rate(), "format": reader.usual_fps}
         return next(((fps, source) for source, fps in rates.items() if fps), (None, None))
 
     @lazy_property
@@ -78,6 +82,8 @@ class Recording:
         for key, variant in self.index.variants.items():
             if why := self._misfit(variant):
                 found |= {int(n): f"{self.where(rows[n])}: {why}" for n in np.flatnonzero(keys == key)}
+        for n in np.flatnonzero(np.isin(keys, self._odd_endings)).tolist():
+            found[n] = f"{self.where(rows[n])}: action is NaN at record (step) {self.index.rows['steps'][rows[n]]}"
         return dict(sorted(found.items()))
 
     def lacking(self, rows: np.ndarray) -> dict[str, np.ndarray]:
@@ -118,10 +124,11 @@ class Recording:
 
     def tracks(self, episode: PackedEpisode) -> dict[str, Track]:
         tracks = episode.tracks(self.index.reader.tree.storage, self.index.opened_ns)
-        if self.swapped_cameras is not None:
-            for camera in self.schema.colour_cameras:
+        for option_name, cameras in self.frame_options.items():
+            for camera in self.schema.cameras:
                 if CAMERA + camera in tracks:
-                    tracks[CAMERA + camera] = replace(tracks[CAMERA + camera], swapped=camera in self.swapped_cameras)
+                    changed: dict[str, Any] = {option_name: camera in cameras}
+                    tracks[CAMERA + camera] = replace(tracks[CAMERA + camera], **changed)
         return tracks
 
     def _sample(self) -> tuple[list[np.ndarray], list[np.ndarray]]:
@@ -144,6 +151,25 @@ class Recording:
                 stored = [episode.column(each, steps) for each in self.sources(name) if name in self.dtypes]
                 found.append(self.converted(name, stored).reshape(steps, -1) if stored else np.zeros((steps, 0)))
         return actions, states
+
+    def _measured_rate(self) -> float | None:
+        """From the first episodes' clocks. These jitter, so a rate near a whole number is taken for that."""
+        rates = []
+        for row in np.flatnonzero(self.index.rows["steps"])[:_FEWEST_SAMPLED].tolist():
+            episode, steps = self.index.episode(row), int(self.index.rows["steps"][row])
+            clocks = [name for name in CLOCKS if LABEL + name in episode.variant.columns]
+            rates.append(measured_rate({name: episode.column(LABEL + name, steps) for name in clocks}))
+        if not rates or None in rates:
+            return None
+        rate = float(np.median(np.array(rates)))
+        return float(round(rate)) if abs(rate - round(rate)) < 0.01 * rate else round(rate, 1)
+
+    @lazy_property
+    def _odd_endings(self) -> list[int]:
+        """The variants that end in an action of NaN, where that is not this recording's habit and so is damage."""
+        keys = [key for key, variant in self.index.variants.items() if ENDS_IN_NAN in variant.assumed]
+        readable = self.index.rows["variant"][self.index.rows["steps"] > 0] if keys else np.zeros(0)
+        return [] if 2 * np.isin(readable, keys).sum() > len(readable) else keys
 
     def _usable(self, rows: np.ndarray) -> np.ndarray:
         rows = rows[self.index.rows["steps"][rows] > 0]

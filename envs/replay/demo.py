@@ -10,7 +10,7 @@ import numpy as np
 from ...configs.robot import load_robot
 from ...episodes.containers.tf_example import FLOAT32, STRING, Example, Tensor
 from ...episodes.containers.tfrecord import frame_record
-from ...episodes.formats.instructions import rdt_instruction_file
+from ...episodes.formats.agilex import rdt_instruction_file
 from ...frames.images import encode_jpeg
 from ...support.files import PathLike, atomic_path, cache_folder
 

@@ -40,6 +40,7 @@ class Track:
     version: str = ""  # the file's fingerprint when the places were found
     dtype: str = "uint8"  # any other makes a depth camera or an array, which comes back as stored
     upside_down: bool = False  # whether the bottom row is stored first
+    mirrored: bool = False  # whether left and right are to be exchanged
     opened_ns: int = 0  # when the recording was opened, for files that `version` does not cover
     storage: Storage = field(default=LOCAL, repr=False)  # where `path` lies
 
@@ -115,8 +116,8 @@ class Track:
             except Exception:
                 with reading(f"{self.path}, frame {step}"):  # entered only now, as it would slow tiny frames down
                     raise
-            if self.upside_down:
-                frame = frame[::-1].copy()
+            if self.upside_down or self.mirrored:
+                frame = frame[:: -1 if self.upside_down else 1, :: -1 if self.mirrored else 1].copy()
             if framing:
                 frame = framing.centred(frame, target)
             elif target is not None and frame is not target:

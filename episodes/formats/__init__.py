@@ -1,18 +1,26 @@
 """One reader per format, and recognising which a folder holds."""
 
 from ...support.arguments import one_of
-from ...support.errors import DatasetError, listed
+from ...support.errors import DatasetError, listed, option
 from ..files import FileTree, reading
+from ..schema.roles import ColumnKeys
 from .agilex import AgileX
-from .hdf5 import HDF5_READERS
+from .aloha import Aloha
+from .carla import Carla
+from .d4rl import D3rlpy, D4rl, NumberedArrays
+from .hdf5 import OneEpisodeHdf5
 from .lerobot import LeRobot
 from .minari import Minari
-from .reader import ColumnKeys, Reader
+from .reader import Reader
 from .rlds import Rlds
+from .robomimic import ManiSkill, Robomimic
+from .robotwin import RoboTwin
 from .zarr import Zarr
 
 # Formats that describe themselves come first, so that their data files are not taken for loose episodes.
-READERS: list[type[Reader]] = [LeRobot, Rlds, Minari, AgileX, Zarr, *HDF5_READERS]
+READERS: list[type[Reader]] = [LeRobot, Rlds, Minari, AgileX, Zarr]
+# The more particular an HDF5 layout, the earlier it comes; the last takes any file.
+READERS += [Aloha, RoboTwin, Carla, ManiSkill, Robomimic, D3rlpy, NumberedArrays, D4rl, OneEpisodeHdf5]
 
 
 def register_format(reader: type[Reader]) -> type[Reader]:
@@ -39,7 +47,9 @@ def find_reader(tree: FileTree, keys: ColumnKeys, name: str | None = None) -> Re
         )
     if len(found) > 1:
         recordings = listed(f"{folder or './'} ({reader.name})" for reader, folder in found)
-        raise DatasetError(f"{tree.root} holds several recordings; open one of them, or name its format=: {recordings}")
+        raise DatasetError(
+            f"{tree.root} holds several recordings; open one of them, or name its {option('format')}: {recordings}"
+        )
     reader, folder = found[0]
     with reading(tree.path(folder).removesuffix("/")):
         return reader(tree.below(folder), keys)

@@ -8,21 +8,18 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from ...frames.pictures import camera_shape, picture_shape
 from ...support.errors import require
 from ...support.spaces import leaves
 from ..containers import hdf5
 from ..containers.arrays import ArrayColumn
 from ..containers.hdf5 import hdf5_columns
 from ..containers.minari_arrow import arrow_columns
-from ..containers.tracks import image_type
 from ..files import File, FileTree, reading
-from .columns import action_columns, joined, state_columns
-from .ends import add_success
-from .fields import add_fields, as_text, json_value
-from .instructions import add_instruction_columns, field_instruction
-from .kinds import frame_shape, is_large, is_point_cloud
-from .reader import MAX_EPISODES, ColumnKeys, Damage, Part, Reader, Scan, attempt
-from .table import read_field
+from ..schema.roles import ColumnKeys, Roles, Stored, action_columns, is_point_cloud, state_columns
+from ..schema.scan import Scan, as_text, json_value
+from ..schema.table import read_field, stored_type
+from .reader import MAX_EPISODES, Damage, Part, Reader, attempt
 
 _METADATA, _HDF5 = "metadata.json", "main_data.hdf5"
 _OUTCOMES = ("rewards", "terminations", "truncations")
@@ -52,8 +49,7 @@ class Minari(Reader):
             self.fps = float(self._extras["fps"]) if self._extras.get("fps") else None
             self._is_export = "gymreel" in metadata
             action_columns(["actions"], keys.action)
-            names = [_name(key, "state") for key, space in self._observed.items() if space.shape is not None]
-            self._state = state_columns(names, keys.state) if keys.state not in ((), ("observations",)) else []
+            self._state = self._state_keys(keys.state)
         by_name = {_name(key, ""): space for key, space in self._acted.items()}
         if isinstance(bare := by_name.get(""), spaces.Box) and not bare.shape and bare.dtype.kind == "f":
             by_name[""] = spaces.Box(bare.low[None], bare.high[None], dtype=bare.dtype.type)  # as one float is served
@@ -90,61 +86,53 @@ class Minari(Reader):
             tables = [name.partition("/")[2] for name in part.files if name.endswith((".arrow", ".parquet"))]
             shapes = {key: space.shape for key, space in (self._observed | self._acted).items()}
             columns, details = arrow_columns(source, tables, shapes), source.child(_METADATA).read_json()
-        actions = {_name(key, ""): columns[key].read().astype(space.dtype) for key, space in self._acted.items()}
-        scan = Scan(episode_id, actions.get("", actions), rewards=columns["rewards"].read(), has_final_observation=True)
-        scan.terminated = bool(columns["terminations"].read()[-1:].any())
-        scan.action_names, scan.state_names = self._extras.get("action_names"), self._extras.get("state_names")
-        scan.instruction = field_instruction(details)
-        add_fields(scan, details)
-        self._add_observations(scan, columns)
+        return self._scan_columns(episode_id, columns, details)
+
+    def _scan_columns(self, episode_id: str, columns: Mapping[str, ArrayColumn], details: dict[str, Any]) -> Scan:
+        steps, fields = len(columns["rewards"]), dict(details)
+        stored = {key: _stored(space, columns[key]) for key, space in self._observed.items() if _is_read(space)}
+        stored |= {key: Stored(space.shape, space.dtype, "numbers") for key, space in self._acted.items()}
+        rows = {key: range(len(columns[key])) for key in stored}
         for key, column in columns.items():
-            if key not in (*self._observed, *self._acted, *_OUTCOMES):
-                self._add_info(scan, key, column, len(columns["rewards"]))
-        add_success(scan)
+            if key in (*self._observed, *self._acted, *_OUTCOMES):
+                continue
+            if not key.startswith("infos/") or not column.shape or len(column) not in (steps, steps + 1):
+                name = _name(key, key) if key.startswith("infos/") else key
+                fields[name] = read_field(column, name)
+                continue
+            # A step's label is the info that it returned, and Minari stores the reset's info before those.
+            first = 0 if self._is_export else len(column) - steps  # an export has each label beside its observation
+            stored[key], rows[key] = stored_type(column), range(first, first + steps)
+
+        roles = self._roles(stored)
+        values = {key: columns[key].read()[rows[key].start : rows[key].stop] for key in (*roles.numbers, *roles.texts)}
+        values |= {key: values[key].astype(stored[key].dtype) for key in roles.numbers}
+        texts = {_name(key, "instruction"): list(map(as_text, values[key])) for key in roles.texts}
+        tracks = {key: columns[key].track(rows[key], *frame) for key, frame in roles.tracks.items()}
+        fields |= {f"reset.{roles.names[key]}": columns[key].read()[0] for key in roles.labels if rows[key].start}
+        rewards, terminated = columns["rewards"].read(), bool(columns["terminations"].read()[-1:].any())
+        scan = roles.scan(episode_id, values, tracks, texts, fields, rewards=rewards, terminated=terminated)
+        scan.has_final_observation = True
+        scan.left_out += [key for key in self._observed if key not in stored]
+        scan.action_names, scan.state_names = self._extras.get("action_names"), self._extras.get("state_names")
         if self._is_export:
             scan.metadata = json_value(details.get("gymreel_metadata", "{}"))
         return scan
 
-    def _add_observations(self, scan: Scan, columns: Mapping[str, ArrayColumn]) -> None:
-        texts = {}
-        sizes = [space.shape[:2] for key, space in self._observed.items() if _is_image(space, columns[key])]
-        for key, space in self._observed.items():
-            column, shape, name = columns[key], space.shape, _name(key, "state")
-            rows, may_be_lazy = range(len(column)), shape is not None and name not in ("state", *self._state)
-            if _is_image(space, column):
-                scan.cameras[_name(key, "image")] = column.track(rows, shape, "uint8")
-            elif may_be_lazy and space.dtype != np.uint8 and (frame := frame_shape(shape, space.dtype, sizes)):
-                scan.cameras[name] = column.track(rows, frame, space.dtype.name)
-            elif may_be_lazy and is_point_cloud(shape) and is_large(shape, is_observed=True):
-                scan.arrays[name] = column.track(rows, shape, space.dtype.name)
-            elif shape is not None:
-                scan.observations[name] = column.read().astype(space.dtype)
-            elif isinstance(space, spaces.Text):
-                texts[_name(key, "instruction")] = [as_text(text) for text in column.read()]
-            else:
-                scan.left_out.append(key)
-        add_instruction_columns(scan, texts)
-        if self._state:
-            scan.observations["state"] = joined(scan.observations, self._state)
+    def _roles(self, stored: dict[str, Stored]) -> Roles:
+        """The spaces say what is observed, and their keys are the names."""
+        parts = {key: _name(key, "") for key in self._acted if key != "actions"}
+        is_bare_state = "observations" in stored and _is_plain(stored["observations"])
+        keys = ColumnKeys(("actions",), ("observations",) if is_bare_state else self._state)
+        roles = Roles(stored, keys, self._observed.__contains__, action_parts=parts, transposes=True)
+        for key in [key for key in roles.cameras if key not in self._observed]:
+            roles.arrays[key] = roles.cameras.pop(key)
+        roles.names |= {key: _name(key, "image") for key in roles.names if roles.names[key] != "state_"}
+        return roles
 
-    def _add_info(self, scan: Scan, key: str, column: ArrayColumn, steps: int) -> None:
-        """A step's label is the info that it returned. Minari stores the reset's info before those."""
-        name = _name(key, key) if key.startswith("infos/") else key
-        if name == key or not column.shape or len(column) not in (steps, steps + 1):
-            add_fields(scan, {name: read_field(column, name)})
-            return
-        first = 0 if self._is_export else len(column) - steps  # an export has each label beside its observation
-        rows = range(first, first + steps)
-        if column.first_image:
-            scan.arrays[name] = column.track(rows, *image_type(column.first_image))
-        elif column.dtype.kind not in "fiub":
-            add_instruction_columns(scan, {name: [as_text(text) for text in column.read()[first:]]})
-        elif is_large(column.shape[1:], is_observed=False):
-            scan.arrays[name] = column.track(rows, column.shape[1:], column.dtype.name)
-        else:
-            values = column.read()
-            scan.labels[name] = values[first : first + steps]
-            add_fields(scan, {f"reset.{name}": values[0]} if first else {})
+    def _state_keys(self, named: tuple[str, ...]) -> tuple[str, ...]:
+        keys = {_name(key, "state"): key for key, space in self._observed.items() if space.shape is not None}
+        return tuple(keys[name] for name in state_columns(keys, named)) if named not in ((), ("observations",)) else ()
 
 
 def _leaf_spaces(space: spaces.Space, top: str) -> dict[str, Any]:
@@ -159,10 +147,19 @@ def _name(path: str, if_bare: str) -> str:
     return _TUPLE_INDEX.sub("", path).partition("/")[2].replace("/", ".") or if_bare
 
 
-def _is_image(space: spaces.Space, stored: ArrayColumn) -> bool:
-    if not isinstance(space, spaces.Box) or np.uint8 not in (space.dtype, stored.dtype):
-        return False
-    if (space.low != 0).any() or (space.high != 255).any():
-        return False
-    is_gray = len(space.shape) >= 2 and space.shape[2:] in ((), (1,)) and min(space.shape[:2]) >= 32
-    return is_gray or space.shape[2:] == (3,)
+def _is_read(space: spaces.Space) -> bool:
+    return space.shape is not None or isinstance(space, spaces.Text)
+
+
+def _is_plain(stored: Stored) -> bool:
+    return stored.kind != "picture" and stored.dtype.kind in "fiub"
+
+
+def _stored(space: Any, column: ArrayColumn) -> Stored:
+    """An observation as its space declares it. It stays a sensor at any size, unless it is depth or a point cloud."""
+    if space.shape is None:
+        return Stored((), np.dtype(str))
+    if (frame := camera_shape(space)) or column.first_image:
+        return Stored(frame if frame and len(space.shape) == 3 else space.shape, np.dtype(np.uint8), "picture")
+    may_be_lazy = space.dtype != np.uint8 and (picture_shape(space.shape, space.dtype) or is_point_cloud(space.shape))
+    return Stored(space.shape, space.dtype, "" if may_be_lazy else "numbers")

@@ -8,22 +8,17 @@ import numpy as np
 from gymnasium import Space
 
 from ...support.errors import DatasetError
-from ..containers.tracks import Track
 from ..files import FileTree, worded
+from ..schema.roles import ColumnKeys
+from ..schema.scan import Scan
 
 MAX_EPISODES = 5_000_000  # for formats whose metadata counts episodes before any is seen
 ALL_FACTS = 2**31  # for `Scan.facts_used`
 COLOUR_ORDER = "colour order: "  # starts an assumption that `swap_red_blue` overrules
+MIRRORING = "mirroring: "  # starts one that `mirror` overrules
 _PASSING_ERRORS = (OSError, MemoryError, RuntimeError)
 
 Result = TypeVar("Result")
-
-
-class ColumnKeys(NamedTuple):
-    """The columns that the user named as action and state. Several are joined side by side."""
-
-    action: tuple[str, ...] = ()
-    state: tuple[str, ...] = ()
 
 
 class Part(NamedTuple):
@@ -35,21 +30,14 @@ class Part(NamedTuple):
     split: str | None = None
 
 
-class _IdAndReason(NamedTuple):
+@dataclass(frozen=True)
+class Damage:
+    """An episode that cannot be read, and why."""
+
     id: str
     reason: str
-
-
-class Damage(_IdAndReason):
-    """An episode that cannot be read, and why. It unpacks as (id, reason)."""
-
-    step: int | None  # the one at fault, where that is known
-    is_lasting: bool  # whether it follows from the file's bytes alone, and so may be cached
-
-    def __new__(cls, id: str, reason: str, step: int | None = None, is_lasting: bool = False) -> "Damage":
-        damage = super().__new__(cls, id, reason)
-        damage.step, damage.is_lasting = step, is_lasting
-        return damage
+    step: int | None = None  # the one at fault, where that is known
+    is_lasting: bool = field(default=False, repr=False, compare=False)  # if it follows from the bytes, and is cached
 
 
 class StepError(ValueError):
@@ -83,35 +71,6 @@ def damage_from(episode_id: str, error: DatasetError) -> Damage:
         causes.append(earlier)
     step = next((cause.step for cause in causes if isinstance(cause, StepError)), None)
     return Damage(episode_id, str(error), step, not any(isinstance(cause, _PASSING_ERRORS) for cause in causes))
-
-
-@dataclass
-class Scan:
-    """One episode: its numbers, and where its frames lie. Every array has a row a step."""
-
-    id: str
-    actions: np.ndarray | dict[str, np.ndarray]
-    observations: dict[str, np.ndarray] = field(default_factory=dict)
-    cameras: dict[str, Track] = field(default_factory=dict)
-    labels: dict[str, np.ndarray] = field(default_factory=dict)
-    rewards: np.ndarray | None = None
-    terminated: bool = False
-    has_final_observation: bool = False  # observations and cameras then have one row more
-    instruction: str = ""
-    rewordings: list[list[str]] = field(default_factory=list)  # of the instruction, in groups of one kind
-    later_instructions: list[tuple[int, str]] = field(default_factory=list)  # each holds from its step on
-    action_names: list[str] | None = None
-    state_names: list[str] | None = None
-    action_groups: dict[str, list[int]] = field(default_factory=dict)  # named sets of columns, such as an arm
-    state_groups: dict[str, list[int]] = field(default_factory=dict)
-    absent_cameras: dict[str, str] = field(default_factory=dict)  # declared, but without a file; and why
-    arrays: dict[str, Track] = field(default_factory=dict)  # point clouds and other large columns, read when asked for
-    metadata: dict[str, Any] = field(default_factory=dict)  # what is stored once an episode, as JSON values
-    assumed: list[str] = field(default_factory=list)  # what the files cannot tell, such as the channel order
-    left_out: list[str] = field(default_factory=list)  # stored columns that none of the above holds
-    depth_cameras: list[str] = field(default_factory=list)  # those cameras that are depth though their dtype is uint8
-    fps: float | None = None  # where the episode's own file stores a rate
-    facts_used: int = 0  # how many of the reader's first `shared_facts` this scan follows from
 
 
 class Reader:
@@ -162,7 +121,10 @@ class Reader:
         return ""
 
     def shared_facts(self) -> Sequence[str]:
-        """A table that grows with the recording, such as its tasks. A scan stays while the rows that it used do."""
+        """A table that grows with the recording, such as its tasks.
+
+        A cached scan is valid until one of the rows that it read changes.
+        """
         return ()
 
     def where(self, part: Part, episode_id: str) -> str:
@@ -171,7 +133,7 @@ class Reader:
         return path if episode_id == part.name else f"{path}, episode {episode_id}"
 
     def declared_groups(self, column: str) -> Mapping[str, Mapping[str, Any]]:
-        """What the metadata says of each group of "action" or "state", in the words of GR00T's modality.json."""
+        """What the metadata says of each group of the "action" or the "state", in the terms of GR00T's."""
         return {}
 
     def declared_bounds(self, column: str) -> np.ndarray | None:

@@ -1,14 +1,18 @@
-"""RLDS and Open X-Embodiment, as TFDS stores them: shards of TFRecords, an Example an episode."""
+"""RLDS and Open X-Embodiment, as TFDS stores them: shards of TFRecords, with one Example per episode."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import accumulate
 from typing import Any
 
-from ..containers.tfds import Leaf, episode_leaves, step_leaves
-from ..containers.tfrecord import read_records
-from ..files import FileTree, reading
-from .reader import COLOUR_ORDER, MAX_EPISODES, ColumnKeys, Damage, Part, Reader, Scan, attempt
-from .rlds_episodes import RldsEpisodes
+import numpy as np
+
+from ..containers.tfds import Leaf, episode_leaves, episode_value, step_leaves, step_track, step_values
+from ..containers.tfrecord import Record, read_records
+from ..files import File, FileTree, reading
+from ..schema.roles import ColumnKeys, Roles, Stored
+from ..schema.scan import Scan
+from .reader import COLOUR_ORDER, MAX_EPISODES, Damage, Part, Reader, attempt
 
 _SHARD_NAME = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 # The Open X sets that store BGR, and the cameras on which they do.
@@ -34,12 +38,12 @@ class Rlds(Reader):
             self._parts = list(_shards(info, tree))
         with reading(f"{features_file}: not the features of an RLDS set"):
             features = features_file.read_json()
-            steps, fields = step_leaves(features), episode_leaves(features)
+            self._steps, self._fields = step_leaves(features), episode_leaves(features)
         with reading(features_file):
-            swapped = _bgr_cameras(info["name"], steps)
-            self._episodes = RldsEpisodes(steps, fields, keys, swapped)
-        if swapped:
-            cameras = " and ".join(swapped)
+            self._swapped = _bgr_cameras(info["name"], self._steps)
+            self._roles = _roles(self._steps, keys)
+        if self._swapped:
+            cameras = " and ".join(self._swapped)
             self.assumed = [f"{COLOUR_ORDER}{cameras} have red and blue swapped, as in the published {info['name']}"]
 
     @classmethod
@@ -57,9 +61,66 @@ class Rlds(Reader):
                 raise ValueError(f"it holds more than the {len(part.ids)} episodes that dataset_info.json counts")
             episode_id = part.ids[count - 1]
             where = f"{record.where}, episode {episode_id}"
-            yield attempt(episode_id, where, self._episodes.scan, file, episode_id, record)
+            yield attempt(episode_id, where, self._scan_record, file, episode_id, record)
         if count < len(part.ids):
             raise ValueError(f"the file is cut off: it holds {count} of {len(part.ids)} episodes")
+
+    def _scan_record(self, file: File, episode_id: str, record: Record) -> Scan:
+        from ..containers import tf_example  # imports protobuf, which an indexed recording never needs
+
+        roles, leaves, frames = self._roles, self._steps, self._roles.tracks
+        stored, locator = tf_example.features(record), tf_example.Locator(record)
+        features = {key.removeprefix("steps/"): feature for key, feature in stored.items() if key.startswith("steps/")}
+        values = {key: step_values(leaves[key], key, features) for key in roles.numbers}
+        texts = {key: [text.decode(errors="replace") for text in features[key].bytes_list.value] for key in roles.texts}
+        tracks = {
+            key: step_track(file, leaves[key], frames[key][0], feature, locator)
+            for key, feature in features.items()  # in the file's order, as the locator needs
+            if key in frames
+        }
+        if missing := frames.keys() - tracks.keys():
+            raise KeyError(min(missing))
+        is_last = values["is_last"].ravel() != 0 if "is_last" in values else None
+        scan = roles.scan(episode_id, values, tracks, texts, self._episode_fields(stored), is_last=is_last)
+        scan.cameras = {name: replace(track, swapped=name in self._swapped) for name, track in scan.cameras.items()}
+        scan.left_out += [key for key in leaves if key not in values and key not in tracks and key not in texts]
+        for flag in ("is_first", "is_last", "is_terminal"):
+            if flag in scan.labels and not (flag == "is_terminal" and scan.labels[flag][:-1].any()):
+                del scan.labels[flag]  # the episode's own ends tell all that it does
+        if scan.metadata.get("invalid") is True:
+            scan.assumed.append("episodes whose metadata says invalid are wanted; ds.without drops them")
+        return scan
+
+    def _episode_fields(self, stored: dict[str, Any]) -> dict[str, Any]:
+        fields = {}
+        for key, leaf in self._fields.items():
+            short = key.removeprefix("episode_metadata/")
+            fields[key if short in self._fields else short] = episode_value(leaf, key, stored)
+        return fields
+
+
+def _roles(leaves: dict[str, Leaf], keys: ColumnKeys) -> Roles:
+    """A feature whose shape may vary is left out, unless it is an image, the action or the state."""
+    columns = {key: _stored(leaf) for key, leaf in leaves.items() if leaf.is_numeric}
+    group = f"{keys.action[0].strip('/') if keys.action else 'action'}/"
+    members = [key for key in columns if key.startswith(group)] if len(keys.action) <= 1 else []
+    parts = {key: key.removeprefix(group).replace("/", ".") for key in members}
+    chosen = Roles(columns, keys, action_parts=parts)
+    for key, leaf in leaves.items():
+        if leaf.kind == "text" and not leaf.shape:
+            columns[key] = Stored((), np.dtype(str))
+        elif key in columns and key not in (*chosen.action, *chosen.state) and columns[key].kind != "picture":
+            may_vary = -1 in leaf.shape or (leaf.is_sequence and key in chosen.tracks)
+            if may_vary:
+                del columns[key]
+    return Roles(columns, keys, action_parts=parts)
+
+
+def _stored(leaf: Leaf) -> Stored:
+    dtype = np.dtype(leaf.dtype)
+    if leaf.kind == "image" and not leaf.is_sequence and (dtype != np.uint8 or leaf.shape[2:] == (3,)):
+        return Stored((*leaf.shape, 1)[:3], dtype, "picture")
+    return Stored(leaf.shape, dtype)
 
 
 def _bgr_cameras(name: str, steps: dict[str, Leaf]) -> list[str]:

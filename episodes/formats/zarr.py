@@ -1,26 +1,31 @@
 """Zarr replay buffers, as Diffusion Policy, UMI and DP3 write them: episodes end to end, in a folder or a zip."""
 
 import math
+import posixpath
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ...support.errors import DatasetError, listed
+from ..containers.video import VideoTrack, indexed_video
 from ..containers.zarr import ZarrArray, ZarrStore, find_stores, holds_pixels
-from ..files import FileTree, reading
-from .columns import action_columns, bare_observation, is_sensor, joined_names, state_columns
-from .fields import MAX_FIELD_VALUES, stored_rate
-from .reader import MAX_EPISODES, ColumnKeys, Damage, Part, Reader, Scan, attempt
-from .table import Table, numeric_names, read_field
-from .zarr_videos import EpisodeVideos, timestamp_rate
+from ..files import FileTree, natural_order, reading
+from ..schema.roles import ColumnKeys, choose_columns, is_sensor, joined_names
+from ..schema.scan import MAX_FIELD_VALUES, Scan, measured_rate
+from ..schema.table import Table, read_field, stored_type
+from .reader import MAX_EPISODES, Damage, Part, Reader, attempt
 
 _ENDS = "meta/episode_ends"
-_STATES = ("agent_pos", "robot_eef_pose")  # of DP3, and of Diffusion Policy's real robot
-_ROBOT_SENSOR = re.compile(r"agent_pos|robot\d*_(?!demo_).*")  # UMI's `robot0_demo_end_pose` tells the future
+_REAL_STATE = "robot_eef_pose"  # of Diffusion Policy's real robot
+_ROBOT_SENSOR = re.compile(r"robot\d*_(?!demo_).*")  # UMI's `robot0_demo_end_pose` tells the future
 _UMI_PARTS = ("eef_pos", "eef_rot_axis_angle", "gripper_width")
 _UMI_FPS = 59.94
+_BUFFER = "replay_buffer.zarr"
+_MOST_REPEATS = 10  # of the last frame, as in Diffusion Policy's converter: filming stops a little before the rows do
+_TOLERANCE_S = 1e-3
 
 
 class Zarr(Reader):
@@ -34,18 +39,18 @@ class Zarr(Reader):
             raise DatasetError(
                 f"{tree.root} holds several recordings; open one of them: {listed([self._store_name, *others])}"
             )
-        self._videos = EpisodeVideos(tree, self._store_name)
+        self._videos = _EpisodeVideos(tree, self._store_name)
         store = self._store()
         with reading(store.path):
             ends = store.array(_ENDS)
             if len(ends.shape) != 1 or ends.dtype.kind not in "iu" or len(ends) > MAX_EPISODES:
                 raise ValueError(f"{_ENDS} must be a list of at most {MAX_EPISODES} whole numbers")
             self._count, columns = len(ends), store.arrays("data")
-            numeric = numeric_names(columns)
-            poses = _umi_poses(numeric)
-            self._action = poses if poses and not keys.action and "action" not in numeric else []
-            self._action = self._action or action_columns(numeric, keys.action)
-            self._state = state_columns(numeric, keys.state) or _usual_state(numeric) or poses
+            poses = _umi_poses(list(columns))
+            named = keys._replace(action=keys.action or (() if "action" in columns else tuple(poses)))
+            stored = {name: stored_type(array) for name, array in columns.items() if array.shape}
+            self._action, self._state = choose_columns(stored, named, _is_observed)
+            self._state = self._state or ([_REAL_STATE] if _REAL_STATE in columns else poses)
         self._is_umi = self._action == poses
         if self._is_umi:
             self.usual_fps = _UMI_FPS
@@ -69,8 +74,8 @@ class Zarr(Reader):
         bounds = [0, *ends.read().tolist()]
         if (np.diff(bounds) < 0).any():
             raise ValueError(f"{_ENDS} does not rise: it is corrupt")
-        columns = store.arrays("data")
-        table = Table(columns, self._action, self._state, _is_observed, is_per_step=lambda name: True)
+        columns, keys = store.arrays("data"), ColumnKeys(tuple(self._action), tuple(self._state))
+        table = Table(columns, keys, _is_observed, is_per_step=lambda name: True)
         for name, (shape, dtype) in table.cameras.items():
             if dtype != "uint8" and shape[2] == 3 and _starts_with_pixels(columns[name]):
                 table.cameras[name] = shape, "uint8"  # Diffusion Policy's Push-T keeps them as floats
@@ -87,14 +92,14 @@ class Zarr(Reader):
     def _scan(self, store: ZarrStore, table: Table, number: int, rows: range, fields: dict[str, Any]) -> Scan:
         vital = {*self._action, *(name for name, (_, dtype) in table.cameras.items() if dtype == "uint8")}
         assumed = []
-        for name in (*table.numbers, *table.cameras, *table.arrays):
+        for name in (*table.numbers, *table.tracks):
             if rows.stop > len(column := table.columns[name]):
                 raise ValueError(f"it ends at row {rows.stop}, but {name} has only {len(column)} rows")
             if not store.check_chunks(column, rows, name in vital):
                 assumed.append(f"the chunks of {name} that are not stored hold only its fill value")
-        scan = table.scan(str(number), rows, fields)
+        scan = table.scan_rows(str(number), rows, fields)
         scan.assumed += assumed
-        scan.fps = stored_rate(table.fields) or timestamp_rate(scan.labels.get("timestamp"))
+        scan.fps = scan.fps or measured_rate(scan.labels)
         if self._is_umi:
             table.observe_action(scan, rows)
             scan.action_names = joined_names({name: table.columns[name].shape[1:] for name in self._action})
@@ -106,12 +111,43 @@ class Zarr(Reader):
         return ZarrStore(self.tree, self._store_name, _ENDS)
 
 
+class _EpisodeVideos:
+    """The videos beside Diffusion Policy's real-robot buffer, `videos/EPISODE/CAMERA.mp4`, faster than the rows."""
+
+    def __init__(self, tree: FileTree, store_name: str) -> None:
+        self._tree, self._folder = tree, posixpath.normpath(posixpath.join(store_name, "../videos"))
+        videos, is_buffer = tree.path(self._folder), (posixpath.basename(store_name) or tree.name).startswith(_BUFFER)
+        has_videos = is_buffer and tree.storage.is_folder(videos)
+        found = FileTree.walk(videos, tree.storage).with_suffix(".mp4") if has_videos else []
+        self._videos = {posixpath.split(posixpath.splitext(name)[0]): name for name in found}
+        self._cameras = sorted({camera for episode, camera in self._videos if episode.isdigit()}, key=natural_order)
+        self.files = [f"{self._folder}/{name}" for name in self._videos.values()]
+
+    def add_cameras(self, scan: Scan, steps: int) -> None:
+        """Give each of a scan's steps the first frame at or after its time."""
+        for camera in self._cameras:
+            name, file = f"camera_{camera}", self._videos.get((scan.id, camera))
+            source = self._tree.file(f"{self._folder}/{file or f'{scan.id}/{camera}.mp4'}")
+            if name in scan.cameras:
+                continue
+            if file is None:
+                scan.absent_cameras[name] = f"{source}: the file is missing"
+                continue
+            seconds, video = indexed_video(source).seconds, VideoTrack.whole(source)
+            if scan.fps:
+                frames = np.searchsorted(seconds, np.arange(steps) / scan.fps - _TOLERANCE_S)
+            else:
+                frames = np.arange(steps) * max(1, round(len(seconds) / steps))
+                scan.assumed.append("the videos span their episodes, since the rows have no timestamps")
+            if (beyond := int((frames >= len(seconds)).sum())) > _MOST_REPEATS:
+                raise ValueError(f"{source} is cut off: it ends {beyond} steps before the episode does")
+            if beyond:
+                scan.assumed.append("a video that ends a few steps early repeats its last frame")
+            scan.cameras[name] = replace(video, places=video.places[frames.clip(max=len(seconds) - 1)])
+
+
 def _is_observed(name: str) -> bool:
     return is_sensor(name) or bool(_ROBOT_SENSOR.fullmatch(name))
-
-
-def _usual_state(columns: list[str]) -> list[str]:
-    return bare_observation(columns) or [name for name in _STATES if name in columns][:1]
 
 
 def _umi_poses(columns: list[str]) -> list[str]:

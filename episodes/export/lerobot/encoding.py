@@ -221,7 +221,7 @@ def cuts_to_copy(dataset: Dataset, camera: str, shape: tuple[int, ...], may_lead
     positions_by_file = defaultdict(list)
     for position, episode in enumerate(dataset):
         track = episode.track(camera)
-        if not isinstance(track, VideoTrack) or track.swapped or track.shape != shape:
+        if not isinstance(track, VideoTrack) or track.swapped or track.mirrored or track.shape != shape:
             return None
         positions_by_file[track.file].append(position)
     cuts: dict[int, VideoCut] = {}

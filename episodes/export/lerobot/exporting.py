@@ -21,8 +21,8 @@ from ....support.process import usable_cores
 from ....support.terminal import progress
 from ...dataset import Dataset
 from ...episode import Episode
-from ...formats.columns import camera_names, sensor_name
 from ...formats.lerobot.extension import ADDITIONS_FILE, Additions, EpisodeNote, Role
+from ...schema.roles import camera_names, sensor_name
 from ..output import cameras_to_write, check_new_folder, new_folder
 from .encoding import Encoding, EpisodeBuffer, ParallelEncoder, cuts_to_copy
 from .features import ACTION, DONE, REWARD, TRUNCATED, FeatureList

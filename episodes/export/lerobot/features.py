@@ -10,8 +10,8 @@ import numpy as np
 
 from ....actions.layout import ActionLayout, StoredPart
 from ....support.errors import ConfigError, listed, option
-from ...formats.columns import MAX_SENSOR_VALUES, is_sensor
 from ...formats.lerobot.extension import Additions, Feature, Role, Storage
+from ...schema.roles import MAX_SENSOR_VALUES, is_sensor
 
 ACTION, STATE = "action", "observation.state"
 REWARD, DONE, TRUNCATED = "next.reward", "next.done", "next.truncated"

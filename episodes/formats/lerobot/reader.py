@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -11,17 +12,16 @@ from ....support.errors import DatasetError, listed
 from ....support.lazy import lazy_property
 from ...containers.parquet import open_parquet, release_memory
 from ...files import FileTree
-from ..columns import UnclearColumnsError
-from ..reader import ALL_FACTS, ColumnKeys, Damage, Part, Reader, Scan, attempt, damage_from
+from ...schema.roles import ColumnKeys, UnclearColumnsError, joined
+from ...schema.scan import Scan
+from ..reader import ALL_FACTS, Damage, Part, Reader, attempt, damage_from
 from .cameras import Cameras
-from .episode_table import EpisodeTable
 from .extension import ADDITIONS_FILE
-from .listings import EpisodeLines, Listing, unlisted_files
+from .listings import EpisodeLines, EpisodeTable, Listing, unlisted_files
 from .metadata import Metadata
 from .restoring import read_additions
 from .rows import DataFile, Rows, count_of
-from .scans import Scanner
-from .vectors import chosen_columns, vector_of
+from .scans import Scanner, chosen_columns, vector_of
 
 
 class LeRobot(Reader):
@@ -59,6 +59,9 @@ class LeRobot(Reader):
             if int(episode_id) in numbers:
                 return name
         return None
+
+    def declared_groups(self, column: str) -> dict[str, dict[str, Any]]:
+        return self._meta.modality.get(column, {})
 
     def basis(self, part: Part) -> str:
         return f"{self._common_basis} {self._episodes.checksum(part.name)}"
@@ -173,7 +176,8 @@ class HubLeRobot(LeRobot):
         known = {name: pair for name in names if (pair := self._meta.declared_bounds(name)) is not None}
         if not known or len(known) < len(names):
             return None
-        return vector_of(self._meta, column, {name: pair.shape[1] for name, pair in known.items()}).of(known)
+        vector = vector_of(self._meta, column, {name: pair.shape[1] for name, pair in known.items()})
+        return vector.ordered(joined(known, names))
 
     def _may_be_video(self, key: str) -> bool:
         return self._meta.features[key]["dtype"] == "video"

@@ -12,7 +12,7 @@ from ....frames.resize import Size
 from ...containers.tracks import Track
 from ...containers.video import indexed_video
 from ...files import File, FileTree, reading
-from ..reader import Scan
+from ...schema.scan import Scan
 from .extension import ADDITIONS_FILE, Additions, EpisodeNote, Feature
 
 _FINAL = -1  # the place of a frame that is not in its track's file

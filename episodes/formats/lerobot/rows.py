@@ -9,7 +9,7 @@ from ...containers import parquet
 from ...containers.parquet import TrackColumn
 from ...containers.tracks import Track
 from ...files import File, reading
-from ..columns import MAX_SENSOR_VALUES
+from ...schema.roles import MAX_SENSOR_VALUES
 from .listings import Listing
 
 Rows: TypeAlias = slice | np.ndarray  # a slice where they lie in one run, as they nearly always do

@@ -1,34 +1,47 @@
-"""One episode's rows as a scan."""
+"""One episode's rows as a scan, with the names and groups that the metadata gives the action and the state."""
 
-from typing import NamedTuple
+import re
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..columns import sort_columns
-from ..instructions import add_step_instructions
-from ..reader import ALL_FACTS, ColumnKeys, Scan
+from ...containers.tracks import Track
+from ...schema.endings import is_terminated
+from ...schema.roles import ColumnKeys, Roles, Stored, action_columns, is_large, state_columns
+from ...schema.scan import Scan
+from ..reader import ALL_FACTS
 from .cameras import Cameras
 from .extension import NOTE_COLUMN, Additions
 from .listings import Listing
 from .metadata import Metadata
 from .restoring import restore_features, restore_note
 from .rows import DataFile, Rows
-from .vectors import Vector, chosen_columns, group_columns, vector_of
 
 _BOOKKEEPING = ("index", "episode_index", "frame_index")
+_OWN_FLAGS = ("next.done", "next.truncated")
 _TASK_TEXTS = ("task", "language_instruction")
-_DONE, _TRUNCATED = ("next.done", "done"), ("next.truncated", "truncated")
+_DEFAULT_COLUMNS = {"action": "action", "state": "observation.state"}  # of a group without an `original_key`
 
 
-class _Roles(NamedTuple):
-    """What each column is. It is worked out once for all episodes whose columns have the same shapes."""
+class Vector(NamedTuple):
+    """The action or the state: the names and groups of its values, and their `order` if it is not the columns'."""
 
+    names: list[str] | None
+    groups: dict[str, list[int]]
+    order: list[int] | None
+
+    def ordered(self, values: Any) -> Any:
+        return values if self.order is None else values[:, self.order]
+
+
+class FileColumns(NamedTuple):
+    """What each column of a data file is. It holds for all episodes whose columns have the same shapes."""
+
+    roles: Roles
     action: Vector
     state: Vector
-    sensors: dict[str, str]  # columns by their new names
-    labels: dict[str, str]
-    reward: str | None
-    large: list[str]
     left_out: list[str]
 
 
@@ -37,7 +50,7 @@ class Scanner:
 
     def __init__(self, meta: Metadata, keys: ColumnKeys, additions: Additions | None) -> None:
         self._meta, self._keys, self._additions, self._cameras = meta, keys, additions, Cameras(meta)
-        self._roles: dict[object, _Roles] = {}
+        self._columns: dict[object, FileColumns] = {}
         annotations = meta.modality.get("annotation", {})
         described = [annotations[key].get("original_key", f"annotation.{key}") for key in annotations if "task" in key]
         self._task_columns = (*described, "task_index")
@@ -45,46 +58,60 @@ class Scanner:
     def scan(self, listing: Listing, file: DataFile, rows: Rows) -> Scan:
         found = ((name, file.numbers(name, rows)) for name in file.small if name not in _BOOKKEEPING)
         values = {name: array for name, array in found if array is not None}
+        tracks = {key: track for key in self._cameras.names if (track := self._cameras.track(key, listing, file, rows))}
         shapes = file.source, *[(name, array.shape[1:]) for name, array in values.items()]
-        if shapes not in self._roles:
-            self._roles[shapes] = self._assign_roles(file, rows, values)
-        action, state, sensors, labels, reward, large, left_out = self._roles[shapes]
-        values |= {name: _numbers(file, name, rows) for name in (*action.columns, *state.columns) if name not in values}
+        if shapes not in self._columns:
+            self._columns[shapes] = self._describe_columns(file, rows, values, tracks)
+        roles, action, state, left_out = self._columns[shapes]
+        values |= {name: _numbers(file, name, rows) for name in roles.numbers if name not in values}
+        for key, (shape, _) in roles.tracks.items():
+            if key not in self._cameras.names and (track := file.track(key, rows)):
+                tracks[key] = replace(track, shape=shape)
 
-        scan = Scan(str(listing.number), action.of(values), {"state": state.of(values)} if state.columns else {})
-        scan.observations |= {name: values[column] for name, column in sensors.items()}
-        scan.labels = {name: values[column] for name, column in labels.items()}
-        scan.rewards = values[reward] if reward else None
-        scan.action_names, scan.action_groups = action.names, action.groups
-        scan.state_names, scan.state_groups = state.names, state.groups
-        scan.left_out, scan.metadata = list(left_out), dict(listing.extras)
-        scan.terminated = _ends(values, _DONE) and not _ends(values, _TRUNCATED)
-        if scan.terminated and values.keys().isdisjoint(_TRUNCATED) and not self._additions:
-            scan.assumed.append("an episode that ends with `done` terminated; the files cannot tell it from a time-out")
-        add_step_instructions(scan, self._tasks(scan, listing, file, rows, values))
-        self._cameras.add_to(scan, listing, file, rows, large)
+        scan = roles.scan(str(listing.number), values, tracks, metadata=listing.extras)
+        scan.actions, scan.action_names, scan.action_groups = action.ordered(scan.actions), action.names, action.groups
+        if roles.state:
+            scan.observations["state"] = state.ordered(scan.observations["state"])
+            scan.state_names, scan.state_groups = state.names, state.groups
+        scan.left_out += left_out
+        if any(texts := self._tasks(scan, listing, file, rows, values)):
+            scan.set_instructions(texts)
+        self._cameras.describe(scan, listing)
         if NOTE_COLUMN in scan.metadata or self._additions:
             self._restore(scan, listing, file, rows)
         return scan
 
-    def _assign_roles(self, file: DataFile, rows: Rows, values: dict[str, np.ndarray]) -> _Roles:
-        vectors = []
-        for kind, named in self._keys._asdict().items():
-            columns = chosen_columns(self._meta, kind, named, file.columns)
-            vectors.append(vector_of(self._meta, kind, {name: _numbers(file, name, rows)[0].size for name in columns}))
-        action, state = vectors
-        # Sorting stand-ins that hold their column's number tells where each column goes.
-        stand_ins = {name: np.array([n]) for n, name in enumerate(file.columns) if name in (*values, *state.columns)}
-        both = sort_columns(stand_ins, action.columns, state.columns)
-        sensors, labels = ({name: file.columns[number.flat[0]] for name, number in found.items()} for found in both)
-        sensors = {name: column for name, column in sensors.items() if column not in state.columns}
-        reward = labels.pop("next.reward", None) or labels.pop("reward", None)
-        used = {*values, *action.columns, *state.columns, *self._meta.cameras, *_BOOKKEEPING}
-        large = [name for name in file.large if name not in used]
-        grouped = [column for kind in ("action", "state") for column in group_columns(self._meta, kind).values()]
-        lost = [name for name in dict.fromkeys(grouped) if name in self._meta.features and name not in file.columns]
-        left_out = [name for name in (*file.columns, *file.images, *lost) if name not in used and name not in large]
-        return _Roles(action, state, sensors, labels, reward, large, left_out)
+    def _describe_columns(
+        self, file: DataFile, rows: Rows, values: dict[str, np.ndarray], tracks: dict[str, Track]
+    ) -> FileColumns:
+        meta, named = self._meta, self._keys._asdict()
+        keys = ColumnKeys(*(tuple(chosen_columns(meta, kind, named[kind], file.columns)) for kind in named))
+        stored = {}
+        for key in self._cameras.names:  # one without its video is taken for a colour camera
+            shape, dtype = (tracks[key].shape, tracks[key].dtype) if key in tracks else ((1, 1, 3), "uint8")
+            stored[key] = Stored(shape, np.dtype(dtype), "picture")
+        for name in file.columns:
+            if name in keys.action or name in keys.state:
+                chosen = _numbers(file, name, rows)
+                stored[name] = Stored(chosen.shape[1:], chosen.dtype, "numbers")
+            elif name in values and name not in stored:
+                stored[name] = Stored(values[name].shape[1:], values[name].dtype)
+            elif name in file.large and name not in stored and (track := file.track(name, rows)):
+                if name in self._cameras.marked_as_depth and track.shape[2:] in ((), (1,)) and len(track.shape) > 1:
+                    stored[name] = Stored((*track.shape[:2], 1), np.dtype(track.dtype), "picture")
+                elif is_large(track.shape, is_observed=True):
+                    stored[name] = Stored(track.shape, np.dtype(track.dtype))
+        roles = Roles(stored, keys)
+        declared = self._cameras.names
+        roles.names |= {key: key for key in roles.cameras if roles.names[key] in declared.values()} | declared
+        action, state = (
+            vector_of(meta, kind, {name: int(np.prod(stored[name].shape)) for name in columns})
+            for kind, columns in (("action", roles.action), ("state", roles.state))
+        )
+        grouped = [column for kind in named for column in _group_columns(meta, kind).values()]
+        lost = [name for name in dict.fromkeys(grouped) if name in meta.features and name not in file.columns]
+        left_out = [name for name in (*file.columns, *file.images, *lost) if name not in (*stored, *_BOOKKEEPING)]
+        return FileColumns(roles, action, state, left_out)
 
     def _tasks(
         self, scan: Scan, listing: Listing, file: DataFile, rows: Rows, values: dict[str, np.ndarray]
@@ -108,6 +135,8 @@ class Scanner:
     def _restore(self, scan: Scan, listing: Listing, file: DataFile, rows: Rows) -> None:
         """Read an episode that gymreel wrote back as it was."""
         note = restore_note(scan, scan.metadata.pop(NOTE_COLUMN, None))
+        if self._additions:  # its source's own flags are only labels
+            scan.terminated = is_terminated({key: scan.labels[key] for key in _OWN_FLAGS if key in scan.labels})
         if self._additions and not any(self._keys):
             restore_features(
                 scan,
@@ -121,11 +150,83 @@ class Scanner:
                 scan.facts_used = ALL_FACTS
 
 
+def _group_columns(meta: Metadata, kind: str) -> dict[str, str]:
+    """The column of each of GR00T's groups of the "action" or the "state"."""
+    return {
+        name: group.get("original_key") or _DEFAULT_COLUMNS[kind] for name, group in meta.modality.get(kind, {}).items()
+    }
+
+
+def chosen_columns(meta: Metadata, kind: str, named: tuple[str, ...], stored: Collection[str]) -> list[str]:
+    """The user's columns, else those of GR00T's groups, else the ones with the usual names."""
+    grouped = [column for column in dict.fromkeys(_group_columns(meta, kind).values()) if column in stored]
+    return (action_columns if kind == "action" else state_columns)(stored, named or grouped)
+
+
+def vector_of(meta: Metadata, kind: str, widths: dict[str, int]) -> Vector:
+    """The vector of these columns, each with its count of values."""
+    firsts = dict(zip(widths, np.cumsum([0, *widths.values()]).tolist(), strict=False))
+    homes = _group_columns(meta, kind)
+    if len(widths) == 1 and not meta.features.keys() & set(homes.values()):  # the default column has another name
+        homes = {
+            name: next(iter(widths))
+            for name, group in meta.modality.get(kind, {}).items()
+            if not group.get("original_key")
+        }
+    local = {
+        name: range(widths[column])[meta.modality[kind][name].get("start") : meta.modality[kind][name].get("end")]
+        for name, column in homes.items()
+        if column in widths
+    }
+    groups = {name: [firsts[homes[name]] + place for place in places] for name, places in local.items() if places}
+    per_column = {
+        column: _names(
+            meta.features.get(column, {}), kind, width, {n: p for n, p in local.items() if homes[n] == column}
+        )
+        for column, width in widths.items()
+    }
+    if len(widths) <= 1:
+        return Vector(next(iter(per_column.values()), None), groups, None)
+    plain = [name for names in per_column.values() for name in names or ()]
+    names = [
+        f"{column.partition(f'{kind}.')[2] or column}.{name}"
+        for column, own in per_column.items()
+        for name in own or range(widths[column])
+    ]
+    if set(widths) <= set(homes.values()) and len(set(plain)) == len(names):
+        names = plain
+    order = [place for places in groups.values() for place in places]
+    if sorted(order) != list(range(len(names))) or list(widths) != list(dict.fromkeys(homes.values())):
+        return Vector(names, groups, None)
+    # The groups take up the columns exactly, so the vector follows the groups, as GR00T's own does.
+    new_place = {place: position for position, place in enumerate(order)}
+    groups = {name: [new_place[place] for place in places] for name, places in groups.items()}
+    return Vector([names[place] for place in order], groups, order)
+
+
+def _names(feature: dict[str, Any], kind: str, width: int, groups: dict[str, range]) -> list[str] | None:
+    declared = _listed_names(feature.get("names"))
+    declared = declared if len(set(declared)) == len(declared) == width else []
+    if declared and not all(re.fullmatch(r"[a-z]*_?\d+", name) for name in declared):
+        return declared
+    names = list(declared) or [f"{kind}_{number}" for number in range(width)]
+    for name, places in groups.items():  # better than `motor_0`, `motor_1` and so on
+        for number, place in enumerate(places):
+            names[place] = f"{name}_{number}" if len(places) > 1 else name
+    return names if declared or groups else None
+
+
+def _listed_names(names: Any) -> list[str]:
+    """Names from a list, a nested list, `{"motors": [...]}` or `{name: index}`."""
+    if isinstance(names, dict):
+        is_indexed = all(isinstance(index, int) for index in names.values())
+        return sorted(names, key=names.__getitem__) if is_indexed else _listed_names(list(names.values()))
+    if isinstance(names, list):
+        return [name for item in names for name in _listed_names(item)]
+    return [] if names is None else [str(names)]
+
+
 def _numbers(file: DataFile, name: str, rows: Rows) -> np.ndarray:
     if (values := file.numbers(name, rows)) is None:
         raise ValueError(f"the column {name} does not hold the same count of numbers in every row")
     return values
-
-
-def _ends(values: dict[str, np.ndarray], names: tuple[str, ...]) -> bool:
-    return any(values[name][-1].any() for name in names if name in values)

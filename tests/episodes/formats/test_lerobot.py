@@ -240,3 +240,22 @@ def test_metadata_cannot_lead_outside(tmp_path, way):
         sets.edit_info(root, lambda info: info.update(data_path=f"{start}/{sets.V2_DATA}"))
     with pytest.raises(DatasetError, match="outside the recording"):
         open_dataset(root)
+
+
+@pytest.mark.parametrize(("start", "end"), [(0, -1), (0, 1), (1, 0), (-1, -1), (1, 1)])
+def test_time_ranges_that_are_off_by_a_frame(tmp_path, start, end):
+    def shift(row):
+        row[f"videos/{TOP}/from_timestamp"] += start / 30 * (row["episode_index"] > 0)
+        row[f"videos/{TOP}/to_timestamp"] += end / 30
+
+    assert shown(open_dataset(sets.write_v3(tmp_path, sets.episodes_of([3, 4, 5]), edit_row=shift))) == list(range(12))
+
+
+def test_a_short_range_opens_unless_it_would_take_the_next_episodes_frame(tmp_path):
+    def shorten(row):
+        row[f"videos/{TOP}/to_timestamp"] -= 1 / 30
+        row[f"videos/{TOP}/from_timestamp"] -= (row["episode_index"] == 2) / 30
+
+    sets.write_v3(tmp_path, sets.episodes_of([3, 4, 5]), edit_row=shorten)
+    write_video(next(tmp_path.glob("videos/*/*/*.mp4")), numbered_frames(20))
+    assert [damage.id for damage in open_dataset(tmp_path, on_error="skip").skipped] == ["1"]

@@ -193,3 +193,19 @@ def test_any_chunks_give_the_stored_values(tmp_path_factory, kind, chunk, filter
     ds = open_dataset(path)
     rows = ds[0].array("x") if ds.arrays else ds[0].frames("x")
     np.testing.assert_array_equal(np.reshape([rows[t] for t in (6, 0, 3)], (3, *kind[1])), values[[6, 0, 3]])
+
+
+def test_libero_can_be_turned_as_lerobot_and_openpi_turn_it(tmp_path):
+    frames = np.random.default_rng(0).integers(0, 255, (3, 8, 8, 3), np.uint8)
+    columns = {"actions": r.numbers(3, 7), "obs/agentview_rgb": frames, "obs/eye_in_hand_rgb": frames}
+    many.write_groups(tmp_path / "a.hdf5", {"data/demo_0": columns}, {"data": {"macros_image_convention": "opengl"}})
+    upright, turned = open_dataset(tmp_path), open_dataset(tmp_path, mirror=True)
+    assert ("mirror=True" in upright.assumed[0], turned.assumed) == (True, [])
+    np.testing.assert_array_equal(list(turned[0].frames("agentview_rgb")), frames[:, ::-1, ::-1])
+
+
+def test_arrays_numbered_by_episode(tmp_path):
+    columns = {f"{name}_{n}": r.numbers(3 + n, seed=n) for name in ("actions", "states") for n in range(11)}
+    ds = open_dataset(r.write_hdf5(tmp_path / "a.h5", columns))
+    assert ds.lengths.tolist() == list(range(3, 14))
+    np.testing.assert_array_equal(ds[10].observations["state"], columns["states_10"])

@@ -1,18 +1,16 @@
 """RoboTwin 2, in its first layout (`joint_action/`) and its second (`state/`, `action/`, `vision/`)."""
 
 import posixpath
-from pathlib import PurePosixPath
+from collections.abc import Collection
 from typing import Any
 
-from ...containers import hdf5
-from ...containers.hdf5 import Hdf5Column
-from ...files import File, reading
-from ..columns import action_columns, joined_names, state_columns
-from ..fields import as_text, json_value
-from ..instructions import as_texts
-from ..reader import Scan
-from ..table import Table, numeric_names
-from .one_episode import OneEpisodeHdf5
+from ..containers import hdf5
+from ..containers.hdf5 import Hdf5Column
+from ..files import File, reading
+from ..schema.roles import ColumnKeys, joined_names
+from ..schema.scan import Scan, as_text, json_value, listed_texts
+from ..schema.table import Table
+from .hdf5 import OneEpisodeHdf5
 
 _SIDES = ("left_", "right_", "")
 _FIRST_PARTS = [f"joint_action/{side}{part}" for side in _SIDES for part in ("arm", "gripper")]
@@ -34,20 +32,15 @@ class RoboTwin(OneEpisodeHdf5):
 
     def companions(self, name: str) -> list[str]:
         folder, file = posixpath.split(name)
-        names = (f"../{texts}/{PurePosixPath(file).stem}.json" for texts in ("instructions", "instruction"))
+        names = (f"../{texts}/{posixpath.splitext(file)[0]}.json" for texts in ("instructions", "instruction"))
         return [self.tree.spelled(posixpath.normpath(posixpath.join(folder, name))) for name in names]
 
     def table(self, columns: dict[str, Hdf5Column]) -> Table:
-        numeric = numeric_names(columns)
-        state = [_VECTOR] if _VECTOR in numeric else _among(numeric, _FIRST_PARTS, "")
-        state = state or _among(numeric, _SECOND_PARTS, "state/")
-        action = _among(numeric, _SECOND_PARTS, "action/") or state
-        table = Table(
-            columns,
-            action if action and not self.keys.action else action_columns(numeric, self.keys.action),
-            state_columns(numeric, self.keys.state) if self.keys.state else state,
-            is_observed=lambda name: name.startswith(("endpose/", "state/")),
-        )
+        state = [_VECTOR] if _VECTOR in columns else _among(columns, _FIRST_PARTS, "")
+        state = state or _among(columns, _SECOND_PARTS, "state/")
+        action = _among(columns, _SECOND_PARTS, "action/") or state
+        keys = ColumnKeys(self.keys.action or tuple(action), self.keys.state or tuple(state))
+        table = Table(columns, keys, is_observed=lambda name: name.startswith(("endpose/", "state/")))
         table.swaps_encoded_images = True
         return table
 
@@ -64,17 +57,17 @@ class RoboTwin(OneEpisodeHdf5):
         for file in map(self.tree.file, self.companions(scan.id)):
             if file.exists:
                 with reading(file):
-                    texts = as_texts(file.read_json(), "seen")  # `unseen` is held out for testing
+                    texts = listed_texts(file.read_json(), "seen")  # `unseen` is held out for testing
         if texts and isinstance(texts, list):
             scan.instruction, scan.rewordings = str(texts[0]), [[str(text) for text in texts[1:]]]
 
 
-def _among(columns: list[str], parts: list[str], group: str) -> list[str]:
+def _among(columns: Collection[str], parts: list[str], group: str) -> list[str]:
     return [group + part for part in parts if group + part in columns]
 
 
 def _names(table: Table, chosen: list[str]) -> list[str] | None:
-    parts = _among(list(table.columns), _FIRST_PARTS, "") if chosen == [_VECTOR] else chosen
+    parts = _among(table.columns, _FIRST_PARTS, "") if chosen == [_VECTOR] else chosen
     names = joined_names({_short(name): table.columns[name].shape[1:] for name in parts})
     width = sum(table.columns[name].row_bytes // table.columns[name].dtype.itemsize for name in chosen)
     return names if names and len(names) == width else None

@@ -1,4 +1,4 @@
-"""HDF5 with a group per episode: robomimic, MimicGen, LIBERO, RoboCasa, robosuite, Isaac Lab and their like."""
+"""HDF5 with a group per episode: robomimic, MimicGen, LIBERO, RoboCasa, robosuite, Isaac Lab and ManiSkill."""
 
 import posixpath
 import re
@@ -7,13 +7,13 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from ...containers import hdf5
-from ...containers.hdf5 import hdf5_columns
-from ...files import File, natural_order
-from ..fields import as_text, json_value, nested, stored_rate
-from ..reader import Scan
-from ..table import Table
-from .many_episodes import ManyEpisodesHdf5
+from ..containers import hdf5
+from ..containers.hdf5 import hdf5_columns
+from ..files import File, natural_order, reading
+from ..schema.scan import Scan, as_text, json_value, nested, stored_rate
+from ..schema.table import Table
+from .hdf5 import ManyEpisodesHdf5
+from .reader import MIRRORING
 
 _EPISODE = re.compile(r"(demo|traj|trajectory|episode|ep|rollout)[_-]?\d+", re.IGNORECASE)
 _LEAST_UNNAMED_EPISODES = 3  # two groups with an action each may be two arms
@@ -27,10 +27,10 @@ class Robomimic(ManyEpisodesHdf5):
 
     @classmethod
     def recognises(cls, source: File, file: Any) -> bool:
-        return bool(episode_groups(file)) or "env_args" in getattr(hdf5.lookup(file, "data"), "attrs", ())
+        return bool(_episode_groups(file)) or "env_args" in getattr(hdf5.lookup(file, "data"), "attrs", ())
 
     def episode_names(self, name: str, file: Any) -> list[str]:
-        return list(episode_groups(file))
+        return list(_episode_groups(file))
 
     def stored_splits(self, name: str, file: Any) -> Mapping[str, list[str]]:
         mask = hdf5.lookup(file, "mask")
@@ -38,12 +38,12 @@ class Robomimic(ManyEpisodesHdf5):
         return {split: [as_text(episode) for episode in column.read().flat] for split, column in columns.items()}
 
     def first_table(self, name: str, file: Any) -> Table:
-        paths = islice(episode_groups(file).values(), _GROUPS_ASKED)
+        paths = islice(_episode_groups(file).values(), _GROUPS_ASKED)
         groups = (hdf5_columns(self.tree.file(name), hdf5.lookup(file, path)) for path in paths)
         return self.table(next((columns for columns in groups if any(map(len, columns.values()))), {}))
 
     def scanner(self, name: str, file: Any) -> Callable[[str, str], Scan]:
-        source, paths = self.tree.file(name), episode_groups(file)
+        source, paths = self.tree.file(name), _episode_groups(file)
         parents = dict.fromkeys(map(posixpath.dirname, paths.values()))
         known = {"mask", *parents, *paths.values()}
         shared = _fields_of(file, "", known) | self.file_fields(name)
@@ -63,19 +63,65 @@ class Robomimic(ManyEpisodesHdf5):
 
     def _scan_group(self, source: File, group: Any, shared: dict[str, Any], episode_id: str) -> Scan:
         fields = shared | hdf5.attributes(group)
-        scan = self.table(hdf5_columns(source, group)).scan(episode_id, fields=fields)
+        scan = self.table(hdf5_columns(source, group)).scan_rows(episode_id, fields=fields)
         scan.instruction = _instruction(fields) or scan.instruction or _task_name(fields)
-        scan.fps = _rate(fields)
+        scan.fps = scan.fps or _nested_rate(fields)
         convention = as_text(fields.get("macros_image_convention", ""))
-        if not convention and scan.cameras.keys() >= _LIBERO_CAMERAS:
+        is_libero = scan.cameras.keys() >= _LIBERO_CAMERAS
+        if is_libero and not convention:
             convention = "opengl"
             scan.assumed.append("the images are stored upside down, as LIBERO's are")
+        if is_libero and convention == "opengl":
+            scan.assumed.append(
+                f"{MIRRORING}frames are wanted upright. lerobot and openpi turn LIBERO's by 180 degrees, "
+                "which is the mirror image; open with mirror=True for their view"
+            )
         if convention == "opengl":
             scan.cameras = {camera: replace(track, upside_down=True) for camera, track in scan.cameras.items()}
         return scan
 
 
-def episode_groups(file: Any) -> dict[str, str]:
+class ManiSkill(Robomimic):
+    """Groups `traj_N`, and a JSON file beside them with the task and each episode's facts."""
+
+    name = "maniskill"
+    scans_in_workers = True
+    usual_fps = 20
+
+    @classmethod
+    def recognises(cls, source: File, file: Any) -> bool:
+        return next(iter(file)).startswith("traj_") and bool(_episode_groups(file))
+
+    def companions(self, name: str) -> list[str]:
+        return [self.tree.spelled(f"{name.rpartition('.')[0]}.json")]
+
+    def episode_names(self, name: str, file: Any) -> list[str]:
+        return sorted({*super().episode_names(name, file), *self._facts(name)[1]}, key=natural_order)
+
+    def file_fields(self, name: str) -> dict[str, Any]:
+        return self._facts(name)[0]
+
+    def scanner(self, name: str, file: Any) -> Callable[[str, str], Scan]:
+        scan_group, facts = super().scanner(name, file), self._facts(name)[1]
+
+        def scan_with_facts(episode: str, episode_id: str) -> Scan:
+            scan = scan_group(episode, episode_id)
+            scan.add_fields(facts.get(episode, {}))
+            return scan
+
+        return scan_with_facts
+
+    def _facts(self, name: str) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
+        """What the JSON file says of all episodes, and of each."""
+        file = self.tree.file(self.companions(name)[0])
+        if not file.exists:
+            return {}, {}
+        with reading(file):
+            shared = _present(file.read_json())
+            return shared, {f"traj_{int(facts['episode_id'])}": _present(facts) for facts in shared.pop("episodes", ())}
+
+
+def _episode_groups(file: Any) -> dict[str, str]:
     """The path of each episode's group, by the episode's name and in order. They lie at the top or one level down."""
     if _holds_action(file):
         return {}
@@ -118,10 +164,14 @@ def _task_name(fields: Mapping[str, Any]) -> str:
     return next(filter(None, (as_text(nested(fields, *path)) for path in paths)), "")
 
 
-def _rate(fields: Mapping[str, Any]) -> float | None:
+def _nested_rate(fields: Mapping[str, Any]) -> float | None:
     paths = (("env_args", "env_kwargs"), ("env_info",), ("env_info", "env_kwargs", "sim_config"))
-    stated = filter(None, (stored_rate(fields), *(stored_rate(json_value(nested(fields, *path))) for path in paths)))
+    stated = filter(None, (stored_rate(json_value(nested(fields, *path))) for path in paths))
     # Isaac Lab states the length of a physics step, and how many of them make a step.
     step, decimation = (nested(fields, "env_args", "sim_args", key) for key in ("dt", "decimation"))
     is_stated = isinstance(step, float) and isinstance(decimation, int) and step * decimation > 0
     return next(stated, round(1 / (step * decimation), 6) if is_stated else None)
+
+
+def _present(facts: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in facts.items() if value is not None}

@@ -1,4 +1,4 @@
-"""Offline RL sets: D4RL's and d3rlpy 1's flat arrays with flags at the ends, and d3rlpy 2's arrays per episode."""
+"""Offline RL sets: D4RL's and d3rlpy 1's flat arrays with flags at the ends, and numbered arrays per episode."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -6,21 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from ...containers import hdf5
-from ...containers.hdf5 import Hdf5Column, hdf5_columns
-from ...files import File
-from ..ends import DONE, TERMINATED, TRUNCATED
-from ..fields import stored_rate
-from ..reader import MAX_EPISODES, Scan
-from ..table import Table
-from .many_episodes import ManyEpisodesHdf5
+from ..containers import hdf5
+from ..containers.hdf5 import Hdf5Column, hdf5_columns
+from ..files import File
+from ..schema.endings import DONE, TERMINATED, TRUNCATED
+from ..schema.scan import Scan
+from ..schema.table import Table
+from .hdf5 import ManyEpisodesHdf5
+from .reader import MAX_EPISODES
 
 _ALL_ENDS = "episode_terminals"  # d3rlpy 1's flag, set at terminations and at time-outs
 _NUMBERS = ("episode_index", "episode_idx", "episode_id")  # an episode ends where these change
 _FLAGS = (_ALL_ENDS, *_NUMBERS, *TERMINATED, *TRUNCATED, *DONE)
 _ROWS_AT_ONCE = 1 << 16
 _MOST_JUMPS = 0.25  # of all rows; with more, the next observations are of another kind and show no ends
-_NUMBERED = re.compile(r"(observations|actions|rewards|terminated)_(\d+)(_\d+)?")
+_NUMBERED = re.compile(r"(\D+)_(\d+)(_\d+)?")
+_LEAST_NUMBERED = 3  # two numbered actions may be those of two arms
 
 
 class D4rl(ManyEpisodesHdf5):
@@ -42,14 +43,13 @@ class D4rl(ManyEpisodesHdf5):
 
     def scanner(self, name: str, file: Any) -> Callable[[str, str], Scan]:
         table, bounds, fields = self.first_table(name, file), self._bounds(name, file), hdf5.attributes(file)
-        for key in [*table.numbers, *table.cameras, *table.arrays]:
+        for key in [*table.numbers, *table.tracks]:
             if len(table.columns[key]) != bounds[-1]:
                 raise ValueError(f"{key} has {len(table.columns[key])} rows, but the flags have {bounds[-1]}")
-        fps, marks_all_ends = stored_rate(fields | table.fields), table.columns.keys() & set(_FLAGS) - set(TERMINATED)
+        marks_all_ends = table.columns.keys() & set(_FLAGS) - set(TERMINATED)
 
         def scan_rows(episode: str, episode_id: str) -> Scan:
-            scan = table.scan(episode_id, range(*bounds[int(episode) : int(episode) + 2]), fields)
-            scan.fps = fps
+            scan = table.scan_rows(episode_id, range(*bounds[int(episode) : int(episode) + 2]), fields)
             if not marks_all_ends and not scan.has_final_observation:
                 scan.assumed.append("no episode timed out, since the file marks only terminations")
             return scan
@@ -70,7 +70,41 @@ class D4rl(ManyEpisodesHdf5):
         return [0, *(np.flatnonzero(ends[:-1]) + 1).tolist(), len(ends)]
 
 
-class D3rlpy(ManyEpisodesHdf5):
+class NumberedArrays(ManyEpisodesHdf5):
+    """Arrays such as `actions_3` and `states_3`, whose number is the episode's."""
+
+    name = "numbered_hdf5"
+    scans_in_workers = True
+
+    @classmethod
+    def recognises(cls, source: File, file: Any) -> bool:
+        episodes = [columns for columns in _numbered(file).values() if "actions" in columns and len(columns) > 1]
+        return len(episodes) >= _LEAST_NUMBERED
+
+    def episode_names(self, name: str, file: Any) -> list[str]:
+        return sorted(_numbered(file), key=int)
+
+    def first_table(self, name: str, file: Any) -> Table:
+        return self._table_of(name, file, next(iter(_numbered(file).values())))
+
+    def scanner(self, name: str, file: Any) -> Callable[[str, str], Scan]:
+        episodes, fields = _numbered(file), hdf5.attributes(file)
+
+        def scan_arrays(episode: str, episode_id: str) -> Scan:
+            scan = self._table_of(name, file, episodes.get(episode, {})).scan_rows(episode_id, fields=fields)
+            scan.terminated = bool(scan.metadata.pop("terminated", scan.terminated))
+            return scan
+
+        return scan_arrays
+
+    def _table_of(self, name: str, file: Any, keys: Mapping[str, str]) -> Table:
+        source = self.tree.file(name)
+        return self.table({column: Hdf5Column(source, hdf5.member(file, key)) for column, key in keys.items()})
+
+
+class D3rlpy(NumberedArrays):
+    """d3rlpy 2 also counts its episodes."""
+
     name = "d3rlpy"
     scans_in_workers = True
 
@@ -82,23 +116,6 @@ class D3rlpy(ManyEpisodesHdf5):
         if (count := int(hdf5.member(file, "num_episodes")[()])) > MAX_EPISODES:
             raise ValueError(f"it counts {count} episodes; the limit is {MAX_EPISODES}")
         return [str(number) for number in range(count)]
-
-    def first_table(self, name: str, file: Any) -> Table:
-        return self._table_of(name, file, _numbered(file)["0"])
-
-    def scanner(self, name: str, file: Any) -> Callable[[str, str], Scan]:
-        episodes = _numbered(file)
-
-        def scan_arrays(episode: str, episode_id: str) -> Scan:
-            scan = self._table_of(name, file, episodes.get(episode, {})).scan(episode_id)
-            scan.terminated = bool(scan.metadata.pop("terminated"))
-            return scan
-
-        return scan_arrays
-
-    def _table_of(self, name: str, file: Any, keys: Mapping[str, str]) -> Table:
-        source = self.tree.file(name)
-        return self.table({column: Hdf5Column(source, hdf5.member(file, key)) for column, key in keys.items()})
 
 
 def _numbered(file: Any) -> dict[str, dict[str, str]]:

@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from ...containers import hdf5
-from ...containers.hdf5 import Hdf5Column
-from ...files import File
-from ..reader import COLOUR_ORDER, Scan
-from ..table import Table
-from .one_episode import OneEpisodeHdf5
+from ..containers import hdf5
+from ..containers.hdf5 import Hdf5Column
+from ..files import File
+from ..schema.scan import Scan
+from ..schema.table import Table
+from .hdf5 import OneEpisodeHdf5
+from .reader import COLOUR_ORDER
 
 _ARM = ("waist", "shoulder", "elbow", "forearm_roll", "wrist_angle", "wrist_rotate", "gripper")
 _JOINTS = [f"{side}_{joint}" for side in ("left", "right") for joint in _ARM]

@@ -4,12 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from ...containers import hdf5
-from ...containers.hdf5 import Hdf5Column
-from ...files import File
-from ..reader import Part, Scan
-from ..table import Table
-from .one_episode import OneEpisodeHdf5
+from ..containers import hdf5
+from ..containers.hdf5 import Hdf5Column
+from ..files import File
+from ..schema.roles import ColumnKeys
+from ..schema.scan import Scan
+from ..schema.table import Table
+from .hdf5 import OneEpisodeHdf5
+from .reader import Part
 
 _STEER, _GAS, _BRAKE, _SPEED, _COMMAND = 0, 1, 2, 10, 24
 _COMMANDS = (0, 2, 3, 4, 5)  # none (which the reference agent takes as the next), follow lane, left, right, straight
@@ -34,7 +36,7 @@ class Carla(OneEpisodeHdf5):
         if len(shape := columns["targets"].shape) != 2 or shape[1] <= _COMMAND:
             raise ValueError(f"targets has shape {shape}, not a row of 28 values a step")
         forward = "images_center" if "images_center" in columns and "rgb" not in columns else "rgb"
-        table = Table({"forward_camera": columns.pop(forward), **columns}, ["targets"], [])
+        table = Table({"forward_camera": columns.pop(forward), **columns}, ColumnKeys(("targets",)))
         for name in [name for name, (_, dtype) in table.cameras.items() if dtype == "uint8"][1:]:
             table.arrays[name] = table.cameras.pop(name)  # segmentation, which a driver does not have
         return table
