@@ -1,12 +1,14 @@
-"""Checks on whole columns: NaN, clocks that go wrong, and episodes that are stored twice."""
+"""Whole columns: NaN, bad clocks, a sensor that gives the action away, and episodes that are stored twice."""
 
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 
 import numpy as np
 
+from ...support.errors import listed
+from ..dataset import Dataset
 from ..episode import Episode
 from .findings import Finding, episode_name
 from .motion import Motion
@@ -15,6 +17,9 @@ _CLOCK = re.compile(r"(.*[\W_])?(time_?stamps?|time)([\W_](s|ms|us|ns))?", re.IG
 _GAP = 1.9  # in steps
 # A clock has drifted once it is off by 1.5 steps; in a short episode, by a twentieth of it, but half a step at least.
 _DRIFT, _DRIFT_SHARE, _LEAST_DRIFT = 1.5, 0.05, 0.5
+
+_EXACT, _INEXACT = 1e-4, 1e-2  # what a fit leaves of a joint's deviation
+_MOST_ROWS, _MOST_COLUMNS, _FEWEST_LEVELS = 2000, 256, 10
 
 
 def not_finite(episode: Episode) -> Iterator[Finding]:
@@ -68,6 +73,64 @@ def _troubles(episode: str, name: str, ticks: np.ndarray, fps: float | None) -> 
 
 def _times(ticks: list[int]) -> str:
     return f", the first of {len(ticks)} times" if len(ticks) > 1 else ""
+
+
+def leaks(dataset: Dataset, episodes: Sequence[Episode]) -> Iterator[Finding]:
+    """Sensors from which the action of the same step follows exactly, in a sample of the episodes.
+
+    Grippers are left out, since many robots report their command as their state.
+    """
+    steps = [np.arange(1, len(episode))[: _MOST_ROWS // len(episodes)] for episode in episodes]
+
+    def rows(column: Callable[[Episode], np.ndarray], ago: int = 0) -> np.ndarray:
+        parts = [column(e).reshape(len(e), -1)[at - ago] for e, at in zip(episodes, steps, strict=True)]
+        return _standardized(np.concatenate(parts, dtype=float))
+
+    if sum(map(len, steps)) < _FEWEST_LEVELS:
+        return
+    action, actions = dataset.schema.action, rows(lambda episode: episode.actions)
+    is_open = np.array([len(np.unique(values)) >= _FEWEST_LEVELS for values in actions.T]) & ~action.grippers
+    names = [name for name, values in episodes[0].observations.items() if 0 < values[0].size <= _MOST_COLUMNS]
+    now, before = ({n: rows(lambda e, n=n: e.observations[n], ago) for n in names} for ago in (0, 1))  # type: ignore[misc]
+
+    def follows_from(sensors: Collection[str]) -> np.ndarray:
+        # A motion so regular that the step before tells it as well is no sign of a leak.
+        left, earlier = (_left_by_fit([table[name] for name in sensors], actions) for table in (now, before))
+        return is_open & (left < _EXACT) & (earlier > _INEXACT)
+
+    found = {}
+    for name in names:
+        is_copy = np.abs(actions.T @ now[name]) / len(actions) > 1 - _EXACT**2 / 2
+        if name == "state":  # a feedback law is a fair policy, and a target that equals its position is another finding
+            for joint, column in enumerate(action.positions):
+                is_copy[joint] &= column is None
+        found[(name,)] = (is_open & is_copy.any(axis=1)) | (name != "state" and follows_from([name]))
+    # A target pose gives a move away only together with the present pose.
+    if len(names) > 1 and (rest := follows_from(names) & ~np.any([*found.values()], axis=0)).any():
+        needed = list(names)
+        for name in names:
+            if follows_from([other for other in needed if other != name])[rest].all():
+                needed.remove(name)
+        found |= {} if needed == ["state"] else {tuple(sorted(needed, key="state".__eq__)): rest}
+    for sensors, is_found in found.items():
+        if joints := tuple(action.names[joint] for joint in np.flatnonzero(is_found)):
+            message = f"the action follows exactly from {' and '.join(sensors)} of the same step: {listed(joints)}"
+            yield Finding("action_leak", message, joints=joints, column=sensors[0])
+
+
+def _standardized(rows: np.ndarray) -> np.ndarray:
+    """Columns of mean 0 and deviation 1. One that is constant or not finite is all zeros."""
+    rows = np.where((np.abs(rows) < 1e30).all(axis=0) & (rows != rows[0]).any(axis=0), rows, 0)
+    return (rows - rows.mean(axis=0)) / np.maximum(rows.std(axis=0), np.finfo(float).tiny)
+
+
+def _left_by_fit(sensors: Sequence[np.ndarray], actions: np.ndarray) -> np.ndarray:
+    """The deviation that the best linear function of the sensors leaves of each joint; 1 if there are too few rows."""
+    inputs = np.concatenate([actions[:, :0], *sensors], axis=1)
+    inputs = inputs[:, inputs.any(axis=0)]
+    if not 0 < inputs.shape[1] <= min(_MOST_COLUMNS, len(actions) / 2):
+        return np.ones(actions.shape[1])
+    return (actions - inputs @ np.linalg.lstsq(inputs, actions, rcond=1e-6)[0]).std(axis=0)
 
 
 class Duplicates:

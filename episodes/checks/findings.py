@@ -48,6 +48,12 @@ KINDS = {
         "review",
         "review",
     ),
+    "action_leak": Kind(
+        "Sensors that give the action away",
+        "A policy reads its answer from such a sensor, and fails on a robot, where the sensor cannot know it.",
+        "review",
+        "review",
+    ),
     "reversed_joint": Kind(
         "State that moves against its action",
         "The two have opposite signs, so relative actions, and a robot with either convention, go the wrong way.",
@@ -377,7 +383,8 @@ class CheckResult:
         is_copy = any(f.kind == "action_equals_state" and len(f.episodes) > self.episodes / 2 for f in self.findings)
         if counts["drop"] == self.episodes or is_copy:
             return "unusable"
-        if counts["review"] or (self.empty_cameras and not self.cameras):
+        is_doubtful = any(finding.verdict == "review" for finding in self._of_episodes if not finding.episodes)
+        if counts["review"] or is_doubtful or (self.empty_cameras and not self.cameras):
             return "needs_review"
         if counts["drop"] or counts["trim"] or self.empty_cameras:
             return "needs_cleaning"

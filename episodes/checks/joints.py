@@ -6,25 +6,26 @@ from itertools import compress
 
 import numpy as np
 
-from ...actions.positions import Positions
+from ...actions.quantities import Positions
 from ...support.errors import listed
 from ...support.terminal import figure
+from ..schema.numbers import DatasetSchema
 from .findings import Finding, episode_name, in_episodes
 from .motion import FEWEST_STEPS, Joints, Motion
-from .roles import Roles, opens_and_closes
 
 # A jump is a step that covers this share of the joint's range, and is so many times larger than the steps around it.
 _JUMP_SHARE, _JUMP_RATIO, _AROUND = 0.25, 10, 6
+_MOST_LEVELS_OF_A_SWITCH = 5
 # Less is enough where the state before it is also the last one of the episode before.
 _STALE_SHARE, _STALE_RATIO, _MOST_STALE_STEPS, _SAME_POSE = 0.05, 4, 3, 0.1
 _IDLE_DISTANCE, _IDLE_SECONDS, _IDLE_STEPS = 0.01, 1, 25
 
 
-def jumps(motion: Motion, roles: Roles, first_step: int) -> Iterator[Finding]:
+def jumps(motion: Motion, schema: DatasetSchema, first_step: int) -> Iterator[Finding]:
     """Jumps after `first_step`."""
     for joints in motion.columns if len(motion) >= FEWEST_STEPS else ():
         sizes = np.abs(np.diff(joints.values, axis=0))
-        is_jump = _are_jumps(joints, sizes, roles)
+        is_jump = _are_jumps(joints, sizes, schema)
         is_jump[:first_step] = False
         steps = np.flatnonzero(is_jump.any(axis=1))
         # A jump and its way back are one event.
@@ -38,11 +39,16 @@ def jumps(motion: Motion, roles: Roles, first_step: int) -> Iterator[Finding]:
             yield Finding("jump", message, *place, names, column=joints.column, amount=size, pattern=pattern)
 
 
-def _are_jumps(joints: Joints, sizes: np.ndarray, roles: Roles) -> np.ndarray:
-    is_jump = (sizes > _JUMP_SHARE * joints.scales) & ~roles.is_rate[joints.column]
+def _are_jumps(joints: Joints, sizes: np.ndarray, schema: DatasetSchema) -> np.ndarray:
+    columns = getattr(schema, joints.column)
+    may_jump = columns.of_kind("move", "velocity", "force", "class") | columns.grippers
+    # A column of unknown kind may be a speed or a decision: it must leap far, and not rest at zero.
+    may_jump |= columns.of_kind(None) & (np.median(np.abs(joints.values), axis=0) < 1e-3 * joints.ranges)
+    shares = np.where(columns.of_kind(None), 3 * _JUMP_SHARE, _JUMP_SHARE)
+    is_jump = (sizes > shares * joints.scales) & ~may_jump
     for joint in np.flatnonzero(is_jump.any(axis=0)).tolist():
         steps = np.flatnonzero(is_jump[:, joint])
-        if opens_and_closes(joints, joint, roles.last_of_arms):
+        if len(np.unique(joints.values[:, joint])) <= _MOST_LEVELS_OF_A_SWITCH:
             is_jump[:, joint] = False
             continue
         # The largest of a window is the jump itself, and the next may be its way back.

@@ -8,7 +8,7 @@ from itertools import compress
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ...actions.positions import Positions
+from ...actions.quantities import Positions
 from ..dataset import Dataset
 from ..episode import Episode
 

@@ -6,12 +6,12 @@ from itertools import compress
 
 import numpy as np
 
-from ...actions.positions import GRIPPER, Positions, correlation
+from ...actions.quantities import Positions, Quantities
 from ...support.errors import listed
 from ...support.terminal import figure
+from ..schema.evidence import correlation
 from .findings import Finding
 from .motion import FEWEST_STEPS, Joints, Motion, runs
-from .roles import RATE, Roles, opens_and_closes
 
 _MOST_JOINTS = 0.75  # not all, since a robot profile may scale the grippers apart
 _COPIES = {
@@ -24,8 +24,8 @@ _FAR, _FURTHEST, _STILL = 0.2, 0.3, 0.03
 _STALL_SECONDS = 0.3
 
 
-def copied_state(motion: Motion, roles: Roles) -> Iterator[Finding]:
-    if not (pair := motion.paired(roles.positions)):
+def copied_state(motion: Motion, columns: Quantities) -> Iterator[Finding]:
+    if not (pair := motion.paired(columns.positions)):
         return
     action, state = pair
     moves = action.ranges > 0
@@ -37,23 +37,22 @@ def copied_state(motion: Motion, roles: Roles) -> Iterator[Finding]:
                 return
 
 
-def stalls(motion: Motion, roles: Roles, fps: float | None) -> Iterator[Finding]:
+def stalls(motion: Motion, columns: Quantities, fps: float | None) -> Iterator[Finding]:
     """For each joint, the longest stretch in which it stands still far from its command."""
     fewest = max(FEWEST_STEPS, round(_STALL_SECONDS * (fps or 0)))
-    if len(motion) < fewest or not (pair := motion.paired(roles.positions)):
+    if len(motion) < fewest or not (pair := motion.paired(columns.positions)):
         return
     action, state = pair
     gaps = np.abs(action.values - state.values)
     gaps /= np.maximum(action.ranges, action.usual_range / 2)
     is_far = gaps > _FAR
     for joint in np.flatnonzero((is_far.sum(axis=0) >= fewest) & (state.ranges > 0) & (action.ranges > 0)).tolist():
-        if RATE.search(action.names[joint]):
-            continue
+        is_gripper = columns[action.names[joint]].gripper
         windows = np.lib.stride_tricks.sliding_window_view(np.c_[state.values[:, joint], is_far[:, joint]], fewest, 0)
         is_stalled = (np.ptp(windows[:, 0], axis=1) < _STILL * state.scales[joint]) & windows[:, 1].all(axis=1)
         spans = [slice(first, last + fewest) for first, last in runs(is_stalled)]
         spans = [span for span in spans if gaps[span, joint].max() > _FURTHEST]
-        if spans := [span for span in spans if _is_stall(action, state, joint, span, roles)]:
+        if spans := [span for span in spans if _is_stall(action, state, joint, span, is_gripper)]:
             span = max(spans, key=lambda span: span.stop - span.start)
             worst, name = span.start + int(gaps[span, joint].argmax()), action.names[joint]
             at, asked = (figure(float(joints.values[worst, joint]), 3) for joints in (state, action))
@@ -62,16 +61,17 @@ def stalls(motion: Motion, roles: Roles, fps: float | None) -> Iterator[Finding]
             yield Finding("stalled_joint", message, motion.id, span.start, span.stop - 1, (name,), pattern=pattern)
 
 
-def _is_stall(action: Joints, state: Joints, joint: int, span: slice, roles: Roles) -> bool:
+def _is_stall(action: Joints, state: Joints, joint: int, span: slice, is_gripper: bool) -> bool:
     """A gap that lasts is not enough: other units leave one too, and so does an object in a gripper."""
     asked, reached = action.values[:, [joint]], state.values[:, [joint]]
-    if opens_and_closes(action, joint, roles.last_of_arms):
+    if is_gripper:
         is_between = asked.min() < reached.mean() < asked.max()
         never_arrives = is_between and np.abs(asked - reached).min() > _FAR * action.ranges[joint]
         return bool(never_arrives and abs(correlation(asked, reached)) < FOLLOWS_CLOSELY)
     follows = abs(correlation(asked[span], reached[span])) > FOLLOWS_CLOSELY
     ignores_command = np.ptp(asked[span]) > _FAR / 2 * action.ranges[joint] and not follows
-    return bool(ignores_command or keeps_pace(action, state)[joint])
+    is_commanded = action.ranges[joint] > _FAR * action.usual_range / 2  # or else it was only pushed aside
+    return bool(is_commanded and (ignores_command or keeps_pace(action, state)[joint]))
 
 
 # A joint that follows its command, but moves so many times more or less, is in other units. Within one episode,
@@ -155,10 +155,15 @@ def keeps_pace(action: Joints, state: Joints) -> np.ndarray:
     return np.abs(covariance - variance) < _SAME_PACE * variance
 
 
-def reversed_moves(roles: Roles, names: Sequence[str], episodes: Sequence[str]) -> Iterator[Finding]:
-    """The same for an action that says how far to move. A gripper's sign is a convention of its own."""
-    opposed = compress(names, roles.follows_moves < -FOLLOWS_CLOSELY)
-    if joints := tuple(name for name in opposed if not GRIPPER.search(name)):
+def reversed_moves(columns: Quantities, sample: Sequence[Motion], episodes: Sequence[str]) -> Iterator[Finding]:
+    """The same for an action that says how far to move."""
+    moves = {joint: q.follower for joint, q in enumerate(columns) if q.kind != "target" and q.follower == joint}
+    if not moves or not sample:
+        return
+    actions = np.concatenate([motion.action.values[:-1, [*moves]] for motion in sample])
+    changes = np.concatenate([np.diff(motion.pose.values[:, [*moves.values()]], axis=0) for motion in sample])
+    opposed = compress(moves, correlation(actions, changes).diagonal() < -FOLLOWS_CLOSELY)
+    if joints := tuple(columns[joint].name for joint in opposed):
         yield _throughout("reversed_joint", _OPPOSED + listed(joints), joints, episodes)
 
 

@@ -272,3 +272,31 @@ def test_real_teleoperation_without_joint_names(samples, tmp_path, factor, kinds
         actions = episode.actions * size * (factor if number == 1 else 1)
         write_hdf5(tmp_path / f"{number}.h5", {"actions": actions, "state": episode.observations["state"] * size})
     assert [(finding.kind, finding.episode) for finding in check_recording(tmp_path).findings] == kinds
+
+
+def write_sensors(folder, sensors):
+    """Three episodes of random moves, with the sensors that a function makes of the actions and the pose."""
+    columns = {}
+    for number in range(3):
+        actions = np.random.default_rng(number).normal(size=(40, 4)).astype(np.float32)
+        pose = (actions.cumsum(axis=0) - actions) / 10
+        named = {"actions": actions} | {f"obs/{name}": values for name, values in sensors(actions, pose).items()}
+        columns |= {f"data/demo_{number}/{name}": values for name, values in named.items()}
+    write_hdf5(folder / "demos.hdf5", columns)
+    return folder / "demos.hdf5"
+
+
+@pytest.mark.parametrize(
+    ("sensors", "leak"),
+    [
+        (lambda action, pose: {"pose": pose, "extra": 3 * action[:, :2] + 1}, ("extra", 2)),
+        (lambda action, pose: {"pose": pose, "extra": action @ np.tri(4)}, ("extra", 4)),
+        (lambda action, pose: {"goal": pose[:, :3] + action[:, :3] / 10, "state": pose}, ("goal", 3)),
+        (lambda action, pose: {"state": np.c_[pose, action[:, 0]]}, ("state", 1)),
+        (lambda action, pose: {"pose": pose, "last_action": np.roll(action, 1, axis=0)}, None),
+    ],
+)
+def test_a_sensor_from_which_the_action_follows(tmp_path, sensors, leak):
+    result = check_recording(write_sensors(tmp_path, sensors))
+    assert [(f.kind, f.column, len(f.joints)) for f in result.findings] == ([("action_leak", *leak)] if leak else [])
+    assert result.verdict.fitness == ("needs_review" if leak else "fit")
