@@ -21,7 +21,7 @@ from ....support.process import usable_cores
 from ....support.terminal import progress
 from ...dataset import Dataset
 from ...episode import Episode
-from ...formats.lerobot.extension import ADDITIONS_FILE, Additions, EpisodeNote, Role
+from ...formats.lerobot.extension import EXTENSION_FILE, EpisodeNote, Extension, Role
 from ...schema.roles import camera_names, sensor_name
 from ..output import cameras_to_write, check_new_folder, new_folder
 from .encoding import Encoding, EpisodeBuffer, ParallelEncoder, cuts_to_copy
@@ -80,7 +80,7 @@ def export_lerobot(
     copied = {name: found for name, found in cuts.items() if found}
     exact = set(shapes) - set(copied) if lossless else _still_cameras(dataset) if may_copy else set()
     source = ExportSource(dataset, shapes, exact, rate, bool(fps or dataset.fps))
-    encoded = [f for f in source.additions.features if f.storage == "video" and f.name not in copied]
+    encoded = [f for f in source.extension.features if f.storage == "video" and f.name not in copied]
     for feature in encoded:
         if encoder == "av1" and any(side % 2 or side < 64 for side in feature.shape[:2]):
             raise ConfigError(
@@ -88,12 +88,12 @@ def export_lerobot(
             )
     encoding = Encoding(rate, encoder, crf, threads=max(1, usable_cores() // max(1, len(encoded) * len(dataset))))
     with new_folder(target) as draft:
-        write_json(draft / ADDITIONS_FILE, source.additions.to_dict())
-        writer = DatasetWriter(draft, source.additions, rate, episode_writer(draft))
+        write_json(draft / EXTENSION_FILE, source.extension.to_dict())
+        writer = DatasetWriter(draft, source.extension, rate, episode_writer(draft))
         with (
             writer,
             closing(
-                ParallelEncoder(source.additions.features, copied, encoding, draft).episodes(dataset, source.numbers_of)
+                ParallelEncoder(source.extension.features, copied, encoding, draft).episodes(dataset, source.numbers_of)
             ) as episodes,
         ):
             for episode in progress(episodes, "Writing", "episode", len(dataset)):
@@ -134,7 +134,7 @@ class ExportSource:
             shape, dtype, has_gaps = labels[name]
             features.add("label", name, shape, dtype, has_gaps=has_gaps)
         assumed = [*dataset.assumed, *([] if is_fps_known else [f"the rate is {fps:g} Hz, since the source has none"])]
-        self.additions = Additions(
+        self.extension = Extension(
             features.finished(),
             parts,
             dataset.declared_action_space,
@@ -161,7 +161,7 @@ class ExportSource:
         columns: dict[str, Any] = {ACTION: episode.actions}
         final = episode.sensors_at(steps) if episode.has_final_observation else None
         final_numbers: dict[str, Any] = {}
-        for feature in self.additions.features:
+        for feature in self.extension.features:
             if feature.role == "sensor" and feature.storage == "numbers":
                 columns[feature.key] = episode.observations[feature.name]
                 final_numbers |= {feature.key: final[feature.name].tolist()} if final else {}

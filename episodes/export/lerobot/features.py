@@ -10,7 +10,7 @@ import numpy as np
 
 from ....actions.layout import ActionLayout, StoredPart
 from ....support.errors import ConfigError, listed, option
-from ...formats.lerobot.extension import Additions, Feature, Role, Storage
+from ...formats.lerobot.extension import Extension, Feature, Role, Storage
 from ...schema.roles import MAX_SENSOR_VALUES, is_sensor
 
 ACTION, STATE = "action", "observation.state"
@@ -106,11 +106,11 @@ def stored_shape(feature: Feature) -> tuple[int, ...]:
     return feature.shape if 0 < len(feature.shape) <= _MOST_AXES else (math.prod(feature.shape),)
 
 
-def declared_features(additions: Additions, video_info: Mapping[str, dict[str, Any]]) -> dict[str, Any]:
+def declared_features(extension: Extension, video_info: Mapping[str, dict[str, Any]]) -> dict[str, Any]:
     """The `features` of `meta/info.json`."""
-    names = {("action", ACTION): additions.action_names, ("sensor", "state"): additions.state_names}
+    names = {("action", ACTION): extension.action_names, ("sensor", "state"): extension.state_names}
     declared: dict[str, Any] = {}
-    for feature in additions.features:
+    for feature in extension.features:
         shape = list(stored_shape(feature))
         entry: dict[str, Any]
         if feature.is_picture:

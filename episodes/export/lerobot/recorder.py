@@ -18,7 +18,7 @@ from ....support.files import PathLike
 from ....support.json_files import loading, plain, read_json, write_json
 from ....support.spaces import leaves, value_at
 from ....support.success import SUCCESS_KEYS, success_in
-from ...formats.lerobot.extension import ADDITIONS_FILE, Additions, EpisodeNote, Feature, Role
+from ...formats.lerobot.extension import EXTENSION_FILE, EpisodeNote, Extension, Feature, Role
 from .encoding import Encoding, EpisodeBuffer, FrameEncoder
 from .features import ACTION, DONE, REWARD, SMALLEST_VIDEO, TRUNCATED, FeatureList
 from .writer import INFO_FILE, STATISTICS_FILE, DatasetWriter
@@ -78,11 +78,11 @@ class EnvFeatures:
         features.add_reward("float64")
         features.add_ends()
         declared = by_name[""] if "" in by_name else spaces.Dict(sorted(by_name.items()))
-        self.additions = Additions(features.finished(), parts, declared, is_growing=True)
+        self.extension = Extension(features.finished(), parts, declared, is_growing=True)
 
-    def observed(self, additions: Additions) -> dict[Feature, SpaceLeaf]:
+    def observed(self, extension: Extension) -> dict[Feature, SpaceLeaf]:
         """The part of an observation that each of a set's features holds."""
-        return {feature: self._leaves[feature.name] for feature in additions.features if feature.role in _OBSERVED}
+        return {feature: self._leaves[feature.name] for feature in extension.features if feature.role in _OBSERVED}
 
     def flat_action(self, action: Any) -> np.ndarray:
         by_name = {leaf.name: leaf.pick(action) for leaf in self._acted}
@@ -92,17 +92,17 @@ class EnvFeatures:
 class SharedDataset:
     """A LeRobot v3.0 set that is sound at every moment. All state is in its folder, and changes under one lock."""
 
-    def __init__(self, folder: PathLike, additions: Additions, fps: float) -> None:
+    def __init__(self, folder: PathLike, extension: Extension, fps: float) -> None:
         require("pyarrow", "lerobot")
         self.folder = Path(folder).expanduser().absolute()
-        self.fps, self.additions = fps, additions
+        self.fps, self.extension = fps, extension
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             self._check_folder()  # before the lock's file is put there
             with self._lock():
                 self._check_folder()
-                if not (self.folder / ADDITIONS_FILE).exists():
-                    write_json(self.folder / ADDITIONS_FILE, additions.to_dict())
+                if not (self.folder / EXTENSION_FILE).exists():
+                    write_json(self.folder / EXTENSION_FILE, extension.to_dict())
         except OSError as error:
             raise ConfigError(f"cannot record to {self.folder}: {error.strerror}") from error
 
@@ -110,7 +110,7 @@ class SharedDataset:
         """Save an episode, and return its number."""
         with self._lock():
             self._check_rate()
-            with DatasetWriter.resume(self.folder, self.additions, self.fps) as writer:
+            with DatasetWriter.resume(self.folder, self.extension, self.fps) as writer:
                 writer.add(buffer)
             writer.publish(with_quantiles=False)
             return writer.episodes - 1
@@ -119,24 +119,24 @@ class SharedDataset:
         """Add the quantiles, which take a pass over all rows, and so are not kept up to date by `add`."""
         with self._lock():
             if (path := self.folder / STATISTICS_FILE).exists() and "q01" not in read_json(path)["action"]:
-                DatasetWriter.resume(self.folder, self.additions, self.fps).publish(with_quantiles=True)
+                DatasetWriter.resume(self.folder, self.extension, self.fps).publish(with_quantiles=True)
 
     def _lock(self) -> FileLock:
         return FileLock(self.folder / _LOCK)
 
     def _check_folder(self) -> None:
-        # Seen first: a recorder that begins meanwhile writes its additions before anything else.
+        # Seen first: a recorder that begins meanwhile writes its extension before anything else.
         has_content = any(not name.startswith(".") for _, _, names in os.walk(self.folder) for name in names)
-        if (path := self.folder / ADDITIONS_FILE).exists():
+        if (path := self.folder / EXTENSION_FILE).exists():
             with loading(path):
-                found = Additions.from_dict(read_json(path))
+                found = Extension.from_dict(read_json(path))
             if not found.is_growing:
                 raise ConfigError(f"{self.folder} holds an exported set, which is never written to; name a new folder")
-            if _spaces_of(found) != _spaces_of(self.additions):
+            if _spaces_of(found) != _spaces_of(self.extension):
                 raise ConfigError(
                     f"{self.folder} holds episodes with other spaces, or another setting of lossless; name a new folder"
                 )
-            self.additions = found  # an earlier release may have chosen other keys
+            self.extension = found  # an earlier release may have chosen other keys
             self._check_rate()
         elif has_content:
             raise ConfigError(f"{self.folder} holds other files; record to a new or empty folder")
@@ -164,7 +164,7 @@ class Recorders:
             raise ConfigError(f"task must be text, not {task!r}")
         self._keeps_unfinished = flag("keep_unfinished", keep_unfinished)
         self._features = EnvFeatures(observation_space, action_space, flag("lossless", lossless))
-        self._target = SharedDataset(folder, self._features.additions, fps)
+        self._target = SharedDataset(folder, self._features.extension, fps)
         self._recorders = [EpisodeRecorder(self._target, self._features, task) for _ in range(count)]
         self.folder = self._target.folder
 
@@ -193,7 +193,7 @@ class EpisodeRecorder:
     def __init__(self, target: SharedDataset, features: EnvFeatures, task: str) -> None:
         self.metadata: dict[str, Any] = {}  # the user's
         self._target, self._features, self._task = target, features, task
-        self._observed = features.observed(target.additions)
+        self._observed = features.observed(target.extension)
         self._encoders: dict[Feature, FrameEncoder] = {}
         self._open = ExitStack()
         self._seen: dict[Feature, Any] | None = None  # the observation that the next action answers
@@ -264,10 +264,10 @@ class EpisodeRecorder:
         return buffer
 
 
-def _spaces_of(additions: Additions) -> tuple[Any, ...]:
+def _spaces_of(extension: Extension) -> tuple[Any, ...]:
     """What the envs that record to one folder must share."""
-    observed = {(f.name, f.shape, f.dtype, f.storage) for f in additions.features if f.role in _OBSERVED}
-    return observed, additions.action_parts, additions.action_space
+    observed = {(f.name, f.shape, f.dtype, f.storage) for f in extension.features if f.role in _OBSERVED}
+    return observed, extension.action_parts, extension.action_space
 
 
 def _bare(by_name: dict[str, Any]) -> Any:

@@ -17,7 +17,7 @@ from ....support.json_files import read_json, write_json
 from ....support.moments import Moments
 from ...containers import parquet
 from ...files import local_file
-from ...formats.lerobot.extension import NOTE_COLUMN, Additions, Feature
+from ...formats.lerobot.extension import NOTE_COLUMN, Extension, Feature
 from ...formats.lerobot.metadata import V2_DATA, V2_VIDEO, V3_DATA, V3_VIDEO
 from .encoding import EpisodeBuffer, Spool
 from .features import INDEX_COLUMNS, declared_features, stored_shape
@@ -127,24 +127,24 @@ class DatasetWriter:
     """Adds episodes inside a `with` block. Their files are whole after it, and `publish` then lists them."""
 
     def __init__(
-        self, folder: Path, additions: Additions, fps: float, episode_writer: EpisodeWriterV2 | EpisodeWriterV3
+        self, folder: Path, extension: Extension, fps: float, episode_writer: EpisodeWriterV2 | EpisodeWriterV3
     ) -> None:
         self.episodes = self.steps = 0
-        self._folder, self._additions, self._episode_writer = folder, additions, episode_writer
+        self._folder, self._extension, self._episode_writer = folder, extension, episode_writer
         self._fps = float(frame_rate(fps))
         self._tasks: dict[str, int] = {}
         self._moments: dict[str, Moments] = {}
         self._video_info: dict[str, dict[str, Any]] = {}
         self._open = ExitStack()
-        self._data = self._open.enter_context(DataFileWriter(additions.features))
-        videos = [feature.key for feature in additions.features if feature.storage == "video"]
+        self._data = self._open.enter_context(DataFileWriter(extension.features))
+        videos = [feature.key for feature in extension.features if feature.storage == "video"]
         self._videos = {key: self._open.enter_context(VideoJoiner(fps)) for key in videos}
         self._files = dict.fromkeys([_DATA, *videos], 0)  # how many each has begun
 
     @classmethod
-    def resume(cls, folder: Path, additions: Additions, fps: float) -> "DatasetWriter":
+    def resume(cls, folder: Path, extension: Extension, fps: float) -> "DatasetWriter":
         """A writer that goes on with a v3.0 set, even one whose last `publish` was cut short."""
-        writer = cls(folder, additions, fps, episode_writer := EpisodeWriterV3(folder))
+        writer = cls(folder, extension, fps, episode_writer := EpisodeWriterV3(folder))
         info, statistics = (read_json(p) if p.exists() else {} for p in (folder / INFO_FILE, folder / STATISTICS_FILE))
         writer._moments = {key: from_json(values) for key, values in statistics.items()}
         writer._video_info = {key: entry.get("info", {}) for key, entry in info.get("features", {}).items()}
@@ -164,7 +164,7 @@ class DatasetWriter:
         length, tasks = len(buffer.tasks), list(dict.fromkeys(buffer.tasks))
         for task in tasks:
             self._tasks.setdefault(task, len(self._tasks))
-        for feature in self._additions.features:
+        for feature in self._extension.features:
             if feature.parts:
                 parts = [buffer.columns[key].reshape(length, -1) for key in feature.parts]
                 buffer.columns[feature.key] = np.concatenate(parts, axis=1, dtype=feature.dtype)
@@ -174,7 +174,7 @@ class DatasetWriter:
         row[NOTE_COLUMN] = replace(buffer.note, final_file=self._add_final_frames(buffer.final_frames)).to_text()
         numbers = {
             feature.key: buffer.columns[feature.key].reshape(length, *stored_shape(feature))
-            for feature in self._additions.features
+            for feature in self._extension.features
             if has_quantiles(feature)
         }
         moments = {key: moments_of(values) for key, values in numbers.items()} | dict(sorted(buffer.moments.items()))
@@ -191,7 +191,7 @@ class DatasetWriter:
         statistics = {key: to_json(moments) for key, moments in self._moments.items()}
         if with_quantiles:
             files = (self._path(_DATA, number) for number in range(self._files[_DATA]))
-            for key, values in quantiles_of_files(files, self._additions.features, self.steps).items():
+            for key, values in quantiles_of_files(files, self._extension.features, self.steps).items():
                 statistics[key] |= values
         write_json(self._folder / STATISTICS_FILE, statistics)
         write_json(self._folder / INFO_FILE, self._info(robot, splits or {"train": range(self.episodes)}))
@@ -272,7 +272,7 @@ class DatasetWriter:
             **files,
             "data_path": self._episode_writer.data_path,
             "video_path": self._episode_writer.video_path if self._videos else None,
-            "features": declared_features(self._additions, self._video_info),
+            "features": declared_features(self._extension, self._video_info),
         }
 
 

@@ -1,21 +1,30 @@
-"""What gymreel adds to the LeRobot sets that it writes, since the format has no place for it. lerobot ignores it."""
+"""gymreel's extension of the LeRobot format, and reading a set back with it as it was written.
+
+It holds what the format has no place for, such as final observations. lerobot ignores it.
+"""
 
 import json
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
+import numpy as np
 from gymnasium import Space
 
-from ....actions.layout import StoredPart, space_from_json, space_to_json
+from ....actions.layout import ActionLayout, StoredPart, space_from_json, space_to_json
+from ....frames.resize import Size
 from ....support.json_files import FileFormat
+from ...containers.tracks import Track
+from ...containers.video import indexed_video
+from ...files import File, FileTree, reading
+from ...schema.scan import Scan
 
-ADDITIONS_FILE = "meta/gymreel.json"
+EXTENSION_FILE = "meta/gymreel.json"
 NOTE_COLUMN = "gymreel"  # of the list of episodes
-
-_FORMAT = FileFormat("gymreel.lerobot", 2, "gymreel's additions to a LeRobot set")
-
+_FORMAT = FileFormat("gymreel.lerobot", 2, "gymreel's extension of a LeRobot set")
 Role = Literal["action", "reward", "end", "sensor", "joined", "camera", "array", "label", "text"]
 Storage = Literal["numbers", "large numbers", "video", "image", "text"]
+_FINAL = -1  # the place of a frame that is not in its track's file
 
 
 @dataclass(frozen=True)
@@ -37,7 +46,7 @@ class Feature:
 
 
 @dataclass(frozen=True)
-class Additions:
+class Extension:
     """What holds for the whole set."""
 
     features: tuple[Feature, ...]
@@ -56,7 +65,7 @@ class Additions:
         return _FORMAT.header | vars(self) | {"features": list(map(asdict, self.features)), "action_space": space}
 
     @classmethod
-    def from_dict(cls, document: Any) -> "Additions":
+    def from_dict(cls, document: Any) -> "Extension":
         fields = _FORMAT.content(document)
         fields["features"] = tuple(
             Feature(**entry | {"shape": tuple(entry["shape"]), "parts": tuple(entry.get("parts", ()))})
@@ -90,3 +99,96 @@ class EpisodeNote:
     def from_text(cls, text: Any) -> "EpisodeNote":
         """An episode that another program added has no note."""
         return cls(**json.loads(text)) if isinstance(text, str) else cls()
+
+
+def read_extension(tree: FileTree, keys: Collection[str]) -> Extension | None:
+    """None for a set that gymreel did not write, or whose features, `keys`, another program has changed since."""
+    if EXTENSION_FILE not in tree:
+        return None
+    with reading(tree.path(EXTENSION_FILE)):
+        extension = Extension.from_dict(tree.confined(EXTENSION_FILE).read_json())
+    own = {feature.key for feature in extension.features}
+    is_current = own <= set(keys) and not any(key.startswith("observation") for key in set(keys) - own)
+    return extension if is_current else None
+
+
+def restore_note(scan: Scan, text: Any) -> EpisodeNote:
+    """Give a scan what holds whichever columns are its action and state. `text` is the episode's note, or None."""
+    note = EpisodeNote.from_text(text)
+    scan.metadata, scan.rewordings = scan.metadata | note.metadata, note.rewordings
+    return note
+
+
+def restore_features(
+    scan: Scan,
+    extension: Extension,
+    note: EpisodeNote,
+    tree: FileTree,
+    numbers: Callable[[str], np.ndarray],
+    track: Callable[[str], Track | None],
+) -> None:
+    """Give a scan's columns their own names, shapes and types, and add the final observation.
+
+    Args:
+        numbers: A feature's rows in this episode, by its key.
+        track: The same for a video, an image or an array of any size; None where the video is missing.
+    """
+    final_file = tree.confined(note.final_file or "")
+    # A download from the hub has only the files that lerobot knows.
+    final = note.final if not note.final_file or final_file.exists else None
+    layout = ActionLayout.recorded(extension.action_parts)
+    actions = numbers("action")
+    scan.actions = layout.structure(actions.reshape(-1) if layout.is_discrete else actions.reshape(-1, layout.width))
+    scan.action_names, scan.state_names = extension.action_names, extension.state_names
+    scan.action_groups, scan.state_groups = extension.action_groups, extension.state_groups
+    own = {feature.key for feature in extension.features if feature.role != "end"}
+    scan.labels = {name: values for name, values in scan.labels.items() if name not in own}
+    scan.observations, scan.cameras, scan.arrays = {}, {}, {}
+    scan.has_final_observation = final is not None
+    scan.left_out = [feature.name for feature in extension.features if feature.role == "text"]
+    scan.rewards = scan.rewards if "next.reward" in own else None
+    for feature in extension.features:
+        if feature.role == "label" and feature.key not in note.absent:
+            scan.labels[feature.name] = _shaped(feature, numbers(feature.key))
+        elif feature.role == "sensor":
+            rows = [_shaped(feature, numbers(feature.key))]
+            if final is not None:
+                last = final[feature.key] if feature.key in final else _final_frame(final_file, feature.key)
+                rows.append(_shaped(feature, last))
+            scan.observations[feature.name] = np.concatenate(rows)
+        elif feature.role in ("camera", "array") and (found := track(feature.key)):
+            found = replace(found, shape=feature.shape, dtype=feature.dtype)
+            if feature.role == "array":
+                scan.arrays[feature.name] = found
+            else:
+                scan.cameras[feature.name] = found if final is None else _with_final(found, feature, final_file)
+
+
+class FinalFrameTrack(Track):
+    """Another kind of track, and after it one frame from an NPZ file. `key` says which of each, as JSON."""
+
+    def fetch(self, places: list, size: Size | None) -> Iterator[bytes | np.ndarray]:
+        kind, key, path, feature_key = json.loads(self.key)
+        inner = Track.kinds[kind](**vars(self) | {"key": key})
+        stored = inner.fetch([place for place in places if place[0] != _FINAL], size)
+        for place in places:
+            yield _final_frame(self.storage.file(path), feature_key) if place[0] == _FINAL else next(stored)
+
+
+def _with_final(track: Track, feature: Feature, file: File) -> Track:
+    if feature.storage == "video":
+        places = indexed_video(track.file).places
+        following = places[np.searchsorted(places[:, 0], track.places[-1, 0]) + 1 :][:1]
+        return replace(track, places=np.concatenate([track.places, following]))
+    places = np.concatenate([track.places, np.full_like(track.places[:1], _FINAL)])
+    key = json.dumps([track.kind, track.key, file.path, feature.key])
+    return FinalFrameTrack(**vars(replace(track, places=places, key=key)))
+
+
+def _final_frame(file: File, key: str) -> np.ndarray:
+    with reading(file), file.open() as stream, np.load(stream, allow_pickle=False) as frames:
+        return frames[key]
+
+
+def _shaped(feature: Feature, values: Any) -> np.ndarray:
+    return np.asarray(values, feature.dtype).reshape(-1, *feature.shape)

@@ -16,10 +16,9 @@ from ...schema.roles import ColumnKeys, UnclearColumnsError, joined
 from ...schema.scan import Scan
 from ..reader import ALL_FACTS, Damage, Part, Reader, attempt, damage_from
 from .cameras import Cameras
-from .extension import ADDITIONS_FILE
+from .extension import EXTENSION_FILE, read_extension
 from .listings import EpisodeLines, EpisodeTable, Listing, unlisted_files
 from .metadata import Metadata
-from .restoring import read_additions
 from .rows import DataFile, Rows, count_of
 from .scans import Scanner, chosen_columns, vector_of
 
@@ -33,15 +32,15 @@ class LeRobot(Reader):
         super().__init__(tree, keys)
         self._meta = meta = Metadata(tree)
         self._episodes = EpisodeTable(meta) if meta.shares_files else EpisodeLines(meta)
-        self._additions = read_additions(tree, meta.features)
+        self._extension = read_extension(tree, meta.features)
         self.fps, self.notes = meta.fps, list(self._episodes.notes)
         self.unrecorded_cameras = Cameras(meta).unrecorded()
         if not meta.shares_files and (unlisted := unlisted_files(meta, self._episodes.numbers)):
             self.notes.append(f"data files that the metadata does not list are ignored: {listed(sorted(unlisted))}")
-        if self._additions:
-            self.assumed, self.default_split = self._additions.assumed, self._additions.default_split
-            self.action_space = None if any(keys) else self._additions.action_space
-        self._common_basis = zlib.crc32(ascii([meta.features, meta.modality, meta.optional(ADDITIONS_FILE)]).encode())
+        if self._extension:
+            self.assumed, self.default_split = self._extension.assumed, self._extension.default_split
+            self.action_space = None if any(keys) else self._extension.action_space
+        self._common_basis = zlib.crc32(ascii([meta.features, meta.modality, meta.optional(EXTENSION_FILE)]).encode())
         self._check_columns()
 
     @classmethod
@@ -66,9 +65,6 @@ class LeRobot(Reader):
     def basis(self, part: Part) -> str:
         return f"{self._common_basis} {self._episodes.checksum(part.name)}"
 
-    def declared_groups(self, column: str) -> dict[str, dict]:
-        return self._meta.modality.get(column, {})
-
     def shared_facts(self) -> list[str]:
         """The tasks, their end, and what a scan follows from if it had to look beyond its own files."""
         others = [self.tree.fingerprint(name) for name in self._data_files] if self._meta.shares_files else []
@@ -78,7 +74,7 @@ class LeRobot(Reader):
     def scan(self, part: Part) -> Iterator[Scan | Damage]:
         open_file = lru_cache(maxsize=2)(self._open)
         open_file(part.name)
-        scanner, listings = Scanner(self._meta, self.keys, self._additions), self._episodes.listings(part.name)
+        scanner, listings = Scanner(self._meta, self.keys, self._extension), self._episodes.listings(part.name)
         path = self.tree.path(part.name)
 
         def scan_episode(listing: Listing) -> Scan:

@@ -13,10 +13,9 @@ from ...schema.roles import ColumnKeys, Roles, Stored, action_columns, is_large,
 from ...schema.scan import Scan
 from ..reader import ALL_FACTS
 from .cameras import Cameras
-from .extension import NOTE_COLUMN, Additions
+from .extension import NOTE_COLUMN, Extension, restore_features, restore_note
 from .listings import Listing
 from .metadata import Metadata
-from .restoring import restore_features, restore_note
 from .rows import DataFile, Rows
 
 _BOOKKEEPING = ("index", "episode_index", "frame_index")
@@ -48,8 +47,8 @@ class FileColumns(NamedTuple):
 class Scanner:
     """Makes the scans of one episode after another."""
 
-    def __init__(self, meta: Metadata, keys: ColumnKeys, additions: Additions | None) -> None:
-        self._meta, self._keys, self._additions, self._cameras = meta, keys, additions, Cameras(meta)
+    def __init__(self, meta: Metadata, keys: ColumnKeys, extension: Extension | None) -> None:
+        self._meta, self._keys, self._extension, self._cameras = meta, keys, extension, Cameras(meta)
         self._columns: dict[object, FileColumns] = {}
         annotations = meta.modality.get("annotation", {})
         described = [annotations[key].get("original_key", f"annotation.{key}") for key in annotations if "task" in key]
@@ -77,7 +76,7 @@ class Scanner:
         if any(texts := self._tasks(scan, listing, file, rows, values)):
             scan.set_instructions(texts)
         self._cameras.describe(scan, listing)
-        if NOTE_COLUMN in scan.metadata or self._additions:
+        if NOTE_COLUMN in scan.metadata or self._extension:
             self._restore(scan, listing, file, rows)
         return scan
 
@@ -135,12 +134,12 @@ class Scanner:
     def _restore(self, scan: Scan, listing: Listing, file: DataFile, rows: Rows) -> None:
         """Read an episode that gymreel wrote back as it was."""
         note = restore_note(scan, scan.metadata.pop(NOTE_COLUMN, None))
-        if self._additions:  # its source's own flags are only labels
+        if self._extension:  # its source's own flags are only labels
             scan.terminated = is_terminated({key: scan.labels[key] for key in _OWN_FLAGS if key in scan.labels})
-        if self._additions and not any(self._keys):
+        if self._extension and not any(self._keys):
             restore_features(
                 scan,
-                self._additions,
+                self._extension,
                 note,
                 self._meta.tree,
                 lambda key: _numbers(file, key, rows),
