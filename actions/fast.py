@@ -114,7 +114,7 @@ class FASTTokenizer(Tokenizer):
 
     def encode(self, action: Any, state: Any = None) -> np.ndarray:
         chunks = self._coded(action, state)
-        codes, _ = self._codes(chunks.reshape(-1, *chunks.shape[-2:]), self.clip)
+        codes = self._codes(chunks, self.clip)[0].reshape(-1, *chunks.shape[-2:])
         tokens = np.full((len(codes), self.tokens_per_action), self.pad_token)
         for row, text in zip(tokens, _texts(codes), strict=True):
             ids = self._bpe.encode(text)
@@ -134,8 +134,7 @@ class FASTTokenizer(Tokenizer):
         return np.array([self._is_readable(row) for row in rows], bool).reshape(leading)
 
     def clipped(self, action: Any, state: Any = None) -> np.ndarray:
-        chunks = self._coded(action, state)
-        return self._codes(chunks.reshape(-1, *chunks.shape[-2:]), clip=True)[1].reshape(chunks.shape)
+        return self._codes(self._coded(action, state), clip=True)[1]
 
     @property
     def takes_normalized_actions(self) -> bool:
@@ -160,7 +159,7 @@ class FASTTokenizer(Tokenizer):
         return self.encode(self._layout.structure(np.tile(action, (self.horizon, 1))), rest)
 
     def _codes(self, chunks: np.ndarray, clip: bool) -> tuple[np.ndarray, np.ndarray]:
-        """The characters' codes for (chunks, horizon, joints), and which actions were clipped."""
+        """The characters' codes for (..., horizon, joints), and which actions were clipped."""
         constant = self._layout.low == self._layout.high
         held = np.where(constant, self._layout.low, chunks) if constant.any() else chunks
         values = held if self._range is None else _normalised(held, *self._range)
@@ -173,7 +172,7 @@ class FASTTokenizer(Tokenizer):
                 f"the chunk is out of the tokenizer's range at {self._layout.named(refused)}; "
                 "check the units and the normalisation, or make the tokenizer with clip=True"
             )
-        return codes, clamped.any(axis=1, keepdims=True) | (held != chunks)
+        return codes, clamped.any(axis=-2, keepdims=True) | (held != chunks)
 
     def _actions(self, codes: np.ndarray) -> np.ndarray:
         coefficients = (codes.astype(float) + self.min_token) / self.scale

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Protocol, TypeGuard, runtime_checkable
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -14,34 +14,12 @@ from .offsets import Offsets
 from .quantities import Quantities, Quantity, is_gripper_name
 
 
-@runtime_checkable
-class _HasLayout(Protocol):  # apart from the rest, since checking a property runs it
-    @property
-    def action_layout(self) -> ActionLayout: ...
+def is_dataset(data: Any) -> bool:
+    """`Dataset` lies above this package, so it is known by its layout."""
+    return hasattr(type(data), "action_layout")
 
 
-class RecordedActions(_HasLayout, Protocol):
-    @property
-    def action_space(self) -> spaces.Space: ...
-    @property
-    def action_names(self) -> list[str]: ...
-    @property
-    def state_names(self) -> list[str]: ...
-    @property
-    def lengths(self) -> np.ndarray: ...
-    @property
-    def fps(self) -> float | None: ...
-    @property
-    def schema(self) -> Any: ...
-    def bounds(self, column: str) -> tuple[np.ndarray, np.ndarray]: ...
-    def __iter__(self) -> Iterator[Any]: ...
-
-
-def is_dataset(data: Any) -> TypeGuard[RecordedActions]:
-    return isinstance(data, _HasLayout)
-
-
-def recorded_names(dataset: RecordedActions) -> list[str] | None:
+def recorded_names(dataset: Any) -> list[str] | None:
     """The dataset's joint names, unless they are only numbered for want of any."""
     names = list(dataset.action_names)
     return None if names == dataset.action_layout.labels else names
@@ -61,7 +39,7 @@ class Samples:
     def __init__(
         self, data: Any, state: Any = None, space: spaces.Space | None = None, names: Sequence[str] | None = None
     ) -> None:
-        self.dataset = data if is_dataset(data) else None
+        self.dataset: Any = data if is_dataset(data) else None
         self._state = state
         self._arrays: list[Any] = []
         if self.dataset is not None:

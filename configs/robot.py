@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..support.arguments import flag
+from ..support.arguments import flag, positive_number
 from ..support.errors import ConfigError, listed, unknown
 from ..support.files import PathLike
 from .yaml_file import read_yaml
@@ -75,9 +75,7 @@ def _checked(name: str, content: dict[str, Any]) -> RobotProfile:
         settings[key] = {str(joint): _number(f"{key}.{joint}", by) for joint, by in _mapping(key, content).items()}
         _joints(key, list(settings[key]), joints)
     if "fps" in content:
-        settings["fps"] = _number("fps", content["fps"])
-        if settings["fps"] < 0:
-            raise ValueError(f"fps must be positive, not {settings['fps']}")
+        positive_number("fps", settings.setdefault("fps", content["fps"]))
     columns = joints + [name for names in appended.values() for name in names]
     return RobotProfile(name, joints, append_to_action=appended, **settings, **_meanings(content, columns))
 
@@ -133,7 +131,7 @@ def _joints(key: str, names: Any, joints: list[str]) -> list[str]:
 
 def _once_each(keys: str, names: list[str]) -> None:
     if repeated := [name for name in names if names.count(name) > 1]:
-        raise ValueError(f"{keys} list {repeated[0]!r} twice")
+        raise ValueError(f"{keys}: it lists {repeated[0]!r} twice")
 
 
 def _mapping(key: str, content: dict[str, Any]) -> dict[Any, Any]:
@@ -145,8 +143,7 @@ def _mapping(key: str, content: dict[str, Any]) -> dict[Any, Any]:
 def _names(key: str, names: Any) -> list[str]:
     if not isinstance(names, list) or not names or not all(type(name) in (str, int) for name in names):
         raise ValueError(f"{key} must be a list of names, not {names!r:.200}")
-    if repeated := [name for name in names if names.count(name) > 1]:
-        raise ValueError(f"{key} lists {repeated[0]!r} twice")
+    _once_each(key, names)
     return [str(name) for name in names]
 
 
