@@ -127,7 +127,8 @@ def opens_and_closes(steps: Steps, column: int) -> bool:
     span, at_an_end = steps.high[column] - steps.low[column], []
     if span <= 0.1 * abs(steps.high[column]):
         return False
-    for values in (episode[:, column] for episode in steps.episodes):
+    are_short = len(steps.rows) < _FEWEST_STEPS * len(steps.episodes)
+    for values in (episode[:, column] for episode in ([steps.rows] if are_short else steps.episodes)):
         if len(values) >= _FEWEST_STEPS and np.ptp(values) > span / 4:  # it closes as far as each object lets it
             at_an_end.append(np.mean(np.minimum(values - values.min(), values.max() - values) < 0.1 * np.ptp(values)))
     return bool(at_an_end and np.median(at_an_end) > 0.65)
@@ -163,12 +164,15 @@ class Pairing:
         commands, before = (q.nearest(rows, q.centre(rows)) for q, rows in ((action, commands), (state, before)))
         changes = state.difference(states.rows[following], before)
         self._spread, self._change = commands.std(axis=0), changes.std(axis=0)
-        errors = self._squared_errors(commands, before)
+        groups = _groups_of_episodes(actions, at)
+        errors = np.median([self._squared_errors(commands[rows], before[rows]) for rows in groups], axis=0)
         self._misfit = errors / (self._spread[:, None] ** 2 + 1e-12)
-        self._loose_misfit = 1 - correlation(commands, before) ** 2
+        self._loose_misfit = 1 - np.median([correlation(commands[rows], before[rows]) ** 2 for rows in groups], axis=0)
         self._with_change = correlation(commands, changes) * (len(at) >= _FEWEST_STEPS)
         tells_the_change = 1 - self._with_change**2 < 0.9 * (1 - correlation(commands, before + changes) ** 2)
-        is_zero_nearer = errors > np.square(commands).mean(axis=0)[:, None]
+        is_zero_nearer = (
+            errors > np.median([np.square(commands[rows]).mean(axis=0) for rows in groups], axis=0)[:, None]
+        )
         self._is_move = (np.abs(self._with_change) > _FOLLOWS) & tells_the_change & is_zero_nearer
         may_be_target = action.of_kind("target")[:, None] | (action.of_kind(None)[:, None] & ~self._is_move)
         is_stated = action.of_kind("target")[:, None] & (np.array(action.names)[:, None] == np.array(state.names))
@@ -176,7 +180,12 @@ class Pairing:
 
     def positions(self) -> dict[int, int]:
         """The state column that each joint is a target for: by name first, then by how close they stay."""
-        return self._paired(self._misfit)
+        misfit, in_place = self._misfit, self._loose_misfit.diagonal() < _PLAIN_MATCH
+        if misfit.shape[0] == misfit.shape[1] and in_place.mean() > 0.5:
+            # With its sign reversed, a joint may look like its mirror image on the other arm. It keeps its place.
+            is_worse = self._loose_misfit >= self._loose_misfit.diagonal()[:, None]
+            misfit = np.where(is_worse & in_place[:, None] & ~np.eye(len(misfit), dtype=bool), np.inf, misfit)
+        return self._paired(misfit)
 
     def on_other_scales(self) -> dict[int, int]:
         """Further pairs, whose state has another scale, offset or sign.
@@ -250,6 +259,14 @@ def _steps_to_compare(actions: Steps, states: Steps) -> np.ndarray:
     starts = actions.starts[is_usual.repeat([len(episode) for episode in actions.episodes])[actions.starts]]
     starts = starts if len(starts) else np.arange(len(actions.rows))
     return starts[:: 1 + len(starts) // _MOST_STEPS]
+
+
+def _groups_of_episodes(steps: Steps, at: np.ndarray) -> list[np.ndarray]:
+    """Masks of the rows `at` for up to five groups, so that a median leaves out the one with a faulty episode."""
+    episodes = np.searchsorted(np.cumsum([len(episode) for episode in steps.episodes]), at, side="right")
+    ranks = np.unique(episodes, return_inverse=True)[1]
+    count = min(5, ranks.max() + 1, len(at) // (2 * _FEWEST_STEPS))
+    return [ranks % count == group for group in range(count)] if count > 2 else [ranks >= 0]
 
 
 def correlation(left: np.ndarray, right: np.ndarray) -> np.ndarray:

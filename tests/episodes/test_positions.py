@@ -6,6 +6,7 @@ import pytest
 import gymreel
 from gymreel import ConfigError, evaluate_open_loop, fit_io, fit_tokenizer
 from helpers.motions import motion
+from helpers.poses import recording_of
 from helpers.recordings import numbers, write_aloha
 
 ACTIONS, STATES = motion(300, 6)
@@ -57,3 +58,16 @@ def test_bridge_has_no_hold_and_no_relative_actions(samples):
     for fit in (lambda: fit_tokenizer("fitted", ds, relative=True), lambda: fit_io(ds, relative=True)):
         with pytest.raises(ConfigError, match="relative already"):
             fit()
+
+
+def test_one_faulty_episode_changes_no_pair(tmp_path):
+    pairs = [motion(100, 2, seed) for seed in range(10)]
+    pairs[3] = (pairs[3][0], pairs[3][1] * [1, -7])
+    ds = recording_of(tmp_path, [(actions, np.hstack([states, numbers(100, 3)])) for actions, states in pairs])
+    assert ds.position_columns() == (0, 1)
+
+
+def test_joints_with_their_sign_reversed_keep_their_places(tmp_path, samples):
+    episodes = gymreel.open_dataset(samples / "aloha-hdf5")
+    pairs = [(episode.actions[:, 1:], -episode.observations["state"][:, 1:]) for episode in episodes]
+    assert recording_of(tmp_path, pairs).position_columns(same_units=False) == tuple(range(13))
