@@ -6,19 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..actions.layout import chunk_steps, padded_chunk
+from ..actions.layout import chunk_steps as chunk_steps
+from ..actions.layout import padded_chunk as padded_chunk
 from .episode import Episode
-
-__all__ = [
-    "MAX_HISTORY",
-    "chunk_steps",
-    "history_offsets",
-    "history_steps",
-    "last_observed_step",
-    "padded_chunk",
-    "transition_count",
-    "transition_counts",
-]
 
 MAX_HISTORY = 1024
 

@@ -1,7 +1,6 @@
 """What a policy should have given at each step of a recording."""
 
 import warnings
-from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
@@ -78,7 +77,9 @@ class Replay(Protocol):
 
 def warn_of_clipping(coding: ActionCoding, dataset: Dataset) -> None:
     """Say so if the tokens miss much of a recording. A few steps from all over it are tried."""
-    shares = np.concatenate(list(_clipped_rows(coding, dataset))).mean(axis=0)
+    episodes = dataset.select(_spread(len(dataset), _SURVEYED_EPISODES).tolist())
+    tried = (labels_at(coding, episode, _spread(len(episode), _SURVEYED_STEPS)) for episode in episodes)
+    shares = np.concatenate([coding.clipped(of.actions, of.state)[of.mask] for of in tried]).mean(axis=0)
     if shares.max() > _MOST_CLIPPED:
         names = dataset.action_names if len(shares) == len(dataset.action_names) else range(len(shares))
         joints = listed(
@@ -89,13 +90,6 @@ def warn_of_clipping(coding: ActionCoding, dataset: Dataset) -> None:
             "It may be for another robot, other units or a shorter horizon",
             stacklevel=4,
         )
-
-
-def _clipped_rows(coding: ActionCoding, dataset: Dataset) -> Iterator[np.ndarray]:
-    for position in _spread(len(dataset), _SURVEYED_EPISODES).tolist():
-        episode = dataset[position]
-        labels = labels_at(coding, episode, _spread(len(episode), _SURVEYED_STEPS))
-        yield coding.clipped(labels.actions, labels.state)[labels.mask]
 
 
 def _spread(count: int, most: int) -> np.ndarray:

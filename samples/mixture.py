@@ -17,7 +17,7 @@ from ..support.errors import ConfigError, listed
 from ..support.files import PathLike
 from ..support.json_files import FileFormat, write_json
 from ..support.lazy import lazy_property
-from .policy_io import PolicyIO
+from .policy_io import Instruction, PolicyIO
 
 MIXTURE_IO_FILE = FileFormat("gymreel.mixture_io", 1, "a saved MixtureIO")
 
@@ -126,8 +126,7 @@ class MixtureIO:
     @property
     def observation_space(self) -> spaces.Dict:
         """One observation as the policy has it."""
-        texts = [io.observation_space["instruction"] for io in self.sources if io.has_instruction]
-        found: dict[str, spaces.Space] = {"instruction": texts[0]} if texts else {}
+        found: dict[str, spaces.Space] = {"instruction": Instruction()} if self.has_instruction else {}
         for name, signal in self.signals.items():
             found[name] = unbounded_box(self.sources[0].history_axis + signal.shape, signal.dtype)
             if signal.is_masked:
@@ -273,10 +272,11 @@ def _common_signals(ios: Sequence[PolicyIO], keys: Sequence[Mapping[str, str]]) 
     """Every sensor and camera of any source. A camera has the size that it has in the first source that has it."""
     found: dict[str, list[CommonSignal]] = {}
     for number, (io, names) in enumerate(zip(ios, keys, strict=True)):
-        renamed, own = {own: name for name, own in names.items()}, _signals(io)
+        renamed, own = {own: name for name, own in names.items()}, {**io.sensor_signals, **io.frame_signals}
         if len({renamed.get(name, name) for name in own}) < len(own):
             raise ConfigError(f"keys gives two of source {number}'s {listed(own)} one name")
-        for name, signal in own.items():
+        for name, of in own.items():
+            signal = CommonSignal(of.shape, of.policy_dtype, name in io.cameras)
             found.setdefault(renamed.get(name, name), []).append(signal)
     common = {name: _common(name, signals, len(ios)) for name, signals in found.items()}
     for name, signal in common.items():
@@ -297,15 +297,8 @@ def _common_output_space(ios: Sequence[PolicyIO]) -> spaces.Space:
     own: list[Any] = [io.action_space for io in ios]
     shape = max((space.shape for space in own), key=lambda shape: shape[-1])
     if ios[0].tokenizer:
-        return spaces.MultiDiscrete(
-            np.max([_padded(space.start + space.nvec, shape, np.int64) for space in own], axis=0)
-        )
+        return spaces.MultiDiscrete(np.max([_padded(of.start + of.nvec, shape, np.int64) for of in own], axis=0))
     return unbounded_box(shape, np.result_type(*(space.dtype for space in own)))
-
-
-def _signals(io: PolicyIO) -> dict[str, CommonSignal]:
-    signals = {**io.sensor_signals, **io.frame_signals}
-    return {name: CommonSignal(of.shape, of.policy_dtype, name in io.cameras) for name, of in signals.items()}
 
 
 def _common(name: str, signals: list[CommonSignal], sources: int) -> CommonSignal:

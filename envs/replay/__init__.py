@@ -1,5 +1,3 @@
-"""The replay env and its parts."""
+"""The replay envs, and the demo recording that they play by default."""
 
-from .env import Info, ReplayEnv
-
-__all__ = ["Info", "ReplayEnv"]
+from .env import ReplayEnv as ReplayEnv

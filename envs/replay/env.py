@@ -2,15 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from inspect import signature
 from itertools import count
-from itertools import count as count_from
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from ...actions.layout import ActionLayout
 from ...episodes.containers.decoders import MOST_DECODERS, Decoders
 from ...episodes.dataset import Dataset
 from ...episodes.decoding.pool import thread_count
@@ -29,7 +28,6 @@ from ...support.files import PathLike
 Observation = dict[str, Any]
 Info = dict[str, Any]
 
-
 _AHEAD_MB, _LEAST_AHEAD_MB = 48, 12
 _RESERVED = ("episode", "lives")  # info keys to which loggers and wrappers give a meaning of their own
 _PLAYING = {  # what a snapshot holds
@@ -45,14 +43,14 @@ class ReplayEnv(gymnasium.Env[Observation, Any]):
     just returned.
 
     Args:
-        dataset: A path or a `Dataset`; by default a generated demo. `robot`, `split`, `episodes`, `on_error`,
-            `swap_red_blue`, `action_key`, `state_key` and `format` go to `open_dataset`. So `episodes` lists ids.
+        dataset: A path or a `Dataset`; by default a generated demo.
         cameras: The cameras to decode; by default all.
         image_size: (height, width) of every camera.
         shuffle: Whether resets walk a seeded shuffle, or the dataset's order.
         reward: "match", "recorded", or a function of (action, recorded action).
         instruction_sampling: "original", or "mixed" to draw among the instruction's rewordings.
         cache_mb: Memory for decoded frames, to play the same episodes again faster.
+        opening: Any arguments of `open_dataset`, such as `robot`, `split`, or `episodes`, which lists ids.
     """
 
     metadata: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 30}  # noqa: RUF012 (Gymnasium's convention)
@@ -61,14 +59,6 @@ class ReplayEnv(gymnasium.Env[Observation, Any]):
         self,
         dataset: PathLike | Dataset | None = None,
         *,
-        robot: PathLike | None = None,
-        split: str | None = None,
-        episodes: Sequence[int | str] | None = None,
-        on_error: str = "raise",
-        swap_red_blue: bool | None = None,
-        action_key: str | Sequence[str] | None = None,
-        state_key: str | Sequence[str] | None = None,
-        format: str | None = None,
         cameras: Sequence[str] | None = None,
         image_size: Size | None = None,
         shuffle: bool = True,
@@ -77,14 +67,14 @@ class ReplayEnv(gymnasium.Env[Observation, Any]):
         instruction_sampling: str = "original",
         cache_mb: float = 0,
         render_mode: str | None = None,
+        **opening: Any,
     ) -> None:
         self._reward = reward if callable(reward) else one_of("reward", reward, ("match", "recorded"))
         self._draws_wording = one_of("instruction_sampling", instruction_sampling, ("original", "mixed")) == "mixed"
         self.render_mode = render_mode and one_of("render_mode", render_mode, self.metadata["render_modes"])
         if isinstance(cache_mb, bool) or not isinstance(cache_mb, int | float) or not 0 <= cache_mb < math.inf:
             raise ConfigError(f"cache_mb must be a number of megabytes, not {cache_mb!r}")
-        reading = {"split": split, "swap_red_blue": swap_red_blue, "action_key": action_key, "state_key": state_key}
-        self.dataset = _opened(dataset, robot, episodes, on_error, {**reading, "format": format})
+        self.dataset = _opened(dataset, opening)
         if reward == "recorded" and self.dataset[0].rewards is None:
             raise DatasetError(f'{self.dataset.path}: it holds no rewards, so reward="recorded" cannot replay them')
         self.cameras = self.dataset.choose_cameras(cameras)
@@ -95,7 +85,7 @@ class ReplayEnv(gymnasium.Env[Observation, Any]):
             self.observation_space = spaces.Dict({**self.observation_space, "instruction": Instruction()})
         self._layout = self.dataset.action_layout
         self._steps_an_action = 1
-        self._errors = _ErrorMeasure(self._set_up_actions(), self.dataset.arms, self._layout)
+        self._error_names, self._error_weights = _error_weights(self._set_up_actions(), self.dataset.arms)
         self._image_size, self._cache_mb, self._sharers = as_size("image_size", image_size), cache_mb, 1
         self._framings: dict[str, Framing] | None = None
         self._reader = self._new_reader()
@@ -107,9 +97,9 @@ class ReplayEnv(gymnasium.Env[Observation, Any]):
     def share(self, index: int, count: int) -> None:
         """Play only the `index`-th of `count` parts of the dataset, as one env of a vector."""
         self._positions = range(index % len(self.dataset), len(self.dataset), count)
-        self._playlist = None
-        self._sharers = count
-        self._reader.share(count)
+        self._playlist, self._sharers = None, count
+        self._reader.close()
+        self._reader = self._new_reader()
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Observation, Info]:
         """Start the next episode, or `options["episode"]` (a position in the dataset) at `options["start"]`.
@@ -168,6 +158,13 @@ class ReplayEnv(gymnasium.Env[Observation, Any]):
         """The episode, and the step whose observation was given last."""
         return self._episode, self._step
 
+    def errors_of(self, misses: np.ndarray) -> dict[str, float]:
+        """The errors in `info` for a flat action, or a chunk, that is this far off. A discrete one's is 0 or 1."""
+        if self._layout.is_discrete:
+            return {"action_error": float(np.mean(misses != 0))}
+        errors = np.abs(misses) @ self._error_weights
+        return dict(zip(self._error_names, (errors if errors.ndim == 1 else errors.mean(axis=0)).tolist(), strict=True))
+
     def get_snapshot(self) -> Any:
         return {name: value for name, value in vars(self).items() if name in _PLAYING}
 
@@ -179,11 +176,8 @@ class ReplayEnv(gymnasium.Env[Observation, Any]):
 
     def _new_reader(self) -> "_Reader":
         cameras = self.cameras if self._framings is None else list(self._framings)
-        reader = _Reader(
-            self.dataset, cameras, self._framings or self._image_size, self._steps_an_action, self._cache_mb
-        )
-        reader.share(self._sharers)
-        return reader
+        size = self._framings or self._image_size
+        return _Reader(self.dataset, cameras, size, self._steps_an_action, self._cache_mb, self._sharers)
 
     def _use_framings(self, framings: dict[str, Framing] | None) -> None:
         if framings != self._framings:
@@ -216,11 +210,9 @@ class ReplayEnv(gymnasium.Env[Observation, Any]):
             raise ValueError(f"the action {action!r} is not in {self.action_space}")
         if flat.shape != recorded.shape:
             raise ValueError(f"an action has shape {recorded.shape}, not {flat.shape}")
-        errors = self._errors(flat, recorded)
+        errors = self.errors_of(np.subtract(flat, recorded, dtype=float))
         if not math.isfinite(errors["action_error"]):
-            joints = [
-                name for name, value in zip(self.dataset.action_names, flat, strict=True) if not np.isfinite(value)
-            ]
+            joints = np.compress(~np.isfinite(flat), self.dataset.action_names)
             raise ValueError(f"the action is NaN or infinite at {listed(joints)}")
         return flat[None], self._layout.is_discrete - errors["action_error"], errors
 
@@ -232,7 +224,7 @@ class ReplayEnv(gymnasium.Env[Observation, Any]):
         episode, step, last = self._episode, self._step, self._last_observed
         if step > last and self._observed_step == last:
             observation = _copied(self._kept)  # decoding it again could mean going back to a keyframe
-        elif self.cameras:
+        elif self._reader.cameras:
             observation = self._reader.observe(episode, min(step, last), self._coming())
         else:
             observation = episode.sensors_at(min(step, last))
@@ -246,18 +238,12 @@ class ReplayEnv(gymnasium.Env[Observation, Any]):
                 raise DatasetError(f"{episode.path}: its instruction has over {MAX_INSTRUCTION_LENGTH} characters")
             observation["instruction"] = instruction
         labels = {name: values[row].copy() for name, values in episode.labels.items() if name not in _RESERVED}
-        return observation, {
-            **labels,
-            **self._episode_info,
-            "step": step,
-            "instruction": instruction,
-            **self._labels(row),
-        }
+        return observation, labels | self._episode_info | {"step": step, "instruction": instruction} | self._labels(row)
 
     def _coming(self) -> Iterator[int]:
         if self._playlist is None or self._is_chosen:  # whoever chooses episodes most often goes through them in order
             episodes = len(self.dataset)
-            return (position % episodes for position in count_from(self._position + 1))
+            return (position % episodes for position in count(self._position + 1))
         return self._playlist.coming()
 
 
@@ -265,14 +251,18 @@ def _copied(observation: Observation) -> Observation:
     return {key: value.copy() for key, value in observation.items()}
 
 
-def _opened(dataset: Any, robot: Any, episodes: Any, on_error: str, reading: dict[str, Any]) -> Dataset:
-    if not isinstance(dataset, Dataset):
-        if dataset is None:
-            from .demo import demo_recording
+def _opened(dataset: Any, opening: dict[str, Any]) -> Dataset:
+    known = [*signature(open_dataset).parameters][1:]
+    if others := [name for name in opening if name not in known]:
+        raise ConfigError(unknown("argument", others[0], [*signature(ReplayEnv).parameters][:-1] + known))
+    if dataset is None:
+        from .demo import demo_recording
 
-            dataset = demo_recording()
-        return open_dataset(dataset, robot, episodes=episodes, on_error=on_error, **reading)
-    given = [name for name, value in reading.items() if value is not None]
+        dataset = demo_recording()
+    if not isinstance(dataset, Dataset):
+        return open_dataset(dataset, **opening)
+    robot, episodes = opening.get("robot"), opening.get("episodes")
+    given = [name for name in opening if opening[name] is not None and name not in ("robot", "episodes", "on_error")]
     if robot is not None and dataset.robot is None:
         dataset = dataset.with_robot(robot)
     elif robot is not None and str(robot) != dataset.robot:
@@ -315,58 +305,35 @@ def _draw_wording(episode: Episode, random: np.random.Generator) -> tuple[int, s
     return sum(map(len, groups[:kind])) + choice, groups[kind][choice]
 
 
-class _ErrorMeasure:
-    """Mean absolute error as a share of each joint's range: overall, and for each arm."""
-
-    def __init__(self, ranges: np.ndarray, arms: dict[str, list[int]], layout: ActionLayout) -> None:
-        groups = {"action_error": list(range(layout.width))} | {
-            f"{side}_error": joints for side, joints in arms.items()
-        }
-        self._names = list(groups)
-        self._is_discrete = layout.is_discrete
-        self._weights = np.zeros((layout.width, len(groups)))
-        for column, joints in enumerate(groups.values()):
-            self._weights[joints, column] = 1 / np.where(ranges > 0, ranges, 1)[joints] / len(joints)
-
-    def __call__(self, actions: np.ndarray, recorded: np.ndarray) -> dict[str, float]:
-        """The errors of flat actions, one or a chunk of them. A discrete action's is 0 or 1."""
-        if self._is_discrete:
-            return {"action_error": float(np.mean(actions != recorded))}
-        errors = np.abs(np.subtract(actions, recorded, dtype=float)) @ self._weights
-        return dict(zip(self._names, (errors if errors.ndim == 1 else errors.mean(axis=0)).tolist(), strict=True))
-
-    def of_invalid_action(self) -> dict[str, float]:
-        """What stands for an action that could not be decoded: every joint off by its whole range."""
-        return dict.fromkeys(self._names, 1.0)
+def _error_weights(ranges: np.ndarray, arms: dict[str, list[int]]) -> tuple[list[str], np.ndarray]:
+    """The errors' names, and what makes each the mean share of its joints' ranges: overall, and for each arm."""
+    groups = {"action": list(range(len(ranges))), **arms}
+    weights = np.zeros((len(ranges), len(groups)))
+    for column, joints in enumerate(groups.values()):
+        weights[joints, column] = 1 / np.where(ranges > 0, ranges, 1)[joints] / len(joints)
+    return [f"{name}_error" for name in groups], weights
 
 
 class _Reader:
     """Gives any observation that is asked for. Those that the env is expected to play next are decoded ahead."""
 
-    def __init__(self, dataset: Dataset, cameras: list[str], size: Sizing, stride: int, cache_mb: float) -> None:
-        self._dataset, self._cameras, self._size, self._stride = dataset, cameras, size, stride
-        self._cache_mb = cache_mb
+    def __init__(self, dataset: Dataset, cameras: list[str], size: Sizing, stride: int, mb: float, envs: int) -> None:
+        """It takes only its own part of the memory, and of a cache of `mb`, among as many `envs`."""
+        self._dataset, self.cameras, self._size, self._stride = dataset, cameras, size, stride
+        self._ahead_mb = max(_AHEAD_MB / envs, _LEAST_AHEAD_MB)
+        wanted = max(2 * len(cameras), thread_count() // envs)  # an episode's videos, and the next one's
+        self._decoder_room = min(wanted, MOST_DECODERS // envs)
+        self._decoders, self._cache = Decoders(self._decoder_room), FrameCache(mb / envs) if mb else None
         self._stream: ObservationStream | None = None
-        self.share(1)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_stream": None}
 
-    def share(self, count: int) -> None:
-        """Take only this env's part of the memory, among `count` envs."""
-        self._ahead_mb = max(_AHEAD_MB / count, _LEAST_AHEAD_MB)
-        wanted = max(2 * len(self._cameras), thread_count() // count)  # an episode's videos, and the next one's
-        self._decoder_room = min(wanted, MOST_DECODERS // count)
-        self._decoders = Decoders(self._decoder_room)
-        self._cache = FrameCache(self._cache_mb / count) if self._cache_mb else None
-
     def observe(self, episode: Episode, step: int, coming: Iterator[int]) -> dict[str, Any]:
         """A new observation. `coming` is a guess at the positions of the episodes that follow."""
-        if not self._cameras:
-            return episode.sensors_at(step)
         if self._stream is None or self._stream.upcoming != (episode, step):
             moments = _moments(self._dataset, episode, step, coming, self._stride)
-            planned = moments, self._cameras, self._size, self._ahead_mb, self._cache
+            planned = moments, self.cameras, self._size, self._ahead_mb, self._cache
             stale, self._stream = self._stream, ObservationStream(*planned, decoders=self._decoders)
             if stale:
                 stale.close()  # only now, so that the threads stay

@@ -80,10 +80,11 @@ class BimanualReplayEnv(ReplayEnv):
         flat = self.playback.decode(tokens, recorded, bool(coding.horizon) and self.action_space.contains(tokens))
         if flat is None:
             penalty = float(start - stop) if coding.horizon else 0.0
-            return None, penalty, {**self._errors.of_invalid_action(), "invalid_tokens": True}
+            return None, penalty, dict.fromkeys(self._error_names, 1.0) | {"invalid_tokens": True}  # a whole range off
         if coding.horizon:
-            errors = self._errors(flat[: stop - start], recorded[: stop - start])
+            errors = self.errors_of(np.subtract(flat, recorded, dtype=float)[: stop - start])
             return flat[: stop - start], -errors["action_error"] * (stop - start), {**errors, "invalid_tokens": False}
         if self.playback.chunk_state is not None:
             label = coding.encode(recorded, self.playback.chunk_state)
-        return flat[None], np.count_nonzero(tokens == label) / len(label), self._errors(flat, recorded)
+        errors = self.errors_of(np.subtract(flat, recorded, dtype=float))
+        return flat[None], np.count_nonzero(tokens == label) / len(label), errors

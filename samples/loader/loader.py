@@ -264,7 +264,7 @@ class _Checkpoint:
 
     def __init__(self) -> None:
         self.reached = Progress(0)  # in this process
-        self._hold(_shared_with_forks(), None)
+        self._hold(None, None)
 
     def __getstate__(self) -> tuple[Any, ...]:
         if get_spawning_popen() is None:
@@ -276,7 +276,7 @@ class _Checkpoint:
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         self.reached, memory, owner = state
         if owner is None:
-            self._hold(_shared_with_forks(), np.frombuffer(memory, np.int64))
+            self._hold(None, np.frombuffer(memory, np.int64))
         else:
             self._hold(memory, None)
             self._owner = owner
@@ -309,16 +309,14 @@ class _Checkpoint:
         if workers > MAX_WORKERS:
             raise ConfigError(f"num_workers is {workers}, past the limit of {MAX_WORKERS}")
         if torch_worker() is None and self._owner != os.getpid():  # any other child process goes its own way
-            self._hold(_shared_with_forks(), self._rows)
+            self._hold(None, self._rows)
         return [worker] if worker else [0, *range(workers, MAX_WORKERS)]  # a later pass may have more workers
 
     def _hold(self, memory: Any, content: np.ndarray | None) -> None:
+        """Keep the rows in `memory`, or else in new memory that forks share."""
+        memory = mmap.mmap(-1, MAX_WORKERS * 4 * 8) if memory is None else memory
         self._memory, self._owner = memory, os.getpid()
         buffer = memory.create_memoryview() if isinstance(memory, BufferWrapper) else memory
         self._rows = np.frombuffer(buffer, np.int64).reshape(MAX_WORKERS, 4)  # a Progress and a status
         if content is not None:
             self._rows[:] = content.reshape(self._rows.shape)
-
-
-def _shared_with_forks() -> mmap.mmap:
-    return mmap.mmap(-1, MAX_WORKERS * 4 * 8)
