@@ -21,6 +21,8 @@ from .zarr import Zarr
 READERS: list[type[Reader]] = [LeRobot, Rlds, Minari, AgileX, Zarr]
 # The more particular an HDF5 layout, the earlier it comes; the last takes any file.
 READERS += [Aloha, RoboTwin, Carla, ManiSkill, Robomimic, D3rlpy, NumberedArrays, D4rl, OneEpisodeHdf5]
+for _built_in in READERS:
+    _built_in.scans_in_workers = True
 
 
 def register_format(reader: type[Reader]) -> type[Reader]:

@@ -13,7 +13,7 @@ from ...support.errors import DatasetError
 from ..containers.tfrecord import Record, read_records
 from ..containers.tracks import EncodedTrack, RawTrack, Track, image_type
 from ..files import File, FileTree, reading
-from ..schema.roles import ColumnKeys, Roles, Stored, is_frames, sensor_name
+from ..schema.roles import ColumnKeys, Roles, Stored, sensor_name
 from ..schema.scan import Scan, listed_texts
 from .reader import COLOUR_ORDER, FilePerEpisode, Part
 
@@ -26,7 +26,6 @@ class AgileX(FilePerEpisode):
     """RDT converts two robots' recordings with the same keys: AgileX's keep their JPEGs, and ALOHA's are raw frames."""
 
     name = "agilex"
-    scans_in_workers = True
     suffixes = (".tfrecord", ".tfrecords", ".tfrecord.gz", ".tfrecords.gz")
 
     def __init__(self, tree: FileTree, keys: ColumnKeys) -> None:
@@ -159,7 +158,7 @@ def _value(feature: Any, tf_example: Any) -> np.ndarray | bytes:
 
 
 def _has_raw_frames(columns: dict[str, Stored]) -> bool:
-    return any(is_frames(stored) and not stored.kind and stored.shape[2:] == (3,) for stored in columns.values())
+    return any(dtype == np.uint8 and shape[2:] == (3,) and not kind for shape, dtype, kind in columns.values())
 
 
 def _described(form: tuple[Any, ...] | None) -> str:

@@ -1,10 +1,6 @@
 """ALOHA HDF5, as ACT, Mobile ALOHA and AgileX's recorder write it."""
 
-from typing import Any
-
-from ..containers import hdf5
 from ..containers.hdf5 import Hdf5Column
-from ..files import File
 from ..schema.scan import Scan
 from ..schema.table import Table
 from .hdf5 import OneEpisodeHdf5
@@ -17,12 +13,8 @@ _POSITIONS = "observations/qpos"
 
 class Aloha(OneEpisodeHdf5):
     name = "aloha"
-    scans_in_workers = True
     usual_fps = 50
-
-    @classmethod
-    def recognises(cls, source: File, file: Any) -> bool:
-        return hdf5.lookup(file, _POSITIONS) is not None
+    marks = (_POSITIONS,)
 
     def table(self, columns: dict[str, Hdf5Column]) -> Table:
         table = super().table(columns)

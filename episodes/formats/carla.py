@@ -1,12 +1,8 @@
 """The CARLA imitation learning set: drives cut into files of 200 steps."""
 
-from typing import Any
-
 import numpy as np
 
-from ..containers import hdf5
 from ..containers.hdf5 import Hdf5Column
-from ..files import File
 from ..schema.roles import ColumnKeys
 from ..schema.scan import Scan
 from ..schema.table import Table
@@ -20,11 +16,7 @@ _SPLITS = {"seqtrain": "train", "seqval": "val"}
 
 class Carla(OneEpisodeHdf5):
     name = "carla"
-    scans_in_workers = True
-
-    @classmethod
-    def recognises(cls, source: File, file: Any) -> bool:
-        return hdf5.lookup(file, "targets") is not None
+    marks = ("targets",)
 
     def parts(self) -> list[Part]:
         folders = {part.name: self.tree.path(part.name).lower().split("/")[-2] for part in super().parts()}

@@ -26,7 +26,6 @@ _LEAST_NUMBERED = 3  # two numbered actions may be those of two arms
 
 class D4rl(ManyEpisodesHdf5):
     name = "d4rl"
-    scans_in_workers = True
 
     @classmethod
     def recognises(cls, source: File, file: Any) -> bool:
@@ -74,7 +73,6 @@ class NumberedArrays(ManyEpisodesHdf5):
     """Arrays such as `actions_3` and `states_3`, whose number is the episode's."""
 
     name = "numbered_hdf5"
-    scans_in_workers = True
 
     @classmethod
     def recognises(cls, source: File, file: Any) -> bool:
@@ -106,7 +104,6 @@ class D3rlpy(NumberedArrays):
     """d3rlpy 2 also counts its episodes."""
 
     name = "d3rlpy"
-    scans_in_workers = True
 
     @classmethod
     def recognises(cls, source: File, file: Any) -> bool:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from itertools import islice
 from typing import Any
 
 from ...support.errors import DatasetError, listed
@@ -25,6 +24,8 @@ _NO_DATA = "it holds no data: the recording was cut off"
 class Hdf5Reader(Reader):
     """A format of HDF5 files. Files in which the action cannot be told are refused, and not taken for damaged."""
 
+    marks: tuple[str, ...] = ()  # paths, any of which shows that a file is of this format
+
     def __init__(self, tree: FileTree, keys: ColumnKeys) -> None:
         super().__init__(tree, keys)
         unclear = []
@@ -40,7 +41,13 @@ class Hdf5Reader(Reader):
 
     @classmethod
     def find(cls, tree: FileTree) -> list[str]:
-        return [""] if any(islice(cls._answers(tree), _SOUND_FILES_ASKED)) else []
+        answers = []
+        for source in map(tree.file, _sampled(tree)):
+            with suppress(DatasetError), hdf5.open_hdf5(source) as file:
+                answers += [cls.recognises(source, file)] if len(file) else []
+            if any(answers) or len(answers) == _SOUND_FILES_ASKED:
+                break
+        return [""] if any(answers) else []
 
     @classmethod
     def claims(cls, folder: str, file: str) -> bool:
@@ -49,34 +56,24 @@ class Hdf5Reader(Reader):
     @classmethod
     def recognises(cls, source: File, file: Any) -> bool:
         """Whether `file`, the opened `source`, has this format's layout."""
-        raise NotImplementedError
+        return any(hdf5.lookup(file, mark) is not None for mark in cls.marks)
 
     def first_table(self, name: str, file: Any) -> Table:
         """The columns of an open file's episode, or of one of its first."""
         raise NotImplementedError
-
-    @classmethod
-    def _answers(cls, tree: FileTree) -> Iterator[bool]:
-        for name in _sampled(tree):
-            answer = None
-            with suppress(DatasetError), hdf5.open_hdf5(source := tree.file(name)) as file:
-                answer = cls.recognises(source, file) if len(file) else None
-            if answer is not None:
-                yield answer
 
 
 class OneEpisodeHdf5(Hdf5Reader, FilePerEpisode):
     """Any file with one row per step in each dataset, and the base of the readers for known writers of such files."""
 
     name = "hdf5"
-    scans_in_workers = True
     suffixes = hdf5.SUFFIXES
 
     @classmethod
     def find(cls, tree: FileTree) -> list[str]:
         if cls is not OneEpisodeHdf5:
             return super().find(tree)
-        return [""] if any(cls.claims("", name) for name in tree.files) else []  # damaged ones too, to say so
+        return [""] if _sampled(tree) else []  # damaged ones too, to say so
 
     def companions(self, name: str) -> list[str]:
         return [self.tree.spelled(rdt_instruction_file(name))]
@@ -120,10 +117,6 @@ class ManyEpisodesHdf5(Hdf5Reader):
     def stored_splits(self, name: str, file: Any) -> Mapping[str, list[str]]:
         """The names of the episodes in each split of an open file."""
         return {}
-
-    def companions(self, name: str) -> list[str]:
-        """Other files, present or not, that a file's scan reads."""
-        return []
 
     def parts(self) -> list[Part]:
         return self._listing[0]

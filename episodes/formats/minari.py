@@ -31,7 +31,6 @@ class Minari(Reader):
     directly, a frame at a time."""
 
     name = "minari"
-    scans_in_workers = True
 
     def __init__(self, tree: FileTree, keys: ColumnKeys) -> None:
         super().__init__(tree, keys)

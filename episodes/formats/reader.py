@@ -112,6 +112,10 @@ class Reader:
         """Each of a part's episodes, in order. An exception stands for damage to all that are not yet given."""
         raise NotImplementedError
 
+    def companions(self, name: str) -> list[str]:
+        """Other files, present or not, that the scan of the file `name` reads."""
+        return []
+
     def split_of(self, part: Part, episode_id: str) -> str | None:
         """The split that an episode is stored under."""
         return part.split
@@ -163,7 +167,3 @@ class FilePerEpisode(Reader):
     def scan_file(self, name: str, path: str) -> Scan:
         """The episode in one file. `name`, its relative path, is its id."""
         raise NotImplementedError
-
-    def companions(self, name: str) -> list[str]:
-        """Other files, present or not, that an episode's scan reads."""
-        return []

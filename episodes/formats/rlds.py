@@ -27,7 +27,6 @@ _MENDED_SIZE = (256, 256)  # of Octo's and OpenVLA's copies of them, which keep 
 
 class Rlds(Reader):
     name = "rlds"
-    scans_in_workers = True
 
     def __init__(self, tree: FileTree, keys: ColumnKeys) -> None:
         super().__init__(tree, keys)

@@ -23,7 +23,6 @@ _LIBERO_CAMERAS = {"agentview_rgb", "eye_in_hand_rgb"}
 
 class Robomimic(ManyEpisodesHdf5):
     name = "robomimic"
-    scans_in_workers = True
 
     @classmethod
     def recognises(cls, source: File, file: Any) -> bool:
@@ -46,23 +45,24 @@ class Robomimic(ManyEpisodesHdf5):
         source, paths = self.tree.file(name), _episode_groups(file)
         parents = dict.fromkeys(map(posixpath.dirname, paths.values()))
         known = {"mask", *parents, *paths.values()}
-        shared = _fields_of(file, "", known) | self.file_fields(name)
+        of_all, of_each = self.facts(name)
+        shared = _fields_of(file, "", known) | of_all
         fields = {parent: shared | (_fields_of(file[parent], parent, known) if parent else {}) for parent in parents}
 
         def scan_episode(episode: str, episode_id: str) -> Scan:
             if episode not in paths:
                 raise ValueError("it is listed but not in the file: the recording was cut off")
             group = hdf5.lookup(file, paths[episode])
-            return self._scan_group(source, group, fields[posixpath.dirname(paths[episode])], episode_id)
+            own = fields[posixpath.dirname(paths[episode])] | hdf5.attributes(group) | of_each.get(episode, {})
+            return self._scan_group(source, group, own, episode_id)
 
         return scan_episode
 
-    def file_fields(self, name: str) -> dict[str, Any]:
-        """What other files say of all episodes in a file."""
-        return {}
+    def facts(self, name: str) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
+        """What other files say of all episodes in a file, and of each."""
+        return {}, {}
 
-    def _scan_group(self, source: File, group: Any, shared: dict[str, Any], episode_id: str) -> Scan:
-        fields = shared | hdf5.attributes(group)
+    def _scan_group(self, source: File, group: Any, fields: dict[str, Any], episode_id: str) -> Scan:
         scan = self.table(hdf5_columns(source, group)).scan_rows(episode_id, fields=fields)
         scan.instruction = _instruction(fields) or scan.instruction or _task_name(fields)
         scan.fps = scan.fps or _nested_rate(fields)
@@ -85,7 +85,6 @@ class ManiSkill(Robomimic):
     """Groups `traj_N`, and a JSON file beside them with the task and each episode's facts."""
 
     name = "maniskill"
-    scans_in_workers = True
     usual_fps = 20
 
     @classmethod
@@ -96,23 +95,9 @@ class ManiSkill(Robomimic):
         return [self.tree.spelled(f"{name.rpartition('.')[0]}.json")]
 
     def episode_names(self, name: str, file: Any) -> list[str]:
-        return sorted({*super().episode_names(name, file), *self._facts(name)[1]}, key=natural_order)
+        return sorted({*super().episode_names(name, file), *self.facts(name)[1]}, key=natural_order)
 
-    def file_fields(self, name: str) -> dict[str, Any]:
-        return self._facts(name)[0]
-
-    def scanner(self, name: str, file: Any) -> Callable[[str, str], Scan]:
-        scan_group, facts = super().scanner(name, file), self._facts(name)[1]
-
-        def scan_with_facts(episode: str, episode_id: str) -> Scan:
-            scan = scan_group(episode, episode_id)
-            scan.add_fields(facts.get(episode, {}))
-            return scan
-
-        return scan_with_facts
-
-    def _facts(self, name: str) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
-        """What the JSON file says of all episodes, and of each."""
+    def facts(self, name: str) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
         file = self.tree.file(self.companions(name)[0])
         if not file.exists:
             return {}, {}

@@ -2,11 +2,9 @@
 
 import posixpath
 from collections.abc import Collection
-from typing import Any
 
-from ..containers import hdf5
 from ..containers.hdf5 import Hdf5Column
-from ..files import File, reading
+from ..files import reading
 from ..schema.roles import ColumnKeys, joined_names
 from ..schema.scan import Scan, as_text, json_value, listed_texts
 from ..schema.table import Table
@@ -23,12 +21,7 @@ class RoboTwin(OneEpisodeHdf5):
     is the action, as in RoboTwin's own converters."""
 
     name = "robotwin"
-    scans_in_workers = True
-
-    @classmethod
-    def recognises(cls, source: File, file: Any) -> bool:
-        states = (f"state/{side}{part}" for side in _SIDES for part in ("arm_joint_states", "ee_poses"))
-        return any(hdf5.lookup(file, mark) is not None for mark in ("joint_action", *states))
+    marks = ("joint_action", *(f"state/{side}{part}" for side in _SIDES for part in ("arm_joint_states", "ee_poses")))
 
     def companions(self, name: str) -> list[str]:
         folder, file = posixpath.split(name)

@@ -30,7 +30,6 @@ _TOLERANCE_S = 1e-3
 
 class Zarr(Reader):
     name = "zarr"
-    scans_in_workers = True
 
     def __init__(self, tree: FileTree, keys: ColumnKeys) -> None:
         super().__init__(tree, keys)

@@ -151,7 +151,8 @@ class Roles:
                 scan.assumed.append(f"each {name} follows the one before, though the label next.{name} differs")
 
     def _find_cameras(self, columns: Mapping[str, Stored], transposes: bool) -> dict[str, FrameType]:
-        sizes, cameras = [shape[:2] for shape in map(_colour_shape, columns.values()) if shape], {}
+        sizes = [shape[:2] for shape in map(frames_shape, columns.values()) if shape and shape[2:] == (3,)]
+        cameras = {}
         for name, (shape, dtype, kind) in columns.items():
             if kind == "picture":
                 cameras[name] = shape, dtype.name
@@ -188,7 +189,7 @@ def choose_columns(
     columns: Mapping[str, Stored], keys: ColumnKeys, is_observed: Callable[[str], bool]
 ) -> tuple[list[str], list[str]]:
     """The columns of the action, and those of the state."""
-    numeric = [name for name, stored in columns.items() if stored.dtype.kind in "fiub" and not is_frames(stored)]
+    numeric = [name for name, stored in columns.items() if stored.dtype.kind in "fiub" and not frames_shape(stored)]
     action = action_columns(numeric, keys.action)
     if keys.state:
         return action, state_columns(numeric, keys.state)
@@ -278,18 +279,11 @@ def joined_names(shapes: Mapping[str, tuple[int, ...]]) -> list[str]:
     return [name if width == 1 else f"{name}_{number}" for name, width in widths.items() for number in range(width)]
 
 
-def _colour_shape(stored: Stored) -> tuple[int, ...] | None:
+def frames_shape(stored: Stored) -> tuple[int, ...] | None:
+    """The shape of a column's 8-bit pictures, which are never an action or a state; None for any other column."""
     if stored.dtype != np.uint8 or stored.kind == "numbers":
         return None
-    shape = stored.shape if stored.kind else picture_shape(stored.shape, stored.dtype)
-    return shape if shape and shape[2:] == (3,) else None
-
-
-def is_frames(stored: Stored) -> bool:
-    """Whether a column holds 8-bit pictures, which are never an action or a state."""
-    if stored.dtype != np.uint8 or stored.kind == "numbers":
-        return False
-    return stored.kind == "picture" or picture_shape(stored.shape, stored.dtype) is not None
+    return stored.shape if stored.kind else picture_shape(stored.shape, stored.dtype)
 
 
 def _existing(columns: Collection[str], named: Sequence[str], keyword: str) -> list[str]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..containers.arrays import ArrayColumn
 from ..containers.tracks import Track, image_type, is_marked_rgb
-from .roles import ColumnKeys, FrameType, Roles, Stored, choose_columns, is_frames, is_sensor, sensor_name
+from .roles import ColumnKeys, FrameType, Roles, Stored, choose_columns, frames_shape, is_sensor, sensor_name
 from .scan import MAX_FIELD_VALUES, Scan, as_text, instruction_names, texts_from_codes
 
 
@@ -33,13 +33,13 @@ class Table(Roles):
         stored = {name: stored_type(column) for name, column in columns.items() if _may_have_steps(column)}
         action, state = choose_columns(stored, keys, is_observed)
         self.steps = steps = len(columns[action[0]])
-        observed = {name for name in stored if is_observed(name) or is_frames(stored[name]) or name in state}
+        observed = {name for name in stored if is_observed(name) or frames_shape(stored[name]) or name in state}
         has_final_row = all(len(columns[name]) != steps for name in observed if name not in action)
 
         def has_steps(name: str) -> bool:
             if len(columns[name]) == steps + 1 and (has_final_row or name not in observed):
                 return True
-            is_vital = name in action or name in state or is_frames(stored[name])
+            is_vital = name in action or name in state or bool(frames_shape(stored[name]))
             return len(columns[name]) == steps or is_vital or is_per_step(name)
 
         stored = {name: stored[name] for name in filter(has_steps, stored)}
