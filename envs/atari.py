@@ -49,22 +49,14 @@ class DeferScreens(Wrapper):
         return self._emulator.step(self._screen, action)
 
 
-class DevelopScreens(Wrapper):
+class DevelopScreens(Wrapper, gymnasium.ObservationWrapper):
     """Turns each `Screen` into the array that it stands for."""
 
     traits = WrapperTraits(is_transparent=True)
     _STATE = ()
 
-    def __init__(self, env: gymnasium.Env) -> None:
-        super().__init__(env)
-
-    def reset(self, *, seed: int | None = None, options: Info | None = None) -> Reset:
-        screen, info = self.env.reset(seed=seed, options=options)
-        return np.asarray(screen), info
-
-    def step(self, action: Any) -> Step:
-        screen, reward, terminated, truncated, info = self.env.step(action)
-        return np.asarray(screen), reward, terminated, truncated, info
+    def observation(self, screen: Any) -> np.ndarray:
+        return np.asarray(screen)
 
 
 def can_defer_screens(env: gymnasium.Env) -> bool:

@@ -1,5 +1,6 @@
 """Env configs: finding one, following `extends`, and editing its list of wrappers by name."""
 
+import copy
 import importlib
 import os
 import re
@@ -21,6 +22,7 @@ ConfigSource = PathLike | Mapping[str, Any]
 
 KEYS = ("description", "env_id", "env_kwargs", "max_episode_frames", "normalizers", "wrappers")
 WRAPPER_NAMES = [name for name in (*wrappers.__all__, *gymnasium.wrappers.__all__) if name[0].isupper()]  # type: ignore[attr-defined]
+_EMPTY: dict[str, Any] = {"description": "", "env_id": None, "env_kwargs": {}, "wrappers": []}
 _ENV_ID = re.compile(r"\S+-v\d+")
 
 
@@ -33,11 +35,11 @@ def read_config(source: ConfigSource, children: tuple[Path, ...] = ()) -> dict[s
     """As `load_config`, in plain dicts. `children` are the files that extend this one."""
     if isinstance(source, Mapping):
         parent = source.get("extends")
-        base = _empty() if parent is None else read_config(parent, children)
+        base = copy.deepcopy(_EMPTY) if parent is None else read_config(parent, children)
         return layered(base, {key: value for key, value in source.items() if key != "extends"})
     path = _find_file(source, children[-1].parent if children else Path())
     if path is None:
-        return {**_empty(), "env_id": source}
+        return {**copy.deepcopy(_EMPTY), "env_id": source}
     if path.resolve() in {child.resolve() for child in children}:
         raise ConfigError(f"{path} extends itself")
     content = read_yaml(path)
@@ -81,10 +83,6 @@ def _asks_for_colour(changes: Mapping[str, Any]) -> bool:
     edits = changes.get("wrappers")
     warp = edits.get("WarpFrame") if isinstance(edits, Mapping) else None
     return isinstance(warp, Mapping) and not warp.get("grayscale", True)
-
-
-def _empty() -> dict[str, Any]:
-    return {"description": "", "env_id": None, "env_kwargs": {}, "wrappers": []}
 
 
 def _checked(key: str, value: Any, kind: Any, wanted: str) -> Any:

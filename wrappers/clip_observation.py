@@ -1,16 +1,13 @@
 """Normalised observations kept within a bound."""
 
-from typing import Any
-
 import gymnasium
 import numpy as np
 
 from ..support.errors import ConfigError
-from .parts.base import Info, Reset, Step, Wrapper, checked_bound
-from .parts.layers import WrapperTraits
+from .parts.base import Wrapper, WrapperTraits, checked_bound
 
 
-class ClipObservation(Wrapper):
+class ClipObservation(Wrapper, gymnasium.ObservationWrapper):
     """Clips each number of an observation of floats to the range from −`bound` to `bound`."""
 
     traits = WrapperTraits(place=6.2)
@@ -25,14 +22,6 @@ class ClipObservation(Wrapper):
         self.observation_space = gymnasium.spaces.Box(
             self.observation(space.low), self.observation(space.high), dtype=space.dtype.type
         )
-
-    def reset(self, *, seed: int | None = None, options: Info | None = None) -> Reset:
-        observation, info = self.env.reset(seed=seed, options=options)
-        return self.observation(observation), info
-
-    def step(self, action: Any) -> Step:
-        observation, reward, terminated, truncated, info = self.env.step(action)
-        return self.observation(observation), reward, terminated, truncated, info
 
     def observation(self, observation: np.ndarray) -> np.ndarray:
         """What this wrapper makes of one of the inner env's observations."""

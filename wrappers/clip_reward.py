@@ -4,8 +4,7 @@ from typing import Any
 
 import gymnasium
 
-from .parts.base import Step, Wrapper, checked_bound
-from .parts.layers import WrapperTraits
+from .parts.base import Step, Wrapper, WrapperTraits, checked_bound
 
 
 class ClipReward(Wrapper):

@@ -5,8 +5,7 @@ from typing import Any
 import gymnasium
 
 from ..support.errors import ConfigError
-from .parts.base import Info, Reset, Step, Wrapper, play_opening
-from .parts.layers import WrapperTraits
+from .parts.base import Info, Reset, Step, Wrapper, WrapperTraits, play_opening
 
 
 def lost_life(before: int, after: int) -> bool:

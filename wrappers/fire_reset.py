@@ -6,8 +6,7 @@ import gymnasium
 
 from ..support.errors import ConfigError, listed
 from .episodic_life import lost_life
-from .parts.base import Info, Reset, Step, Wrapper, play_opening
-from .parts.layers import WrapperTraits
+from .parts.base import Info, Reset, Step, Wrapper, WrapperTraits, play_opening
 
 PRESSES = (1, 2)
 

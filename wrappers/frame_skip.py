@@ -9,9 +9,8 @@ import numpy as np
 from ..support.arguments import flag, whole_number
 from ..support.errors import ConfigError
 from ..support.spaces import value_at
-from .parts.base import Step, Wrapper
+from .parts.base import Step, Wrapper, WrapperTraits, layers
 from .parts.frame_wrapper import FrameKeys, KeyPath, Keys, is_image
-from .parts.layers import WrapperTraits, layers
 from .warp_frame import DeferredFrame
 
 MAX_SKIP = 100_000
@@ -46,7 +45,7 @@ class FrameSkip(Wrapper):
             if terminated or truncated:
                 return observation, total, terminated, truncated, info
             if is_kept:  # a copy, since an env may draw each frame in the same array
-                earlier = observation.copy() if self._pooled.is_whole else self._pooled.map(_copied, observation)
+                earlier = self._pooled.map(lambda frame, place: frame.copy(), observation)
         if earlier is not None:
             observation = earlier if isinstance(earlier, DeferredFrame) else self._pool(earlier, observation)
         return observation, total, terminated, truncated, info
@@ -57,10 +56,6 @@ class FrameSkip(Wrapper):
             return np.maximum(kept, frame, out=kept)
 
         return self._pooled.map(pooled, latest)
-
-
-def _copied(frame: np.ndarray, place: KeyPath) -> np.ndarray:
-    return frame.copy()
 
 
 def _images_to_pool(env: gymnasium.Env, keys: Keys) -> FrameKeys:

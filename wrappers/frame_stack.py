@@ -4,9 +4,8 @@ import gymnasium
 import numpy as np
 
 from ..support.arguments import one_of, whole_number
-from .parts.base import Info, Reset
+from .parts.base import Info, Reset, WrapperTraits
 from .parts.frame_wrapper import FrameWrapper, KeyPath, Keys
-from .parts.layers import WrapperTraits
 
 MAX_SIZE = 1024
 

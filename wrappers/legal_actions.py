@@ -6,8 +6,7 @@ import gymnasium
 import numpy as np
 
 from ..support.errors import ConfigError
-from .parts.base import Info, Reset, Step, Wrapper
-from .parts.layers import WrapperTraits
+from .parts.base import Info, Reset, Step, Wrapper, WrapperTraits
 
 
 class LegalActions(Wrapper):

@@ -7,8 +7,7 @@ import numpy as np
 
 from ..support.arguments import whole_number
 from ..support.errors import ConfigError
-from .parts.base import Info, Reset, Wrapper, play_opening
-from .parts.layers import WrapperTraits
+from .parts.base import Info, Reset, Wrapper, WrapperTraits, play_opening
 
 MAX_NOOPS = 100_000
 

@@ -13,8 +13,7 @@ from .. import frames
 from ..frames.rates import checked_fps
 from ..support.errors import ConfigError
 from ..support.files import PathLike
-from .parts.base import Info, Reset, Step, Wrapper
-from .parts.layers import WrapperTraits
+from .parts.base import Info, Reset, Step, Wrapper, WrapperTraits
 
 
 class RecordVideo(Wrapper):

@@ -9,8 +9,7 @@ import numpy as np
 
 from ..support.arguments import share
 from .parts.ale import atari_env
-from .parts.base import Info, Reset, Step, Wrapper
-from .parts.layers import WrapperTraits
+from .parts.base import Info, Reset, Step, Wrapper, WrapperTraits
 
 _NUMBERS = (int, np.generic)
 

@@ -9,8 +9,7 @@ from ..support.arguments import whole_number
 from .episode_statistics import EpisodeStatistics
 from .episodic_life import EpisodicLife
 from .frame_skip import FrameSkip
-from .parts.base import Info, Reset, Step, Wrapper
-from .parts.layers import WrapperTraits, layers
+from .parts.base import Info, Reset, Step, Wrapper, WrapperTraits, layers
 
 
 class TimeLimit(Wrapper):

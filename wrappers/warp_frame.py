@@ -62,15 +62,8 @@ class WarpFrame(FrameWrapper):
         keep_channel: bool = True,
         interpolation: str = "area",
     ) -> None:
-        super().__init__(
-            env,
-            keys,
-            width=width,
-            height=height,
-            grayscale=grayscale,
-            keep_channel=keep_channel,
-            interpolation=interpolation,
-        )
+        arguments = {"grayscale": grayscale, "keep_channel": keep_channel, "interpolation": interpolation}
+        super().__init__(env, keys, width=width, height=height, **arguments)
         self.width = whole_number("width", width, 1, MAX_SIDE)
         self.height = whole_number("height", height, 1, MAX_SIDE)
         self.grayscale = flag("grayscale", grayscale)

@@ -3,18 +3,16 @@
 import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any
 
 import gymnasium
 from gymnasium import Space
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces.utils import is_space_dtype_shape_equiv
-from gymnasium.vector.utils import batch_differing_spaces, batch_space
 
-from ...support.arguments import one_of
 from ...support.errors import ConfigError
 from ...wrappers.parts.snapshots import restore, snapshot
 from .batching import ObservationLayout
@@ -59,7 +57,9 @@ class EnvDescription:
         single_observation_space(spaces, "different")  # in any mode, one layout must hold them all
         for part in parts[1:]:
             if part.action_space != parts[0].action_space:
-                raise SpaceMismatchError.of("action_space", parts[0].action_space, part.action_space)
+                raise SpaceMismatchError(
+                    f"the envs differ in action_space: {parts[0].action_space} and {part.action_space}"
+                )
         return replace(parts[0], observation_spaces=spaces)
 
 
@@ -70,35 +70,16 @@ class Raised:
     error: BaseException
 
 
-class Runner(Protocol):
-    """Carries out orders. `ids`, `orders` and `arguments` have one item for each env concerned."""
-
-    description: EnvDescription
-    finished: dict[int, Any]  # the results of started orders by env, oldest first, until the caller removes them
-
-    def run(self, ids: Sequence[int], orders: Sequence[int], arguments: Any) -> list[Any]:
-        """The orders' results."""
-
-    def start(self, ids: Sequence[int], orders: Sequence[int], arguments: Any) -> None:
-        """Hand over orders without waiting for them."""
-
-    def wait(self, count: int, deadline: float) -> None:
-        """Return when `finished` has `count` results or an error, or when `time.monotonic()` passes `deadline`."""
-
-    def observations(self, rows: Sequence[int]) -> Any:
-        """A new batch of these envs' latest observations. The row after the last env's is blank."""
-
-    def close(self, at_once: bool = False) -> None:
-        """Close the envs. `at_once` kills workers instead."""
-
-
 class EnvGroup:
-    """The `Runner` of this process, and of each worker."""
+    """Carries out orders, in the caller's process or in a worker. A `WorkerPool` has the same methods.
+
+    `ids`, `orders` and `arguments` have one item for each env concerned.
+    """
 
     def __init__(self) -> None:
         self.envs: list[gymnasium.Env] = []
         self.current: int | None = None  # the env at work, to name in an error
-        self.finished: dict[int, Any] = {}
+        self.finished: dict[int, Any] = {}  # the results of started orders, oldest first, until they are taken
         self._waiting: deque[tuple[int, int, Any]] = deque()
 
     def build(self, functions: Sequence[EnvFunction]) -> None:
@@ -145,7 +126,7 @@ class EnvGroup:
         self._waiting.extend(zip(ids, orders, arguments, strict=True))
 
     def wait(self, count: int, deadline: float) -> None:
-        """There is no other process, so the work is done here: at least one order, even past the deadline."""
+        """Work until `finished` has `count` results or an error, or `deadline` passes; but do at least one order."""
         while len(self.finished) < count:
             index, order, argument = self._waiting.popleft()
             try:
@@ -157,6 +138,7 @@ class EnvGroup:
                 return
 
     def observations(self, rows: Sequence[int]) -> Any:
+        """A new batch of these envs' latest observations. The row after the last env's is blank."""
         return self.layout.batch([self.latest[row] for row in rows])
 
     def close(self, at_once: bool = False) -> None:
@@ -182,16 +164,6 @@ def for_each(name: str, value: Any, count: int) -> Sequence[Any]:
 class SpaceMismatchError(ConfigError, RuntimeError):
     """The envs of a vector env differ in a space. It is a RuntimeError too, as in Gymnasium."""
 
-    @classmethod
-    def of(cls, name: str, first: Space, other: Space, advice: str = "") -> "SpaceMismatchError":
-        return cls(f"the envs differ in {name}: {first} and {other}{advice}")
-
-
-def as_observation_mode(value: Any) -> ObservationMode:
-    if isinstance(value, tuple) and len(value) == 2 and all(isinstance(space, Space) for space in value):
-        return value
-    return one_of("observation_mode", value, ("same", "different"))
-
 
 def single_observation_space(spaces: Sequence[Space], mode: ObservationMode) -> Space:
     """The space that stands for each env's. Unless the mode is "same", theirs may have other bounds."""
@@ -199,22 +171,10 @@ def single_observation_space(spaces: Sequence[Space], mode: ObservationMode) -> 
     for space in spaces:
         if space is single or space == single:
             continue
-        if not _have_one_layout(space, single):
-            raise SpaceMismatchError.of("observation_space", single, space)
-        if mode == "same":
-            advice = '; if they are meant to, give observation_mode="different"'
-            raise SpaceMismatchError.of("observation_space", single, space, advice)
+        fits = False
+        with suppress(NotImplementedError):  # a user's own kind of space
+            fits = is_space_dtype_shape_equiv(space, single)
+        if not fits or mode == "same":
+            advice = '; if they are meant to, give observation_mode="different"' if fits else ""
+            raise SpaceMismatchError(f"the envs differ in observation_space: {single} and {space}{advice}")
     return single
-
-
-def batched_observation_space(spaces: Sequence[Space], mode: ObservationMode) -> Space:
-    if not isinstance(mode, str):
-        return mode[0]
-    return batch_space(spaces[0], len(spaces)) if mode == "same" else batch_differing_spaces(spaces)
-
-
-def _have_one_layout(space: Space, other: Space) -> bool:
-    try:
-        return is_space_dtype_shape_equiv(space, other)
-    except NotImplementedError:  # a user's own kind of space
-        return False

@@ -14,6 +14,7 @@ from functools import partial
 from typing import Any
 
 import gymnasium
+from gymnasium import Space
 from gymnasium.envs import toy_text
 from gymnasium.envs.registration import load_env_creator
 from gymnasium.vector import AutoresetMode
@@ -26,7 +27,7 @@ from ...wrappers.parts.layers import declared_traits, layers
 from ..factory import make, resolve
 from ..registration import REPLAY_ENVS
 from ..replay import ReplayEnv
-from .group import APPLY, EnvFunction, EnvGroup, ObservationMode, Runner, as_observation_mode
+from .group import APPLY, EnvFunction, EnvGroup, ObservationMode
 from .pool import WorkerPool
 from .vector_env import VectorEnv
 from .worker import dumps
@@ -93,7 +94,9 @@ def make_vec(
             "different" for observation spaces with other bounds, or the spaces of a batch and of one env.
     """
     has_functions = isinstance(config, list | tuple) or callable(config)
-    observation_mode = as_observation_mode(overrides.pop("observation_mode", "same") if has_functions else "same")
+    observation_mode = overrides.pop("observation_mode", "same") if has_functions else "same"
+    if not (isinstance(observation_mode, tuple) and [isinstance(x, Space) for x in observation_mode] == [True, True]):
+        one_of("observation_mode", observation_mode, ("same", "different"))
     modes = _autoreset_mode(autoreset_mode), observation_mode
     methods = multiprocessing.get_all_start_methods()
     method = one_of("start_method", start_method or multiprocessing.get_start_method(True) or methods[0], methods)
@@ -201,7 +204,7 @@ def _gain_nothing(bare: Any, wrappers: Iterable[Any], num_envs: int) -> bool:
     return (is_small or is_replay) and all(traits and not (traits.records or traits.renders) for traits in declared)
 
 
-def fetch_if_quicker_here(pool: Runner, num_envs: int) -> Sequence[gymnasium.Env]:
+def fetch_if_quicker_here(pool: WorkerPool, num_envs: int) -> Sequence[gymnasium.Env]:
     """The new envs of `pool` if they are of those known kinds, which are plain data and can move; else none."""
     ids, orders = range(num_envs), [APPLY] * num_envs
     if all(pool.run(ids, orders, [partial(is_quicker_here, num_envs=num_envs)] * num_envs)):

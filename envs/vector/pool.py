@@ -109,7 +109,7 @@ class WorkerProcess:
 
 
 class WorkerPool:
-    """The `Runner` for envs in workers. Their numeric observations come through shared memory."""
+    """Stands for the `EnvGroup`s of the workers. Their numeric observations come through shared memory."""
 
     def __init__(self, count: int, start_method: str, pin_cores: bool | None) -> None:
         self.finished: dict[int, Any] = {}

@@ -18,12 +18,12 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.error import AlreadyPendingCallError, ClosedEnvironmentError, NoAsyncCallError, ResetNeeded
 from gymnasium.vector import AutoresetMode
-from gymnasium.vector.utils import batch_space, iterate
+from gymnasium.vector.utils import batch_differing_spaces, batch_space, iterate
 
 from ...support.arguments import whole_number
 from ...support.errors import ConfigError
 from ...wrappers.parts.snapshots import SnapshotError
-from .batching import ARRAY_SPACES, all_true, batch_infos
+from .batching import ARRAY_SPACES, batch_infos
 from .group import (
     APPLY,
     AUTORESET,
@@ -36,12 +36,11 @@ from .group import (
     ObservationMode,
     Outcome,
     Raised,
-    Runner,
-    batched_observation_space,
     call_attribute,
     for_each,
     single_observation_space,
 )
+from .pool import WorkerPool
 
 Seeds = int | Sequence[int | None] | np.ndarray | None
 Options = Mapping[str, Any] | Sequence[Mapping[str, Any] | None] | None
@@ -60,7 +59,11 @@ class VectorEnv(gymnasium.vector.VectorEnv):
     """What `make_vec` returns. Its results are the same for any number of workers, and are never changed later."""
 
     def __init__(
-        self, runner: Runner, workers: int, autoreset_mode: AutoresetMode, observation_mode: ObservationMode
+        self,
+        runner: EnvGroup | WorkerPool,
+        workers: int,
+        autoreset_mode: AutoresetMode,
+        observation_mode: ObservationMode,
     ) -> None:
         description = runner.description
         self.num_envs = num_envs = len(description.observation_spaces)
@@ -84,7 +87,10 @@ class VectorEnv(gymnasium.vector.VectorEnv):
     @cached_property
     def observation_space(self) -> gymnasium.Space:  # type: ignore[override]
         """Built on first use: for cameras its bounds take four times the memory of a batch."""
-        return batched_observation_space(self._dispatcher.runner.description.observation_spaces, self.observation_mode)
+        spaces, mode = self._dispatcher.runner.description.observation_spaces, self.observation_mode
+        if not isinstance(mode, str):
+            return mode[0]
+        return batch_space(spaces[0], len(spaces)) if mode == "same" else batch_differing_spaces(spaces)
 
     @property
     def autoreset_mode(self) -> AutoresetMode:
@@ -189,7 +195,7 @@ class VectorEnv(gymnasium.vector.VectorEnv):
         ids, outcomes = dispatcher.take(dispatcher.wait(min(count, sent), _checked(timeout)))
         observations, rewards, terminated, truncated, infos = as_columns(dispatcher.runner.observations(ids), outcomes)
         info = batch_infos(infos)
-        info["env_id"], info["_env_id"] = np.array(ids, np.int32), all_true(len(ids))
+        info["env_id"], info["_env_id"] = np.array(ids, np.int32), np.ones(len(ids), bool)
         return observations, rewards, terminated, truncated, info
 
     def reset_async(self, seed: Seeds = None, options: Options = None, mask: Any = None) -> None:
@@ -305,7 +311,7 @@ class VectorEnv(gymnasium.vector.VectorEnv):
 class Dispatcher:
     """Gives a runner its orders, at once or ahead of their results, and keeps to the autoreset mode either way."""
 
-    def __init__(self, runner: Runner, num_envs: int, mode: AutoresetMode) -> None:
+    def __init__(self, runner: EnvGroup | WorkerPool, num_envs: int, mode: AutoresetMode) -> None:
         self.runner, self.mode = runner, mode
         self.everyone = range(num_envs)
         self.ended = [False] * num_envs  # and not yet reset

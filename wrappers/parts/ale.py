@@ -194,9 +194,7 @@ class HeldAction:
         return ale.getRAM().tobytes() + (after[0] if isinstance(after, tuple) else after)[:_PADDLE_BYTES]  # ale-py 0.11
 
 
-@cache
-def held_action(game: str, stickiness: float) -> HeldAction:
-    return HeldAction(game, stickiness)
+held_action = cache(HeldAction)
 
 
 def _unreadable() -> SnapshotError:

@@ -51,9 +51,6 @@ class KeepStateInCopies(Wrapper):
     traits = WrapperTraits(looks_at_frames=False, is_transparent=True)
     _STATE = ()
 
-    def __init__(self, env: gymnasium.Env) -> None:
-        super().__init__(env)
-
 
 def check_gymnasium_api(env: Any, user: str) -> None:
     if isinstance(env, gymnasium.vector.VectorEnv):

@@ -16,7 +16,7 @@ from ...support.arguments import name_list
 from ...support.errors import ConfigError, listed, unknown
 from ...support.spaces import ByteSlots, leaves
 from ...support.spaces import KeyPath as KeyPath
-from .base import Info, Reset, Step, Wrapper
+from .base import Wrapper
 
 Keys = str | Sequence[str] | None
 
@@ -110,20 +110,12 @@ def _images(space: Space, place: KeyPath) -> list[tuple[KeyPath, Space]]:
     return [(path, leaf) for path, leaf in leaves(space, place, tuples=False) if is_image(leaf)]
 
 
-class FrameWrapper(Wrapper):
+class FrameWrapper(Wrapper, gymnasium.ObservationWrapper):
     """Passes each selected frame of every observation through `_convert`."""
 
     def __init__(self, env: gymnasium.Env, keys: Keys, **arguments: Any) -> None:
         super().__init__(env, keys=keys, **arguments)
         self._frames = FrameKeys(type(self).__name__, env.observation_space, keys)
-
-    def reset(self, *, seed: int | None = None, options: Info | None = None) -> Reset:
-        observation, info = self.env.reset(seed=seed, options=options)
-        return self.observation(observation), info
-
-    def step(self, action: Any) -> Step:
-        observation, reward, terminated, truncated, info = self.env.step(action)
-        return self._frames.map(self._convert, observation), reward, terminated, truncated, info
 
     def observation(self, observation: Any) -> Any:
         """What this wrapper makes of one of the inner env's observations."""
