@@ -128,7 +128,7 @@ def test_damage_in_a_files_bytes_is_kept_with_its_step(tmp_path, scanned):
     (write_csv(tmp_path / "set", 2) / "1.csv").write_text("1,0\n1,nan\n")
     for _ in range(2):
         [damage] = pickle.loads(pickle.dumps(open_dataset(tmp_path / "set", on_error="skip").skipped))
-        name, reason = damage
+        name, reason = damage.id, damage.reason
         assert (name, "NaN" in reason, damage.step, scanned) == ("1.csv", True, 1, ["0.csv", "1.csv"])
 
 
