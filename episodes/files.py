@@ -391,13 +391,7 @@ def worded(where: str | File, error: Exception) -> DatasetError:
         raise error
     if isinstance(error, DatasetError):
         return error
-    about_file = DatasetError(f"{where}: {cause(error)}")
+    cause = f"{error} is missing" if isinstance(error, KeyError) else getattr(error, "strerror", None) or str(error)
+    about_file = DatasetError(f"{where}: {cause or type(error).__name__}")
     about_file.__cause__ = error
     return about_file
-
-
-def cause(error: Exception) -> str:
-    """An exception's message, as the end of a sentence about a file."""
-    if isinstance(error, KeyError):
-        return f"{error} is missing"
-    return getattr(error, "strerror", None) or str(error) or type(error).__name__

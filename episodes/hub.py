@@ -88,10 +88,8 @@ def _tagged_snapshot(repository: str) -> Path:
 
 
 def _snapshot(repository: str, revision: str, **options: Any) -> Path:
-    hub = require("huggingface_hub", "lerobot")
-    return Path(
-        hub.snapshot_download(repository, repo_type="dataset", revision=revision, allow_patterns="meta/*", **options)
-    )
+    download = require("huggingface_hub", "lerobot").snapshot_download
+    return Path(download(repository, repo_type="dataset", revision=revision, allow_patterns="meta/*", **options))
 
 
 def _is_not_on_hub(error: BaseException) -> bool:

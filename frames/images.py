@@ -62,14 +62,13 @@ def decode_image(
     if expected not in (None, found):
         raise ValueError(f"its size is {found}, not {expected}")
     if not data.startswith(_JPEG_MAGIC):
-        return resize(_decode_lossless(data, swap_red_blue), size)
+        import cv2
+
+        image = _decode_with_opencv(data, cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION)
+        return resize(image if swap_red_blue else cv2.cvtColor(image, cv2.COLOR_BGR2RGB, dst=image), size)
     factor = shrink_factor((height, width), size)
-    image = simplejpeg.decode_jpeg(  # shrinks by `factor` inside the DCT
-        data,
-        colours,
-        min_height=-(-height // factor),
-        min_width=-(-width // factor),
-    )
+    # The decoder shrinks by `factor` inside the DCT.
+    image = simplejpeg.decode_jpeg(data, colours, min_height=-(-height // factor), min_width=-(-width // factor))
     return shrink(image, size, factor)
 
 
@@ -121,10 +120,3 @@ def _decode_with_opencv(data: bytes, flags: int) -> np.ndarray:
     if image is None:
         raise ValueError("the image is damaged")
     return image
-
-
-def _decode_lossless(data: bytes, swap_red_blue: bool) -> np.ndarray:
-    import cv2
-
-    image = _decode_with_opencv(data, cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION)
-    return image if swap_red_blue else cv2.cvtColor(image, cv2.COLOR_BGR2RGB, dst=image)

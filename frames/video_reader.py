@@ -69,20 +69,15 @@ def index_video(source: VideoSource) -> VideoIndex:
     keyframes = np.sort([pts for pts, is_keyframe, _ in packets if is_keyframe])
     if not len(keyframes) or keyframes[0] > stamps[0] or not np.diff(stamps).all():
         raise ValueError("the video's table of frames is damaged")
-    first = _first_frames(source, _FRAMES_TO_CHECK_ORDER if is_doubtful else 1)
+    first: list[tuple[int, int]] = []  # time stamps and turns, up to any damage, which is reported when it is read
+    with open_video(source) as container, suppress(av.error.InvalidDataError):
+        frames = islice(container.decode(video=0), _FRAMES_TO_CHECK_ORDER if is_doubtful else 1)
+        first.extend((frame.pts or 0, quarter_turns(frame)) for frame in frames)
     if first != sorted(first):
         raise ValueError("the video has B-frames but no time stamps that tell their order; encode it again as MP4")
     starts = keyframes[np.searchsorted(keyframes, stamps, side="right") - 1]
     shown = size[::-1] if first and first[0][1] % 2 else size
     return VideoIndex(shown, (stamps - stamps[0]) * tick, np.stack([stamps, starts], axis=1), bits, len(parts) == 1)
-
-
-def _first_frames(source: VideoSource, count: int) -> list[tuple[int, int]]:
-    """Each one's time stamp and quarter turns, up to any damage, which is reported when that frame is read."""
-    found: list[tuple[int, int]] = []
-    with open_video(source) as container, suppress(av.error.InvalidDataError):
-        found.extend((frame.pts or 0, quarter_turns(frame)) for frame in islice(container.decode(video=0), count))
-    return found
 
 
 # Callers decode many videos at once, so a converter needs none of the threads that PyAV 17 gives it.

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...configs.robot import load_robot
-from ...episodes.containers.tf_example import FLOAT32, STRING, Example, Tensor
+from ...episodes.containers.tf_example import FLOAT32, STRING, message_class
 from ...episodes.containers.tfrecord import frame_record
 from ...episodes.formats.agilex import rdt_instruction_file
 from ...frames.images import encode_jpeg
@@ -41,17 +41,18 @@ def write_demo(folder: PathLike, episodes: int = 4, steps: int = 100, keep_exist
 
 def agilex_example(numbers: dict[str, np.ndarray], jpegs: dict[str, bytes], instruction: str, is_last: bool) -> bytes:
     """One step as RDT's converter writes it."""
-    tensors = {key: Tensor(dtype=STRING, strings=[jpeg]) for key, jpeg in jpegs.items()}
+    tensor = message_class("Tensor")
+    tensors = {key: tensor(dtype=STRING, strings=[jpeg]) for key, jpeg in jpegs.items()}
     for key, values in numbers.items():
         shape = {"dimensions": [{"size": len(values)}]}
-        tensors[key] = Tensor(dtype=FLOAT32, shape=shape, content=values.astype("<f4").tobytes())
+        tensors[key] = tensor(dtype=FLOAT32, shape=shape, content=values.astype("<f4").tobytes())
     strings = {key: tensor.SerializeToString() for key, tensor in tensors.items()} | {
         "instruction": instruction.encode()
     }
     features: dict[str, Any] = {key: {"bytes_list": {"value": [value]}} for key, value in strings.items()}
     features["terminate_episode"] = {"int64_list": {"value": [int(is_last)]}}
     entries = [{"key": key, "feature": feature} for key, feature in features.items()]
-    return Example(features={"entries": entries}).SerializeToString()
+    return message_class("Example")(features={"entries": entries}).SerializeToString()
 
 
 def _examples(steps: int, random: np.random.Generator) -> Iterator[bytes]:

@@ -5,21 +5,14 @@ import os
 import weakref
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from typing import Any, Protocol, TypeVar
+from typing import Any
 
 from ...support.process import ForkSafeLock
 
 MOST_DECODERS = 256  # for one job of any size, since each holds a file open
 _SHARED_ROOM = 9
 
-
-class Decoder(Protocol):
-    def ticks_before(self, stamp: int, keyframe: int) -> float: ...
-    def close(self) -> None: ...
-
-
-AnyDecoder = TypeVar("AnyDecoder", bound=Decoder)
-_Idle = list[tuple[Hashable, Any]]  # files and their decoders; the one used last comes last
+_Idle = list[tuple[Hashable, Any]]  # files and their `VideoReader`s; the one used last comes last
 
 
 class Decoders:
@@ -40,7 +33,7 @@ class Decoders:
         return Decoders, (self._room, self._keep_places)
 
     @contextmanager
-    def borrow(self, file: Hashable, place: list[int], open_new: Callable[[], AnyDecoder]) -> Iterator[AnyDecoder]:
+    def borrow(self, file: Hashable, place: list[int], open_new: Callable[[], Any]) -> Iterator[Any]:
         """The decoder of this file that is nearest before `place`. One that fails is not used again."""
         decoder = self._take(file, place)
         try:
@@ -73,7 +66,7 @@ class Decoders:
             self._idle.remove(best)
             return best[1]
 
-    def _put_back(self, file: Hashable, decoder: Decoder | None) -> None:
+    def _put_back(self, file: Hashable, decoder: Any) -> None:
         with self._lock:
             self._borrowed -= 1
             if decoder:

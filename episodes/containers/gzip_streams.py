@@ -64,15 +64,18 @@ def seek_points_folder() -> Path:
     return cache_folder() / "gzip"
 
 
-class SeekPoints:
-    """Point `n` is at `offsets[n]` of the inflated stream, and its first bits are in byte `packed[n]` of the file."""
+class _Inflated:
+    """A gzip or zlib stream, in blocks from one seek point to the next.
 
-    def __init__(self, file: File) -> None:
-        self._compressed, self.file_size = file, file.size
+    Point `n` is at `_offsets[n]` of the inflated stream, and its first bits are in byte `_packed[n]` of the file.
+    """
+
+    def __init__(self, file: File, read: ReadAt) -> None:
+        self._file, self._read = file, read
         name = hashlib.sha256(os.fsencode(f"{file.path} {file.fingerprint}")).hexdigest()[:32]
-        self._file = seek_points_folder() / name
+        self._cached = seek_points_folder() / name
         self._points = np.zeros(1, _POINT)
-        if self.file_size >= _LEAST_FILE_BYTES:
+        if file.size >= _LEAST_FILE_BYTES:
             [header] = np.frombuffer(self._stored(0, _HEADER.itemsize), _HEADER)
             if header["magic"] != _MAGIC:
                 raise ImportError("this indexed_gzip writes a format that gymreel does not know; upgrade gymreel")
@@ -80,10 +83,22 @@ class SeekPoints:
             self._window_bytes, self._windows_at = int(header["window"]), _HEADER.itemsize + len(table)
             if header["count"] > 1:
                 self._points = np.frombuffer(table, _POINT)[:-1]  # the last may be the end of the file
-        self.offsets: list[int] = self._points["offset"].tolist()
-        self.packed: list[int] = [0, *(self._points["packed"] - (self._points["bits"] > 0))[1:].tolist()]
+        self._offsets: list[int] = self._points["offset"].tolist()
+        self._packed: list[int] = [0, *(self._points["packed"] - (self._points["bits"] > 0))[1:].tolist()]
 
-    def start_at(self, number: int, packed: bytes) -> tuple[Any, bytes]:
+    def read(self, offset: int, size: int) -> bytes:
+        pieces = []
+        while size:
+            number = bisect_right(self._offsets, offset) - 1
+            start = offset - self._offsets[number]
+            block = memory.chunks.get((self._file, number), partial(self._block, number), _weight)
+            if not (piece := block[start : start + size]):
+                break
+            pieces.append(piece)
+            offset, size = offset + len(piece), size - len(piece)
+        return b"".join(pieces)
+
+    def _start_at(self, number: int, packed: bytes) -> tuple[Any, bytes]:
         """An inflater for a point after the first, and what to feed it in place of the file's bytes from there."""
         window, bits = b"", int(self._points["bits"][number])
         if self._points["has_window"][number]:
@@ -97,51 +112,32 @@ class SeekPoints:
         return zlib.decompressobj(-zlib.MAX_WBITS, window), packed
 
     def _stored(self, offset: int, size: int) -> bytes:
-        with suppress(OSError), self._file.open("rb") as file:
+        with suppress(OSError), self._cached.open("rb") as file:
             file.seek(offset)
             if len(data := file.read(size)) == size:
                 return data
-        return memory.tables.get(self._file, self._find, len)[offset : offset + size]  # the cache may be read-only
+        return memory.tables.get(self._cached, self._find, len)[offset : offset + size]  # the cache may be read-only
 
     def _find(self) -> bytes:
         import indexed_gzip
 
-        with indexed_gzip.IndexedGzipFile(self._compressed.source(), spacing=_SPACING) as stream:
+        with indexed_gzip.IndexedGzipFile(self._file.source(), spacing=_SPACING) as stream:
             # The points before any damage are sound, and the damage is named when it is read.
             with suppress(indexed_gzip.ZranError):
                 stream.build_full_index()
             stream.export_index(fileobj=(exported := io.BytesIO()))
-        with suppress(OSError), atomic_path(self._file) as draft:
+        with suppress(OSError), atomic_path(self._cached) as draft:
             draft.write_bytes(exported.getvalue())
         return exported.getvalue()
 
-
-class _Inflated:
-    """A gzip or zlib stream, in blocks from one seek point to the next."""
-
-    def __init__(self, file: File, read: ReadAt) -> None:
-        self._file, self._read, self._points = file, read, SeekPoints(file)
-
-    def read(self, offset: int, size: int) -> bytes:
-        pieces = []
-        while size:
-            number = bisect_right(self._points.offsets, offset) - 1
-            start = offset - self._points.offsets[number]
-            block = memory.chunks.get((self._file, number), partial(self._block, number), _block_weight)
-            if not (piece := block[start : start + size]):
-                break
-            pieces.append(piece)
-            offset, size = offset + len(piece), size - len(piece)
-        return b"".join(pieces)
-
     def _block(self, number: int) -> bytes:
-        points, is_last = self._points, number + 1 == len(self._points.offsets)
-        size = _MOST_BLOCK_BYTES if is_last else points.offsets[number + 1] - points.offsets[number]
-        end = points.file_size if is_last else points.packed[number + 1] + 1
-        if max(size, end - points.packed[number]) > _MOST_BLOCK_BYTES:
+        is_last = number + 1 == len(self._offsets)
+        size = _MOST_BLOCK_BYTES if is_last else self._offsets[number + 1] - self._offsets[number]
+        end = self._file.size if is_last else self._packed[number + 1] + 1
+        if max(size, end - self._packed[number]) > _MOST_BLOCK_BYTES:
             raise ValueError(_NO_SEEK_POINT)
-        packed = self._read(points.packed[number], end - points.packed[number])
-        inflater, packed = points.start_at(number, packed) if number else (zlib.decompressobj(_ANY_HEADER), packed)
+        packed = self._read(self._packed[number], end - self._packed[number])
+        inflater, packed = self._start_at(number, packed) if number else (zlib.decompressobj(_ANY_HEADER), packed)
         block, trailer = inflater.decompress(packed, size), _GZIP_TRAILER_BYTES * (number > 0)
         while inflater.eof and len(block) < size and (packed := inflater.unused_data[trailer:]):
             inflater, trailer = zlib.decompressobj(_ANY_HEADER), 0  # gzip files may be joined end to end
@@ -153,7 +149,7 @@ class _Inflated:
         return block
 
 
-def _block_weight(block: bytes) -> int:
+def _weight(block: bytes) -> int:
     return _BLOCK_WEIGHT * len(block)
 
 

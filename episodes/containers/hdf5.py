@@ -21,7 +21,7 @@ from ..files import File, reading
 from . import memory
 from .arrays import MAX_ARRAY_BYTES, ArrayColumn
 from .gzip_streams import inflate
-from .tracks import Chunk, ChunkedTrack, EncodedRows, EncodedTrack, RawTrack, Track, chunk_places
+from .tracks import ChunkedTrack, EncodedRows, EncodedTrack, RawTrack, Track, chunk_places
 
 SUFFIXES = (".hdf5", ".h5", ".hdf")
 MAX_GROUP_DEPTH = 16
@@ -90,7 +90,8 @@ def member(group: Any, name: str) -> Any:
         settings = found.get_create_plist()
         if not settings.get_external_count() and settings.get_layout() != h5py.h5d.VIRTUAL:
             for number in range(settings.get_nfilters()):
-                _load_plugin(settings.get_filter(number)[0])
+                if (codec := settings.get_filter(number)[0]) in _PLUGIN_FILTERS and not h5py.h5z.filter_avail(codec):
+                    require("hdf5plugin", "hdf5")
             return h5py.Dataset(found, readonly=True)
     raise ValueError(f"{name} refers to another file, which may lie outside the recording")
 
@@ -106,15 +107,6 @@ def arrays(group: Any, above: tuple[Any, ...] = ()) -> dict[str, Any]:
         elif getattr(inside, "shape", None) is not None:
             found[name] = inside
     return found
-
-
-def read_numbers(array: Any, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """All of a numeric dataset, without the selection that indexing would build."""
-    import h5py
-
-    values = np.empty(shape, dtype)
-    array.id.read(h5py.h5s.ALL, h5py.h5s.ALL, values)
-    return values
 
 
 def lookup(group: Any, path: str) -> Any:
@@ -133,13 +125,6 @@ def attributes(place: Any) -> dict[str, Any]:
         with suppress(TypeError):
             found[name] = place.attrs[name]
     return found
-
-
-def _load_plugin(compression: int) -> None:
-    import h5py
-
-    if compression in _PLUGIN_FILTERS and not h5py.h5z.filter_avail(compression):
-        require("hdf5plugin", "hdf5")
 
 
 @dataclass(frozen=True, eq=False)
@@ -238,7 +223,11 @@ class Hdf5Column(ArrayColumn):
 
     def load(self, rows: range) -> np.ndarray:
         if len(rows) == len(self) and self.dtype.kind in "fiub" and 0 not in self.shape:
-            return read_numbers(self._array, self.shape, self.dtype)
+            import h5py
+
+            values = np.empty(self.shape, self.dtype)
+            self._array.id.read(h5py.h5s.ALL, h5py.h5s.ALL, values)  # without the selection that indexing would build
+            return values
         return np.asarray(self._array[()] if len(rows) == len(self) else self._array[rows.start : rows.stop])
 
     def track(self, rows: range, shape: tuple[int, ...], dtype: str) -> Track:
@@ -288,7 +277,7 @@ class Hdf5Column(ArrayColumn):
 class Hdf5Track(ChunkedTrack):
     """Rows of the datasets whose names `key` joins with zero bytes."""
 
-    def load_chunk(self, column: int, number: int, /) -> Chunk:
+    def load_chunk(self, column: int, number: int, /) -> np.ndarray | EncodedRows | Tiles:
         name = self.key.split("\0")[column]
         if tiling := memory.tables.get((self.file, name), partial(self._tiling, name), _tiling_weight):
             return tiling.read(self.file, number)

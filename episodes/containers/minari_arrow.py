@@ -11,7 +11,7 @@ from ...support.errors import require
 from ..files import File
 from . import parquet
 from .arrays import ArrayColumn
-from .tracks import Chunk, ChunkedTrack, EncodedRows, Track, chunk_places
+from .tracks import ChunkedTrack, EncodedRows, Track, chunk_places
 
 _PADDED = ("actions", "rewards", "terminations", "truncations")  # by a row, beside the final observation
 
@@ -43,7 +43,7 @@ class ArrowColumn(ArrayColumn):
 class ArrowTrack(ChunkedTrack):
     """Rows of a column of the episode whose folder is `path`. `key` is [files, column, the shape of a row]."""
 
-    def load_chunk(self, column: int, number: int, /) -> Chunk:
+    def load_chunk(self, column: int, number: int, /) -> np.ndarray | EncodedRows:
         files, name, shape = json.loads(self.key)
         values = arrow_columns(self.file, files, {name: shape})[name].read()
         return EncodedRows(values) if values.dtype.hasobject else values

@@ -1,10 +1,10 @@
 """The values in a tf.train.Example, and where in the file they lie."""
 
 import math
+from functools import cache
 from typing import Any
 
 import numpy as np
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 from .tfrecord import Record
 
@@ -35,7 +35,11 @@ _MESSAGES: dict[str, list[tuple[int, str, Any]]] = {
 }
 
 
-def _declare(*wanted: str) -> list[Any]:
+@cache
+def message_class(wanted: str) -> Any:
+    """One of `_MESSAGES`. protobuf is imported only now, since an indexed recording seldom needs it."""
+    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
     file = descriptor_pb2.FileDescriptorProto(name="tf.proto", syntax="proto3")
     for message_name, fields in _MESSAGES.items():
         message = file.message_type.add(name=message_name)
@@ -49,10 +53,7 @@ def _declare(*wanted: str) -> list[Any]:
                 field.type = getattr(field, f"TYPE_{kind.upper()}")
     pool = descriptor_pool.DescriptorPool()  # our own, so that an imported TensorFlow cannot clash with it
     pool.Add(file)
-    return [message_factory.GetMessageClass(pool.FindMessageTypeByName(name)) for name in wanted]
-
-
-BytesList, Example, Int64List, Tensor = _declare("BytesList", "Example", "Int64List", "Tensor")
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName(wanted))
 
 
 FLOAT32, STRING = 1, 7
@@ -74,7 +75,8 @@ _DTYPES = {
 
 def features(record: Record) -> dict[str, Any]:
     """An Example's features by key, in the order that they have in the file."""
-    return {entry.key: entry.feature for entry in Example.FromString(record.verified()).features.entries}
+    example = message_class("Example").FromString(record.verified())
+    return {entry.key: entry.feature for entry in example.features.entries}
 
 
 def numbers(feature: Any) -> np.ndarray:
@@ -86,12 +88,13 @@ def numbers(feature: Any) -> np.ndarray:
 
 def unpacked_integers(varints: bytes) -> np.ndarray:
     """A run of packed int64 values, which with a tag and a length before it is a list of them."""
-    return np.array(Int64List.FromString(BytesList(value=[varints]).SerializeToString()).value[:], np.int64)
+    listed = message_class("BytesList")(value=[varints]).SerializeToString()
+    return np.array(message_class("Int64List").FromString(listed).value[:], np.int64)
 
 
 def tensor_values(data: bytes) -> np.ndarray | bytes:
     """What `tf.io.serialize_tensor` was given: an array of numbers, or one string."""
-    tensor = Tensor.FromString(data)
+    tensor = message_class("Tensor").FromString(data)
     if tensor.dtype == STRING:
         return tensor.strings[0]
     if tensor.dtype not in _DTYPES:

@@ -11,6 +11,7 @@ from ...frames.images import decode_exact, image_size
 from ...frames.resize import Size
 from ..files import File
 from .gzip_streams import inflate, read_ranges
+from .tf_example import numbers, unpacked_integers
 from .tracks import EncodedTrack, RawTrack, Track
 
 MAX_NESTING = 16
@@ -44,8 +45,6 @@ def episode_leaves(features: dict[str, Any]) -> dict[str, Leaf]:
 
 def episode_value(leaf: Leaf, key: str, features: dict[str, Any]) -> Any:
     """The texts or numbers of a feature that an episode has once; None for one of another kind."""
-    from .tf_example import numbers
-
     is_plain = leaf.kind == "text" or (leaf.kind == "tensor" and leaf.is_numeric and leaf.shape.count(-1) <= 1)
     if key not in features or not is_plain:
         return None
@@ -59,8 +58,6 @@ def episode_value(leaf: Leaf, key: str, features: dict[str, Any]) -> Any:
 
 def step_values(leaf: Leaf, key: str, features: dict[str, Any]) -> np.ndarray:
     """A numeric feature as (steps, ...). One of unknown shape must have the same shape at every step."""
-    from .tf_example import numbers
-
     shape = leaf.shape
     if f"{key}/shape" in features:
         shape, key = _constant(numbers(features[f"{key}/shape"]).reshape(-1, len(shape)), key), f"{key}/value"
@@ -95,11 +92,8 @@ def _leaves(feature: dict[str, Any], path: tuple[str, ...]) -> dict[str, Leaf]:
     details = feature.get(kind, {})
     shape = tuple(int(length) for length in details.get("shape", {}).get("dimensions", ()))
     dtype = details.get("dtype", "")
-    return {
-        "/".join(path): Leaf(
-            "text" if dtype == "string" else kind, shape, dtype, details.get("encoding", "none").lower()
-        )
-    }
+    encoding = details.get("encoding", "none").lower()
+    return {"/".join(path): Leaf("text" if dtype == "string" else kind, shape, dtype, encoding)}
 
 
 def _constant(rows: np.ndarray, key: str) -> tuple[int, ...]:
@@ -112,8 +106,6 @@ class VarintTrack(Track):
     """Whole numbers at (offset, size), packed as protobuf's varints."""
 
     def fetch(self, places: list, size: Size | None) -> Iterator[np.ndarray]:
-        from .tf_example import unpacked_integers  # imports protobuf, which other tracks never need
-
         for packed in read_ranges(self.file, places, self.in_compressed_file):
             yield unpacked_integers(packed).astype(self.dtype).reshape(self.shape)
 

@@ -37,9 +37,9 @@ def read_records(file: File) -> Iterator[Record]:
         for number in count():
             where = f"{file}, record {number}"
             with reading(where):
-                if (length := _checked_length(read(offset, _HEADER.size))) is None:
+                if not (header := read(offset, _HEADER.size)):
                     return
-                offset += _HEADER.size
+                length, offset = _checked_length(header), offset + _HEADER.size
                 # The checksum is read first: it shows that the payload is all there before memory is spent on it.
                 if len(checksum := read(offset + length, 4)) < 4:
                     raise ValueError("the file is cut off")
@@ -54,15 +54,12 @@ def frame_record(payload: bytes) -> bytes:
     return b"".join([length, _checksum(length), payload, _checksum(payload)])
 
 
-def _checked_length(header: bytes) -> int | None:
-    if not header:
-        return None
+def _checked_length(header: bytes) -> int:
     if len(header) < _HEADER.size:
         raise ValueError("the file is cut off")
     if not _is_header(header):
         raise ValueError("the checksum of its length is wrong: the file is corrupt, or no TFRecord")
-    length = _HEADER.unpack(header)[0]
-    if length > MAX_RECORD_BYTES:
+    if (length := _HEADER.unpack(header)[0]) > MAX_RECORD_BYTES:
         raise ValueError(f"its {length} bytes are past the limit of {MAX_RECORD_BYTES >> 30} GiB a record")
     return length
 

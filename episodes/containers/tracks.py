@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import zip_longest
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -196,15 +196,6 @@ def colour_shape(image: bytes) -> tuple[int, int, int]:
     return (*image_size(image), 3)
 
 
-class Chunk(Protocol):
-    """Decoded rows, each an array or an encoded image. A NumPy array is one."""
-
-    @property
-    def nbytes(self) -> int: ...
-
-    def __getitem__(self, row: int, /) -> Any: ...
-
-
 class EncodedRows(list):
     """A chunk of JPEGs or PNGs."""
 
@@ -221,8 +212,8 @@ def chunk_weight(chunk: Any) -> int:
 class ChunkedTrack(Track):
     """Frames at (two numbers that address a chunk, row in that chunk). The chunks used last stay decoded."""
 
-    def load_chunk(self, first: int, second: int, /) -> Chunk:
-        """Decode the chunk at this address."""
+    def load_chunk(self, first: int, second: int, /) -> Any:
+        """Decode the chunk at this address. It has `nbytes`, and its rows are arrays or encoded images."""
         raise NotImplementedError
 
     def fetch(self, places: list, size: Size | None) -> Iterator[bytes | np.ndarray]:

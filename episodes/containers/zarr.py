@@ -228,7 +228,9 @@ class ZarrStore:
     def arrays(self, group: str) -> dict[str, ZarrArray]:
         """Every array below a group, by its relative name."""
         paths = [member.rpartition("/") for member in self._members if member.startswith(f"{group}/")]
-        keys = {folder for folder, _, file in paths if file in METADATA_FILES and self._is_array(folder, file)}
+        keys = {folder for folder, _, file in paths if file == ".zarray"}
+        nodes = {folder for folder, _, file in paths if file == "zarr.json"}
+        keys |= {folder for folder in nodes if self._json(f"{folder}/zarr.json")["node_type"] == "array"}
         for folder in {folder for folder, _, file in paths if file.replace(".", "").isdigit()} - keys:
             if not any(folder.startswith(f"{key}/") for key in keys):
                 raise ValueError(f"{folder}/.zarray is missing; a copy may have left hidden files behind")
@@ -261,9 +263,6 @@ class ZarrStore:
         """A text that changes whenever one of an array's files does. A zip's own fingerprint does that already."""
         files = [] if self._is_zip else sorted(member for member in self._members if member.startswith(f"{key}/"))
         return hashlib.sha256(" ".join(self._home.child(file).fingerprint for file in files).encode()).hexdigest()[:16]
-
-    def _is_array(self, folder: str, file: str) -> bool:
-        return file == ".zarray" or self._json(f"{folder}/{file}")["node_type"] == "array"
 
     def _json(self, name: str) -> dict[str, Any]:
         if name not in self._members:

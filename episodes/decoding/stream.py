@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ...frames.buffers import Buffers
-from ...frames.resize import Framing, Sizing, framed_shape, framing_of
+from ...frames.resize import Sizing, framed_shape, framing_of
 from ...support.errors import DatasetError
 from ...support.process import ForkSafeLock
 from ..containers.decoders import Decoders
@@ -148,9 +148,8 @@ class ObservationStream(Iterator[dict[str, Any]]):
         try:
             return frames.result()[position]
         except DatasetError:  # the damage may be in another frame of the job
-            return block.episode.track(camera).read(
-                [block.steps[position]], self._framing(camera), None, self._decoders
-            )[0]
+            track = block.episode.track(camera)
+            return track.read([block.steps[position]], self._framing(camera), None, self._decoders)[0]
 
     def _plan_ahead(self) -> None:
         most_jobs = _JOBS_AHEAD_A_THREAD * max(1, self._pool.threads)
@@ -186,16 +185,9 @@ class ObservationStream(Iterator[dict[str, Any]]):
             cached = self._cache.lookup(track, block.steps) if self._cache else None
             into = None if cached and camera not in self._into else self._room(camera, track, len(block.steps))
             start = self._pool.submit if track.frame_bytes > TINY_FRAME_BYTES else run_here
-            block.frames[camera] = cached or start(
-                _decode,
-                track,
-                block.steps,
-                self._framing(camera),
-                into,
-                self._decoders,
-                self._cache,
-                self._job_before(block, camera),
-            )
+            read = partial(track.read, block.steps, self._framing(camera), into, self._decoders)
+            keep = partial(self._cache.offer, track, block.steps) if self._cache else None
+            block.frames[camera] = cached or start(_decode, read, keep, self._job_before(block, camera))
         return block
 
     def _room(self, camera: str, track: Track, count: int) -> list[np.ndarray]:
@@ -208,26 +200,16 @@ class ObservationStream(Iterator[dict[str, Any]]):
         """The job whose decoder this block's should take over, rather than decode the same frames again."""
         track = block.episode.track(camera)
         for earlier in reversed(self._blocks):
-            job = earlier.frames.get(camera)
-            if isinstance(job, Future) and track.builds_on(
-                block.steps[0], earlier.episode.track(camera), earlier.steps[-1]
-            ):
+            job, other = earlier.frames.get(camera), earlier.episode
+            if isinstance(job, Future) and track.builds_on(block.steps[0], other.track(camera), earlier.steps[-1]):
                 return job
         return None
 
 
-def _decode(
-    track: Track,
-    steps: list[int],
-    size: Framing | None,
-    into: list[np.ndarray] | None,
-    decoders: Decoders,
-    cache: FrameCache | None,
-    before: Future | None,
-) -> list[np.ndarray]:
+def _decode(read: partial, keep: partial | None, before: Future | None) -> list[np.ndarray]:
     if before:
         wait([before])
-    frames = track.read(steps, size, into, decoders)
-    if cache:
-        cache.offer(track, steps, frames)
+    frames = read()
+    if keep:
+        keep(frames)
     return frames

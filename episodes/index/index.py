@@ -5,6 +5,7 @@ Whatever is missing or wrong in the cache is scanned again, so the cache may be 
 """
 
 import hashlib
+import json
 import math
 import os
 import sys
@@ -33,9 +34,9 @@ from .packing import (
     INSTRUCTIONS,
     Numbers,
     PackedEpisode,
+    Variant,
     directory_entries,
     json_at,
-    parse_variant,
     release_pages,
 )
 from .scanning import Outcome, scan_parts
@@ -197,7 +198,7 @@ class Index:
         store, self._contents = self._load(update)
         self.rows = self._contents.rows
         keys = np.unique(self.rows["variant"][self.rows["steps"] > 0]).tolist()
-        self.variants = {key: parse_variant(store.variants[key]) for key in keys}
+        self.variants = {key: Variant(*json.loads(store.variants[key])) for key in keys}
         self.damage = {
             start + position: Damage(part.ids[position], reason, step)
             for part, start in zip(parts, self.starts.tolist(), strict=False)

@@ -62,21 +62,13 @@ def variant_fields(scan: Scan, columns: dict[str, np.ndarray], tracks: dict[str,
     )
 
 
-def as_json(value: Any) -> str:
-    """JSON text. NumPy's values count as the Python values that they stand for."""
-    return _encoder.encode(value)
-
-
-def parse_variant(text: str) -> Variant:
-    return Variant(*json.loads(text))
-
-
 @lru_cache(maxsize=16)
 def _plain_parts(shape: tuple[int, ...], dtype: np.dtype) -> tuple[StoredPart, ...]:
     return stored_parts(np.empty((0, *shape), dtype))
 
 
 def _plain(value: Any) -> Any:
+    """NumPy's values count as the Python values that they stand for."""
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
@@ -153,7 +145,7 @@ class Packer:
 
     def _variant_of(self, described: tuple[Any, ...]) -> int:
         if described != self._last_variant[0]:
-            text = as_json(described)
+            text = _encoder.encode(described)
             key = int.from_bytes(hashlib.sha256(text.encode()).digest()[:7], "big")
             self.variants[key], self._last_variant = text, (described, key)
         return self._last_variant[1]
@@ -171,7 +163,7 @@ class Packer:
         return [self._put((places - origin).tobytes()), self._put(origin.tobytes())]
 
     def _put_json(self, value: Any) -> int:
-        return self._put(as_json(value).encode() + b"\n" if value else b"null\n")
+        return self._put(_encoder.encode(value).encode() + b"\n" if value else b"null\n")
 
     def _put(self, data: bytes) -> int:
         offset = self._offsets.get(data) if len(data) <= _LARGEST_SHARED else None

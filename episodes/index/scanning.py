@@ -13,7 +13,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -93,11 +93,6 @@ def scan_parts(reader: Reader, parts: Sequence[Part], keep: Keep) -> None:
     pool.work_here()
 
 
-def _may_scan_in_workers(reader: Reader) -> bool:
-    """A subclass may rely on the state of its process though its base does not, so each class says so for itself."""
-    return bool(vars(type(reader)).get("scans_in_workers"))
-
-
 class _WorkerPool:
     """The parts that wait, and a thread for each worker that feeds it."""
 
@@ -111,8 +106,9 @@ class _WorkerPool:
         self._serving: list[threading.Thread] = []
 
     def start(self) -> None:
-        can_start = _may_scan_in_workers(self._reader) and sys.executable and not vars(sys).get("frozen")
-        if can_start and usable_cores() > 1:
+        # A subclass may rely on the state of its process though its base does not, so each class says so for itself.
+        may_start = vars(type(self._reader)).get("scans_in_workers")
+        if may_start and sys.executable and not vars(sys).get("frozen") and usable_cores() > 1:
             for _ in range(min(usable_cores(), self._count - 1, _MOST_WORKERS)):
                 self._threads.append(threading.Thread(target=self._run_worker, daemon=True))
                 self._threads[-1].start()
@@ -155,7 +151,7 @@ class _WorkerPool:
             try:
                 _send(worker.stdin, sys.path)
                 _send(worker.stdin, self._reader)
-                _receive(worker.stdout)
+                pickle.load(worker.stdout)  # type: ignore[arg-type]
                 self._serving.append(threading.current_thread())
                 self.has_worker.set()
                 while part := self._next():
@@ -177,15 +173,15 @@ def serve() -> None:
     """A worker's life: it receives a reader, and then scans the parts that it is sent."""
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # what a library prints must not mix with the answers
-    reader = _receive(sys.stdin.buffer)
+    reader = pickle.load(sys.stdin.buffer)
     _send(answers, "ready")
     while True:
-        for message in scan_part(reader, _receive(sys.stdin.buffer)):
+        for message in scan_part(reader, pickle.load(sys.stdin.buffer)):
             _send(answers, message)
 
 
-def _scan_from(pipe: IO[bytes] | None) -> Iterator[bytes | Outcome]:
-    while isinstance(message := _receive(pipe), bytes):
+def _scan_from(pipe: Any) -> Iterator[bytes | Outcome]:
+    while isinstance(message := pickle.load(pipe), bytes):
         yield message
     yield message
 
@@ -193,7 +189,3 @@ def _scan_from(pipe: IO[bytes] | None) -> Iterator[bytes | Outcome]:
 def _send(pipe: Any, message: object) -> None:
     pickle.dump(message, pipe)
     pipe.flush()
-
-
-def _receive(pipe: Any) -> Any:
-    return pickle.load(pipe)

@@ -63,7 +63,7 @@ def test_only_the_file_interface_touches_the_disk():
         if isinstance(node, ast.Call) and (called := ast.unparse(node.func)) not in handles
         if called.rpartition(".")[2] in openers
     ]
-    assert found == ["gzip_streams.py: self._file.open"]  # the seek points, in the cache folder
+    assert found == ["gzip_streams.py: self._cached.open"]  # the seek points, in the cache folder
 
 
 @pytest.mark.parametrize("is_local", [True, False])
