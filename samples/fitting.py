@@ -1,7 +1,7 @@
 """Where an io comes from: `fit_io` fits one to the training episodes, and `load_io` opens a saved one."""
 
 import os
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, overload
@@ -16,7 +16,7 @@ from ..actions.samples import Samples, narrowed, recorded_names
 from ..episodes import Dataset, open_dataset
 from ..episodes.statistics import column_statistics
 from ..frames.resize import RESIZE_MODES, as_size
-from ..support.arguments import one_of
+from ..support.arguments import name_list, one_of
 from ..support.errors import ConfigError, unknown
 from ..support.files import PathLike
 from ..support.json_files import loading, read_json
@@ -61,7 +61,7 @@ def fit_io(  # type: ignore[misc]
     """
     if isinstance(train, Mixture):
         shared = {"image_size": image_size, "resize": resize, "history": history, "horizon": horizon}
-        fit = partial(fit_io, normalize=normalize, tokenizer=tokenizer, **shared)
+        fit: Any = partial(fit_io, normalize=normalize, tokenizer=tokenizer, **shared)
         return _fit_mixture_io(train, fit, cameras, sensors, relative)
     dataset = train if isinstance(train, Dataset) else open_dataset(train)
     if not len(dataset):
@@ -89,7 +89,7 @@ def plain_io(
 ) -> PolicyIO:
     """The io of a policy that works in the robot's own units. It needs no statistics, so no number is read."""
     tracks, columns = {name: dataset[0].track(name) for name in dataset.choose_cameras(cameras)}, dataset.sensor_columns
-    chosen = list(columns if sensors is None else [sensors] if isinstance(sensors, str) else sensors)
+    chosen = list(columns) if sensors is None else name_list("sensors", sensors)
     if missing := [name for name in chosen if name not in columns]:
         raise ConfigError(f"{dataset.path}: {unknown('sensor', missing[0], columns)}")
     return PolicyIO(
@@ -238,9 +238,9 @@ def _by_policy_name(names: Collection[str], keys: Mapping[str, str]) -> dict[str
 
 def _shared_out(what: str, chosen: Any, available: list[dict[str, str]]) -> list[Any]:
     """For each source, its own names among those `chosen`. A value that lists no names holds for all."""
-    chosen = [chosen] if isinstance(chosen, str) else chosen
-    if not isinstance(chosen, Collection):
+    if not isinstance(chosen, Iterable):
         return [chosen] * len(available)
+    chosen = name_list(f"the {what}s", chosen)
     known = {name: None for names in available for name in names}
     if missing := [name for name in chosen if name not in known]:
         raise ConfigError(unknown(what, missing[0], known))

@@ -1,5 +1,6 @@
 """Several datasets to train on together, and what one policy sees and gives across their robots."""
 
+import math
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, fields
@@ -12,7 +13,7 @@ from numpy.typing import DTypeLike
 from ..actions.layout import chunk_space, unbounded_box
 from ..episodes import Dataset, open_dataset
 from ..frames.resize import Framing
-from ..support.arguments import whole_number
+from ..support.arguments import real_number, whole_number
 from ..support.errors import ConfigError, listed
 from ..support.files import PathLike
 from ..support.json_files import FileFormat, write_json
@@ -56,16 +57,23 @@ def mix(
         keys: For each dataset, its names for the policy's, such as `{"wrist": "cam_left_wrist"}`, or None.
     """
     if not isinstance(datasets, list | tuple) or not datasets:
-        raise ConfigError(f"mix takes a list of datasets, not {datasets!r:.200}")
+        raise ConfigError(f"mix takes a list of datasets or of their paths, not {datasets!r:.200}")
     opened = tuple(data if isinstance(data, Dataset) else open_dataset(data) for data in datasets)
     for dataset in opened:
         if not len(dataset):
             raise ConfigError(f"no episode of {dataset.path} is selected")
-    amounts = np.array([dataset.lengths.sum() for dataset in opened] if weights is None else weights)
-    is_numbers = amounts.shape == (len(opened),) and amounts.dtype.kind in "fiu" and np.isfinite(amounts).all()
-    if not is_numbers or amounts.min() < 0 or not amounts.any():
-        raise ConfigError(f"weights must be {len(opened)} numbers, none negative and not all 0, not {weights!r:.200}")
+    amounts = _checked_weights(
+        [dataset.lengths.sum() for dataset in opened] if weights is None else weights, len(opened)
+    )
     return Mixture(opened, tuple((amounts / amounts.sum(dtype=float)).tolist()), _checked_keys(keys, len(opened)))
+
+
+def _checked_weights(weights: Any, count: int) -> np.ndarray:
+    is_list = isinstance(weights, list | tuple) or np.ndim(weights) == 1
+    amounts = np.array([real_number("each of weights", weight, 0) for weight in weights] if is_list else [])
+    if len(amounts) != count or not amounts.any():
+        raise ConfigError(f"weights must be {count} numbers, none negative and not all 0, not {weights!r:.200}")
+    return amounts
 
 
 def _checked_keys(keys: Any, count: int) -> tuple[dict[str, str], ...]:
@@ -185,6 +193,11 @@ class SourceIO(PolicyIO):
     def framings(self) -> dict[str, Framing]:
         shapes = {own: self.mixture.signals[self.policy_names[own]].shape for own in self.cameras}
         return {own: Framing((shape[0], shape[1]), self.resize) for own, shape in shapes.items()}
+
+    @property
+    def number_bytes(self) -> int:
+        sensors = (math.prod(of.shape) * of.dtype.itemsize for of in self.mixture.signals.values() if not of.is_camera)
+        return sum(sensors) * math.prod(self.history_axis) + 9 * math.prod(self.mixture._output_space.shape)
 
     @property
     def observation_space(self) -> spaces.Dict:

@@ -3,7 +3,9 @@
 Both take the steps that `history_steps` names, and have the io's `assemble` and `assemble_frames` finish them.
 """
 
+import hashlib
 from collections.abc import Mapping, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -15,28 +17,34 @@ from ..support.errors import ConfigError, listed, option, unknown
 from ..support.spaces import KeyPath, leaves, value_at
 from .policy_io import PolicyIO
 
+_DIGESTED_STEPS = 8
+
 
 class Source:
     """A dataset under an io that fits it: the samples at any steps, but for their frames.
+
+    Args:
+        keys: The dataset's name for each of the io's sensors and cameras, where they differ.
 
     Attributes:
         cameras: The dataset's name for each of the policy's cameras that it has.
         framings: For the same cameras, how a recorded frame gets the policy's size.
     """
 
-    def __init__(self, dataset: Dataset, io: PolicyIO) -> None:
+    def __init__(self, dataset: Dataset, io: PolicyIO, keys: Mapping[str, str] | None = None) -> None:
         if not len(dataset):
             raise ConfigError(f"no episode of {dataset.path} is selected")
-        io.check_fits(dataset)
+        io.check_fits(dataset, keys)
+        self._own = {name: (keys or {}).get(name, name) for name in ("state", *io.sensors, *io.cameras)}
         self.dataset, self.io, self.lengths = dataset, io, dataset.lengths
-        self.cameras = {io.policy_names[name]: name for name in io.cameras}
+        self.cameras = {io.policy_names[name]: self._own[name] for name in io.cameras}
         self.framings = {io.policy_names[name]: io.framings[name] for name in io.cameras}
 
     def observations(self, episode: np.ndarray, step: np.ndarray) -> dict[str, Any]:
         """The policy's observations at these steps of the episodes at these positions, without cameras."""
         dataset, io = self.dataset, self.io
         seen = (episode, step) if io.history is None else (episode[:, None], history_steps(step, io.history))
-        sensors = {name: dataset.sensor_columns[name].at(*seen) for name in io.sensors}
+        sensors = {name: dataset.sensor_columns[self._own[name]].at(*seen) for name in io.sensors}
         texts = tuple(dataset.instructions_at(episode, step)) if io.has_instruction else None
         return io.assemble(sensors, texts, step.shape)
 
@@ -45,8 +53,21 @@ class Source:
         dataset, io = self.dataset, self.io
         steps, mask = io.coding.label_steps(step, self.lengths[episode])
         actions = dataset.action_column.at(episode if io.horizon is None else episode[:, None], steps)
-        state = dataset.sensor_columns["state"].at(episode, step) if io.coding.relative else None
+        state = dataset.sensor_columns[self._own["state"]].at(episode, step) if io.coding.relative else None
         return io.encode(actions, state), io.output_mask(mask)
+
+
+def episodes_digest(dataset: Dataset) -> str:
+    """Tells these episodes from others, by their ids, their lengths and the numbers of a few steps of each.
+
+    It stays the same where the recording is moved or copied.
+    """
+    digest, lengths = hashlib.sha256(ascii(dataset.ids).encode()), dataset.lengths
+    digest.update(lengths.astype("<i8").tobytes())
+    columns = filter(None, [dataset.action_column, dataset.sensor_columns.get("state")])
+    for column, share in product(columns, np.linspace(0, 1, _DIGESTED_STEPS)):
+        digest.update(column.at(np.arange(len(dataset)), (share * (lengths - 1)).astype(int)).tobytes())
+    return digest.hexdigest()[:16]
 
 
 class Observer:
@@ -72,6 +93,8 @@ class Observer:
         instruction: str | None,
         copies_frames: bool = True,
     ) -> None:
+        if instruction is not None and not isinstance(instruction, str):
+            raise ConfigError(f"instruction must be one text, not {instruction!r:.200}")
         self._io, self._given_instruction, self._copies_frames = io, instruction, copies_frames
         self._numbers = list(dict.fromkeys([*io.sensors, *["state"] * bool(io.relative)]))
         found = _find_entries(space, [*self._numbers, *io.cameras], keys)

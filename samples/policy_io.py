@@ -51,6 +51,11 @@ class Signal(NamedTuple):
     def policy_dtype(self) -> np.dtype:
         return np.dtype("float32" if self.normalizer else self.dtype)
 
+    @property
+    def nbytes(self) -> int:
+        """As the policy has it."""
+        return math.prod(self.shape) * self.policy_dtype.itemsize
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PolicyIO:
@@ -122,10 +127,10 @@ class PolicyIO:
         }
 
     @property
-    def sensor_bytes(self) -> int:
-        """The size of the sensors in one observation."""
-        a_step = sum(math.prod(of.shape) * of.policy_dtype.itemsize for of in self.sensor_signals.values())
-        return a_step * len(history_offsets(self.history or 1))
+    def number_bytes(self) -> int:
+        """The size of one training sample without its cameras, at most."""
+        sensors = sum(signal.nbytes for signal in self.sensor_signals.values())
+        return sensors * math.prod(self.history_axis) + 8 * math.prod(self.coding.shape)
 
     @property
     def observation_space(self) -> spaces.Dict:
@@ -200,10 +205,15 @@ class PolicyIO:
         """This robot's part of the policy's output."""
         return output
 
-    def check_fits(self, dataset: Dataset) -> None:
-        """Raise a ConfigError that says what differs, unless the recording has the io's joints, sensors and cameras."""
+    def check_fits(self, dataset: Dataset, keys: Mapping[str, str] | None = None) -> None:
+        """Raise a ConfigError that says what differs, unless the recording has the io's joints, sensors and cameras.
+
+        Args:
+            keys: The recording's name for each of the io's sensors and cameras, where they differ.
+        """
+        own = {name: (keys or {}).get(name, name) for name in (*self.sensors, *self.cameras)}
         differences = self._action_differences(dataset.action_layout.space)
-        state_names = dataset.state_names if "state" in self.sensors and are_named(dataset.state_names) else None
+        state_names = dataset.state_names if own.get("state") == "state" and are_named(dataset.state_names) else None
         for what, ours, theirs in (
             ("action's", self.action_names, recorded_names(dataset)),
             ("state's", self.state_names, state_names),
@@ -212,12 +222,12 @@ class PolicyIO:
                 differences.append(f"the {what} joints are {listed(theirs)}, and the io's {listed(ours)}")
         found = {name: space.shape for name, space in dataset.observation_space([]).items()}
         cameras = [*dataset.cameras, *dataset.depth_cameras, *dataset.absent_cameras]
-        for name in dataset.choose_cameras([name for name in self.cameras if name in cameras]):
+        for name in dataset.choose_cameras([own[name] for name in self.cameras if own[name] in cameras]):
             found[name] = dataset[0].track(name).shape
-        for name in [*self.sensors, *self.cameras]:
-            if name not in found:
-                differences.append(f"it has no {name}, only {listed(dict.fromkeys([*found, *cameras]))}")
-            elif difference := self._shape_difference(name, found[name]):
+        for name, recorded in own.items():
+            if recorded not in found:
+                differences.append(f"it has no {recorded}, only {listed(dict.fromkeys([*found, *cameras]))}")
+            elif difference := self._shape_difference(name, found[recorded]):
                 differences.append(difference)
         if differences:
             raise ConfigError(f"the io does not fit {dataset.path}: {'; '.join(differences)}")

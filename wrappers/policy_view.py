@@ -7,6 +7,8 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from ..episodes.containers.decoders import shared_decoders
+from ..episodes.windows import last_observed_step
 from ..samples import PolicyIO, as_io
 from ..samples.observations import Observer
 from ..samples.playback import Playback
@@ -46,13 +48,17 @@ class PolicyView(CodedActions):
         self.playback = Playback(io.coding, execute, ensemble)
         self.execute, self.ensemble = self.playback.execute, self.playback.ensemble
         self._require_single_steps()
-        if self._replay and not keys:
-            io.check_fits(self._replay.dataset)
-        # A recording's frames are best decoded as in training: at the io's size, and only those that it needs.
-        is_bare = not any(traits.looks_at_frames or traits.renders for traits in map(traits_of, layers(env)[:-1]))
-        self._asks_for_frames = bool(self._replay) and is_bare and not keys
-        self._observer = Observer(io, env.observation_space, keys, instruction, copies_frames=not self._asks_for_frames)
-        io.check_fits_env(env.action_space, self._observer.spaces, self._asks_for_frames)
+        # A recording's frames are decoded as in training, straight to the io's size, unless a wrapper may change them.
+        # The env does that itself, but where a recorder beneath needs its own frames, the view reads them again.
+        lookers = [traits for traits in map(traits_of, layers(env)[:-1]) if traits.looks_at_frames or traits.renders]
+        sees_recording = bool(self._replay) and all(traits.records or traits.is_transparent for traits in lookers)
+        self._asks_for_frames, self._reads_frames = sees_recording and not lookers, sees_recording and bool(lookers)
+        if self._replay and (sees_recording or not keys):
+            io.check_fits(self._replay.dataset, keys if isinstance(keys, Mapping) else None)
+        self._observer = Observer(io, env.observation_space, keys, instruction, copies_frames=not sees_recording)
+        io.check_fits_env(env.action_space, self._observer.spaces, any_size=sees_recording)
+        self._framings = {(keys or {}).get(name, name): framing for name, framing in io.framings.items()}
+        self._decoders = shared_decoders()
         self._for_env = env_actions(io.coding.layout, env.action_space)
         self.observation_space, self.action_space = io.observation_space, io.action_space
 
@@ -68,9 +74,9 @@ class PolicyView(CodedActions):
 
     def _begin(self, seed: int | None, options: Info | None) -> Reset:
         if self._asks_for_frames:
-            options = {**(options or {}), "framings": self.io.framings}
+            options = {**(options or {}), "framings": self._framings}
         observation, info = self._reset_env(seed, options)
-        self._observer.reset(observation, info)
+        self._observer.reset(self._with_frames(observation), info)
         if self.io.has_instruction and not self._observer.instruction and not self._replay:
             advice = f"give {option('instruction')}"
             warnings.warn(f"the policy was trained with instructions, and gets none: {advice}", stacklevel=3)
@@ -82,8 +88,16 @@ class PolicyView(CodedActions):
 
     def _step_and_observe(self, action: np.ndarray) -> Step:
         step = self._step_env(self._for_env(action))
-        self._observer.add(step[0], step[4])
+        self._observer.add(self._with_frames(step[0]), step[4])
         return step
+
+    def _with_frames(self, observation: Any) -> Any:
+        if not (self._reads_frames and self._replay):
+            return observation
+        episode, step = self._replay.replayed_step()
+        steps = [min(step, last_observed_step(episode))]
+        read = {name: episode.track(name).read(steps, of, None, self._decoders) for name, of in self._framings.items()}
+        return observation | {name: frames[0] for name, frames in read.items()}
 
     def _observation(self) -> dict[str, Any]:
         if self.io.coding.relative:

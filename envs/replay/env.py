@@ -20,10 +20,12 @@ from ...episodes.selection import positions_of
 from ...episodes.windows import last_observed_step
 from ...frames.montage import bars, side_by_side
 from ...frames.resize import Framing, Size, Sizing, as_size
+from ...samples.observations import episodes_digest
 from ...samples.policy_io import MAX_INSTRUCTION_LENGTH, Instruction
-from ...support.arguments import flag, one_of, whole_number
-from ...support.errors import ConfigError, DatasetError, listed, unknown
+from ...support.arguments import flag, one_of, real_number, whole_number
+from ...support.errors import ConfigError, DatasetError, SnapshotError, listed, unknown
 from ...support.files import PathLike
+from ...support.lazy import lazy_property
 
 Observation = dict[str, Any]
 Info = dict[str, Any]
@@ -72,8 +74,7 @@ class ReplayEnv(gymnasium.Env[Observation, Any]):
         self._reward = reward if callable(reward) else one_of("reward", reward, ("match", "recorded"))
         self._draws_wording = one_of("instruction_sampling", instruction_sampling, ("original", "mixed")) == "mixed"
         self.render_mode = render_mode and one_of("render_mode", render_mode, self.metadata["render_modes"])
-        if isinstance(cache_mb, bool) or not isinstance(cache_mb, int | float) or not 0 <= cache_mb < math.inf:
-            raise ConfigError(f"cache_mb must be a number of megabytes, not {cache_mb!r}")
+        cache_mb = real_number("cache_mb", cache_mb, 0)
         self.dataset = _opened(dataset, opening)
         if reward == "recorded" and self.dataset[0].rewards is None:
             raise DatasetError(f'{self.dataset.path}: it holds no rewards, so reward="recorded" cannot replay them')
@@ -166,13 +167,19 @@ class ReplayEnv(gymnasium.Env[Observation, Any]):
         return dict(zip(self._error_names, (errors if errors.ndim == 1 else errors.mean(axis=0)).tolist(), strict=True))
 
     def get_snapshot(self) -> Any:
-        return {name: value for name, value in vars(self).items() if name in _PLAYING}
+        return {name: value for name, value in vars(self).items() if name in _PLAYING} | {"_digest": self._digest}
 
     def set_snapshot(self, state: Any) -> None:
+        if state["_digest"] != self._digest:
+            raise SnapshotError(type(self).__name__, f"the snapshot is of other episodes than those of {self.dataset}")
         self._use_framings(state["_framings"])
         vars(self).update(state)
         self._episode = self.dataset[self._position]
         self._reader.close()
+
+    @lazy_property
+    def _digest(self) -> str:
+        return episodes_digest(self.dataset)
 
     def _new_reader(self) -> "_Reader":
         cameras = self.cameras if self._framings is None else list(self._framings)

@@ -1,7 +1,6 @@
 """Batches of recorded observations, in which each row follows one episode after another."""
 
 import heapq
-import math
 from collections import defaultdict
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
@@ -19,7 +18,7 @@ from ...frames.buffers import Buffers
 from ...samples import PolicyIO
 from ...samples.observations import Source
 
-_BYTES_AT_ONCE, _MOST_BATCHES_AT_ONCE = 1 << 18, 256  # sensors are gathered for many batches together
+_BYTES_AT_ONCE, _MOST_BATCHES_AT_ONCE = 1 << 20, 256  # sensors are gathered for many batches together
 # Decoded ahead for each row. Video is cheaper in longer runs of frames; for stills more memory only costs time.
 _AHEAD_MB, _AHEAD_MB_OF_VIDEO = 12, 32
 
@@ -41,7 +40,7 @@ def walk_rows(
     """
     source, shares = Source(dataset, io), _deal(dataset, positions, rows)
     turns = zip_longest(*(_places(dataset, share, stride) for share in shares))
-    at_once = min(max(1, _BYTES_AT_ONCE // max(1, rows * io.sensor_bytes)), _MOST_BATCHES_AT_ONCE)
+    at_once = min(max(1, _BYTES_AT_ONCE // (rows * io.number_bytes)), _MOST_BATCHES_AT_ONCE)
     latest = [(0, 0)] * rows
     with closing(_frame_batches(dataset, io, shares, stride)) as frames:
         while block := list(islice(turns, at_once)):
@@ -98,7 +97,7 @@ def _frame_batches(
 ) -> Generator[dict[str, np.ndarray], None, None]:
     """The cameras of each batch, whose rows walk the episodes in `shares`."""
     cameras, offsets, frames = io.cameras, history_offsets(io.history or 1), io.frame_signals
-    new_mb = min(len(offsets), stride) * sum(math.prod(frame.shape) for frame in frames.values()) / 2**20
+    new_mb = min(len(offsets), stride) * sum(frame.nbytes for frame in frames.values()) / 2**20
     is_video = any(isinstance(dataset[0].track(name), VideoTrack) for name in cameras)
     ahead_mb = max(_AHEAD_MB_OF_VIDEO if is_video else _AHEAD_MB, 2 * new_mb)  # the next batch at least
     with ExitStack() as cleanup:

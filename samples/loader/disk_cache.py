@@ -4,84 +4,121 @@ import hashlib
 import os
 import shutil
 import sys
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import google_crc32c
 import numpy as np
 
+from ...episodes import Episode
 from ...episodes.containers.decoders import Decoders
 from ...episodes.containers.tracks import Track
 from ...frames.resize import Framing
 from ...support.errors import ConfigError
-from ...support.files import PathLike
+from ..observations import Source
 
-_VERSION = 1  # raise it whenever decoding comes to give other bytes
+_VERSION = 2  # raise it whenever decoding comes to give other bytes
 _CHECKSUM = np.dtype("<u4")
 _NAMES_KEPT = 50_000
 
 
-def reserve(folder: PathLike, size: int, announce: bool) -> Path:
-    """Make the cache's folder, and refuse it if `size` bytes of frames cannot fit."""
-    path = Path(folder).expanduser().absolute()
+def cache_bytes(sources: Sequence[Source]) -> int:
+    """The size of all frames of all sources, as the policy has them."""
+    return sum(int(of.lengths.sum()) * frame.nbytes for of in sources for frame in of.io.frame_signals.values())
+
+
+def reserve(folder: Path, sources: Sequence[Source], announce: bool) -> Path:
+    """Make the cache's folder, and refuse it if the frames that it lacks cannot fit."""
+    path, size = folder.absolute(), cache_bytes(sources)
     try:
         path.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise ConfigError(f"cache: cannot make the folder {path}: {error.strerror}") from error
     needs, free = f"the frame cache in {path} needs {_amount(size)}", shutil.disk_usage(path).free
-    if size > free and size > (room := free + sum(_size_on_disk(file) for file in path.glob("*/*/*.frames"))):
+    if size > free and size > (room := free + sum(_stored_bytes(path, source) for source in sources)):
         raise ConfigError(f"{needs}, and the disk has room for {_amount(room)}: lower image_size, or use another disk")
     if announce:
         print(f"gymreel: {needs} of disk when full", file=sys.stderr)
     return path
 
 
+class _Entry(NamedTuple):
+    """The file of one camera in one recorded episode, the size of its checksums, and the checksum of its origin."""
+
+    file: Path
+    header: int
+    salt: int
+
+
 class DiskCache:
-    """One file for each track and framing: a checksum for each step, and then each step's frame.
+    """One file for each recorded track and framing: a checksum for each step, and then each step's frame.
 
     A frame counts as there only if it matches its checksum. So any process may write any frame at any time, or be
-    killed while it does, with no lock and no draft.
+    killed while it does, with no lock and no draft. The checksum also covers the fingerprint of the recording's files,
+    so a stale frame does not match, and is replaced where it lies. Every trim of an episode shares the one file.
     """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._files: dict[Hashable, Path] = {}
+        self._entries: dict[Hashable, _Entry] = {}
 
     def read(
         self,
         key: Hashable,
-        track: Track,
+        episode: Episode,
+        camera: str,
         steps: list[int],
         framing: Framing,
         into: list[np.ndarray],
         decoders: Decoders,
     ) -> None:
-        """As `track.read`, for rising `steps`. `key` stands for the track and the framing."""
+        """As `Track.read`, for rising `steps`. `key` stands for the episode, the camera and the framing."""
+        track = episode.recorded_track(camera)
         track.check_unchanged()
-        if (file := self._files.get(key)) is None:
-            if len(self._files) >= _NAMES_KEPT:
-                self._files.clear()
-            file = self._files[key] = self._file_of(track, framing)
-        frames, header = dict(zip(steps, into, strict=True)), len(track.places) * _CHECKSUM.itemsize
+        if (entry := self._entries.get(key)) is None:
+            if len(self._entries) >= _NAMES_KEPT:
+                self._entries.clear()
+            header, salt = len(track.places) * _CHECKSUM.itemsize, google_crc32c.value(track.fingerprint().encode())
+            entry = self._entries[key] = _Entry(_file_of(self._folder, track, framing), header, salt)
+        frames = dict(zip(episode.recorded_steps[steps].tolist(), into, strict=True))
         with suppress(FileNotFoundError):
-            frames = _load(file, header, frames)
+            frames = _load(entry, frames)
         if frames:
             track.read(list(frames), framing, list(frames.values()), decoders)
             try:
-                _store(file, header, frames)
+                _store(entry, frames)
+            except (FileNotFoundError, FileExistsError):
+                pass  # the folder is being deleted
             except OSError as error:
-                raise OSError(error.errno, f"cannot write to the frame cache: {error.strerror}", str(file)) from error
-
-    def _file_of(self, track: Track, framing: Framing) -> Path:
-        how = _VERSION, track.kind, track.key, track.shape, track.dtype, track.swapped, track.upside_down, framing
-        name = _digest(repr((how, track.fingerprint())).encode() + track.places.tobytes())
-        return self._folder / _digest(os.fsencode(track.path)) / _digest(track.version.encode()) / f"{name}.frames"
+                message = f"cannot write to the frame cache: {error.strerror}"
+                raise OSError(error.errno, message, str(entry.file)) from error
 
 
-def _load(file: Path, header: int, frames: dict[int, np.ndarray]) -> dict[int, np.ndarray]:
+def _file_of(folder: Path, track: Track, framing: Framing) -> Path:
+    """Its folder is that of one version of the recording's file, so that the frames of older ones can be found."""
+    how = track.kind, track.key, track.shape, track.dtype, track.swapped, track.upside_down, framing
+    name, version = _digest(repr(how).encode() + track.places.tobytes()), f"{_VERSION} {track.version}"
+    return folder / _digest(os.fsencode(track.path)) / _digest(version.encode()) / f"{name}.frames"
+
+
+def _stored_bytes(folder: Path, source: Source) -> int:
+    """How much of the disk that a source's frames need, they have already."""
+    total = 0
+    for episode in source.dataset:
+        for name, frame in source.io.frame_signals.items():
+            track = episode.recorded_track(source.cameras[source.io.policy_names[name]])
+            with suppress(FileNotFoundError):
+                status = _file_of(folder, track, source.io.framings[name]).stat()
+                size = status.st_size if sys.platform == "win32" else status.st_blocks * 512  # it may have holes
+                total += min(size, len(episode) * frame.nbytes)
+    return total
+
+
+def _load(entry: _Entry, frames: dict[int, np.ndarray]) -> dict[int, np.ndarray]:
     """Fill `frames`, and give those that the file does not hold."""
-    (first, last), missing = (min(frames), max(frames)), {}
+    (file, header, salt), first, last, missing = entry, min(frames), max(frames), {}
     checksums = np.zeros(last + 1 - first, _CHECKSUM)
     with file.open("rb", buffering=0) as stored:
         stored.seek(first * _CHECKSUM.itemsize)
@@ -92,13 +129,14 @@ def _load(file: Path, header: int, frames: dict[int, np.ndarray]) -> dict[int, n
                 if step != following:
                     stored.seek(header + step * frame.nbytes)
                 following = step + 1
-                if stored.readinto(frame.data) == frame.nbytes and _checksum(frame) == expected[step - first]:
+                if stored.readinto(frame.data) == frame.nbytes and _checksum(frame, salt) == expected[step - first]:
                     continue
             missing[step] = frame
     return missing
 
 
-def _store(file: Path, header: int, frames: dict[int, np.ndarray]) -> None:
+def _store(entry: _Entry, frames: dict[int, np.ndarray]) -> None:
+    file, header, salt = entry
     if not file.parent.is_dir():
         for outdated in file.parent.parent.glob("*"):  # frames of the recording's file before it changed
             if outdated != file.parent:
@@ -110,21 +148,16 @@ def _store(file: Path, header: int, frames: dict[int, np.ndarray]) -> None:
             stored.seek(header + step * frame.nbytes)
             stored.write(frame.data)
             stored.seek(step * _CHECKSUM.itemsize)
-            stored.write(_checksum(frame).to_bytes(_CHECKSUM.itemsize, "little"))
+            stored.write(_checksum(frame, salt).to_bytes(_CHECKSUM.itemsize, "little"))
             stored.flush()
 
 
-def _checksum(frame: np.ndarray) -> int:
-    return google_crc32c.value(frame) or 1  # 0 is what an unwritten place holds
+def _checksum(frame: np.ndarray, salt: int) -> int:
+    return (google_crc32c.value(frame) ^ salt) or 1  # 0 is what an unwritten place holds
 
 
 def _digest(data: bytes) -> str:
     return hashlib.blake2b(data, digest_size=12).hexdigest()
-
-
-def _size_on_disk(file: Path) -> int:
-    status = file.stat()
-    return status.st_size if sys.platform == "win32" else status.st_blocks * 512  # a part-filled file has holes
 
 
 def _amount(size: int) -> str:

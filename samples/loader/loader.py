@@ -1,7 +1,6 @@
 """`batches`: shuffled training batches from any recording, and the checkpoint from which they resume."""
 
 import hashlib
-import math
 import mmap
 import os
 import sys
@@ -12,23 +11,24 @@ from functools import cache
 from itertools import count
 from multiprocessing.context import get_spawning_popen
 from multiprocessing.heap import BufferWrapper
-from numbers import Real
+from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from ...episodes import Dataset, open_dataset
 from ...episodes.decoding.pool import thread_count
-from ...support.arguments import flag, whole_number
+from ...support.arguments import as_path, flag, positive_number, whole_number
 from ...support.errors import ConfigError
 from ...support.files import PathLike
 from ...support.json_files import FileFormat, loading
+from ...support.lazy import lazy_property
 from ...support.process import torch_worker
 from ..fitting import as_any_io
 from ..mixture import Mixture, MixtureIO, mix
-from ..observations import Source
+from ..observations import Source, episodes_digest
 from ..policy_io import PolicyIO
-from .disk_cache import reserve
+from .disk_cache import cache_bytes, reserve
 from .prefetch import Batch, Prefetcher
 from .sampler import Sampler, Shard, ShuffleBuffer
 
@@ -38,11 +38,15 @@ LOADER_STATE = FileFormat("gymreel.loader", 1, "a loader's state_dict")
 
 
 class Progress(NamedTuple):
-    """An epoch, and how many of its batches were given by this one of `workers`."""
+    """An epoch, how many of its batches this one of `workers` gave, and the epoch at which that iteration began."""
 
     epoch: int
     batch: int = 0
     workers: int = 1
+    first_epoch: int = 0
+
+
+_ROW = len(Progress._fields) + 1  # what each worker shares: its Progress and a status
 
 
 def batches(
@@ -69,7 +73,7 @@ def batches(
         seed: With the other arguments it fixes the order, which `cache`, `transform` and `threads` do not change.
         epochs: How many one iteration gives. None never ends.
         rank: This process's number among `world_size`. All ranks give the same other arguments.
-        memory_mb: For decoded frames and batches. More of it mixes more episodes at a time.
+        memory_mb: For batches and decoded frames. More of it mixes more episodes at a time.
         cache: A folder for decoded frames, which ranks and runs may share.
         transform: Runs on each `Batch` ahead of its use. It returns what to give instead, or changes it in place.
         drop_last: Leave out the steps that do not fill a last batch.
@@ -77,21 +81,19 @@ def batches(
     """
     data = data if isinstance(data, Dataset | Mixture) else open_dataset(data)
     sources = _sources(data, as_any_io(io))
-    if isinstance(memory_mb, bool) or not isinstance(memory_mb, Real) or not 0 < memory_mb < math.inf:
-        raise ConfigError(f"memory_mb must be a positive number of megabytes, not {memory_mb!r}")
     if transform is not None and not callable(transform):
         raise ConfigError(f"transform must be a function of a batch, not {transform!r:.200}")
     batch_size, world_size = whole_number("batch_size", batch_size), whole_number("world_size", world_size)
     shares = (data if isinstance(data, Mixture) else mix([data])).shares
     rank = whole_number("rank", rank, 0, world_size - 1)
     return _loader_class()(
-        Prefetcher(sources, batch_size, memory_mb, transform),
+        Prefetcher(sources, batch_size, positive_number("memory_mb", memory_mb), transform),
         Shard(shares, batch_size, rank, world_size, flag("drop_last", drop_last)),
-        [source.lengths for source in sources],
+        sources,
         whole_number("seed", seed, 0) if flag("shuffle", shuffle) else None,
         None if epochs is None else whole_number("epochs", epochs),
         None if threads is None else whole_number("threads", threads, 0),
-        cache,
+        None if cache is None else as_path("cache", cache),
     )
 
 
@@ -102,9 +104,7 @@ def _sources(data: Dataset | Mixture, io: PolicyIO | MixtureIO) -> list[Source]:
             raise ConfigError("the io is a mixture's: give the mixture, or `io.source(n)` with its n-th dataset")
         return [Source(data, io)]
     if not isinstance(io, MixtureIO):  # recordings of one robot, under one set of statistics
-        if any(data.keys):
-            raise ConfigError("a mixture with keys= needs the io that fit_io gives for that mixture")
-        return [Source(dataset, io) for dataset in data.datasets]
+        return [Source(dataset, io, keys) for dataset, keys in zip(data.datasets, data.keys, strict=True)]
     if len(data.datasets) != len(io.sources):
         raise ConfigError(f"the io was fitted to {len(io.sources)} datasets, and the mixture has {len(data.datasets)}")
     return [Source(dataset, io.source(number)) for number, dataset in enumerate(data.datasets)]
@@ -123,18 +123,16 @@ class Loader:
         self,
         prefetcher: Prefetcher,
         shard: Shard,
-        lengths: list[Any],
+        sources: list[Source],
         seed: int | None,
         epochs: int | None,
         threads: int | None,
-        cache: PathLike | None,
+        cache: Path | None,
     ) -> None:
-        self._prefetcher, self._shard, self._lengths = prefetcher, shard, lengths
+        self._prefetcher, self._shard, self._sources = prefetcher, shard, sources
         self._seed, self._epochs, self._threads = seed, epochs, threads
-        self.cache_bytes = prefetcher.decoded_bytes
-        self._cache = (
-            None if cache is None or not self.cache_bytes else reserve(cache, self.cache_bytes, not shard.rank)
-        )
+        self.cache_bytes = cache_bytes(sources)
+        self._cache = reserve(cache, sources, announce=not shard.rank) if cache and self.cache_bytes else None
         self._checkpoint = _Checkpoint()
         self._iterations: list[weakref.ref[Generator]] = []
 
@@ -160,7 +158,9 @@ class Loader:
         (worker, workers), start = _worker_place(), self._checkpoint.start
         if start.batch and start.workers != workers:
             raise ConfigError(f"the state is of a mid-epoch with {start.workers} workers, and there are now {workers}")
-        end = None if self._epochs is None else (start.epoch // self._epochs + 1) * self._epochs
+        start, end = start if start.batch else start._replace(first_epoch=start.epoch), None
+        if self._epochs is not None:
+            end = start.epoch + self._epochs - (start.epoch - start.first_epoch) % self._epochs
         self._checkpoint.reached = start
         self._checkpoint.move_start(Progress(end or start.epoch + 1), is_iterating=True)
         iteration = self._iterate(start, end, worker, workers)
@@ -180,7 +180,8 @@ class Loader:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next iteration go on from there. The batches before it are not decoded."""
         with loading("the loader's state"):
-            fields = LOADER_STATE.content(state)
+            # The first release saved neither of these. Its iterations began at multiples of `epochs`.
+            fields = {"first_epoch": 0, "set of episodes": self._digest} | LOADER_STATE.content(state)
             progress = Progress(*(whole_number(name, fields[name], 0) for name in Progress._fields))
             for name, ours in self._order(progress).items():
                 if fields[name] != ours:
@@ -200,26 +201,28 @@ class Loader:
     def _shuffle_buffer(self, workers: int) -> ShuffleBuffer:
         return self._prefetcher.shuffle_buffer(self._shard, workers, self._seed is not None)
 
+    @lazy_property
+    def _digest(self) -> str:
+        return " ".join(episodes_digest(source.dataset) for source in self._sources)
+
     def _order(self, progress: Progress) -> dict[str, Any]:
         """What the order depends on. Between epochs, the sizes may change."""
-        shard, lengths = self._shard, b"|".join(of.astype("<i8").tobytes() for of in self._lengths)
+        shard, lengths = self._shard, b"|".join(of.lengths.astype("<i8").tobytes() for of in self._sources)
         order = {
             "seed or shuffle": self._seed,
             "data": hashlib.sha256(lengths).hexdigest()[:16],
+            "set of episodes": self._digest,
             "weights": shard.shares,
         }
         if not progress.batch:
             return order
         sizes = {name: getattr(shard, name) for name in ("batch_size", "world_size", "drop_last")}
-        return (
-            order
-            | sizes
-            | {"memory_mb or io": "runs of {} in {} blocks".format(*self._shuffle_buffer(progress.workers or 1))}
-        )
+        run, blocks, _ = self._shuffle_buffer(progress.workers or 1)
+        return order | sizes | {"memory_mb or io": f"runs of {run} in {blocks} blocks"}
 
     def _iterate(self, start: Progress, end: int | None, worker: int, workers: int) -> Generator[Any, None, None]:
         checkpoint, buffer = self._checkpoint, self._shuffle_buffer(workers)
-        sampler = Sampler(self._lengths, self._shard, buffer, self._seed, worker, workers)
+        sampler = Sampler([of.lengths for of in self._sources], self._shard, buffer, self._seed, worker, workers)
         epochs = count(start.epoch) if end is None else range(start.epoch, end)
         blocks = (block for epoch in epochs for block in sampler.blocks(epoch, start.batch * (epoch == start.epoch)))
         threads = thread_count(workers) if self._threads is None else self._threads
@@ -227,7 +230,7 @@ class Loader:
             with closing(self._prefetcher.batches(blocks, buffer, workers, threads, self._cache)) as made:
                 for given, batch in enumerate(made, start.batch):
                     passed, number = divmod(given, sampler.batches)
-                    checkpoint.reached = Progress(start.epoch + passed, number + 1, workers)
+                    checkpoint.reached = Progress(start.epoch + passed, number + 1, workers, start.first_epoch)
                     if end is None and not number:
                         checkpoint.move_start(Progress(start.epoch + passed + 1), is_iterating=True)
                     yield batch
@@ -284,7 +287,7 @@ class _Checkpoint:
     @property
     def start(self) -> Progress:
         """Of the next iteration."""
-        return Progress(*self._rows[self._own_rows()[0], :3].tolist())
+        return Progress(*self._rows[self._own_rows()[0], :-1].tolist())
 
     def move_start(self, progress: Progress, is_iterating: bool = False) -> None:
         status = _BY_OWNER if torch_worker() is None else _WORKER_BUSY if is_iterating else _WORKER_DONE
@@ -295,12 +298,12 @@ class _Checkpoint:
         """What a checkpoint holds."""
         if torch_worker() is None:
             self._own_rows()
-            if (self._rows[:, 3] == _WORKER_BUSY).any():
+            if (self._rows[:, -1] == _WORKER_BUSY).any():
                 raise ConfigError(
                     "a DataLoader's workers are in mid-epoch, and only they know where: use num_workers=0 (frames are "
                     "decoded on all cores all the same), or torchdata's StatefulDataLoader"
                 )
-            if self._rows[0, 3] == _WORKER_DONE:
+            if self._rows[0, -1] == _WORKER_DONE:
                 return self.start
         return self.reached
 
@@ -314,9 +317,9 @@ class _Checkpoint:
 
     def _hold(self, memory: Any, content: np.ndarray | None) -> None:
         """Keep the rows in `memory`, or else in new memory that forks share."""
-        memory = mmap.mmap(-1, MAX_WORKERS * 4 * 8) if memory is None else memory
+        memory = mmap.mmap(-1, MAX_WORKERS * _ROW * 8) if memory is None else memory
         self._memory, self._owner = memory, os.getpid()
         buffer = memory.create_memoryview() if isinstance(memory, BufferWrapper) else memory
-        self._rows = np.frombuffer(buffer, np.int64).reshape(MAX_WORKERS, 4)  # a Progress and a status
+        self._rows = np.frombuffer(buffer, np.int64).reshape(MAX_WORKERS, _ROW)
         if content is not None:
             self._rows[:] = content.reshape(self._rows.shape)

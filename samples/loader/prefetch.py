@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError, Future
 from contextlib import ExitStack, closing
 from functools import partial
@@ -26,7 +26,8 @@ _MB = 2**20
 _STEPS_TO_SURVEY = 1000
 _RUN, _LONGEST_RUN = 8, 32  # steps: enough to hide the cost of a seek, and of the history before the run
 _BYTES_A_JOB = _MB  # of each camera: enough to hide the cost of finding and opening its file
-_NUMBERS_AT_ONCE, _NUMBER_THREADS = 1 << 18, 3
+_NUMBER_THREADS = 3
+_NUMBER_BYTES_AT_ONCE = _MB  # normalising and encoding take several times as much while they work
 _DECODER_SHARE, _LEAST_FOR_DECODERS = 0.1, 64 * _MB
 _DECODER_FRAMES = 8  # the memory of a video decoder, in RGB frames
 _ALLOWANCE = 100 * _MB  # by which the fewest batches that can work may pass the budget
@@ -61,33 +62,29 @@ class Prefetcher:
         self._frames = {  # by the policy's name
             of.io.policy_names[name]: frame for of in sources for name, frame in of.io.frame_signals.items()
         }
-        self._frame_bytes = {name: math.prod(of.shape) * of.policy_dtype.itemsize for name, of in self._frames.items()}
+        self._frame_bytes = {name: of.nbytes for name, of in self._frames.items()}
         recorded = [1, *(math.prod(camera.shape) for of in sources for camera in of.io.camera_signals.values())]
         self._decoder_bytes = _DECODER_FRAMES * max(recorded)
         self._least_job_steps = min(max(_RUN, _BYTES_A_JOB // max(recorded)), _LONGEST_RUN)
         self._useful_threads = max(1, 2 * max(recorded) // TINY_FRAME_BYTES) if self._frames else _NUMBER_THREADS
-        self._batch_bytes = batch_size * (self._history or 1) * sum(self._frame_bytes.values())
+        self._number_bytes = max(source.io.number_bytes for source in sources)  # of a sample
+        self._batch_frame_bytes = batch_size * (self._history or 1) * sum(self._frame_bytes.values())
+        self._batch_bytes = self._batch_frame_bytes + batch_size * self._number_bytes
         if (least := 3 * self._batch_bytes) > self._memory + _ALLOWANCE:  # one in use, the next, and its frames
             raise ConfigError(
                 f"memory_mb is {memory_mb:g}, and batches of {self._batch_bytes / _MB:,.0f} MB need at least "
-                f"{math.ceil(least / _MB)}: raise it, or lower batch_size or the io's image_size"
+                f"{math.ceil(least / _MB)}: raise it, or lower batch_size, or the io's image_size or history"
             )
         self._intervals = np.array([_keyframe_interval(source) for source in sources])
-        self._slot_memory, self._batch_memory = Buffers(), Buffers(4 * self._batch_bytes / _MB)
+        self._slot_memory, self._batch_memory = Buffers(), Buffers(4 * self._batch_frame_bytes / _MB)
         self._chunk_memory: Allowance | None = None
-
-    @property
-    def decoded_bytes(self) -> int:
-        """The size of all frames of all sources, as the policy has them."""
-        return sum(int(of.lengths.sum()) * self._frame_bytes[name] for of in self._sources for name in of.cameras)
 
     def shuffle_buffer(self, shard: Shard, workers: int, shuffle: bool) -> ShuffleBuffer:
         """The longest runs that are of use and keep the shuffle good, in one worker's part of the memory."""
         history, interval = self._history or 1, int(self._intervals.max())
         if not self._frames:
             return ShuffleBuffer.within(2**62, shard, workers, [1], 1)
-        memory = (1 - _DECODER_SHARE) * self._memory / workers - (2 + self._ahead(workers)) * self._batch_bytes
-        slots = int(memory // sum(self._frame_bytes.values()))
+        slots = self._slots(workers, self._batch_frame_bytes)  # the order, which states save, ignores sensors
         if not shuffle:
             return ShuffleBuffer.within(
                 min(slots, 8 * max(self._batch_size * history, interval)), shard, workers, [1], history
@@ -101,6 +98,7 @@ class Prefetcher:
     ) -> Generator[Any, None, None]:
         """The blocks' batches. One thread makes them in order, so that a seeded `transform` repeats itself."""
         helpers = Pool(min(threads, self._useful_threads))
+        ahead = self._ahead(workers, self._batch_bytes) if threads else 0
         with ExitStack() as cleanup:
             cleanup.callback(helpers.close)
             maker = cleanup.enter_context(closing(Pool(min(threads, 1))))
@@ -108,12 +106,11 @@ class Prefetcher:
                 pool = cleanup.enter_context(closing(self._frame_pool(buffer, workers, helpers, cache)))
                 groups = self._with_frames(blocks, pool)
             else:
-                groups = helpers.map_ahead(
-                    partial(_without_cameras, self._sources), self._parts(blocks), helpers.threads
-                )
+                room = int(self._memory / workers // self._batch_bytes) - 2 - ahead
+                groups = helpers.map_ahead(self._numbers, self._parts(blocks), min(max(0, room), helpers.threads))
             # Batches go in groups, since handing one to another thread costs more than making its numbers.
             made = (self._transformed(group) for group in groups)
-            for group in maker.map_ahead(partial(next, made), repeat([]), self._ahead(workers) if threads else 0):
+            for group in maker.map_ahead(partial(next, made), repeat([]), ahead):
                 if not group:
                     return
                 yield from group
@@ -124,10 +121,15 @@ class Prefetcher:
         if self._chunk_memory:
             self._chunk_memory.close()
 
-    def _ahead(self, workers: int) -> int:
+    def _ahead(self, workers: int, batch_bytes: int) -> int:
         """How many batches are made before they are asked for."""
-        fitting = self._memory / workers / max(1, self._batch_bytes)
+        fitting = self._memory / workers / batch_bytes
         return 2 if fitting >= 10 else 1 if fitting >= 5 else 0
+
+    def _slots(self, workers: int, batch_bytes: int) -> int:
+        """For how many steps' frames one worker has room, beside its decoders and its batches."""
+        memory = (1 - _DECODER_SHARE) * self._memory / workers - (2 + self._ahead(workers, batch_bytes)) * batch_bytes
+        return int(memory // sum(self._frame_bytes.values()))
 
     def _frame_pool(self, buffer: ShuffleBuffer, workers: int, threads: Pool, cache: Path | None) -> "_FramePool":
         for_decoders = (_DECODER_SHARE * self._memory + _LEAST_FOR_DECODERS) / workers
@@ -135,24 +137,45 @@ class Prefetcher:
         self._chunk_memory = Allowance(for_decoders)  # chunks are to other containers what decoders are to video
         job_steps = _whole_intervals(max(buffer.run, self._least_job_steps), self._intervals)
         decoding = _Decoding(threads, decoders, DiskCache(cache) if cache else None, job_steps)
-        empty = self._slot_memory.empty
-        slots = {name: empty((buffer.slots, *frame.shape), frame.dtype) for name, frame in self._frames.items()}
+        fewest = (self._batch_size + 1) * (self._history or 1)
+        count, empty = min(buffer.slots, max(self._slots(workers, self._batch_bytes), fewest)), self._slot_memory.empty
+        slots = {name: empty((count, *frame.shape), frame.dtype) for name, frame in self._frames.items()}
         return _FramePool(self._sources, slots, self._history, decoding)
 
     def _with_frames(self, blocks: Iterator[Block], pool: "_FramePool") -> Iterator[list[Batch]]:
         blocks, ahead = tee(blocks)
         frames = pool.frames(ahead, self._batch_memory)
         for part in self._parts(blocks):
-            for batch in _without_cameras(self._sources, part):
+            for batch in self._numbers(part):
                 yield [batch._replace(observation=batch.observation | next(frames))]
 
     def _parts(self, blocks: Iterator[Block]) -> Iterator[Block]:
         """As many batches at a time as have their numbers worked out together."""
-        io = self._sources[0].io
-        sensors = sum(math.prod(signal.shape) for signal in io.sensor_signals.values())
-        a_sample = sensors * (io.history or 1) + io.coding.layout.width * (io.horizon or 1)
-        count = min(max(1, _NUMBERS_AT_ONCE // (a_sample * self._batch_size)), 4 if self._transform else 64)
+        count = max(1, _NUMBER_BYTES_AT_ONCE // (self._number_bytes * self._batch_size))
+        count = min(count, 4 if self._transform else 64)
         return (block.part(start, start + count) for block in blocks for start in range(0, block.batches, count))
+
+    def _numbers(self, block: Block) -> list[Batch]:
+        """A block's batches without their cameras. They are worked out together, which is quicker than one by one."""
+        most_rows = max(1, _NUMBER_BYTES_AT_ONCE // self._number_bytes)
+        if len(self._sources) == 1 and len(block.step) <= most_rows:
+            observation, labels = _samples(self._sources[0], block.episode, block.step)
+        else:
+            observation, labels = {}, {}
+            for number, source in enumerate(self._sources):
+                own = np.flatnonzero(block.source == number)
+                for rows in (own[start : start + most_rows] for start in range(0, len(own), most_rows)):
+                    pieces = _samples(source, block.episode[rows], block.step[rows])
+                    for whole, piece in zip((observation, labels), pieces, strict=True):
+                        _scatter(piece, rows, whole, len(block.step))
+            if "instruction" in observation:
+                observation["instruction"] = tuple(observation["instruction"])
+        edges, (episode, step, origin) = block.edges.tolist(), np.array([block.episode, block.step, block.source])
+        made = []
+        for at in map(slice, edges, edges[1:]):
+            seen = {name: values[at] for name, values in observation.items()}
+            made.append(Batch(seen, labels["action"][at], labels["mask"][at], episode[at], step[at], origin[at]))
+        return made
 
     def _transformed(self, group: list[Batch]) -> list[Any]:
         if self._transform is None:
@@ -175,31 +198,18 @@ def _keyframe_interval(source: Source) -> int:
     return max(intervals)
 
 
-def _without_cameras(sources: list[Source], block: Block) -> list[Batch]:
-    """A block's batches without their cameras. They are worked out together, which is far quicker than one by one."""
-    if len(sources) == 1:
-        observation = sources[0].observations(block.episode, block.step)
-        action, mask = sources[0].labels(block.episode, block.step)
-    else:
-        rows = {number: np.flatnonzero(block.source == number) for number in np.unique(block.source).tolist()}
-        back = np.argsort(np.concatenate(list(rows.values())))
-        seen = [sources[number].observations(block.episode[at], block.step[at]) for number, at in rows.items()]
-        labels = [sources[number].labels(block.episode[at], block.step[at]) for number, at in rows.items()]
-        observation = {name: _joined([part[name] for part in seen], back) for name in seen[0]}
-        action, mask = (_joined(parts, back) for parts in zip(*labels, strict=True))
-    edges, (episode, step, source) = block.edges.tolist(), np.array([block.episode, block.step, block.source])
-    made = []
-    for at in map(slice, edges, edges[1:]):
-        seen_at = {name: values[at] for name, values in observation.items()}
-        made.append(Batch(seen_at, action[at], mask[at], episode[at], step[at], source[at]))
-    return made
+def _samples(source: Source, episode: np.ndarray, step: np.ndarray) -> tuple[dict[str, Any], dict[str, Any]]:
+    action, mask = source.labels(episode, step)
+    return source.observations(episode, step), {"action": action, "mask": mask}
 
 
-def _joined(parts: Sequence[Any], order: np.ndarray) -> Any:
-    """The rows of all `parts` in this order. Texts stay a tuple."""
-    if isinstance(parts[0], tuple):
-        return tuple(np.array(sum(parts, ()), object)[order])
-    return np.concatenate(parts)[order]
+def _scatter(piece: dict[str, Any], rows: np.ndarray, whole: dict[str, Any], count: int) -> None:
+    """Put each entry of `piece` into these rows of the entry in `whole`, which has `count` rows."""
+    for name, values in piece.items():
+        values = np.array(values, object) if isinstance(values, tuple) else values
+        if name not in whole:
+            whole[name] = np.empty((count, *values.shape[1:]), values.dtype)
+        whole[name][rows] = values
 
 
 class _BlockFrames:
@@ -270,7 +280,7 @@ class _FramePool:
         self._decoding.decoders.close()
 
     def _fitting(self, block: Block) -> Iterator[_BlockFrames]:
-        """Histories can need more frames than a block was planned for. Its halves then decode some of them twice."""
+        """Histories and wide sensors can leave too few slots for a block. Its halves then decode some frames twice."""
         needed = _BlockFrames(block, self._history or 1, self._decoding.job_steps)
         if len(needed.slot) <= self._capacity:
             yield needed
@@ -301,12 +311,11 @@ class _FramePool:
             if name not in source.cameras:
                 frames[slots] = 0
                 continue
-            track, framing = episode.track(source.cameras[name]), source.framings[name]
-            into = [frames[slot] for slot in slots]
+            camera, framing, into = source.cameras[name], source.framings[name], [frames[slot] for slot in slots]
             if cache:
-                cache.read((number, position, name), track, steps, framing, into, decoders)
+                cache.read((number, position, name), episode, camera, steps, framing, into, decoders)
             else:
-                track.read(steps, framing, into, decoders)
+                episode.track(camera).read(steps, framing, into, decoders)
 
     def _gathered(self, slots: np.ndarray, buffers: Buffers) -> dict[str, np.ndarray]:
         return {

@@ -266,3 +266,16 @@ for _ in range(900):
 print(peaks[-1] / peaks[300])
 """
     assert float(subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path)) < 1.1
+
+
+@pytest.mark.parametrize("env_id", [PLAIN, TOKENS])
+def test_a_snapshot_fits_only_the_episodes_that_it_was_taken_in(tmp_path, env_id):
+    for name, seed in (("ours", 0), ("copy", 0), ("other", 5)):
+        for number in range(2):
+            r.write_aloha(tmp_path / name / f"episode_{number}.hdf5", r.numbers(9, seed=seed + number))
+    env = gymnasium.make(env_id, dataset=tmp_path / "ours")
+    env.reset(seed=0)
+    gymreel.restore(gymnasium.make(env_id, dataset=tmp_path / "copy"), saved := gymreel.snapshot(env))
+    for other in ({"dataset": tmp_path / "other"}, {"dataset": tmp_path / "ours", "episodes": [1, 0]}):
+        with pytest.raises(gymreel.SnapshotError, match="other episodes"):
+            gymreel.restore(gymnasium.make(env_id, **other), saved)

@@ -101,11 +101,22 @@ def test_recordings_of_one_robot_may_share_a_plain_io(one_arm):
     assert (set(batch.source), batch.mask.shape) == ({0, 1}, (64, 2))
 
 
+def test_a_plain_io_takes_a_source_that_names_its_camera_otherwise(one_arm, tmp_path):
+    other = hdf5_set(tmp_path, [50, 41, 29], 6, {"ceiling": (32, 32)}, scale=100)
+    io, cache = fit_io(one_arm, history=2), tmp_path / "cache"
+    renamed = mix([one_arm, other], keys=[None, {"top": "ceiling"}])
+    assert_same(batches(mix([one_arm, one_arm]), io), batches(renamed, io, cache=cache))
+    with pytest.raises(ConfigError, match=r"has no roof, only.*ceiling"):
+        batches(mix([one_arm, other], keys=[None, {"top": "roof"}]), io)
+
+
 def test_mistakes_are_named(two_arms, one_arm):
     io = fit_io(mixture := mix([two_arms, one_arm]))
     for message, mistake in {
         "list of datasets": lambda: mix(two_arms),
-        "weights must be 2": lambda: mix([two_arms, one_arm], [1, -1]),
+        "weights must be 2": lambda: mix([two_arms, one_arm], [1]),
+        "each of weights.*-1": lambda: mix([two_arms, one_arm], [1, -1]),
+        "each of weights.*True": lambda: mix([two_arms, one_arm], [True, 2]),
         "keys must list": lambda: mix([two_arms, one_arm], keys={"a": "b"}),
         "did you mean 'wrist'": lambda: fit_io(mixture, cameras=["wrists"]),
         "one name": lambda: fit_io(mix([two_arms], keys=[{"top": "wrist"}])),

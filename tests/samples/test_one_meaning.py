@@ -10,6 +10,7 @@ import gymreel
 from gymreel.actions import KINDS
 from gymreel.wrappers import PolicyView
 from helpers.arm_recordings import chunk_at, write_arms
+from helpers.recordings import numbers, write_aloha
 
 
 @st.composite
@@ -106,3 +107,35 @@ def test_real_frames_are_the_same_bytes_on_every_path(samples, folder, resize):
     viewed, _ = from_view(ds, io)
     np.testing.assert_equal(from_batches(ds, io), viewed)
     assert_open_loop_sees(ds, io, viewed)
+
+
+@pytest.mark.parametrize("way", ["keys", "recorder", "closed loop", "recorded closed loop"])
+def test_a_replay_gives_the_training_bytes_however_it_is_viewed(tmp_path, way):
+    noise = np.random.default_rng(0).integers(0, 255, (4, 400, 400, 3), np.uint8)  # large: it is shrunk in two stages
+    ds, renamed = (
+        gymreel.open_dataset(write_aloha(tmp_path / f"{name}.hdf5", numbers(4), None, {name: noise}, compress=True))
+        for name in ("top", "roof")
+    )
+    io, seen = gymreel.fit_io(ds, image_size=200), []
+
+    def policy(batch):
+        seen.append(batch["top"][0].copy())
+        return np.zeros((1, 14), np.float32)
+
+    if "closed loop" in way:
+        record = tmp_path / "played" if "recorded" in way else None
+        gymreel.evaluate(policy, "gymreel/Replay-v0", dataset=ds, io=io, record=record, workers=0)
+    else:
+        env = gymnasium.make("gymreel/Replay-v0", dataset=renamed if way == "keys" else ds)
+        env = PolicyView(env, io, keys={"top": "roof"}) if way == "keys" else PolicyView(Recorder(env), io)
+        seen = [env.reset()[0]["top"], *(env.step(np.zeros(14))[0]["top"] for _ in range(3))]
+    [batch] = gymreel.batches(ds, io, shuffle=False)
+    np.testing.assert_array_equal(seen, batch.observation["top"])
+
+
+class Recorder(gymnasium.ObservationWrapper):
+    traits = gymreel.WrapperTraits(records=True)
+
+    def observation(self, observation):
+        assert observation["top"].shape == (400, 400, 3)
+        return observation

@@ -1,11 +1,14 @@
+import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from types import SimpleNamespace
 
+import h5py
 import numpy as np
 import pytest
 
-from gymreel import ConfigError, DatasetError
+from gymreel import ConfigError, DatasetError, open_dataset
 from gymreel.episodes import Track
 from gymreel.samples import batches, fit_io
 from helpers.training_sets import assert_same, hdf5_set, video_set
@@ -74,3 +77,53 @@ def test_it_says_what_it_needs_and_refuses_a_disk_that_is_too_small(dataset, tmp
     batches(dataset, io, cache=cache)  # it is full already
     with pytest.raises(ConfigError, match=r"needs 3\.3 MB.*room for 1\.0 MB"):
         batches(dataset, io, cache=tmp_path / "other")
+
+
+def disk_used(cache):
+    return sum(file.stat().st_size for file in stored(cache))
+
+
+def test_it_holds_one_copy_whatever_the_trim_or_the_files_modes(dataset, tmp_path):
+    io, cache = fit_io(dataset), tmp_path / "cache"
+    list(loader := batches(dataset, io, cache=cache))
+    for trim in ({"0": (5, None)}, {"0": (2, 20), "2": (None, 9)}):
+        for file in stored(tmp_path / "set"):
+            file.chmod(0o644)
+        trimmed = open_dataset(dataset.path).trim(trim)
+        assert_same(batches(trimmed, io), batches(trimmed, io, cache=cache))
+        assert disk_used(cache) < 1.01 * loader.cache_bytes
+
+
+def test_a_rewritten_file_with_its_old_size_and_time_gives_its_new_frames(tmp_path):
+    dataset, cache = hdf5_set(tmp_path / "set", [6], cameras={"top": (8, 16)}), tmp_path / "cache"
+    list(batches(dataset, io := fit_io(dataset), cache=cache))
+    before = (path := tmp_path / "set" / "episode_0.hdf5").stat()
+    with h5py.File(path, "r+") as file:
+        file["observations/images/top"][...] = 7
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    [batch] = batches(path.parent, io, cache=cache)
+    assert (batch.observation["top"] == 7).all()
+
+
+def test_frames_of_another_size_are_no_room(dataset, tmp_path, monkeypatch):
+    list(batches(dataset, fit_io(dataset, image_size=100), cache=tmp_path / "cache"))
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
+    with pytest.raises(ConfigError, match=r"room for 0\.0 MB"):
+        batches(dataset, fit_io(dataset, image_size=24), cache=tmp_path / "cache")
+
+
+@pytest.mark.parametrize("operation", ["mkdir", "touch", "open"])
+def test_the_folder_may_be_deleted_at_any_moment(dataset, tmp_path, monkeypatch, operation):
+    io, cache, original = fit_io(dataset), tmp_path / "cache", getattr(Path, operation)
+    loader = batches(dataset, io, cache=cache, epochs=2, threads=0)
+
+    def then_delete(path, *arguments, **options):
+        if cache in path.parents and operation == "open":
+            shutil.rmtree(cache, ignore_errors=True)
+        result = original(path, *arguments, **options)
+        if cache in path.parents:
+            shutil.rmtree(cache, ignore_errors=True)
+        return result
+
+    monkeypatch.setattr(Path, operation, then_delete)
+    assert_same(batches(dataset, io, epochs=2), loader)

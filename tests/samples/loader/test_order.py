@@ -1,18 +1,20 @@
 import json
+import shutil
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gymreel import ConfigError
+from gymreel import ConfigError, open_dataset
 from gymreel.episodes import Track
 from gymreel.samples import batches, fit_io
 from gymreel.samples.loader.sampler import Permutation
 from helpers.lerobot_sets import episodes_of, write_v3
 from helpers.recordings import number_in
-from helpers.training_sets import assert_same, drawn, every_step, video_set
+from helpers.training_sets import assert_same, drawn, every_step, hdf5_set, video_set
 
 
 @pytest.fixture(scope="module")
@@ -83,6 +85,48 @@ def test_a_resumed_loader_gives_the_same_batches(dataset, io, epochs, given_befo
     assert_same(islice(loader, 3), islice(resumed, 3))
 
 
+@pytest.mark.parametrize("first", [0, 1, 5])
+def test_an_iteration_has_its_length_from_any_epoch_and_resumes_to_its_own_end(dataset, io, first):
+    loader, resumed = (batches(dataset, io, 32, epochs=3) for _ in range(2))
+    loader.set_epoch(first)
+    iteration = iter(loader)
+    given_first = list(islice(iteration, 6))
+    resumed.load_state_dict(loader.state_dict())
+    rest = list(iteration)
+    assert len(given_first + rest) == len(loader) == 12
+    assert_same(rest, resumed)
+    assert len(list(resumed)) == 12
+
+
+def test_a_state_of_other_episodes_of_the_same_lengths_is_refused(tmp_path):
+    dataset = hdf5_set(tmp_path / "set", [9] * 4)
+    next(iter(loader := batches(dataset[:2], io := fit_io(dataset), 4)))
+    for other in (dataset[2:], dataset.select([1, 0]), hdf5_set(tmp_path / "other", [9] * 2, scale=2)):
+        with pytest.raises(ConfigError, match="another set of episodes"):
+            batches(other, io, 4).load_state_dict(loader.state_dict())
+    moved = batches(open_dataset(shutil.copytree(tmp_path / "set", tmp_path / "moved"))[:2], io, 4)
+    moved.load_state_dict(loader.state_dict())
+    assert len(list(moved)) == 4
+
+
+def test_a_state_of_the_first_release_resumes(dataset, io):
+    loader = batches(dataset, io, 8, epochs=2, memory_mb=0.6)
+    loader.load_state_dict(json.loads((Path(__file__).parents[1] / "fixtures" / "loader-v1.json").read_text()))
+    assert_same(list(batches(dataset, io, 8, epochs=2, memory_mb=0.6))[17:], loader)
+
+
+def test_all_ranks_save_one_state_and_sizes_may_change_between_epochs(dataset, io):
+    ranks = [batches(dataset, io, 8, rank=rank, world_size=2) for rank in (0, 1)]
+    iterations = [iter(loader) for loader in ranks]
+    for advance in (next, list):
+        [*map(advance, iterations)]
+        assert ranks[0].state_dict() == ranks[1].state_dict()
+    resumed, fresh = (batches(dataset, io, 5, memory_mb=0.6) for _ in range(2))
+    resumed.load_state_dict(ranks[0].state_dict())
+    fresh.set_epoch(1)
+    assert_same(fresh, resumed)
+
+
 def test_resuming_decodes_no_skipped_frame(dataset, monkeypatch):
     loader, read, steps = batches(dataset, fit_io(dataset), 8), Track.read, []
     list(islice(loader, 11))
@@ -135,6 +179,8 @@ def test_a_permutation_has_each_number_once_and_keeps_no_neighbours_together(siz
         {"shuffle": "no"},
         {"transform": 3},
         {"seed": -1},
+        {"cache": True},
+        {"memory_mb": "1GB"},
     ],
 )
 def test_a_bad_argument_is_named(dataset, io, bad):
@@ -145,5 +191,5 @@ def test_a_bad_argument_is_named(dataset, io, bad):
 def test_what_cannot_work_is_refused_at_once(dataset, io):
     with pytest.raises(ConfigError, match="109 steps are too few"):
         batches(dataset, io, world_size=110)
-    with pytest.raises(ConfigError, match=r"memory_mb is 1024.*at least 2304"):
+    with pytest.raises(ConfigError, match=r"memory_mb is 1024.*at least 2305"):
         batches(dataset, fit_io(dataset, image_size=2048))

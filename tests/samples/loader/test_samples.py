@@ -1,7 +1,11 @@
+import threading
+import tracemalloc
+
 import gymnasium
 import numpy as np
 import pytest
 
+import gymreel
 from gymreel import ConfigError, DatasetError, open_dataset
 from gymreel.samples import batches, fit_io
 from gymreel.wrappers.policy_view import PolicyView
@@ -80,3 +84,32 @@ def test_a_damaged_frame_is_an_error_that_names_it(tmp_path):
 def test_an_io_of_another_robot_is_refused(tmp_path):
     with pytest.raises(ConfigError, match="does not fit"):
         batches(hdf5_set(tmp_path / "a", [5]), fit_io(hdf5_set(tmp_path / "b", [5], width=7)))
+
+
+@pytest.mark.parametrize("mixed", [False, True])
+def test_a_wide_sensor_counts_in_the_memory(tmp_path, mixed):
+    features = np.random.default_rng(0).random((128, 4096), np.float32)
+    write_aloha(tmp_path / "0.hdf5", numbers(128), extra={"observations/features": features})
+    data = gymreel.mix([tmp_path] * 2) if mixed else tmp_path
+    io = fit_io(data, history=8)
+    loader = batches(data, io, 64, memory_mb=32, epochs=2)  # a batch has 8 MB
+    tracemalloc.start()
+    try:
+        for batch in loader:
+            newest = (io.source(0) if mixed else io).denormalized({k: v[:, -1] for k, v in batch.observation.items()})
+            assert np.abs(newest.pop("features") - features[batch.step]).max() < 1e-5
+        assert tracemalloc.get_traced_memory()[1] < 48 * 2**20
+    finally:
+        tracemalloc.stop()
+    with pytest.raises(ConfigError, match="memory_mb is 32"):
+        batches(data, fit_io(data, history=64), 64, memory_mb=32)
+
+
+def test_with_no_threads_all_work_is_done_by_the_caller_and_close_ends_the_others(tmp_path):
+    dataset, before = hdf5_set(tmp_path, [20], cameras={"top": (96, 96)}), set(threading.enumerate())
+    for threads in (0, 2):
+        next(iteration := iter(loader := batches(dataset, fit_io(dataset), 4, threads=threads)))
+        assert bool(set(threading.enumerate()) - before) == bool(threads)
+        loader.close()
+        assert set(threading.enumerate()) <= before
+        assert next(iteration, None) is None
