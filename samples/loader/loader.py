@@ -17,6 +17,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from ...episodes import Dataset, open_dataset
+from ...episodes.decoding.disk_cache import CachedCamera, cache_bytes, reserve
 from ...episodes.decoding.pool import thread_count
 from ...support.arguments import as_path, flag, positive_number, whole_number
 from ...support.errors import ConfigError
@@ -28,7 +29,6 @@ from ..fitting import as_any_io
 from ..mixture import Mixture, MixtureIO, mix
 from ..observations import Source, episodes_digest
 from ..policy_io import PolicyIO
-from .disk_cache import cache_bytes, reserve
 from .prefetch import Batch, Prefetcher
 from .sampler import Sampler, Shard, ShuffleBuffer
 
@@ -131,8 +131,13 @@ class Loader:
     ) -> None:
         self._prefetcher, self._shard, self._sources = prefetcher, shard, sources
         self._seed, self._epochs, self._threads = seed, epochs, threads
-        self.cache_bytes = cache_bytes(sources)
-        self._cache = reserve(cache, sources, announce=not shard.rank) if cache and self.cache_bytes else None
+        cameras = [
+            CachedCamera(of.dataset, int(of.lengths.sum()), own, of.framings[name], prefetcher.frame_bytes[name])
+            for of in sources
+            for name, own in of.cameras.items()
+        ]
+        self.cache_bytes = cache_bytes(cameras)
+        self._cache = reserve(cache, cameras, announce=not shard.rank) if cache and self.cache_bytes else None
         self._checkpoint = _Checkpoint()
         self._iterations: list[weakref.ref[Generator]] = []
 

@@ -14,12 +14,12 @@ import numpy as np
 
 from ...episodes.containers.decoders import MOST_DECODERS, Decoders
 from ...episodes.containers.memory import Allowance
+from ...episodes.decoding.disk_cache import DiskCache
 from ...episodes.decoding.pool import TINY_FRAME_BYTES, Pool
 from ...episodes.windows import history_steps
 from ...frames.buffers import Buffers
 from ...support.errors import ConfigError
 from ..observations import Source
-from .disk_cache import DiskCache
 from .sampler import Block, Shard, ShuffleBuffer
 
 _MB = 2**20
@@ -62,13 +62,13 @@ class Prefetcher:
         self._frames = {  # by the policy's name
             of.io.policy_names[name]: frame for of in sources for name, frame in of.io.frame_signals.items()
         }
-        self._frame_bytes = {name: of.nbytes for name, of in self._frames.items()}
+        self.frame_bytes = {name: of.nbytes for name, of in self._frames.items()}
         recorded = [1, *(math.prod(camera.shape) for of in sources for camera in of.io.camera_signals.values())]
         self._decoder_bytes = _DECODER_FRAMES * max(recorded)
         self._least_job_steps = min(max(_RUN, _BYTES_A_JOB // max(recorded)), _LONGEST_RUN)
         self._useful_threads = max(1, 2 * max(recorded) // TINY_FRAME_BYTES) if self._frames else _NUMBER_THREADS
         self._number_bytes = max(source.io.number_bytes for source in sources)  # of a sample
-        self._batch_frame_bytes = batch_size * (self._history or 1) * sum(self._frame_bytes.values())
+        self._batch_frame_bytes = batch_size * (self._history or 1) * sum(self.frame_bytes.values())
         self._batch_bytes = self._batch_frame_bytes + batch_size * self._number_bytes
         if (least := 3 * self._batch_bytes) > self._memory + _ALLOWANCE:  # one in use, the next, and its frames
             raise ConfigError(
@@ -129,7 +129,7 @@ class Prefetcher:
     def _slots(self, workers: int, batch_bytes: int) -> int:
         """For how many steps' frames one worker has room, beside its decoders and its batches."""
         memory = (1 - _DECODER_SHARE) * self._memory / workers - (2 + self._ahead(workers, batch_bytes)) * batch_bytes
-        return int(memory // sum(self._frame_bytes.values()))
+        return int(memory // sum(self.frame_bytes.values()))
 
     def _frame_pool(self, buffer: ShuffleBuffer, workers: int, threads: Pool, cache: Path | None) -> "_FramePool":
         for_decoders = (_DECODER_SHARE * self._memory + _LEAST_FOR_DECODERS) / workers

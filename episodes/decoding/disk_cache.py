@@ -12,32 +12,42 @@ from typing import NamedTuple
 import google_crc32c
 import numpy as np
 
-from ...episodes import Episode
-from ...episodes.containers.decoders import Decoders
-from ...episodes.containers.tracks import Track
 from ...frames.resize import Framing
 from ...support.errors import ConfigError
-from ..observations import Source
+from ..containers.decoders import Decoders
+from ..containers.tracks import Track
+from ..episode import Episode
+from ..files import content_version
 
 _VERSION = 2  # raise it whenever decoding comes to give other bytes
 _CHECKSUM = np.dtype("<u4")
 _NAMES_KEPT = 50_000
 
 
-def cache_bytes(sources: Sequence[Source]) -> int:
-    """The size of all frames of all sources, as the policy has them."""
-    return sum(int(of.lengths.sum()) * frame.nbytes for of in sources for frame in of.io.frame_signals.values())
+class CachedCamera(NamedTuple):
+    """One camera of some episodes, which have `steps` in all, at a size whose frames have `frame_bytes`."""
+
+    episodes: Sequence[Episode]
+    steps: int
+    name: str
+    framing: Framing
+    frame_bytes: int
 
 
-def reserve(folder: Path, sources: Sequence[Source], announce: bool) -> Path:
+def cache_bytes(cameras: Sequence[CachedCamera]) -> int:
+    """The disk that all these frames take."""
+    return sum(camera.steps * camera.frame_bytes for camera in cameras)
+
+
+def reserve(folder: Path, cameras: Sequence[CachedCamera], announce: bool) -> Path:
     """Make the cache's folder, and refuse it if the frames that it lacks cannot fit."""
-    path, size = folder.absolute(), cache_bytes(sources)
+    path, size = folder.absolute(), cache_bytes(cameras)
     try:
         path.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise ConfigError(f"cache: cannot make the folder {path}: {error.strerror}") from error
     needs, free = f"the frame cache in {path} needs {_amount(size)}", shutil.disk_usage(path).free
-    if size > free and size > (room := free + sum(_stored_bytes(path, source) for source in sources)):
+    if size > free and size > (room := free + sum(_stored_bytes(path, camera) for camera in cameras)):
         raise ConfigError(f"{needs}, and the disk has room for {_amount(room)}: lower image_size, or use another disk")
     if announce:
         print(f"gymreel: {needs} of disk when full", file=sys.stderr)
@@ -98,21 +108,20 @@ class DiskCache:
 
 def _file_of(folder: Path, track: Track, framing: Framing) -> Path:
     """Its folder is that of one version of the recording's file, so that the frames of older ones can be found."""
-    how = track.kind, track.key, track.shape, track.dtype, track.swapped, track.upside_down, framing
-    name, version = _digest(repr(how).encode() + track.places.tobytes()), f"{_VERSION} {track.version}"
+    how = track.kind, track.key, track.shape, track.dtype, track.swapped, track.upside_down, track.mirrored, framing
+    name = _digest(repr(how).encode() + track.places.tobytes())
+    version = f"{_VERSION} {content_version(track.file.fingerprint)}"
     return folder / _digest(os.fsencode(track.path)) / _digest(version.encode()) / f"{name}.frames"
 
 
-def _stored_bytes(folder: Path, source: Source) -> int:
-    """How much of the disk that a source's frames need, they have already."""
+def _stored_bytes(folder: Path, camera: CachedCamera) -> int:
+    """How much of the disk that a camera's frames need, they have already."""
     total = 0
-    for episode in source.dataset:
-        for name, frame in source.io.frame_signals.items():
-            track = episode.recorded_track(source.cameras[source.io.policy_names[name]])
-            with suppress(FileNotFoundError):
-                status = _file_of(folder, track, source.io.framings[name]).stat()
-                size = status.st_size if sys.platform == "win32" else status.st_blocks * 512  # it may have holes
-                total += min(size, len(episode) * frame.nbytes)
+    for episode in camera.episodes:
+        with suppress(FileNotFoundError):
+            status = _file_of(folder, episode.recorded_track(camera.name), camera.framing).stat()
+            size = status.st_size if sys.platform == "win32" else status.st_blocks * 512  # it may have holes
+            total += min(size, len(episode) * camera.frame_bytes)
     return total
 
 
