@@ -8,17 +8,37 @@ from numpy.typing import ArrayLike
 
 from ..actions.layout import chunk_steps as chunk_steps
 from ..actions.layout import padded_chunk as padded_chunk
+from ..support.arguments import whole_number
+from ..support.errors import ConfigError
 from .episode import Episode
 
-MAX_HISTORY = 1024
+MAX_HISTORY = 1024  # steps in one observation
+_FARTHEST_OFFSET = 10_000
+
+History = int | list[int]  # a number of consecutive steps, or each step's offset from the newest
 
 
-def history_offsets(history: int) -> Sequence[int]:
-    """How far each step of a history lies from the newest, oldest first."""
-    return range(1 - history, 1)
+def as_history(history: Any) -> History | None:
+    """A user's `history=`, checked."""
+    if history is None:
+        return None
+    if isinstance(history, str) or not np.iterable(history):
+        return whole_number("history", history, 1, MAX_HISTORY)
+    offsets = [whole_number("each offset in history", offset, -_FARTHEST_OFFSET, 0) for offset in history]
+    if offsets[-1:] != [0] or offsets != sorted(set(offsets)) or len(offsets) > MAX_HISTORY:
+        raise ConfigError(
+            f"history must list up to {MAX_HISTORY} different offsets, oldest first and ending in 0, such as "
+            f"[-10, -5, 0], not {offsets!r:.200}"
+        )
+    return offsets
 
 
-def history_steps(step: ArrayLike, history: int) -> np.ndarray:
+def history_offsets(history: History | None) -> Sequence[int]:
+    """How far each step of a history lies from the newest, oldest first. No history is the newest step alone."""
+    return history if isinstance(history, list) else range(1 - (history or 1), 1)
+
+
+def history_steps(step: ArrayLike, history: History | None) -> np.ndarray:
     """The steps of the history up to `step`, oldest first, padded with the episode's first. It adds a last axis."""
     return np.maximum(np.asarray(step)[..., None] + np.array(history_offsets(history)), 0)
 

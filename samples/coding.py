@@ -11,6 +11,7 @@ from gymnasium import spaces
 from ..actions import Tokenizer
 from ..actions.layout import ActionLayout, chunk_space, chunk_steps
 from ..actions.offsets import Offsets
+from ..actions.quantities import Quantities
 from ..episodes import Dataset
 from ..support.errors import ConfigError, listed
 
@@ -58,7 +59,7 @@ class Normalizer:
 class ActionCoding:
     """Flat actions (..., A), or chunks (..., horizon, A), as a policy gives them.
 
-    A `state` has the same leading axes, and is that of a chunk's first step. The stages that are set apply in the
+    A `state` has the same leading axes, and is that of the observation. The stages that are set apply in the
     order `offsets`, `normalizer`, `tokenizer`; a relative tokenizer has its own offsets.
     """
 
@@ -68,6 +69,8 @@ class ActionCoding:
     offsets: Offsets | None = None
     normalizer: Normalizer | None = None
     groups: Mapping[str, list[int]] = field(default_factory=dict)  # the columns of each entry of a dict output
+    start: int = 0  # the offset of a chunk's first action from the observation
+    quantities: Quantities | None = None  # what the robot's actions mean; an io of version 1 does not know
 
     @cached_property
     def relative(self) -> Offsets | None:
@@ -91,7 +94,9 @@ class ActionCoding:
 
     def label_steps(self, step: Any, length: Any) -> tuple[np.ndarray, np.ndarray]:
         """The steps whose actions make the label at `step` of an episode of `length`, and which are no padding."""
-        steps, mask = chunk_steps(step, self.horizon or 1, length)
+        steps, mask = chunk_steps(step + self.start, self.horizon or 1, length)
+        if self.start < 0:  # before the episode, its first action is the padding
+            steps, mask = np.maximum(steps, 0), mask & (steps >= 0)
         return (steps[..., 0], mask[..., 0]) if self.horizon is None else (steps, mask)
 
     def encode(self, actions: np.ndarray, state: Any) -> np.ndarray:

@@ -15,6 +15,7 @@ from ..actions.offsets import Offsets
 from ..actions.samples import Samples, narrowed, recorded_names
 from ..episodes import Dataset, open_dataset
 from ..episodes.statistics import column_statistics
+from ..episodes.windows import as_history
 from ..frames.resize import RESIZE_MODES, as_size
 from ..support.arguments import name_list, one_of
 from ..support.errors import ConfigError, unknown
@@ -23,7 +24,7 @@ from ..support.json_files import loading, read_json
 from .coding import NORMALIZATIONS, ActionCoding, Normalizer, groups_of
 from .labels import warn_of_clipping
 from .mixture import MIXTURE_IO_FILE, Mixture, MixtureIO
-from .policy_io import PolicyIO, Signal, are_named, as_history, as_horizon
+from .policy_io import PolicyIO, Signal, are_named, as_action_start, as_horizon
 
 _ROOM = 0.25  # of a joint's range, at each end, for new episodes to go further
 
@@ -37,13 +38,14 @@ def fit_io(  # type: ignore[misc]
     cameras: Sequence[str] | None = None,
     image_size: Any = None,
     resize: str = "stretch",
-    history: int | None = None,
+    history: int | Sequence[int] | None = None,
     horizon: int | None = None,
     normalize: str | None = "mean_std",
     relative: bool | Sequence[str] = False,
     tokenizer: Any = None,
     *,
     sensors: Sequence[str] | None = None,
+    action_start: int = 0,
 ) -> PolicyIO | MixtureIO:
     """Describe what a policy sees and gives, with statistics from the episodes in `train` alone.
 
@@ -52,16 +54,18 @@ def fit_io(  # type: ignore[misc]
         cameras: The cameras that the policy sees; by default all colour cameras.
         image_size: Their (height, width); by default as recorded.
         resize: "stretch", "pad" (black bars) or "crop".
-        history: Gives observations a leading axis of this many consecutive steps, oldest first.
+        history: Gives observations a leading axis of this many consecutive steps, oldest first. Or a list of
+            offsets in steps that ends in 0, such as [-10, -5, 0].
         horizon: Makes the action a chunk of this many steps.
         normalize: "mean_std", "min_max", "quantile" or None, for the sensors and continuous actions.
-        relative: True, or joint names: offsets from the state at a chunk's first step. True leaves grippers absolute.
+        relative: True, or joint names: offsets from the newest state. True leaves grippers absolute.
         tokenizer: A kind, a dict of `kind` and its options, a saved file, or an object.
         sensors: The sensors that the policy sees; by default all. A simulator often gives only `["state"]`.
+        action_start: The offset of a chunk's first action. lerobot's Diffusion Policy, with a history of 2, has -1.
     """
     if isinstance(train, Mixture):
         shared = {"image_size": image_size, "resize": resize, "history": history, "horizon": horizon}
-        fit: Any = partial(fit_io, normalize=normalize, tokenizer=tokenizer, **shared)
+        fit: Any = partial(fit_io, normalize=normalize, tokenizer=tokenizer, action_start=action_start, **shared)
         return _fit_mixture_io(train, fit, cameras, sensors, relative)
     dataset = train if isinstance(train, Dataset) else open_dataset(train)
     if not len(dataset):
@@ -69,12 +73,15 @@ def fit_io(  # type: ignore[misc]
     normalize = None if normalize is None else one_of("normalize", normalize, NORMALIZATIONS)
     io = plain_io(dataset, cameras, image_size, history, sensors)
     instructions = set(dataset.instructions_at(np.arange(len(dataset)), np.zeros(len(dataset), int)))
+    horizon = as_horizon(horizon)
+    start, meaning = as_action_start(action_start, horizon), dataset.schema.action
+    plain = replace(io.coding, horizon=horizon, start=start, quantities=meaning)
     return replace(
         io,
         resize=one_of("resize", resize, RESIZE_MODES),
         normalize=normalize,
         sensor_signals={name: _normalized(dataset, name, of, normalize) for name, of in io.sensor_signals.items()},
-        coding=_action_coding(dataset, replace(io.coding, horizon=as_horizon(horizon)), normalize, relative, tokenizer),
+        coding=_action_coding(dataset, plain, normalize, relative, tokenizer),
         classes=_classes(dataset),
         instruction=instructions.pop() if io.has_instruction and len(instructions) == 1 else io.instruction,
     )
@@ -84,7 +91,7 @@ def plain_io(
     dataset: Dataset,
     cameras: Sequence[str] | None = None,
     image_size: Any = None,
-    history: int | None = None,
+    history: int | Sequence[int] | None = None,
     sensors: Sequence[str] | None = None,
 ) -> PolicyIO:
     """The io of a policy that works in the robot's own units. It needs no statistics, so no number is read."""
@@ -104,6 +111,7 @@ def plain_io(
         action_names=recorded_names(dataset),
         state_names=dataset.state_names if are_named(dataset.state_names) else None,
         instruction="" if dataset.has_instruction else None,
+        fps=dataset.fps,
     )
 
 

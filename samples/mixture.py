@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 
 from ..actions.layout import chunk_space, unbounded_box
 from ..episodes import Dataset, open_dataset
+from ..episodes.windows import History
 from ..frames.resize import Framing
 from ..support.arguments import real_number, whole_number
 from ..support.errors import ConfigError, listed
@@ -116,12 +117,20 @@ class MixtureIO:
         return _common_signals(self.sources, self.keys)
 
     @property
-    def history(self) -> int | None:
+    def history(self) -> History | None:
         return self.sources[0].history
 
     @property
     def horizon(self) -> int | None:
         return self.sources[0].horizon
+
+    @property
+    def action_start(self) -> int:
+        return self.sources[0].action_start
+
+    @property
+    def fps(self) -> float | None:
+        return next((io.fps for io in self.sources if io.fps), None)
 
     @property
     def cameras(self) -> list[str]:
@@ -269,6 +278,9 @@ class SourceIO(PolicyIO):
     def to_dict(self) -> dict[str, Any]:
         return self.mixture.to_dict() | {"source": self.number}
 
+    def settings(self) -> dict[str, Any]:
+        return self.to_dict() | {"sources": [io.settings() for io in self.mixture.sources]}
+
     def __repr__(self) -> str:
         return f"<SourceIO {self.number} of {self.mixture!r}>"
 
@@ -300,8 +312,8 @@ def _common_signals(ios: Sequence[PolicyIO], keys: Sequence[Mapping[str, str]]) 
 
 def _common_output_space(ios: Sequence[PolicyIO]) -> spaces.Space:
     """The widest of the sources' outputs."""
-    if len({(io.history, io.horizon) for io in ios}) != 1:
-        raise ConfigError("a mixture's sources must agree in history and horizon")
+    if len({(str(io.history), io.horizon, io.action_start) for io in ios}) != 1:
+        raise ConfigError("a mixture's sources must agree in history, horizon and action_start")
     if classes := [io.classes for io in ios if io.classes]:
         if len(classes) < len(ios):
             raise ConfigError("a mixture cannot hold both discrete and continuous actions")

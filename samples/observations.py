@@ -12,7 +12,7 @@ import numpy as np
 from gymnasium import Space
 
 from ..episodes import Dataset
-from ..episodes.windows import history_steps
+from ..episodes.windows import history_offsets, history_steps
 from ..support.errors import ConfigError, listed, option, unknown
 from ..support.spaces import KeyPath, leaves, value_at
 from .policy_io import PolicyIO
@@ -100,7 +100,7 @@ class Observer:
         found = _find_entries(space, [*self._numbers, *io.cameras], keys)
         self._paths = {name: path for name, (path, _) in found.items()}
         self.spaces = {name: leaf for name, (_, leaf) in found.items()}
-        self._readings: list[Any] = [None] * (io.history or 1)  # a ring, by step
+        self._readings: list[Any] = [None] * (1 - history_offsets(io.history)[0])  # a ring, by step
         self._step, self.instruction = 0, ""
 
     @property

@@ -16,11 +16,12 @@ from ..actions import Tokenizer
 from ..actions.layout import MAX_HORIZON, ActionLayout, chunk_space, described, shapes, unbounded_box
 from ..actions.loading import tokenizer_from_dict
 from ..actions.offsets import Offsets
+from ..actions.quantities import Quantities
 from ..actions.samples import recorded_names
 from ..episodes import Dataset
-from ..episodes.windows import MAX_HISTORY, history_offsets
+from ..episodes.windows import History, as_history, history_offsets
 from ..frames.resize import RESIZE_MODES, Framing, Size, as_size, framed_shape
-from ..support.arguments import one_of, whole_number
+from ..support.arguments import one_of, positive_number, whole_number
 from ..support.errors import ConfigError, listed
 from ..support.files import PathLike
 from ..support.json_files import FileFormat, plain, write_json
@@ -29,7 +30,7 @@ from ..support.spaces import ByteSlots
 from .coding import ActionCoding, Normalizer
 
 MAX_INSTRUCTION_LENGTH = 16_384
-IO_FILE = FileFormat("gymreel.io", 1, "a saved PolicyIO")
+IO_FILE = FileFormat("gymreel.io", 2, "a saved PolicyIO")
 
 
 class Signal(NamedTuple):
@@ -68,13 +69,14 @@ class PolicyIO:
     sensor_signals: Mapping[str, Signal]
     image_size: Size | None
     resize: str
-    history: int | None
+    history: History | None
     normalize: str | None
     coding: ActionCoding
     classes: range | None  # of a discrete action
     action_names: list[str] | None
     state_names: list[str] | None
     instruction: str | None  # None: the policy gets none. Else the only one of the fit, or "" if there were several
+    fps: float | None  # the steps in a second, where the recording tells
 
     @property
     def cameras(self) -> list[str]:
@@ -92,6 +94,11 @@ class PolicyIO:
     @property
     def horizon(self) -> int | None:
         return self.coding.horizon
+
+    @property
+    def action_start(self) -> int:
+        """The offset of a chunk's first action from the newest observation."""
+        return self.coding.start
 
     @property
     def tokenizer(self) -> Tokenizer | None:
@@ -152,7 +159,7 @@ class PolicyIO:
 
         Args:
             actions: (..., A), or (..., horizon, A) with a horizon. A dict action may be flat, or a dict.
-            state: (..., S) in the robot's units, at each chunk's first step. Only relative actions need it.
+            state: (..., S) in the robot's units, of each chunk's newest observation. Only relative actions need it.
         """
         layout = self.coding.layout
         flat = self.coding.checked(self.joined(actions))
@@ -206,13 +213,15 @@ class PolicyIO:
         return output
 
     def check_fits(self, dataset: Dataset, keys: Mapping[str, str] | None = None) -> None:
-        """Raise a ConfigError that says what differs, unless the recording has the io's joints, sensors and cameras.
+        """Raise a ConfigError that says what differs, unless a recording has the io's rate, joints and inputs.
 
         Args:
             keys: The recording's name for each of the io's sensors and cameras, where they differ.
         """
         own = {name: (keys or {}).get(name, name) for name in (*self.sensors, *self.cameras)}
         differences = self._action_differences(dataset.action_layout.space)
+        if difference := self.rate_difference(dataset.fps):
+            differences.append(difference)
         state_names = dataset.state_names if own.get("state") == "state" and are_named(dataset.state_names) else None
         for what, ours, theirs in (
             ("action's", self.action_names, recorded_names(dataset)),
@@ -243,6 +252,13 @@ class PolicyIO:
         if differences:
             raise ConfigError(f"the io does not fit the env: {'; '.join(differences)}")
 
+    def rate_difference(self, fps: float | None) -> str | None:
+        """How a recording's rate differs from the io's, if both are known and it does."""
+        if not (fps and self.fps) or is_same_rate(fps, self.fps):
+            return None
+        advice = f"use ds.resample({self.fps:g})" if fps > self.fps else f"fit an io to train.resample({fps:g})"
+        return f"it runs at {fps:g} Hz, and the io at {self.fps:g} Hz ({advice})"
+
     def _action_differences(self, space: spaces.Space) -> list[str]:
         """How an env's or a recording's action differs from the one that was fitted to."""
         ours, theirs = shapes(self.coding.layout.space), shapes(space)
@@ -266,8 +282,16 @@ class PolicyIO:
         settings = ["image_size", "resize", "history", "horizon", "normalize", "instruction"]
         settings += ["action_names", "state_names"]
         parts = [("".join(part.path), part.space.shape, part.space.dtype.name) for part in coding.layout.parts]
+        since_version_2 = {
+            "fps": self.fps,
+            "action": coding.quantities and coding.quantities.to_dict(),
+            "action_start": coding.start,
+        }
+        added = {name: value for name, value in since_version_2.items() if value}
         return {
             **IO_FILE.header,
+            "version": IO_FILE.version if added or isinstance(self.history, list) else 1,
+            **added,
             **{name: plain(getattr(self, name)) for name in settings},
             "cameras": {name: signal.to_dict() for name, signal in self.camera_signals.items()},
             "sensors": {name: signal.to_dict() for name, signal in self.sensor_signals.items()},
@@ -278,6 +302,10 @@ class PolicyIO:
             "action_normalizer": plain(coding.normalizer),
             "tokenizer": coding.tokenizer and coding.tokenizer.to_dict(),
         }
+
+    def settings(self) -> dict[str, Any]:
+        """`to_dict` without what only describes the recording, so that a journal of version 1 knows the same fit."""
+        return {name: value for name, value in self.to_dict().items() if name not in ("fps", "action")} | {"version": 1}
 
     @staticmethod
     def from_dict(document: Mapping[str, Any]) -> "PolicyIO":
@@ -291,6 +319,8 @@ class PolicyIO:
             fields["offsets"] and Offsets(layout, **fields["offsets"]),
             fields["action_normalizer"] and Normalizer.from_dict(fields["action_normalizer"], (layout.width,)),
             fields["action_groups"],
+            as_action_start(fields.get("action_start", 0), fields["horizon"]),
+            fields.get("action") and Quantities.from_dict(fields["action"]),
         )
         return PolicyIO(
             camera_signals={name: Signal.from_dict(entry) for name, entry in fields["cameras"].items()},
@@ -304,6 +334,7 @@ class PolicyIO:
             action_names=fields["action_names"],
             state_names=fields["state_names"],
             instruction=fields["instruction"],
+            fps=fields.get("fps") and positive_number("fps", fields["fps"]),
         )
 
     def save(self, path: PathLike) -> None:
@@ -314,7 +345,7 @@ class PolicyIO:
         return isinstance(other, PolicyIO) and self.to_dict() == other.to_dict()
 
     def __hash__(self) -> int:
-        return hash((self.history, self.coding.shape, *self.cameras))
+        return hash((self.history_axis, self.coding.shape, *self.cameras))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "PolicyIO":
         return self  # it never changes, and Gymnasium copies every argument of a wrapper
@@ -322,18 +353,28 @@ class PolicyIO:
     def __repr__(self) -> str:
         action = f"{self.tokenizer.kind} tokens" if self.tokenizer else "actions"
         sees = listed([*self.sensors, *self.cameras, *["instruction"] * self.has_instruction])
-        sees += f" over {self.history} steps" * bool(self.history)
+        sees += f" over {self.history_axis[0]} steps" if self.history else ""
         return f"<PolicyIO: sees {sees}; gives {'relative ' * bool(self.relative)}{action} {self.coding.shape}>"
-
-
-def as_history(history: Any) -> int | None:
-    """A user's `history=`, checked."""
-    return None if history is None else whole_number("history", history, 1, MAX_HISTORY)
 
 
 def as_horizon(horizon: Any) -> int | None:
     """A user's `horizon=`, checked."""
     return None if horizon is None else whole_number("horizon", horizon, 1, MAX_HORIZON)
+
+
+def as_action_start(start: Any, horizon: int | None) -> int:
+    """A user's `action_start=`, checked. A chunk must reach the present step."""
+    start = whole_number("action_start", start, -MAX_HORIZON, MAX_HORIZON)
+    if start and horizon is None:
+        raise ConfigError("action_start is the offset of a chunk's first action: give horizon= too")
+    if start <= -(horizon or 1):
+        raise ConfigError(f"with action_start={start}, a chunk of {horizon} steps has no action to play")
+    return start
+
+
+def is_same_rate(one: float, other: float) -> bool:
+    """Rates that are measured from timestamps differ a little, as do 29.97 and 30 Hz."""
+    return math.isclose(one, other, rel_tol=0.02)
 
 
 def are_named(state_names: list[str]) -> bool:

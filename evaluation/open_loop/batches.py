@@ -96,7 +96,7 @@ def _frame_batches(
     dataset: Dataset, io: PolicyIO, shares: list[list[int]], stride: int
 ) -> Generator[dict[str, np.ndarray], None, None]:
     """The cameras of each batch, whose rows walk the episodes in `shares`."""
-    cameras, offsets, frames = io.cameras, history_offsets(io.history or 1), io.frame_signals
+    cameras, offsets, frames = io.cameras, history_offsets(io.history), io.frame_signals
     new_mb = min(len(offsets), stride) * sum(frame.nbytes for frame in frames.values()) / 2**20
     is_video = any(isinstance(dataset[0].track(name), VideoTrack) for name in cameras)
     ahead_mb = max(_AHEAD_MB_OF_VIDEO if is_video else _AHEAD_MB, 2 * new_mb)  # the next batch at least

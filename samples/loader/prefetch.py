@@ -16,7 +16,7 @@ from ...episodes.containers.decoders import MOST_DECODERS, Decoders
 from ...episodes.containers.memory import Allowance
 from ...episodes.decoding.disk_cache import DiskCache
 from ...episodes.decoding.pool import TINY_FRAME_BYTES, Pool
-from ...episodes.windows import history_steps
+from ...episodes.windows import History, history_offsets, history_steps
 from ...frames.buffers import Buffers
 from ...support.errors import ConfigError
 from ..observations import Source
@@ -59,6 +59,7 @@ class Prefetcher:
     def __init__(self, sources: list[Source], batch_size: int, memory_mb: float, transform: Callable | None) -> None:
         self._sources, self._batch_size, self._memory, self._transform = sources, batch_size, memory_mb * _MB, transform
         self._history = sources[0].io.history
+        self._offsets = history_offsets(self._history)
         self._frames = {  # by the policy's name
             of.io.policy_names[name]: frame for of in sources for name, frame in of.io.frame_signals.items()
         }
@@ -68,7 +69,7 @@ class Prefetcher:
         self._least_job_steps = min(max(_RUN, _BYTES_A_JOB // max(recorded)), _LONGEST_RUN)
         self._useful_threads = max(1, 2 * max(recorded) // TINY_FRAME_BYTES) if self._frames else _NUMBER_THREADS
         self._number_bytes = max(source.io.number_bytes for source in sources)  # of a sample
-        self._batch_frame_bytes = batch_size * (self._history or 1) * sum(self.frame_bytes.values())
+        self._batch_frame_bytes = batch_size * len(self._offsets) * sum(self.frame_bytes.values())
         self._batch_bytes = self._batch_frame_bytes + batch_size * self._number_bytes
         if (least := 3 * self._batch_bytes) > self._memory + _ALLOWANCE:  # one in use, the next, and its frames
             raise ConfigError(
@@ -81,17 +82,16 @@ class Prefetcher:
 
     def shuffle_buffer(self, shard: Shard, workers: int, shuffle: bool) -> ShuffleBuffer:
         """The longest runs that are of use and keep the shuffle good, in one worker's part of the memory."""
-        history, interval = self._history or 1, int(self._intervals.max())
+        history, interval = len(self._offsets), int(self._intervals.max())
         if not self._frames:
-            return ShuffleBuffer.within(2**62, shard, workers, [1], 1)
+            return ShuffleBuffer.within(2**62, shard, workers, [1], [0])
         slots = self._slots(workers, self._batch_frame_bytes)  # the order, which states save, ignores sensors
         if not shuffle:
-            return ShuffleBuffer.within(
-                min(slots, 8 * max(self._batch_size * history, interval)), shard, workers, [1], history
-            )
+            slots = min(slots, 8 * max(self._batch_size * history, interval))
+            return ShuffleBuffer.within(slots, shard, workers, [1], self._offsets)
         longest = _whole_intervals(min(_RUN * history, _LONGEST_RUN), interval)
         runs = [*range(longest, interval, -interval), *range(interval, 0, -1)]
-        return ShuffleBuffer.within(slots, shard, workers, runs, history)
+        return ShuffleBuffer.within(slots, shard, workers, runs, self._offsets)
 
     def batches(
         self, blocks: Iterator[Block], buffer: ShuffleBuffer, workers: int, threads: int, cache: Path | None
@@ -137,7 +137,7 @@ class Prefetcher:
         self._chunk_memory = Allowance(for_decoders)  # chunks are to other containers what decoders are to video
         job_steps = _whole_intervals(max(buffer.run, self._least_job_steps), self._intervals)
         decoding = _Decoding(threads, decoders, DiskCache(cache) if cache else None, job_steps)
-        fewest = (self._batch_size + 1) * (self._history or 1)
+        fewest = (self._batch_size + 1) * len(self._offsets)
         count, empty = min(buffer.slots, max(self._slots(workers, self._batch_bytes), fewest)), self._slot_memory.empty
         slots = {name: empty((count, *frame.shape), frame.dtype) for name, frame in self._frames.items()}
         return _FramePool(self._sources, slots, self._history, decoding)
@@ -215,7 +215,7 @@ def _scatter(piece: dict[str, Any], rows: np.ndarray, whole: dict[str, Any], cou
 class _BlockFrames:
     """The distinct frames of a block, the jobs that decode them, and the slots that they get."""
 
-    def __init__(self, block: Block, history: int, job_steps: np.ndarray) -> None:
+    def __init__(self, block: Block, history: History | None, job_steps: np.ndarray) -> None:
         self.block = block
         seen = history_steps(block.step, history)
         episodes = block.episode * len(job_steps) + block.source
@@ -223,7 +223,7 @@ class _BlockFrames:
         self.frame_of = frame_of.reshape(seen.shape)
         (self.episode, self.source), self.step = np.divmod(keys >> 32, len(job_steps)), keys & 0xFFFFFFFF
         self.slot = np.zeros(len(keys), np.intp)
-        batch = np.repeat(np.arange(block.batches), np.diff(block.edges) * history)
+        batch = np.repeat(np.arange(block.batches), np.diff(block.edges) * seen.shape[1])
         first_use, self.last_use = np.full(len(keys), block.batches), np.zeros(len(keys), np.intp)
         np.minimum.at(first_use, frame_of.ravel(), batch)
         np.maximum.at(self.last_use, frame_of.ravel(), batch)
@@ -249,7 +249,7 @@ class _FramePool:
     """
 
     def __init__(
-        self, sources: list[Source], slots: dict[str, np.ndarray], history: int | None, decoding: _Decoding
+        self, sources: list[Source], slots: dict[str, np.ndarray], history: History | None, decoding: _Decoding
     ) -> None:
         self._sources, self._slots, self._history, self._decoding = sources, slots, history, decoding
         self._capacity = len(next(iter(slots.values())))
@@ -281,7 +281,7 @@ class _FramePool:
 
     def _fitting(self, block: Block) -> Iterator[_BlockFrames]:
         """Histories and wide sensors can leave too few slots for a block. Its halves then decode some frames twice."""
-        needed = _BlockFrames(block, self._history or 1, self._decoding.job_steps)
+        needed = _BlockFrames(block, self._history, self._decoding.job_steps)
         if len(needed.slot) <= self._capacity:
             yield needed
         else:

@@ -170,12 +170,20 @@ class ShuffleBuffer(NamedTuple):
     slots: int
 
     @classmethod
-    def within(cls, slots: int, shard: Shard, workers: int, runs: Sequence[int], history: int) -> "ShuffleBuffer":
-        """With the first of `runs` for which a block has a run for each sample of a batch, or else the last."""
+    def within(
+        cls, slots: int, shard: Shard, workers: int, runs: Sequence[int], offsets: Sequence[int]
+    ) -> "ShuffleBuffer":
+        """With the first of `runs` for which a block has a run for each sample of a batch, or else the last.
+
+        `offsets` are those of the history.
+        """
+        history, gaps = len(offsets), np.diff(offsets)
         slots = max(min(slots, _MOST_FRAMES_A_BLOCK), shard.batch_size * history + history)
         most_batches = -(-shard.batches // workers)
         for run in runs:
-            a_batch = shard.batch_size * (run + history - 1) / run
+            a_batch = (
+                shard.batch_size * (run + int(np.minimum(gaps, run).sum())) / run
+            )  # the frames that its samples need
             room = most_batches if sum(shard.shares) <= slots else max(1, int(_FILL * slots / a_batch))
             blocks = -(-most_batches // room)
             if shard.batches // workers // blocks >= run:
