@@ -1,6 +1,5 @@
 """A server that speaks openpi's websocket protocol, as a policy."""
 
-import logging
 import weakref
 from collections import deque
 from collections.abc import Mapping
@@ -10,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ...support.arguments import flag, positive_number
 from ...support.errors import ConfigError, require, unknown
 from .outputs import wrong_output
 from .policy import ChunkPolicy, PerObservation, Policy, entries_of, is_image, rows_of
@@ -20,7 +20,7 @@ def is_address(policy: Any) -> bool:
 
 
 class OpenPIPolicy(ChunkPolicy):
-    """Sends each observation to a policy server, through `openpi-client`. It connects at first use.
+    """Sends each observation to a policy server of openpi. It connects at first use.
 
     Args:
         address: Such as "ws://localhost:8000".
@@ -29,6 +29,7 @@ class OpenPIPolicy(ChunkPolicy):
         prompt: The task in words; by default the observation's instruction, if it has one.
         channel_first: Send images as (3, H, W), as openpi's ALOHA policies take them.
         api_key: For a server that asks for one.
+        timeout: The most seconds to wait for an answer, or None for no limit. A first answer can take minutes.
     """
 
     def __init__(
@@ -38,12 +39,17 @@ class OpenPIPolicy(ChunkPolicy):
         prompt: str | None = None,
         channel_first: bool = False,
         api_key: str | None = None,
+        timeout: float | None = 600,
     ) -> None:
         if not is_address(address):
             raise ConfigError(f'address must start with ws:// or wss://, as "ws://localhost:8000", not {address!r}')
-        self.address, self.keys, self.prompt, self.channel_first = address, keys, prompt, channel_first
+        if not isinstance(keys or {}, Mapping):
+            raise ConfigError(f"keys must map the server's names to the observation's entries, not {keys!r}")
+        self.address, self.keys, self.prompt = address, keys, prompt
+        self.channel_first = flag("channel_first", channel_first)
+        self.timeout = None if timeout is None else positive_number("timeout", timeout)
         self._api_key = api_key
-        self._client: Any = None
+        self._connection: Any = None
 
     def chunks(self) -> Policy:
         return PerObservation(self.infer, stateless=True)
@@ -54,7 +60,7 @@ class OpenPIPolicy(ChunkPolicy):
     def infer(self, observation: Any) -> Any:
         """The server's chunk for one observation: an array (horizon, A), or a dict of such for named groups."""
         request = self._request(observation)
-        reply = self._connected().infer(request)
+        reply = self._exchange(request)
         groups = {name: part for name, part in entries_of(reply).items() if name.startswith(("action.", "actions."))}
         if groups:
             return {name.removeprefix("actions."): np.atleast_2d(part) for name, part in groups.items()}
@@ -64,12 +70,12 @@ class OpenPIPolicy(ChunkPolicy):
 
     def close(self) -> None:
         """Close the connection. The next use opens another."""
-        if self._client is not None:
-            self._client = None
+        if self._connection is not None:
+            self._connection = None
             self._disconnect()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_client": None, "_disconnect": None}
+        return {**vars(self), "_connection": None, "_disconnect": None}
 
     def _request(self, observation: Any) -> dict[str, Any]:
         entries = entries_of(observation)
@@ -94,19 +100,38 @@ class OpenPIPolicy(ChunkPolicy):
             return {key: self._laid_out(part) for key, part in value.items()}
         return np.moveaxis(value, -1, -3) if self.channel_first and is_image(value) else value
 
-    def _connected(self) -> Any:
-        if self._client is None:
-            client_class = require("openpi_client.websocket_client_policy", "openpi").WebsocketClientPolicy
-            with ExitStack() as cleanup:
-                # The client logs to the root logger, which would configure the user's logging if it had no handler.
-                logging.root.addHandler(handler := logging.NullHandler())
-                cleanup.callback(logging.root.removeHandler, handler)
-                try:
-                    self._client = client_class(self.address, api_key=self._api_key)
-                except OSError as error:
-                    raise ConnectionError(f"no policy server answers at {self.address}: {error}") from error
-            self._disconnect = weakref.finalize(self, self._client._ws.close)  # the client has no close of its own
-        return self._client
+    def _exchange(self, request: Mapping[str, Any]) -> Any:
+        packing = require("openpi_client.msgpack_numpy", "openpi")
+        message = packing.packb(request)
+        try:
+            connection = self._connection or self._connect()
+            connection.send(message)
+            reply = connection.recv(self.timeout)
+        except BaseException as error:
+            self.close()  # else a late reply would pass for that of the next request
+            if isinstance(error, TimeoutError):
+                advice = "give OpenPIPolicy a longer timeout="
+                raise TimeoutError(f"{self.address} gave no answer in {self.timeout} s; {advice}") from None
+            if isinstance(error, OSError | require("websockets.exceptions", "openpi").WebSocketException):
+                raise ConnectionError(f"no policy server answers at {self.address}: {error}") from error
+            raise
+        if isinstance(reply, str):
+            self.close()  # as the server does
+            raise RuntimeError(f"the policy server at {self.address} failed:\n{reply}")
+        return packing.unpackb(reply)
+
+    def _connect(self) -> Any:
+        connect = require("websockets.sync.client", "openpi").connect
+        headers = {"Authorization": f"Api-Key {self._api_key}"} if self._api_key else None
+        # A server answers no ping while its model runs, and JAX can compile for minutes.
+        patience = {"open_timeout": self.timeout, "ping_timeout": None, "close_timeout": 1}
+        opened = ExitStack()
+        self._connection = opened.enter_context(
+            connect(self.address, compression=None, max_size=None, additional_headers=headers, **patience)
+        )
+        self._disconnect = weakref.finalize(self, opened.close)
+        self._connection.recv(self.timeout)  # the server's metadata
+        return self._connection
 
 
 class _Broker:

@@ -1,5 +1,10 @@
+import asyncio
 import logging
 import pickle
+import threading
+import time
+from contextlib import closing
+from functools import partial
 
 import numpy as np
 import pytest
@@ -88,3 +93,44 @@ def test_a_used_policy_pickles_and_leaves_logging_alone(ds, server, monkeypatch)
     assert evaluate_open_loop(policy, ds).mae == evaluate_open_loop(pickle.loads(pickle.dumps(policy)), ds).mae == 0
     policy.close()
     assert logging.root.handlers == []
+
+
+def test_a_late_answer_times_out_and_never_passes_for_the_next():
+    may_answer = threading.Event()
+
+    def infer(request):
+        may_answer.wait(20 * (request["state"][0] == 0))
+        return {"actions": request["state"]}
+
+    with serving(infer) as (address, _):
+        policy = OpenPIPolicy(address, timeout=0.2)
+        with pytest.raises(TimeoutError, match="timeout="):
+            policy.infer({"state": np.zeros(2)})
+        may_answer.set()
+        policy.timeout = None
+        assert policy.infer({"state": np.ones(2)}).tolist() == [[1, 1]]
+        policy.close()
+
+
+def test_it_waits_for_a_server_that_answers_no_pings_while_it_compiles(monkeypatch):
+    packing = pytest.importorskip("openpi_client.msgpack_numpy")
+    from websockets.asyncio.server import serve
+    from websockets.sync import client
+
+    async def answer(connection):
+        await connection.send(packing.packb({}))
+        await connection.recv()
+        time.sleep(0.5)  # the model runs inside the event loop
+        await connection.send(packing.packb({"actions": np.ones((4, 2))}))
+        await connection.wait_closed()
+
+    def ask(port):
+        with closing(OpenPIPolicy(f"ws://127.0.0.1:{port}")) as policy:
+            return policy.infer({"state": np.zeros(2)})
+
+    async def session():
+        async with serve(answer, "127.0.0.1", 0) as server:
+            return await asyncio.to_thread(ask, server.sockets[0].getsockname()[1])
+
+    monkeypatch.setattr(client, "connect", partial(client.connect, ping_interval=0.05, ping_timeout=0.05))
+    assert asyncio.run(session()).shape == (4, 2)
