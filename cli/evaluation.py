@@ -93,6 +93,7 @@ class EvaluateCommand:
             policy = self._own_policy()
             if io is None and cameras is None and dataset.absent_cameras.keys().isdisjoint(dataset.cameras):
                 remark_on_absent_cameras(dataset)
+        is_random = self.policy == "random"  # its seed is no option of the evaluation, so a journal knows it by name
         scores = evaluate_open_loop(
             policy,
             dataset,
@@ -106,7 +107,7 @@ class EvaluateCommand:
             batch_size=batch_size,
             traces=_traced(dataset, played, is_journalled=self.resume is not None) if report else [],
             output=self.resume,
-            policy_name=self._name(),
+            policy_name=self._name() + f", seed {self.seed}" if is_random and self.seed else self._name(),
         )
         if output:
             scores.save(output)

@@ -19,9 +19,10 @@ from ..actions.layout import ActionLayout
 from ..actions.quantities import Positions
 from ..envs.replay import ReplayEnv
 from ..episodes import Dataset
-from ..evaluation import OpenPIPolicy, Policy
+from ..evaluation import LeRobotPolicy, OpenPIPolicy, Policy
 from ..evaluation.closed_loop.env import output_coding
 from ..evaluation.open_loop.scoring import why_no_hold
+from ..evaluation.policies.driver import is_folder
 from ..evaluation.policies.openpi import is_address
 from ..evaluation.policies.outputs import stacked
 from ..evaluation.policies.policy import rows_of
@@ -34,15 +35,21 @@ BUILT_IN = ("hold", "random")
 
 
 def load_policy(name: str, server: Mapping[str, Any]) -> Any:
-    """The server at "ws://...", or the object at "module:name" or "file.py:name". A class is called first."""
+    """The server at "ws://...", a checkpoint's folder, or the object at "module:name" or "file.py:name".
+
+    A class is called first.
+    """
     if is_address(name):
         for key in server:
             one_of("--server setting", key, list(inspect.signature(OpenPIPolicy).parameters)[1:])
         return OpenPIPolicy(name, **server)
+    if is_folder(name):
+        return LeRobotPolicy(name)
     place, _, attribute = name.rpartition(":")
     if not attribute or not (place.endswith(".py") or re.fullmatch(r"[\w-]+(\.[\w-]+)*", place)):
         raise ConfigError(
-            f"{unknown('policy', name, BUILT_IN)}; or name your own as module:function, or a server as ws://host:port"
+            f"{unknown('policy', name, BUILT_IN)}; or name your own as module:function, a server as ws://host:port, "
+            "or the folder of a lerobot checkpoint"
         )
     if place.endswith(".py"):
         file = Path(place).expanduser()

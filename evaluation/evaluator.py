@@ -4,16 +4,15 @@ import inspect
 import math
 import operator
 from collections.abc import Callable, Iterator
-from numbers import Real
 from typing import Any
 
 from ..episodes import Dataset
-from ..support.arguments import flag, one_of, whole_number
+from ..support.arguments import flag, one_of, real_number, whole_number
 from ..support.errors import ConfigError
 from .closed_loop.evaluate import ClosedLoop, options_from
 from .closed_loop.result import Result
 from .journal import logger
-from .open_loop.evaluate import evaluate_open_loop
+from .open_loop.evaluate import checked_metrics, evaluate_open_loop
 from .open_loop.report import Metric, OpenLoopReport, name_of
 from .policies.driver import as_policy
 
@@ -60,10 +59,8 @@ class Evaluator:
         self._better: Better
         if "output" in options:
             raise ConfigError("output= would give every evaluation the first one's episodes; save each result instead")
-        if stop_value is not None and not isinstance(stop_value, Real):
-            raise ConfigError(f"stop_value must be a number or None, not {stop_value!r}")
         if is_open and isinstance(metric, Metric):
-            others = [other for other in options.get("metrics", ()) if other != metric]
+            others = [other for other in checked_metrics(options.get("metrics", ())) if other != metric]
             options["metrics"] = [*others, metric]
             self._name, self._better = name_of(metric), metric.better
             self._read = lambda result: result.metrics[name_of(metric)]
@@ -71,14 +68,15 @@ class Evaluator:
             figures = _OPEN_LOOP if is_open else _CLOSED_LOOP
             self._name = one_of("metric", metric or next(iter(figures)), figures)
             self._better, self._read = figures[self._name], operator.attrgetter(self._name)
-        if isinstance(options.get("seeds"), Iterator):  # it is read at every evaluation
-            options["seeds"] = list(options["seeds"])
+        # They are read at every evaluation, and a generator would be empty at the second.
+        options = {name: list(value) if isinstance(value, Iterator) else value for name, value in options.items()}
         if is_open:
             inspect.signature(evaluate_open_loop).bind(None, target, **options)  # a misspelt option shows now
         self._target, self._options, self._keeps_envs = target, options, flag("keep_envs", keep_envs)
         self._loop: ClosedLoop | None = None
         self.every = whole_number("every", every)
-        self.stop_value = stop_value
+        is_endless = stop_value in (None, math.inf, -math.inf)
+        self.stop_value = stop_value if is_endless else real_number("stop_value", stop_value)
         self.last_iteration: int | None = None
         self.best: Result | OpenLoopReport | None = None
         self.best_value: float | None = None
@@ -92,7 +90,7 @@ class Evaluator:
 
     def __call__(self, policy: Any, iteration: int) -> Result | OpenLoopReport | None:
         """The result if an evaluation is due, else None. `improved` then says whether this call found a new best."""
-        self.improved = False
+        self.improved, iteration = False, whole_number("iteration", iteration, least=-1)
         if not self.due(iteration):
             return None
         if isinstance(self._target, Dataset):

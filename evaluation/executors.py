@@ -3,26 +3,24 @@
 import math
 import pickle
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 from ..support.arguments import one_of, whole_number
 from ..support.errors import ConfigError, require
 from ..support.process import limit_cores
 from ..support.terminal import progress
-from .journal import EpisodeRecord, EpisodeRecords, Journal, logger
+from .journal import EpisodeRecord, EpisodeRecords, Journal, is_close, logger
 
 _MOST_DEATHS_PER_WORKER = 3
+_TASKS_ALWAYS_CHECKED = 8  # of more tasks than this, at most a tenth of the finished episodes are played again
 
 
 class Job(Protocol):
-    """All that a process needs in order to play episodes."""
-
-    @property
-    def compared(self) -> tuple[str, ...]:
-        """The entries of a record that must come out the same when its episode is played again."""
+    """All that a process needs in order to play episodes, and to check those of a journal."""
 
     @property
     def capacity(self) -> int:
@@ -30,6 +28,21 @@ class Job(Protocol):
 
     def run(self, waiting: deque[int]) -> EpisodeRecords:
         """Take episodes from `waiting`, which may grow between records, and yield a record as each ends."""
+
+    def first_steps(self) -> "Job":
+        """The job whose records hold only "index" and "first", the checksum of an episode's first output."""
+
+    def repeating(self, record: EpisodeRecord) -> "Job":
+        """The job that plays this record's episode again, in a batch like the one that it had."""
+
+    def outcome(self, record: EpisodeRecord) -> dict[str, Any]:
+        """What must come out the same when the episode is played again."""
+
+    def task_of(self, record: EpisodeRecord) -> str:
+        """The episode's instruction, if it has one."""
+
+    def can_use(self, record: EpisodeRecord) -> bool:
+        """False for a record of an earlier release that scored this episode by other rules."""
 
 
 @dataclass(frozen=True)
@@ -43,25 +56,19 @@ class Executor:
     def __post_init__(self) -> None:
         if one_of("executor", self.name, ("local", "ray")) == "local" and self.ray_options is not None:
             raise ConfigError('ray_options needs executor="ray"')
+        if not isinstance(self.ray_options or {}, Mapping):
+            raise ConfigError(f'ray_options must be a dict such as {{"num_gpus": 1}}, not {self.ray_options!r}')
 
-    def records(
-        self, job: Job, count: int, journal: Journal | None, repeating: Callable[[EpisodeRecord], Job]
-    ) -> EpisodeRecords:
-        """A record for each of `count` episodes, in any order: the journal's, then the rest as they end.
-
-        The journal is trusted only once an episode of it has been played again, by the job that `repeating` gives.
-        """
+    def records(self, job: Job, count: int, journal: Journal | None) -> EpisodeRecords:
+        """A record for each of `count` episodes, in any order: the journal's, then the rest as they end."""
         missing = dict.fromkeys(range(count))
-        first = next((record for record in journal or () if record["index"] in missing), None)
-        if journal and first:
-            check = repeating(first)
-            journal.confirm(first, lambda: self._play_one(check, first["index"]), job.compared)
-        for record in journal or ():
-            if record["index"] in missing:
+        if journal:
+            self._check(job, journal, count)
+            for record in _usable(job, journal, count):
                 del missing[record["index"]]
                 yield record
-        if journal and first:
-            logger.warning("%s already holds %d of the %d episodes", journal.path, count - len(missing), count)
+            if len(missing) < count:
+                logger.warning("%s already holds %d of the %d episodes", journal.path, count - len(missing), count)
         if not missing:
             return
         with closing(self._run(job, deque(missing))) as records:
@@ -70,14 +77,53 @@ class Executor:
                     journal.add(record)
                 yield record
 
-    def _play_one(self, job: Job, index: int) -> EpisodeRecord:
-        (record,) = self._run(job, deque([index]))
-        return record
+    def _check(self, job: Job, journal: Journal, count: int) -> None:
+        """Refuse a journal of another policy.
+
+        Whole episodes are played again: one of each task, and the one whose first output has changed the most.
+        """
+        tasks: dict[str, int] = {}
+        firsts: dict[int, list[float]] = {}
+        finished = 0
+        for record in _usable(job, journal, count):
+            finished += 1
+            tasks.setdefault(job.task_of(record), record["index"])
+            if "first" in record:
+                firsts[record["index"]] = record["first"]
+        most = max(_TASKS_ALWAYS_CHECKED, finished // 10)
+        chosen = list(tasks.values())[:: math.ceil(len(tasks) / most) or 1]
+        if not self._repeats(job, journal, count, chosen):
+            return
+        waiting = deque(index for index in firsts if index not in chosen)
+        changes = {
+            record["index"]: math.dist(firsts[record["index"]], record["first"])
+            for record in (self._run(job.first_steps(), waiting) if waiting else ())
+            if not is_close(firsts[record["index"]], record["first"])
+        }
+        if changes:  # which may be no more than rounding, in another batch
+            self._repeats(job, journal, count, [max(changes, key=changes.__getitem__)])
+
+    def _repeats(self, job: Job, journal: Journal, count: int, indices: list[int]) -> bool:
+        def play_again(record: EpisodeRecord) -> dict[str, Any]:
+            (again,) = self._run(job.repeating(record), deque([record["index"]]))
+            return job.outcome(again)
+
+        records = (record for record in _usable(job, journal, count) if record["index"] in indices)
+        return all(journal.confirm(each["index"], job.outcome(each), partial(play_again, each)) for each in records)
 
     def _run(self, job: Job, waiting: deque[int]) -> EpisodeRecords:
         if self.name == "local":
             return job.run(waiting)
         return run_on_ray(job, waiting, self.workers, self.ray_options or {})
+
+
+def _usable(job: Job, journal: Journal, count: int) -> Iterator[EpisodeRecord]:
+    """The journal's records that count, each episode once."""
+    wanted = set(range(count))
+    for record in journal:
+        if record["index"] in wanted and job.can_use(record):
+            wanted.remove(record["index"])
+            yield record
 
 
 class EvaluationWorker:

@@ -10,10 +10,10 @@ import json
 import logging
 import math
 import os
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
+from numbers import Real
 from typing import Any
 
 import gymnasium
@@ -21,9 +21,10 @@ import numpy as np
 
 from ..actions import Tokenizer
 from ..episodes import Dataset
-from ..episodes.containers.tracks import Track
+from ..episodes.containers.tracks import ImageFiles, Track
 from ..episodes.files import content_version
 from ..samples import PolicyIO
+from ..support.arguments import as_path
 from ..support.errors import ConfigError, DatasetError, listed, option
 from ..support.files import PathLike, write_text
 from ..support.json_files import FileFormat, loading, plain
@@ -49,20 +50,27 @@ class SourceName(str):
     """A policy's name that says only where its code is, and so does not vouch for its weights."""
 
 
+def checked_name(name: Any) -> Any:
+    """A `policy_name`. A checkpoint's path or its step number is a name too."""
+    if name is not None and (isinstance(name, bool) or not isinstance(name, str | os.PathLike | Real)):
+        raise ConfigError(f"policy_name must be text, a path or a number, not {name!r}")
+    return name
+
+
 class Journal:
     """Opens or starts the file at `path`. One that was written with other settings is refused, and left as it is."""
 
     def __init__(self, path: PathLike, settings: Mapping[str, Any], dataset: Dataset | None = None) -> None:
-        self.path = Path(path).expanduser()
+        self.path = as_path("output", path)
         name = settings.get("policy_name")
-        self._is_named = bool(name) and not isinstance(name, SourceName)
+        self._is_named = name not in (None, "") and not isinstance(name, SourceName)
         if self.path.is_dir():
             raise ConfigError(f"output must name a file, but {self.path} is a folder")
-        content = None if dataset is None else digest_content(dataset)
+        content = {"data": None} if dataset is None else _digest_content(dataset)
         if self.path.exists() and self.path.stat().st_size:
             self._check_header(settings, content)
         else:
-            write_text(self.path, json.dumps({**JOURNAL_FILE.header, "settings": settings, "data": content}) + "\n")
+            write_text(self.path, json.dumps({**JOURNAL_FILE.header, "settings": settings, **content}) + "\n")
 
     def __iter__(self) -> Iterator[EpisodeRecord]:
         with self.path.open("rb") as file:
@@ -81,24 +89,21 @@ class Journal:
             start = "" if file.read(1) == b"\n" else "\n"
             file.write(f"{start}{json.dumps(record)}\n".encode())
 
-    def confirm(self, record: EpisodeRecord, play_again: Callable[[], EpisodeRecord], compared: Sequence[str]) -> None:
-        """Refuse the file unless its episode comes out the same, or the policy is named and never repeats itself."""
-
-        def agree(old: EpisodeRecord, new: EpisodeRecord) -> bool:
-            return all(_is_close(plain(old[key]), plain(new[key])) for key in compared if key in old and key in new)
-
-        if agree(record, again := play_again()):
-            return
-        found = f"{self.path}: episode {record['index']} came out differently when it was played again"
-        if agree(again, play_again()):
+    def confirm(self, index: int, stored: Any, play_again: Callable[[], Any]) -> bool:
+        """Whether an episode comes out as `stored`. If not, the file is refused, unless a named policy samples."""
+        if is_close(stored, again := play_again()):
+            return True
+        found = f"{self.path}: episode {index} came out differently when it was played again"
+        if is_close(again, play_again()):
             raise ConfigError(f"{found}, so the policy, the env or the data has changed. {_advice()}")
         if not self._is_named:
             raise ConfigError(
                 f"{found}, and again on a second try. A policy or env that cannot repeat itself is resumed only "
                 f"under a {option('policy_name')} that names its checkpoint, given from the first run on. {_advice()}"
             )
+        return False
 
-    def _check_header(self, settings: Mapping[str, Any], content: str | None) -> None:
+    def _check_header(self, settings: Mapping[str, Any], content: Mapping[str, Any]) -> None:
         with self.path.open("rb") as file:
             try:
                 header = json.loads(file.readline(_LONGEST_HEADER))
@@ -119,7 +124,7 @@ class Journal:
         ]
         if changes:
             raise ConfigError(f"{self.path} is from an evaluation with other settings: {listed(changes)}. {_advice()}")
-        if header.get("data", content) != content:
+        if any(header.get(key, value) != value for key, value in content.items()):
             raise ConfigError(
                 f"{self.path} is from an evaluation of other data: the recording's numbers, frames or colours "
                 f"have changed, on disk or through the options that it is opened with. {_advice()}"
@@ -139,19 +144,20 @@ def _as_far_as(old: Any, new: Any) -> Any:
     return new
 
 
-def _is_close(old: Any, new: Any) -> bool:
+def is_close(old: Any, new: Any) -> bool:
+    """Whether `new` has all of `old`, up to rounding."""
     if isinstance(old, dict) and isinstance(new, dict):
-        return old.keys() <= new.keys() and all(_is_close(old[key], new[key]) for key in old)
+        return old.keys() <= new.keys() and all(is_close(old[key], new[key]) for key in old)
     if isinstance(old, list) and isinstance(new, list):
-        return len(old) == len(new) and all(map(_is_close, old, new))
+        return len(old) == len(new) and all(map(is_close, old, new))
     if isinstance(old, float) and isinstance(new, float):
-        return math.isclose(old, new, rel_tol=_TOLERANCE, abs_tol=1e-9)
+        return math.isclose(old, new, rel_tol=_TOLERANCE, abs_tol=1e-9) or (math.isnan(old) and math.isnan(new))
     return old == new
 
 
 def checksum(output: Any) -> np.ndarray:
     """Two sums of a policy's output, one for each sign, so that none is near zero by chance."""
-    values = _flat(output)
+    values = np.nan_to_num(_flat(output), posinf=0, neginf=0)
     values *= np.arange(1, len(values) + 1)
     return np.array([values.clip(min=0).sum(), values.clip(max=0).sum()])
 
@@ -171,9 +177,9 @@ def describe(value: Any) -> Any:
     if isinstance(value, Dataset):
         return _describe_dataset(value)
     if isinstance(value, Tokenizer):
-        return f"{value.kind} {_digest(value.to_dict())}"
+        return f"{value.kind} {digest(value.to_dict())}"
     if isinstance(value, PolicyIO):
-        return _digest(value.to_dict())
+        return digest(value.settings())
     if isinstance(value, gymnasium.Env):
         return _describe_env(value)
     if isinstance(value, Mapping):
@@ -191,27 +197,31 @@ def describe_weights(policy: Policy) -> str | None:
     """A digest of the policy's `state_dict`, if it has one. It reads every weight."""
     if not isinstance(policy, Weighted):
         return None
-    return _digest(*(_digest(as_numpy(weights)) for weights in policy.state_dict().values()))
+    return digest(*(digest(as_numpy(weights)) for weights in policy.state_dict().values()))
 
 
 def describe_normalizers(env: gymnasium.Env) -> str | None:
     """A digest of the statistics that `env` normalises observations by, if it does."""
     found = [layer.obs_rms for layer in layers(env) if isinstance(layer, gymnasium.wrappers.NormalizeObservation)]
-    return _digest(*(np.stack([moments.mean, moments.var]) for moments in found)) if found else None
+    return digest(*(np.stack([moments.mean, moments.var]) for moments in found)) if found else None
 
 
-def digest_content(dataset: Dataset) -> str:
-    """A digest of what a policy can meet in `dataset`. Frames count by their files, and by the colours of the first."""
+def _digest_content(dataset: Dataset) -> dict[str, str]:
+    """Digests of what a policy can meet in `dataset`. Frames count by their files, and by the colours of the first."""
     cameras = [camera for camera in dataset.cameras if camera not in dataset.absent_cameras]
     digests = []
     files: dict[str, Track] = {}
     for episode in dataset:
-        digests.append(_digest(episode.instruction, episode.actions, episode.rewards, *episode.observations.values()))
+        digests.append(digest(episode.instruction, episode.actions, episode.rewards, *episode.observations.values()))
         files.update({track.path: track for track in map(episode.track, cameras)})
     for camera in cameras:
         with suppress(DatasetError):  # a camera that the policy does not use may be damaged
-            digests.append(_digest(dataset[0].frames(camera)[0]))
-    return _digest(digests, [_size_and_version(files[path]) for path in sorted(files)])
+            digests.append(digest(dataset[0].frames(camera)[0]))
+    images = (track for episode in dataset for track in map(episode.track, cameras) if isinstance(track, ImageFiles))
+    return {
+        "data": digest(digests, [_size_and_version(files[path]) for path in sorted(files)]),
+        "images": digest(*(digest(*map(content_version, track.fingerprint().split())) for track in images)),
+    }
 
 
 def _size_and_version(track: Track) -> tuple[int | str, ...]:
@@ -232,13 +242,14 @@ def _describe_env(env: gymnasium.Env) -> list[Any]:
 
 
 def _describe_dataset(dataset: Dataset) -> dict[str, Any]:
-    digest = _digest(dataset.ids, dataset.lengths, dataset.action_names, dataset.state_names, *dataset.bounds("action"))
+    hashed = digest(dataset.ids, dataset.lengths, dataset.action_names, dataset.state_names, *dataset.bounds("action"))
     source = {"path": str(dataset.path), "split": dataset.split_name, "robot": dataset.robot}
-    return {**source, "episodes": len(dataset), "digest": digest}
+    return {**source, "episodes": len(dataset), "digest": hashed}
 
 
-def _digest(*values: Any) -> str:
-    digest = hashlib.sha256()
+def digest(*values: Any) -> str:
+    """A short hash of arrays and plain values."""
+    hashed = hashlib.sha256()
     for value in values:
-        digest.update(value.tobytes() if isinstance(value, np.ndarray) else repr(value).encode())
-    return digest.hexdigest()[:16]
+        hashed.update(value.tobytes() if isinstance(value, np.ndarray) else repr(value).encode())
+    return hashed.hexdigest()[:16]

@@ -1,5 +1,6 @@
 """Opening saved results."""
 
+from ..support.arguments import as_path
 from ..support.errors import ConfigError
 from ..support.files import PathLike
 from ..support.json_files import loading, read_json
@@ -10,6 +11,7 @@ from .open_loop.report import REPORT_FILE, OpenLoopReport
 
 def load_result(path: PathLike) -> Result | OpenLoopReport | SuiteResult:
     """Open a .json file that `save` wrote, of any kind of evaluation."""
+    path = as_path("path", path)
     with loading(path):
         document = read_json(path)
         if RESULT_FILE.matches(document):

@@ -5,11 +5,11 @@ import io
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ..support.arguments import as_path
 from ..support.errors import ConfigError
 from ..support.files import PathLike, write_text
 from ..support.json_files import plain, write_json
@@ -39,8 +39,7 @@ def bootstrap_interval(values: np.ndarray, statistic: Callable[..., np.ndarray])
         statistic(rng.choice(values, (min(at_once, _RESAMPLES - done), count)), axis=-1)
         for done in range(0, _RESAMPLES, at_once)
     ]
-    low, high = np.percentile(np.concatenate(estimates), [2.5, 97.5])
-    return float(low), float(high)
+    return _middle_95(np.concatenate(estimates))
 
 
 def stratified_interval(scores: np.ndarray, statistic: Callable[[np.ndarray], np.ndarray]) -> Interval:
@@ -55,7 +54,12 @@ def stratified_interval(scores: np.ndarray, statistic: Callable[[np.ndarray], np
     at_once = max(1, _MOST_DRAWS_AT_ONCE // scores.size)
     counts = [min(at_once, _STRATIFIED_RESAMPLES - done) for done in range(0, _STRATIFIED_RESAMPLES, at_once)]
     estimates = [statistic(scores[rng.choice(runs, (count, runs, tasks)), np.arange(tasks)]) for count in counts]
-    low, high = np.percentile(np.concatenate(estimates), [2.5, 97.5])
+    return _middle_95(np.concatenate(estimates))
+
+
+def _middle_95(estimates: np.ndarray) -> Interval:
+    method: Any = "linear" if np.isfinite(estimates).all() else "nearest"  # nothing lies between infinities
+    low, high = np.percentile(estimates, [2.5, 97.5], method=method)
     return float(low), float(high)
 
 
@@ -86,7 +90,8 @@ class Difference:
     def of(cls, differences: Sequence[float]) -> "Difference":
         values = np.array(differences, float)
         counts = (int(np.sum(sign)) for sign in (values > 0, values == 0, values < 0))
-        return cls(float(values.mean()), bootstrap_interval(values, np.mean), *counts)
+        with np.errstate(invalid="ignore"):  # each side may have an episode of minus infinity
+            return cls(float(values.mean()), bootstrap_interval(values, np.mean), *counts)
 
     @property
     def pairs(self) -> int:
@@ -101,7 +106,7 @@ class Difference:
 
 def save(path: PathLike, document: Mapping[str, Any], rows: Sequence[Mapping[str, Any]]) -> None:
     """Write `document` to a .json file, or `rows` to a .csv file."""
-    suffix = Path(path).suffix.lower()
+    suffix = as_path("path", path).suffix.lower()
     if suffix == ".json":
         write_json(path, document)
     elif suffix == ".csv":

@@ -38,13 +38,13 @@ def _keys(_context: click.Context, _option: click.Parameter, given: tuple[str, .
     "-p",
     required=True,
     metavar="POLICY",
-    help="module:function, file.py:function, ws://host:port, hold or random.",
+    help="module:function, file.py:function, ws://host:port, a lerobot checkpoint's folder, hold or random.",
 )
 @click.option(
     "--policy-name", metavar="NAME", help="Names the checkpoint; --resume needs it for a policy that samples."
 )
 @click.option(
-    "--server", multiple=True, metavar="KEY=VALUE", help="For ws://: keys, prompt, channel_first or api_key, in YAML."
+    "--server", multiple=True, metavar="KEY=VALUE", help="For ws://: keys, prompt, channel_first, api_key or timeout."
 )
 @click.option("--io", metavar="FILE.json", help="What the policy sees and gives, as PolicyIO.save wrote it.")
 @click.option("--tokenizer", metavar="FILE.json", help="For a token policy, the tokenizer that it was trained with.")

@@ -87,7 +87,7 @@ _BY_LETTERS = {game.replace("_", ""): game for game in ATARI_57}
 
 def game_name(game: str) -> str:
     """The Atari-57 game that a name or an env id stands for: "ms_pacman", "ALE/MsPacman-v5" and so on."""
-    letters = re.sub(r"^.*/|noframeskip|deterministic|-v\d+$|[ _]", "", game.lower())
+    letters = re.sub(r"^.*/|noframeskip|deterministic|-v\d+$|[ _]", "", str(game).lower())
     if letters not in _BY_LETTERS:
         raise ConfigError(unknown("Atari-57 game", game, ATARI_57))
     return _BY_LETTERS[letters]

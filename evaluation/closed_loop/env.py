@@ -1,8 +1,10 @@
 """The env that an evaluation plays in: numbered episodes, each of which ends with its record."""
 
+import math
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from copy import deepcopy
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +20,9 @@ from ...samples.playback import Playback
 from ...support.success import is_number, success_in
 from ...wrappers.coded_actions import ActionPlayer, StepListener, playback_of
 from ...wrappers.parts.base import Info, Step
-from ...wrappers.parts.layers import layers
+from ...wrappers.parts.layers import WrapperTraits, layers
 from ..journal import EpisodeRecord, checksum
+from ..policies.outputs import failed_step_errors
 from .options import Options
 from .whole_games import Tally, WholeGames, either, listening
 
@@ -29,15 +32,14 @@ _CHECKSUM_PERIOD = 7
 class EvaluationEnv(gymnasium.Wrapper):
     """The user's env as one row of an evaluation. `reset(options={"index": i})` starts episode i.
 
-    A reset's other options are "record", the folder that gets the episode, and "info", whether the policy wants infos.
-    An info holds "record" at an episode's end. Before that, "seen" holds what the policy may see of the env's info.
+    A reset's other options are "record", the folder that gets the episode, and "info" and "task", whether the policy
+    wants those. An info holds "record" at an episode's end. Before that, "seen" holds what the policy may see.
     """
 
     def __init__(self, options: Options, registered_wrappers: int, renders: bool = False) -> None:
         env = options.make_env(renders)
         quicken_resets(env)
-        # A view directly on a replay env has it decode smaller frames, which the recording must not get.
-        env = options.viewed(env if options.record is None else gymnasium.Wrapper(env))
+        env = options.viewed(env if options.record is None else _Recorded(env))
         self._games = WholeGames(env, registered_wrappers)
         super().__init__(self._games)
         self._options, self._undo = options, ExitStack()
@@ -50,6 +52,7 @@ class EvaluationEnv(gymnasium.Wrapper):
         self._players = [layer for layer in layers(env) if isinstance(layer, ActionPlayer)]
         self._listeners: list[StepListener] = []
         self._recorder: _Recorder | None = None
+        self._episodes = 0
         self._single_steps = self._games.tally
         if self._players:
             self._single_steps = Tally()
@@ -68,20 +71,22 @@ class EvaluationEnv(gymnasium.Wrapper):
             self._listeners.append(listener)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        self._index, self._shows_info = options["index"], options.get("info", False)
-        self._seed = self._options.episode_seed(self._index)
-        self._length = self._failed_steps = self._clipped_labels = 0
+        self._index, self._shows_info, self._shows_task = options["index"], options.get("info"), options.get("task")
+        seed = self._options.episode_seed(self._index)
+        self._seed = seed if can_be_seeded(self) else None
+        self._length = self._failed_steps = self._idle_steps = self._clipped_labels = 0
         self._succeeded: bool | None = None
         self._actions: list[Any] = []
         self._checksum = np.zeros(2)
         if self._random_actions is not None:
             # Streams of their own, so that they do not move in step with the env's.
-            self._dice = np.random.default_rng([self._seed, 1])
+            self._dice = np.random.default_rng([seed, 1])
             self._random_actions.seed(int(self._dice.integers(2**32)))
         self._prepare_recorder(options.get("record"))
         recording = None if self._replay is None else {"episode": self._index % len(self._replay.dataset)}
         observation, self._info = self.env.reset(seed=self._seed, options=recording)
         self._single_steps.start_episode()
+        self._task = _instruction(observation, self._info)
         for listener in self._listeners:
             listener.on_reset(observation, self._info)
         return observation, self._seen()
@@ -104,8 +109,9 @@ class EvaluationEnv(gymnasium.Wrapper):
         self._length += 1
         if self._info:
             self._succeeded = either(self._succeeded, success_in(self._info))
-        if not (terminated or truncated or self._length == options.max_steps):
+        if not (terminated or truncated or self._length - self._idle_steps == options.max_steps):
             return observation, 0.0, False, False, self._seen()
+        self._episodes += 1
         if self._recorder is not None:
             self._recorder.save(bool(terminated))
         return observation, 0.0, terminated, not terminated, {"record": self._record(not terminated)}
@@ -126,19 +132,35 @@ class EvaluationEnv(gymnasium.Wrapper):
             self._recorder.metadata = {"seed": self._seed, "index": self._index, **recorded_success}
 
     def _coded_step(self, playback: Playback, output: Any) -> Step:
-        """A step whose output does not decode may cost, but earns nothing."""
+        """A step whose output does not decode may cost, but earns nothing, and never spares the policy a cost."""
         tally = self._games.tally
-        score, invalid_outputs = tally.score, playback.invalid_outputs
-        step = self.env.step(output)
-        if playback.invalid_outputs > invalid_outputs:
-            self._failed_steps += 1
-            tally.score = min(score, tally.score)
+        score, steps, invalid_outputs = tally.score, tally.steps, playback.invalid_outputs
+        observation, reward, terminated, truncated, info = step = self.env.step(output)
+        if playback.invalid_outputs == invalid_outputs:
+            return step
+        self._failed_steps += 1
+        self._idle_steps += tally.steps == steps  # no output has been valid yet, so the env has not moved
+        is_given_up = tally.steps == steps and truncated
+        if self._replay is not None and playback is not playback_of(self._replay):
+            # The held action may well be nearer to the recording than what the policy would have said.
+            missed = len(self._replay.replayed_step()[0]) if is_given_up else tally.steps - steps
+            tally.score = min(tally.score, score - missed * self._failed_replay_errors["action_error"])
+            return observation, reward, terminated, truncated, info | self._failed_replay_errors
+        tally.score = -math.inf if is_given_up else min(score, tally.score)
         return step
+
+    @cached_property
+    def _failed_replay_errors(self) -> dict[str, float]:
+        assert self._replay is not None
+        assert self._playback is not None
+        return self._replay.errors_of(failed_step_errors(self._playback.coding, self._replay.dataset))
 
     def _seen(self) -> Info:
         """Of a replay env only the instruction, since the rest are labels."""
         if self._replay is not None:
             return {"seen": {"instruction": self._info.get("instruction", "")}}
+        if self._shows_task:
+            return {"seen": {"instruction": _instruction(None, self._info) or _task_description(self.env)}}
         return {"seen": self._info} if self._shows_info else {}
 
     def _record(self, truncated: bool) -> EpisodeRecord:
@@ -158,12 +180,19 @@ class EvaluationEnv(gymnasium.Wrapper):
             "failed_steps": self._failed_steps,
             "clipped_labels": self._clipped_labels,
             "info": final_numbers(info),
+            "turn": self._episodes,
         }
         if self._options.output is not None:
-            record["checksum"] = self._checksum.tolist()
+            record.update(checksum=self._checksum.tolist(), task=self._task)
         if self._options.videos is not None:
             record["actions"] = self._actions
         return record
+
+
+class _Recorded(gymnasium.Wrapper):
+    """Tells a `PolicyView` above that the frames are recorded, so that a replay env gives them at full size."""
+
+    traits = WrapperTraits(records=True, is_transparent=True)
 
 
 class _Recorder:
@@ -189,6 +218,11 @@ class _Recorder:
         self._recorders.close()
 
 
+def can_be_seeded(env: gymnasium.Env) -> bool:
+    """False for a Gym env that takes no seed, as `GymToGymnasium` tells."""
+    return vars(env.unwrapped).get("can_be_seeded", True)
+
+
 def output_coding(env: gymnasium.Env) -> ActionCoding | None:
     """What the policy's outputs mean in `env`, where its tokens, its io or its recording tell."""
     if playback := playback_of(env):
@@ -210,6 +244,21 @@ def final_numbers(info: Mapping[str, Any], prefix: str = "") -> dict[str, float]
         elif is_number(value):
             numbers[f"{prefix}{key}"] = float(np.asarray(value).item())
     return numbers
+
+
+def _instruction(observation: Any, info: Info) -> str:
+    shown = observation.get("instruction") if isinstance(observation, Mapping) else None
+    return next((text for text in (shown, info.get("instruction")) if isinstance(text, str)), "")
+
+
+def _task_description(env: gymnasium.Env) -> str:
+    """The task in words, where lerobot's evaluation looks for it."""
+    for name in ("task_description", "task"):
+        with suppress(AttributeError, NotImplementedError):
+            found = env.get_wrapper_attr(name)
+            if isinstance(text := found() if callable(found) else found, str):
+                return text
+    return ""
 
 
 def _sample(space: gymnasium.Space, mask: Any) -> Any:

@@ -4,7 +4,6 @@ import inspect
 import tempfile
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, closing
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,13 +18,13 @@ from ...support.errors import ConfigError, option
 from ...support.files import PathLike
 from ...wrappers.coded_actions import playback_of
 from ..executors import Executor
-from ..journal import EpisodeRecord, Journal, describe, describe_normalizers, describe_weights
-from ..policies.driver import Seated, as_policy
+from ..journal import Journal, describe, describe_normalizers, describe_weights
+from ..policies.driver import as_policy
 from ..policies.policy import Policy
-from .env import EvaluationEnv, output_coding
+from .env import EvaluationEnv, can_be_seeded, output_coding
 from .options import Options
 from .result import EpisodeResult, Result
-from .rollouts import LazyEnvs, Rollouts
+from .rollouts import LazyEnvs, Rollouts, require_distinct_episodes
 from .videos import film
 from .whole_games import count_registered_wrappers
 
@@ -112,6 +111,8 @@ class ClosedLoop:
             self._count = options.episodes or len(options.seeds or self._dataset or range(DEFAULT_EPISODES))
             self._settings = self._describe(env, coding.tokenizer if coding and options.io is None else None)
             game = atari_game(env)
+        if options.seeds is not None and not can_be_seeded(env):
+            raise ConfigError(f"{option('seeds')} does not apply, since this env cannot be seeded")
         self._registered_wrappers = count_registered_wrappers(env)
         self._game = None if self._registered_wrappers else game  # else the reward may not be the game's
 
@@ -130,6 +131,7 @@ class ClosedLoop:
             coding=coding,
             single_steps=single_steps,
             adds_instruction=adds_instruction,
+            checks_seeding=game is None and self._dataset is None,
         )
 
     @property
@@ -140,12 +142,12 @@ class ClosedLoop:
     def run(self, policy: Policy, subfolder: str = "") -> Result:
         """Score `policy`. Videos and recorded episodes go into this subfolder of their folders."""
         options = self._options
-        record = None if options.record is None else _record_folder(Path(options.record, subfolder), options.output)
+        record = None if options.record is None else _record_folder(options.record / subfolder, options.output)
         with ExitStack() as cleanup:
             journal = None
             if options.videos is not None:
                 self._require_rendering()
-                videos = Path(options.videos, subfolder).expanduser()
+                videos = options.videos / subfolder
                 videos.mkdir(parents=True, exist_ok=True)
             if options.output is not None:
                 more = {"policy_weights": describe_weights(policy), "videos": options.videos is not None}
@@ -162,12 +164,15 @@ class ClosedLoop:
         self._envs.close()
 
     def _play(self, job: Rollouts, journal: Journal | None) -> tuple[EpisodeResult, ...]:
-        def repeating(record: EpisodeRecord) -> Rollouts:
-            return replace(job, policy=Seated(job.policy, *record.get("seat", (0, job.capacity))), record=None)
-
+        episodes, outcomes = [], []
         try:
-            with closing(self._executor.records(job, self._count, journal, repeating)) as records:
-                return tuple(sorted(map(EpisodeResult.from_dict, records), key=lambda episode: episode.index))
+            with closing(self._executor.records(job, self._count, journal)) as records:
+                for record in records:
+                    episodes.append(episode := EpisodeResult.from_dict(record))
+                    if job.checks_seeding and "turn" in record and record["seat"][0]:  # row 0 had trial resets
+                        outcomes.append((episode.seed, record["turn"], (episode.score, episode.length)))
+            require_distinct_episodes(outcomes)
+            return tuple(sorted(episodes, key=lambda episode: episode.index))
         except BaseException:
             self.close()  # a step may be half done
             raise
@@ -194,10 +199,10 @@ class ClosedLoop:
                 raise ConfigError(f'videos need an env with render_mode="rgb_array", not {env.render_mode!r}')
 
 
-def _record_folder(record: Path, output: PathLike | None) -> Path:
+def _record_folder(record: Path, output: Path | None) -> Path:
     """Only a resumed evaluation adds to a folder, so that the episodes of two never mix."""
-    folder = record.expanduser().absolute()
-    resumes = output is not None and Path(output).expanduser().is_file()
+    folder = record.absolute()
+    resumes = output is not None and output.is_file()
     is_empty = folder.is_dir() and not any(folder.glob("[!.]*"))
     if folder.exists() and not (is_empty or (resumes and folder.is_dir())):
         raise ConfigError(f"record must name a new or empty folder, but {folder} is in use")

@@ -14,10 +14,11 @@ import numpy as np
 
 from ...envs.factory import make
 from ...samples import as_io
-from ...support.arguments import share, whole_number
+from ...support.arguments import as_path, share, whole_number
 from ...support.errors import ConfigError, option
 from ...wrappers import PolicyView
 from ...wrappers.parts.normalizer_files import require_statistics
+from ..journal import checked_name
 
 _VIEW_OPTIONS = list(inspect.signature(PolicyView).parameters)[1:]
 
@@ -38,6 +39,10 @@ class Options(SimpleNamespace):
         self.seed = whole_number("seed", self.seed, least=0)
         self.seeds = _checked_seeds(self.seeds, self.episodes)
         self.epsilon = share("epsilon", self.epsilon, most=1)
+        self.policy_name = checked_name(self.policy_name)
+        for name in ("videos", "record", "output"):
+            if (path := getattr(self, name)) is not None:
+                setattr(self, name, as_path(name, path))
         if self.io is not None:
             self.io = as_io(self.io)
         elif needless := [name for name in self.given if name in _VIEW_OPTIONS and name != "execute"]:

@@ -1,5 +1,6 @@
 """The result of a closed-loop evaluation: its episodes, their statistics and videos, and the comparison of two."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ...frames.resize import Size, as_size, resize
-from ...support.arguments import whole_number
+from ...support.arguments import flag, whole_number
 from ...support.errors import ConfigError, listed, option
 from ...support.files import PathLike
 from ...support.json_files import FileFormat, number, plain
@@ -32,6 +33,7 @@ RESULT_FILE = FileFormat("gymreel.closed_loop", 1, "a closed-loop result")
 _SUMMARY = (
     *("mean", "std", "min", "max", "iqm", "iqm_interval", "success_rate", "success_interval", "any_success_rate"),
     *("any_success_interval", "truncated", "failure_rate", "clipped_label_rate", "human_normalized", "info"),
+    "seeded",
 )
 
 # Arguments of an env that change what a policy is shown, and not what it has to do.
@@ -46,11 +48,12 @@ class EpisodeResult:
     """One whole episode. `info` holds the last step's numbers.
 
     `success` is that of the last step, and `any_success` whether some step had it. They are None where the env did
-    not say, and `any_success` also where a file of gymreel 0.1 does not.
+    not say, and `any_success` also where a file of gymreel 0.1 does not. `seed` is None where the env takes
+    none. `score` is minus infinity where the policy gave no valid output, so that the env was never stepped.
     """
 
     index: int
-    seed: int
+    seed: int | None
     score: float
     length: int
     truncated: bool
@@ -65,7 +68,8 @@ class EpisodeResult:
         entry = {"any_success": entry["success"] or None, "clipped_labels": 0, **entry}
         known = {part.name: entry[part.name] for part in fields(cls)}
         info = {key: number(value) for key, value in entry["info"].items()}
-        return cls(**{**known, "score": number(entry["score"]), "info": info})
+        never_played = entry["score"] is None and entry["failed_steps"] == entry["length"]  # JSON has no infinity
+        return cls(**{**known, "score": -math.inf if never_played else number(entry["score"]), "info": info})
 
 
 @dataclass(frozen=True)
@@ -122,9 +126,14 @@ class Result:
         return np.array([episode.length for episode in self.episodes])
 
     @property
-    def seeds(self) -> list[int]:
-        """Each episode's seed, as `env.reset` takes it."""
+    def seeds(self) -> list[int | None]:
+        """Each episode's seed, as `env.reset` takes it, or None if it had none."""
         return [episode.seed for episode in self.episodes]
+
+    @property
+    def seeded(self) -> bool:
+        """Whether each episode started from a seed of its own. If not, another run may play other episodes."""
+        return None not in self.seeds
 
     @property
     def mean(self) -> float:
@@ -132,7 +141,7 @@ class Result:
 
     @property
     def std(self) -> float:
-        return float(self.returns.std())
+        return float(self.returns.std()) if math.isfinite(self.mean) else math.nan
 
     @property
     def min(self) -> float:
@@ -218,7 +227,7 @@ class Result:
             raise ConfigError(f"a closed-loop result compares only with another, not with {other!r}")
         if self.game != other.game:
             raise ConfigError(f"results of different games do not compare: {self.game} and {other.game}")
-        if not allow_other_task:
+        if not flag("allow_other_task", allow_other_task):
             _check_same_task(self.settings, other.settings, with_limits=bool(self.truncated or other.truncated))
         return _paired_difference(self.episodes, other.episodes, is_replay=bool(self.settings.get("dataset")))
 
@@ -264,6 +273,10 @@ class Result:
                 rows.append(
                     (label, f"{rate:.1%} ({describe_interval(share_interval(rate, len(self.episodes)), '.1%')})")
                 )
+        if not self.seeded:
+            rows.append(("unseeded", "the env takes no seed for each episode, so another run may play other episodes"))
+        if never_played := np.count_nonzero(np.isneginf(self.returns)):
+            rows.append(("never played", f"{never_played} episodes had no valid output, and score -inf"))
         if self.failure_rate:
             rows.append(("failed steps", f"{self.failure_rate:.2%} (invalid tokens)"))
         if self.clipped_label_rate:
@@ -316,7 +329,9 @@ def _paired_difference(
         raise ConfigError(f"the two results share no episode's seed; evaluate both with the same {option('seed')}")
 
     def between(first: Sequence[float] | None, second: Sequence[float] | None) -> Difference | None:
-        return Difference.of([first[i] - second[j] for i, j in pairs]) if first and second else None
+        if not (first and second):
+            return None
+        return Difference.of([0 if first[i] == second[j] else first[i] - second[j] for i, j in pairs])  # -inf too
 
     return ResultDifference(
         **vars(between([episode.score for episode in ours], [episode.score for episode in theirs])),
@@ -325,9 +340,9 @@ def _paired_difference(
     )
 
 
-def _positions(episodes: Sequence[EpisodeResult], is_replay: bool) -> dict[tuple[int, int], int]:
+def _positions(episodes: Sequence[EpisodeResult], is_replay: bool) -> dict[tuple[int | None, int], int]:
     """Where each episode stands, by its seed and which use of that seed it is. In a replay env, its index counts."""
-    uses: Counter[int] = Counter()
+    uses: Counter[int | None] = Counter()
     positions = {}
     for position, episode in enumerate(episodes):
         uses[episode.seed] += 1

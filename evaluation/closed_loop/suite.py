@@ -3,12 +3,11 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ...support.arguments import one_of, whole_number
+from ...support.arguments import as_path, name_list, one_of, whole_number
 from ...support.errors import ConfigError, listed
 from ...support.files import PathLike
 from ...support.json_files import FileFormat, number, plain
@@ -20,6 +19,7 @@ from .result import Result
 
 SUITE_FILE = FileFormat("gymreel.suite", 1, "a suite's result")
 
+_FOLDERS = ("output", "videos", "record")
 _SUITES = {"atari_57": ATARI_57, "atari_100k": ATARI_100K}
 
 # Each takes scores of shape (..., runs, games).
@@ -42,6 +42,8 @@ class SuiteResult:
     results: Mapping[str, Sequence[Result]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        if not isinstance(self.scores, Mapping):
+            raise ConfigError(f'scores must map each game to its runs, as {{"pong": [20.1]}}, not {self.scores!r:.100}')
         scores = [np.array(runs, float, ndmin=1).tolist() for runs in self.scores.values()]
         games = _checked_games(self.scores)
         if len({len(runs) for runs in scores}) > 1 or np.ndim(scores) != 2 or not np.size(scores):
@@ -147,14 +149,17 @@ def evaluate_suite(
         seed: Run r is evaluated with the seed `seed + r`.
         options: For `evaluate`. `output`, `videos` and `record` name folders, with an entry for each game and run.
     """
-    names = _checked_games(_SUITES[one_of("games", games, _SUITES)] if isinstance(games, str) else games)
+    is_suite = isinstance(games, str) and games.lower().startswith("atari")
+    names = _checked_games(_SUITES[one_of("games", games, _SUITES)] if is_suite else name_list("games", games))
     runs, seed = whole_number("runs", runs), whole_number("seed", seed, least=0)
     if not callable(policy_for) or "env_id" in options:
         raise ConfigError("evaluate_suite takes a function of (game, run) that gives the policy, and games=")
 
+    folders = {key: as_path(key, options[key]) for key in _FOLDERS if options.get(key) is not None}
+
     def one(game: str, run: int) -> Result:
         entries = {"output": f"{game}-{run}.jsonl", "videos": f"{game}-{run}", "record": f"{game}-{run}"}
-        places = {key: Path(options[key], name) for key, name in entries.items() if options.get(key) is not None}
+        places = {key: folder / entries[key] for key, folder in folders.items()}
         env_id = f"ALE/{game.title().replace('_', '')}-v5"
         return evaluate(policy_for(game, run), config, seed=seed + run, env_id=env_id, **{**options, **places})
 

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -19,8 +19,9 @@ from ...support.arguments import whole_number
 from ...support.errors import ConfigError, listed, option
 from ...support.files import PathLike
 from ..executors import EpisodeRecords, Executor
-from ..journal import Journal, describe, describe_weights
+from ..journal import EpisodeRecord, Journal, checked_name, checksum, describe, describe_weights
 from ..policies.driver import Driver, Seated, as_policy
+from ..policies.lerobot import LeRobotPolicy
 from ..policies.outputs import as_numbers, as_tokens, refuse_integers, wrong_output
 from ..policies.policy import Policy
 from .batches import walk_rows
@@ -32,6 +33,99 @@ from .totals import summarize
 _EPISODES_PER_ROW = 4
 
 
+def evaluate_open_loop(
+    policy: Any,
+    ds: Dataset | PathLike,
+    horizon: int | None = None,
+    stride: int = 1,
+    history: int | None = None,
+    cameras: Sequence[str] | None = None,
+    image_size: Any = None,
+    tokenizer: Tokenizer | PathLike | None = None,
+    *,
+    io: PolicyIO | PathLike | None = None,
+    batch_size: int = 8,
+    metrics: Iterable[Metric] = (),
+    traces: Iterable[int] = (),
+    output: PathLike | None = None,
+    policy_name: str | None = None,
+    executor: str = "local",
+    workers: int | None = None,
+    ray_options: Mapping[str, Any] | None = None,
+) -> OpenLoopReport:
+    """Score a policy's predictions against recorded actions, beside baselines that have learned nothing.
+
+    Args:
+        policy: A function from a batch of observations to (B, A) or (B, horizon, A) actions or their tokens, with
+            an optional `reset(mask)`.
+        ds: A dataset, or the path of one.
+        horizon: How many steps of each prediction are scored; by default all.
+        stride: The policy is asked at every `stride`th step.
+        history: Gives observations a second axis with this many consecutive steps, oldest first. A lerobot policy
+            gets as many as it looks at.
+        cameras: The cameras that the policy sees; by default all.
+        image_size: Their (height, width); by default as recorded.
+        tokenizer: For a token policy, the tokenizer that it was trained with, or its file.
+        io: What the policy was trained with, or its file. It stands for the four arguments above, and errors are
+            still in the robot's units.
+        batch_size: Rows in the policy's batch, each following one episode. It changes no result.
+        metrics: Further measures, for the policy and the baselines alike.
+        traces: Positions of the episodes whose predictions are kept, in `report.traces`.
+        output: The journal: a file that gets each finished episode, so that the same call resumes.
+        policy_name: Saved with the report. `output` is refused under another name.
+        executor: "local", or "ray" for the cluster that `ray.init` connected to.
+        workers: How many Ray workers; by default as many as the cluster has room for.
+        ray_options: Ray's options for each worker, such as {"num_gpus": 1}.
+    """
+    policy = as_policy(policy)
+    runner = Executor(executor, workers, ray_options)
+    if workers and executor == "local":
+        raise ConfigError('workers needs executor="ray"; frames are decoded on every core without it')
+    dataset = ds if isinstance(ds, Dataset) else open_dataset(ds)
+    if not len(dataset):
+        raise ConfigError(f"no episode of {dataset.path} is selected")
+    horizon = None if horizon is None else whole_number("horizon", horizon)
+    stride, batch_size = whole_number("stride", stride), whole_number("batch_size", batch_size)
+    traces = traces if isinstance(traces, Iterable) and not isinstance(traces, str) else [traces]
+    kept = sorted({whole_number("each of traces", position, 0, len(dataset) - 1) for position in traces})
+    if io is None:
+        tokenizer = None if tokenizer is None else _checked_tokenizer(tokenizer, dataset)
+        steps = tokenizer.horizon if tokenizer else None
+        coding = ActionCoding(dataset.action_layout, steps, tokenizer, groups=groups_of(dataset))
+        history = policy.history if history is None and isinstance(policy, LeRobotPolicy) else history
+        view = plain_io(dataset, cameras, image_size, history)
+    else:
+        settled = {"history": history, "cameras": cameras, "image_size": image_size, "tokenizer": tokenizer}
+        if given := [option(name) for name, value in settled.items() if value is not None]:
+            raise ConfigError(f"{option('io')} already says what the policy sees and gives: leave out {listed(given)}")
+        io = as_io(io)
+        io.check_fits(dataset)
+        coding, view = io.coding, io
+    if horizon and (io or coding.horizon) and horizon > (coding.horizon or 1):
+        whose = "io" if io else "tokenizer"
+        raise ConfigError(f"horizon is {horizon}, but the {whose}'s chunks have {coding.horizon or 1} steps")
+    scoring = Scoring(dataset, horizon, stride, coding, checked_metrics(metrics), Baselines(dataset), kept)
+    settings = describe(
+        {
+            "dataset": dataset,
+            "observations": {name: of.shape for name, of in {**view.sensor_signals, **view.frame_signals}.items()},
+            "horizon": horizon,
+            "stride": stride,
+            "history": view.history,
+            "tokenizer": None if io else coding.tokenizer,
+            "io": io,
+            "metrics": [name_of(metric) for metric in scoring.metrics],
+            "policy_name": checked_name(policy_name),
+        }
+    )
+    journal = None
+    if output is not None:
+        journal = Journal(output, dict(settings, policy_weights=describe_weights(policy), traces=kept), dataset)
+    job = Predictions(policy, scoring, view, batch_size, io)
+    with closing(runner.records(job, len(dataset), journal)) as records:
+        return summarize(records, scoring, settings)
+
+
 @dataclass(frozen=True)
 class Predictions:
     """The open-loop job."""
@@ -41,8 +135,7 @@ class Predictions:
     view: PolicyIO  # `io`, or without one the recording as it is
     batch_size: int
     io: PolicyIO | None
-
-    compared: ClassVar = ("sums", "scores")
+    only_first_steps: bool = False
 
     @property
     def capacity(self) -> int:
@@ -55,7 +148,9 @@ class Predictions:
         rows = driver.rows(min(self.batch_size, len(positions)))
         scorers: dict[int, EpisodeScorer] = {}
         steps = (self.io.horizon or 1) if self.io else None
-        with closing(walk_rows(self.scoring.dataset, self.view, positions, rows, self.scoring.stride)) as walk:
+        dataset = self.scoring.dataset
+        stride = int(dataset.lengths.max()) if self.only_first_steps else self.scoring.stride
+        with closing(walk_rows(dataset, self.view, positions, rows, stride)) as walk:
             for places, batch in walk:
                 starts = np.array([place is not None and place.step == 0 for place in places])
                 playing = np.array([place is not None for place in places])
@@ -65,10 +160,29 @@ class Predictions:
                 for row, place in enumerate(places):
                     if place is None:
                         continue
+                    if self.only_first_steps:
+                        yield {"index": place.position, "first": checksum(predictions[row]).tolist()}
+                        continue
                     if place.step == 0:
                         scorers[row] = EpisodeScorer(self.scoring, place.episode, place.position, events)
                     if record := scorers[row].add(predictions[row]):
                         yield record
+
+    def first_steps(self) -> "Predictions":
+        return replace(self, only_first_steps=True)
+
+    def repeating(self, record: EpisodeRecord) -> "Predictions":
+        return replace(self, policy=Seated(self.policy, 0, min(self.batch_size, len(self.scoring.dataset))))
+
+    def outcome(self, record: EpisodeRecord) -> dict[str, Any]:
+        return {"sums": record["sums"]["policy"], "scores": record["scores"].get("policy", {})}
+
+    def task_of(self, record: EpisodeRecord) -> str:
+        return self.scoring.dataset[record["index"]].instruction
+
+    def can_use(self, record: EpisodeRecord) -> bool:
+        has_failures = sum(record["sums"]["policy"]["steps"]) < record["labelled_steps"]
+        return "first" in record or not (has_failures and self.scoring.metrics)
 
     def _checked(self, output: Any, rows: int, steps: int | None) -> np.ndarray:
         """A copy of the output as (rows, steps, width). `steps` is None until the first batch has shown it."""
@@ -100,97 +214,6 @@ class Predictions:
         return array.reshape(rows, -1, width).copy()
 
 
-def evaluate_open_loop(
-    policy: Any,
-    ds: Dataset | PathLike,
-    horizon: int | None = None,
-    stride: int = 1,
-    history: int | None = None,
-    cameras: Sequence[str] | None = None,
-    image_size: Any = None,
-    tokenizer: Tokenizer | PathLike | None = None,
-    *,
-    io: PolicyIO | PathLike | None = None,
-    batch_size: int = 8,
-    metrics: Iterable[Metric] = (),
-    traces: Iterable[int] = (),
-    output: PathLike | None = None,
-    policy_name: str | None = None,
-    executor: str = "local",
-    workers: int | None = None,
-    ray_options: Mapping[str, Any] | None = None,
-) -> OpenLoopReport:
-    """Score a policy's predictions against recorded actions, beside baselines that have learned nothing.
-
-    Args:
-        policy: A function from a batch of observations to (B, A) or (B, horizon, A) actions or their tokens, with
-            an optional `reset(mask)`.
-        ds: A dataset, or the path of one.
-        horizon: How many steps of each prediction are scored; by default all.
-        stride: The policy is asked at every `stride`th step.
-        history: Gives observations a second axis with this many consecutive steps, oldest first.
-        cameras: The cameras that the policy sees; by default all.
-        image_size: Their (height, width); by default as recorded.
-        tokenizer: For a token policy, the tokenizer that it was trained with, or its file.
-        io: What the policy was trained with, or its file. It stands for the four arguments above, and errors are
-            still in the robot's units.
-        batch_size: Rows in the policy's batch, each following one episode. It changes no result.
-        metrics: Further measures, for the policy and the baselines alike.
-        traces: Positions of the episodes whose predictions are kept, in `report.traces`.
-        output: A file that gets each finished episode. Running again with it resumes.
-        policy_name: Saved with the report. `output` is refused under another name.
-        executor: "local", or "ray" for the cluster that `ray.init` connected to.
-        workers: How many Ray workers; by default as many as the cluster has room for.
-        ray_options: Ray's options for each worker, such as {"num_gpus": 1}.
-    """
-    policy = as_policy(policy)
-    runner = Executor(executor, workers, ray_options)
-    if workers and executor == "local":
-        raise ConfigError('workers needs executor="ray"; frames are decoded on every core without it')
-    dataset = ds if isinstance(ds, Dataset) else open_dataset(ds)
-    if not len(dataset):
-        raise ConfigError(f"no episode of {dataset.path} is selected")
-    horizon = None if horizon is None else whole_number("horizon", horizon)
-    stride, batch_size = whole_number("stride", stride), whole_number("batch_size", batch_size)
-    kept = sorted({whole_number("each of traces", position, 0, len(dataset) - 1) for position in traces})
-    if io is None:
-        tokenizer = None if tokenizer is None else _checked_tokenizer(tokenizer, dataset)
-        steps = tokenizer.horizon if tokenizer else None
-        coding = ActionCoding(dataset.action_layout, steps, tokenizer, groups=groups_of(dataset))
-        view = plain_io(dataset, cameras, image_size, history)
-    else:
-        settled = {"history": history, "cameras": cameras, "image_size": image_size, "tokenizer": tokenizer}
-        if given := [option(name) for name, value in settled.items() if value is not None]:
-            raise ConfigError(f"{option('io')} already says what the policy sees and gives: leave out {listed(given)}")
-        io = as_io(io)
-        io.check_fits(dataset)
-        coding, view = io.coding, io
-    if horizon and (io or coding.horizon) and horizon > (coding.horizon or 1):
-        whose = "io" if io else "tokenizer"
-        raise ConfigError(f"horizon is {horizon}, but the {whose}'s chunks have {coding.horizon or 1} steps")
-    scoring = Scoring(dataset, horizon, stride, coding, _checked_metrics(metrics), Baselines(dataset), kept)
-    settings = describe(
-        {
-            "dataset": dataset,
-            "observations": {name: of.shape for name, of in {**view.sensor_signals, **view.frame_signals}.items()},
-            "horizon": horizon,
-            "stride": stride,
-            "history": view.history,
-            "tokenizer": None if io else coding.tokenizer,
-            "io": io,
-            "metrics": [name_of(metric) for metric in scoring.metrics],
-            "policy_name": policy_name,
-        }
-    )
-    journal = None
-    if output is not None:
-        journal = Journal(output, dict(settings, policy_weights=describe_weights(policy), traces=kept), dataset)
-    job = Predictions(policy, scoring, view, batch_size, io)
-    seated = replace(job, policy=Seated(policy, 0, min(batch_size, len(dataset))))
-    with closing(runner.records(job, len(dataset), journal, lambda _: seated)) as records:
-        return summarize(records, scoring, settings)
-
-
 def _checked_tokenizer(given: Any, dataset: Dataset) -> Tokenizer:
     if not isinstance(given, Tokenizer | str | os.PathLike) or is_kind(given):
         raise ConfigError(
@@ -202,7 +225,7 @@ def _checked_tokenizer(given: Any, dataset: Dataset) -> Tokenizer:
     return tokenizer
 
 
-def _checked_metrics(given: Iterable[Metric]) -> list[Metric]:
+def checked_metrics(given: Iterable[Metric]) -> list[Metric]:
     metrics = list(given) if isinstance(given, Iterable) else [given]
     for metric in metrics:
         if not isinstance(metric, Metric) or isinstance(metric, type):

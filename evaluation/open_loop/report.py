@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
+from ...support.arguments import real_number
 from ...support.errors import ConfigError, listed
 from ...support.files import PathLike
 from ...support.json_files import FileFormat, number, plain
@@ -44,6 +45,9 @@ class WithinTolerance(Metric):
 
     tolerance: float
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "tolerance", real_number("tolerance", self.tolerance, least=0))
+
     @property
     def name(self) -> str:
         return f"within {self.tolerance:g}"
@@ -59,7 +63,9 @@ REPORT_FILE = FileFormat("gymreel.open_loop", 1, "an open-loop report")
 
 CAVEAT = "Open loop: agreement with a recording. It does not measure task success."
 
+_DERIVED = ("horizon", "best_baseline", "gain", "verdict", "worst_joint", "worst_episodes")
 _MOST_SHOWN = 3
+_OMITTED = "this report of an earlier release leaves them out of its errors"
 
 
 class Labelled(dict[str, float]):
@@ -79,7 +85,10 @@ class Labelled(dict[str, float]):
 
 @dataclass(frozen=True, repr=False)
 class Errors:
-    """One predictor's errors, in the recording's units. The `per_` entries are MAE."""
+    """One predictor's errors, in the recording's units. The `per_` entries are MAE.
+
+    `scored_steps` has a digest of each episode's scored steps and their labels. A file of gymreel 0.2 has none.
+    """
 
     mae: float
     per_joint: Labelled
@@ -92,6 +101,7 @@ class Errors:
     mse_per_episode: Labelled
     mse_per_horizon: list[float]
     metrics: dict[str, float]
+    scored_steps: Mapping[str, str] = field(default_factory=dict, compare=False, kw_only=True)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(mae={self.mae:.5g}, mse={self.mse:.5g})"
@@ -101,13 +111,14 @@ class Errors:
 class Moment:
     """One bad prediction: its episode's id, its step, its MAE over all joints, and the joint that was furthest off.
 
-    The other fields are empty in a file from a release that did not store them.
+    The other fields are empty in a file from a release that did not store them. A prediction that `failed` to decode
+    has no values of its own.
 
     Attributes:
-        joint_error: That joint's error.
+        joint_error: How far `predicted` is from `recorded`.
         recorded: That joint's recorded action, `ahead` steps after `step`.
         predicted: The policy's value for it.
-        baselines: Each baseline's error on that joint.
+        baselines: How far each baseline is from `recorded`.
         baseline_values: Each baseline's value for it.
         ahead: The step of the chunk at which the joint was furthest off.
         chunk: The whole prediction, as (horizon, A).
@@ -124,9 +135,12 @@ class Moment:
     baseline_values: Mapping[str, float] = field(default_factory=dict, compare=False)
     ahead: int = field(default=0, compare=False)
     chunk: Sequence[Sequence[float]] = field(default=(), compare=False, repr=False)
+    failed: bool = field(default=False, compare=False)
 
     def __str__(self) -> str:
         place = f"{self.episode}, step {self.step}"
+        if self.failed:
+            return f"{place}: the tokens do not decode"
         if self.joint_error is None:
             return f"{place}: MAE {self.mae:.5g} over all joints, most in {self.joint}"
         rivals = ", ".join(f"{name} {error:.5g}" for name, error in self.baselines.items())
@@ -173,8 +187,14 @@ class OpenLoopReport(Errors):
 
     @property
     def worst_episodes(self) -> list[str]:
-        """Every episode's id, highest MAE first. Those in which every prediction failed lead."""
+        """Every episode's id, highest MAE first."""
         return sorted(self.per_episode, key=lambda name: -np.nan_to_num(self.per_episode[name], nan=np.inf))
+
+    @property
+    def worst_joint(self) -> str | None:
+        """The joint with the highest MAE, or None if no joint has an error."""
+        wrong = [name for name, mae in self.per_joint.items() if mae > 0]
+        return max(wrong, key=self.per_joint.__getitem__, default=None)
 
     @property
     def best_baseline(self) -> str:
@@ -195,6 +215,8 @@ class OpenLoopReport(Errors):
         rival = f"the best baseline, {self.best_baseline}"
         if math.isnan(self.mae):
             return "No prediction of the policy could be scored."
+        if self._omits_failures:
+            return f"{self.failure_rate:.2%} of the policy's predictions were not scored; evaluate it again."
         if self.gain == -math.inf:
             return f"The policy is worse than {rival}, which has no error."
         if self.gain <= -0.1:
@@ -212,55 +234,81 @@ class OpenLoopReport(Errors):
         if self.clipped_label_rate:
             remarks.append(f"{self.clipped_label_rate:.2%} of the labels lie outside the tokenizer's range.")
         if self.failure_rate:
-            remarks.append(f"{self.failure_rate:.2%} of predictions failed to decode; the policy's errors omit them.")
+            counted = _OMITTED if self._omits_failures else "each joint counts as off by its whole range there"
+            remarks.append(f"{self.failure_rate:.2%} of predictions failed to decode; {counted}.")
         return remarks
+
+    @property
+    def _omits_failures(self) -> bool:
+        return bool(self.failure_rate) and not self.scored_steps
 
     @property
     def _available(self) -> dict[str, Errors]:
         return {name: errors for name, errors in self.baselines.items() if errors is not None}
 
     def compare(self, other: Errors) -> Difference:
-        """This MAE minus that of another report or of a baseline, over the episodes that both scored.
+        """This MAE minus that of another report or of a baseline, over the episodes that both have.
 
-        Reports of different recordings, joints or horizons are refused.
+        Both must have scored the same steps of those episodes, with the same joints and horizon.
         """
+        if not isinstance(other, Errors):
+            raise ConfigError(f"an open-loop report compares only with another or with a baseline, not with {other!r}")
         if len(other.per_horizon) != self.horizon:
             raise ConfigError(f"horizons of {self.horizon} and {len(other.per_horizon)} do not compare")
         if list(other.per_joint) != list(self.per_joint):
             joints = f"{listed(self.per_joint)} against {listed(other.per_joint)}"
             raise ConfigError(f"the two reports are of different joints: {joints}")
-        differences = [mae - other.per_episode.get(name, math.nan) for name, mae in self.per_episode.items()]
-        if np.isnan(differences).all():
+        shared = [name for name in self.per_episode if name in other.per_episode]
+        if not shared:
             raise ConfigError("the two reports share no scored episode")
-        if isinstance(other, OpenLoopReport) and not self._has_same_data(other):
-            paths = " and ".join(dict.fromkeys(report.settings["dataset"]["path"] for report in (self, other)))
-            raise ConfigError(f"the two reports are of different recordings, splits or robot profiles ({paths})")
-        return Difference.of([value for value in differences if not math.isnan(value)])
+        if self._omits_failures or (isinstance(other, OpenLoopReport) and other._omits_failures):
+            raise ConfigError("a report of an earlier release leaves out its failed steps; evaluate that policy again")
+        if not self._scored_the_same_steps(other, shared):
+            reports = [report.settings for report in (self, other) if isinstance(report, OpenLoopReport)]
+            paths = listed(dict.fromkeys(settings["dataset"]["path"] for settings in reports))
+            strides = listed(dict.fromkeys(settings["stride"] for settings in reports))
+            raise ConfigError(
+                "the two reports scored other steps: they are of different recordings, splits, trims, robot profiles "
+                f"or strides ({paths}; stride {strides})"
+            )
+        return Difference.of([self.per_episode[name] - other.per_episode[name] for name in shared])
 
-    def _has_same_data(self, other: "OpenLoopReport") -> bool:
-        """A baseline's errors depend on the data alone, so they identify a recording even after it was moved."""
+    def _scored_the_same_steps(self, other: Errors, shared: Sequence[str]) -> bool:
+        if self.scored_steps and other.scored_steps:
+            return all(self.scored_steps[name] == other.scored_steps[name] for name in shared)
+        if not isinstance(other, OpenLoopReport):
+            return any(other is errors for errors in self.baselines.values())
+        # A file of an earlier release. A baseline's errors depend on the data alone, so they can stand in.
+        if self.settings["stride"] != other.settings["stride"]:
+            return False
         witness = "mean" if self.per_episode.keys() == other.per_episode.keys() else "hold"
         ours, theirs = self.baselines.get(witness), other.baselines.get(witness)
-        if ours and theirs and self.settings["stride"] == other.settings["stride"]:
-            shared = ours.per_episode.keys() & theirs.per_episode.keys()
+        if ours and theirs:
             return all(math.isclose(ours.per_episode[i], theirs.per_episode[i], rel_tol=1e-6) for i in shared)
         here, there = self.settings["dataset"], other.settings["dataset"]
-        return here["digest"] == there["digest"] or all(here.get(k) == there.get(k) for k in ("path", "split", "robot"))
+        return all(here.get(key) == there.get(key) for key in ("path", "split", "robot"))
 
     def to_dict(self) -> dict[str, Any]:
         """Everything but the traces, as plain JSON values."""
-        derived = {name: getattr(self, name) for name in ("horizon", "best_baseline", "gain", "worst_episodes")}
+        derived = {name: getattr(self, name) for name in _DERIVED}
         stored = {entry.name: getattr(self, entry.name) for entry in fields(self) if entry.name != "traces"}
+        stored["baselines"] = {
+            name: errors and replace(errors, scored_steps={})  # they are the policy's
+            for name, errors in self.baselines.items()
+        }
         return plain({**REPORT_FILE.header, "note": CAVEAT, **derived, **stored})
 
     @classmethod
     def from_dict(cls, document: Mapping[str, Any]) -> "OpenLoopReport":
         as_stored = ("unavailable", "samples", "token_accuracy", "invalid_token_rate", "failure_rate", "settings")
+        steps = document.get("scored_steps", {})
         return cls(
-            **_error_fields(document),
+            **_error_fields(document, steps),
             **{name: document[name] for name in as_stored},
             clipped_label_rate=document.get("clipped_label_rate"),
-            baselines={name: entry and Errors(**_error_fields(entry)) for name, entry in document["baselines"].items()},
+            baselines={
+                name: entry and Errors(**_error_fields(entry, steps)) for name, entry in document["baselines"].items()
+            },
             worst_moments=[Moment(**entry) for entry in document["worst_moments"]],
         )
 
@@ -297,14 +345,16 @@ class OpenLoopReport(Errors):
     def _worst(self) -> str:
         episodes = self.worst_episodes[:_MOST_SHOWN]
         rows = [("worst episode", f"{name}: MAE {self.per_episode[name]:.5g}") for name in episodes]
+        if joint := self.worst_joint:
+            rows.insert(0, ("worst joint", f"{joint}: MAE {self.per_joint[joint]:.5g}"))
         return table([*rows, *(("worst moment", moment) for moment in self.worst_moments[:_MOST_SHOWN])])
 
 
-def _error_fields(entry: Mapping[str, Any]) -> dict[str, Any]:
+def _error_fields(entry: Mapping[str, Any], scored_steps: Mapping[str, str]) -> dict[str, Any]:
     def restore(value: Any) -> Any:
         if isinstance(value, dict):
             return Labelled({name: number(item) for name, item in value.items()})
         return [number(item) for item in value] if isinstance(value, list) else number(value)
 
-    restored = {part.name: restore(entry[part.name]) for part in fields(Errors)}
-    return {**restored, "metrics": dict(restored["metrics"])}
+    restored = {part.name: restore(entry[part.name]) for part in fields(Errors) if not part.kw_only}
+    return {**restored, "metrics": dict(restored["metrics"]), "scored_steps": scored_steps}

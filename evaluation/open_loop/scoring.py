@@ -4,6 +4,7 @@ import heapq
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,173 @@ from ...episodes.windows import chunk_steps
 from ...samples.coding import ActionCoding
 from ...samples.labels import Labels, clipped_labels, labels_at
 from ...support.errors import listed
-from ..journal import EpisodeRecord
-from ..policies.outputs import as_numpy
+from ..journal import EpisodeRecord, checksum
+from ..policies.outputs import as_numpy, failed_step_errors
 from .report import Metric, name_of
 
+BASELINES = ("hold", "previous", "mean")
 WORST_MOMENTS = 10
+
+_TOKEN_COUNTS = ("right", "labels", "invalid", "given", "clipped", "coded_steps")
+# Predictions are scored in blocks that begin at fixed steps, so that every sum is the same for any batch size.
+_BLOCK = 256
+_USUAL_FPS = 20
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """What all episodes are scored by. `traces` are the positions whose predictions are kept."""
+
+    dataset: Dataset
+    horizon: int | None
+    stride: int
+    coding: ActionCoding
+    metrics: Sequence[Metric]
+    baselines: "Baselines"
+    traces: Collection[int]
+
+    @cached_property
+    def failed_errors(self) -> np.ndarray:
+        """Each joint's error in a step whose tokens do not decode."""
+        if self.coding.tokenizer is None:
+            return np.zeros(self.coding.layout.width)
+        return failed_step_errors(self.coding, self.dataset)
+
+
+class EpisodeScorer:
+    """Takes an episode's predictions in order, and sums the errors of the policy and of each baseline.
+
+    The policy's sums leave out its failed steps, whose errors are the same in every episode and are added later.
+    """
+
+    def __init__(self, scoring: Scoring, episode: Episode, position: int, events: "WorstEvents") -> None:
+        self._scoring, self._episode, self._position = scoring, episode, position
+        self._actions = flat_actions(episode)
+        self._baselines = scoring.baselines.actions(episode)
+        self._steps = np.arange(0, len(episode), scoring.stride)
+        self._pending: list[np.ndarray] = []
+        self._scored = 0
+        self._sums: dict[str, dict[str, Any]] = defaultdict(lambda: defaultdict(int))
+        self._scores: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+        self._tokens = np.zeros(len(_TOKEN_COUNTS), int)
+        self._labelled = 0
+        self._events, self._gap = events, 1
+        self._maes: list[np.ndarray] = []
+        self._moments: dict[int, dict[str, Any]] = {}  # each block's own worst, by their number in the episode
+        self._trace: list[Any] = []
+
+    def add(self, prediction: np.ndarray) -> EpisodeRecord | None:
+        """Take the next prediction, of actions or of tokens. After the last, return the episode's record."""
+        self._pending.append(prediction)
+        is_last = self._scored + len(self._pending) == len(self._steps)
+        if is_last or len(self._pending) == _BLOCK:
+            if not self._scored:
+                self._first = checksum(self._pending[0]).tolist()
+            self._score_block(np.array(self._pending), self._steps[self._scored :][:_BLOCK])
+            self._scored += len(self._pending)
+            self._pending.clear()
+        return self._record() if is_last else None
+
+    def baselines_alone(self, horizon: int) -> EpisodeRecord:
+        """The baselines' part of the record, which needs no policy."""
+        for start in range(0, len(self._steps), _BLOCK):
+            self._score_baselines(self._steps[start:][:_BLOCK], horizon)
+        return self._sums_and_scores()
+
+    def _score_block(self, outputs: np.ndarray, steps: np.ndarray) -> None:
+        predicted = self._decoded(outputs, steps)[:, : self._scoring.horizon]
+        recorded, mask = self._score_baselines(steps, predicted.shape[1])
+        self._labelled += int(mask.sum())
+        self._note_worst(self._add_errors("policy", predicted, recorded, mask), predicted, mask, steps)
+        if self._position in self._scoring.traces:
+            self._trace += predicted.tolist()
+
+    def _score_baselines(self, steps: np.ndarray, horizon: int) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the recorded chunks at `steps`, and their mask."""
+        ahead, mask = chunk_steps(steps, horizon, len(self._actions))
+        recorded = self._actions[ahead]
+        for name, actions in self._baselines.items():
+            self._add_errors(name, np.broadcast_to(actions[steps, None], recorded.shape), recorded, mask)
+        return recorded, mask
+
+    def _decoded(self, outputs: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        coding = self._scoring.coding
+        if coding.tokenizer is None:
+            real = chunk_steps(steps, outputs.shape[1], len(self._actions))[1]
+            if (broken := np.any(real & ~np.isfinite(outputs).all(axis=2), axis=1)).any():
+                raise ValueError(
+                    f"the policy returned NaN or infinity in {self._episode.id}, at step {steps[broken][0]}"
+                )
+            if not (coding.offsets or coding.normalizer):
+                return outputs.astype(float)
+        outputs = outputs[:, : self._scoring.horizon]
+        coding = replace(coding, horizon=(coding.tokenizer and coding.tokenizer.horizon) or outputs.shape[1])
+        labels = labels_at(coding, self._episode, steps)
+        if coding.tokenizer:
+            self._tokens += _count_tokens(coding, outputs, labels)
+        return _decode_predictions(coding, outputs, labels)
+
+    def _add_errors(self, name: str, predicted: np.ndarray, recorded: np.ndarray, mask: np.ndarray) -> np.ndarray:
+        """Returns the absolute errors, which are 0 on padding."""
+        errors = np.abs(predicted - recorded)
+        counted = mask & np.isfinite(errors.sum(axis=2))
+        errors[~counted] = 0
+        sums = self._sums[name]
+        sums["steps"] += counted.sum(axis=0)
+        for kind, total in (("absolute", errors.sum(axis=0)), ("squared", np.square(errors).sum(axis=0))):
+            sums[f"{kind}_by_joint"] += total.sum(axis=0)
+            sums[f"{kind}_by_step"] += total.sum(axis=1)
+        errors[mask & ~counted] = self._scoring.failed_errors
+        for metric in self._scoring.metrics:
+            # Padding matches the label, so that a metric that ignores the mask sees no error there.
+            shown = np.where(counted[..., None], predicted, recorded + errors)
+            scores = np.asarray(as_numpy(metric.score(shown, recorded.copy(), mask.copy())), float)
+            if scores.shape != (len(mask),):
+                raise ValueError(
+                    f"the metric {name_of(metric)} must score each sample: it gave {scores.shape} for {len(mask)}"
+                )
+            self._scores[name][name_of(metric)] += scores.tolist()
+        return errors
+
+    def _note_worst(self, errors: np.ndarray, predicted: np.ndarray, mask: np.ndarray, steps: np.ndarray) -> None:
+        by_joint = errors.sum(axis=1) / mask.sum(axis=1, keepdims=True)
+        self._maes.append(by_joint.mean(axis=1))
+        second = self._scoring.dataset.fps or _USUAL_FPS
+        self._gap = int(max(second / 2, mask.shape[1]) // self._scoring.stride)
+        for row in self._events.peaks(self._maes[-1], self._gap):
+            step, joint = int(steps[row]), int(by_joint[row].argmax())
+            ahead, chunk = int(errors[row, :, joint].argmax()), predicted[row, mask[row]]
+            moment = self._moments[self._scored + row] = {
+                "step": step,
+                "mae": float(self._maes[-1][row]),
+                "joint": self._scoring.dataset.action_names[joint],
+                "recorded": float(self._actions[step + ahead, joint]),
+                "baseline_values": {name: float(actions[step, joint]) for name, actions in self._baselines.items()},
+                "ahead": ahead,
+            }
+            if np.isfinite(chunk).all():
+                moment.update(predicted=float(chunk[ahead, joint]), chunk=chunk.tolist())
+            else:
+                moment.update(failed=True)
+
+    def _sums_and_scores(self) -> EpisodeRecord:
+        return {
+            "sums": {name: {key: total.tolist() for key, total in sums.items()} for name, sums in self._sums.items()},
+            "scores": {name: dict(scores) for name, scores in self._scores.items()},
+        }
+
+    def _record(self) -> EpisodeRecord:
+        return {
+            "index": self._position,
+            "id": self._episode.id,
+            "first": self._first,
+            "samples": len(self._steps),
+            "labelled_steps": self._labelled,
+            **self._sums_and_scores(),
+            "tokens": dict(zip(_TOKEN_COUNTS, self._tokens.tolist(), strict=True)),
+            "moments": self._events.pick(np.concatenate(self._maes), self._gap, self._moments.get),
+            "trace": self._trace,
+        }
 
 
 class WorstEvents:
@@ -45,7 +208,9 @@ class WorstEvents:
 
         An event lasts while the error stays above half of its peak, and for `gap` predictions on each side.
         """
-        remaining, peaks = errors.copy(), list[int]()
+        neighbours = np.pad(errors, 1)
+        is_peak = (errors >= neighbours[:-2]) & (errors >= neighbours[2:])  # the slope of an event is no other event
+        remaining, peaks = np.where(is_peak, errors, 0), list[int]()
         while len(peaks) < WORST_MOMENTS and self.could_count(remaining):
             peak = int(remaining.argmax())
             calm = np.flatnonzero(errors <= errors[peak] / 2)
@@ -54,47 +219,6 @@ class WorstEvents:
             peaks.append(peak)
             remaining[max(0, min(start, peak - gap)) : max(stop, peak + gap + 1)] = 0
         return peaks
-
-
-COUNTS = ("right", "labels", "invalid", "given", "clipped", "coded_steps")
-
-
-def decode_predictions(coding: ActionCoding, outputs: np.ndarray, labels: Labels) -> np.ndarray:
-    """Actions (N, horizon, A) from outputs (N, steps, K), with NaN where they do not decode.
-
-    Offsets start from the state that the policy saw: later states would give the labels away.
-    """
-    recorded = labels.actions[:, None] if _is_one_row(coding) else labels.actions
-    each_row = coding if _is_one_row(coding) else replace(coding, horizon=None)
-    valid = each_row.valid(outputs)
-    actions = np.full(recorded.shape, np.nan)
-    if valid.any():
-        state = None if labels.state is None else labels.state[np.nonzero(valid)[0]]
-        actions[valid] = each_row.decode(outputs[valid], state, recorded[valid])
-    return actions.reshape(labels.actions.shape)
-
-
-def count_tokens(coding: ActionCoding, tokens: np.ndarray, labels: Labels) -> np.ndarray:
-    """The `COUNTS` of tokens (N, steps, K)."""
-    tokenizer: Any = coding.tokenizer
-    right = coding.encode(labels.actions, labels.state)
-    if isinstance(tokenizer, FASTTokenizer):
-        tokens, counted = tokens[:, 0], right != tokenizer.pad_token
-    else:
-        tokens, right = tokens[labels.mask], right[labels.mask]
-        counted = np.ones(right.shape, bool)
-    space = tokenizer.token_space
-    invalid = (tokens < space.start) | (tokens >= space.start + space.nvec)
-    steps = clipped_labels(coding, labels).sum(), labels.mask.sum()
-    return np.array([np.sum(counted & (tokens == right)), counted.sum(), invalid.sum(), invalid.size, *steps])
-
-
-def _is_one_row(coding: ActionCoding) -> bool:
-    """Whether one row of tokens stands for a whole chunk."""
-    return bool(coding.tokenizer and coding.tokenizer.horizon)
-
-
-BASELINES = ("hold", "previous", "mean")
 
 
 def flat_actions(episode: Episode) -> np.ndarray:
@@ -134,134 +258,36 @@ def why_no_hold(dataset: Dataset, positions: Positions | None = None) -> str | N
     return f"{widths}no state column is the position of {'any action' if len(lacking) == actions else listed(lacking)}"
 
 
-# Predictions are scored in blocks that begin at fixed steps, so that every sum is the same for any batch size.
-_BLOCK = 256
-_USUAL_FPS = 20
+def _decode_predictions(coding: ActionCoding, outputs: np.ndarray, labels: Labels) -> np.ndarray:
+    """Actions (N, horizon, A) from outputs (N, steps, K), with NaN where they do not decode.
+
+    Offsets start from the state that the policy saw: later states would give the labels away.
+    """
+    recorded = labels.actions[:, None] if _is_one_row(coding) else labels.actions
+    each_row = coding if _is_one_row(coding) else replace(coding, horizon=None)
+    valid = each_row.valid(outputs)
+    actions = np.full(recorded.shape, np.nan)
+    if valid.any():
+        state = None if labels.state is None else labels.state[np.nonzero(valid)[0]]
+        actions[valid] = each_row.decode(outputs[valid], state, recorded[valid])
+    return actions.reshape(labels.actions.shape)
 
 
-@dataclass(frozen=True)
-class Scoring:
-    """What all episodes are scored by. `traces` are the positions whose predictions are kept."""
+def _count_tokens(coding: ActionCoding, tokens: np.ndarray, labels: Labels) -> np.ndarray:
+    """The `_TOKEN_COUNTS` of tokens (N, steps, K)."""
+    tokenizer: Any = coding.tokenizer
+    right = coding.encode(labels.actions, labels.state)
+    if isinstance(tokenizer, FASTTokenizer):
+        tokens, counted = tokens[:, 0], right != tokenizer.pad_token
+    else:
+        tokens, right = tokens[labels.mask], right[labels.mask]
+        counted = np.ones(right.shape, bool)
+    space = tokenizer.token_space
+    invalid = (tokens < space.start) | (tokens >= space.start + space.nvec)
+    steps = clipped_labels(coding, labels).sum(), labels.mask.sum()
+    return np.array([np.sum(counted & (tokens == right)), counted.sum(), invalid.sum(), invalid.size, *steps])
 
-    dataset: Dataset
-    horizon: int | None
-    stride: int
-    coding: ActionCoding
-    metrics: Sequence[Metric]
-    baselines: Baselines
-    traces: Collection[int]
 
-
-class EpisodeScorer:
-    """Takes an episode's predictions in order, and sums the errors of the policy and of each baseline."""
-
-    def __init__(self, scoring: Scoring, episode: Episode, position: int, events: WorstEvents) -> None:
-        self._scoring, self._episode, self._position = scoring, episode, position
-        self._actions = flat_actions(episode)
-        self._baselines = scoring.baselines.actions(episode)
-        self._steps = np.arange(0, len(episode), scoring.stride)
-        self._pending: list[np.ndarray] = []
-        self._scored = 0
-        self._sums: dict[str, dict[str, Any]] = defaultdict(lambda: defaultdict(int))
-        self._scores: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-        self._tokens = np.zeros(len(COUNTS), int)
-        self._labelled = 0
-        self._events, self._gap = events, 1
-        self._maes: list[np.ndarray] = []
-        self._moments: dict[int, dict[str, Any]] = {}  # each block's own worst, by their number in the episode
-        self._trace: list[Any] = []
-
-    def add(self, prediction: np.ndarray) -> EpisodeRecord | None:
-        """Take the next prediction, of actions or of tokens. After the last, return the episode's record."""
-        self._pending.append(prediction)
-        is_last = self._scored + len(self._pending) == len(self._steps)
-        if is_last or len(self._pending) == _BLOCK:
-            self._score_block(np.array(self._pending), self._steps[self._scored :][:_BLOCK])
-            self._scored += len(self._pending)
-            self._pending.clear()
-        return self._record() if is_last else None
-
-    def _score_block(self, outputs: np.ndarray, steps: np.ndarray) -> None:
-        predicted = self._decoded(outputs, steps)[:, : self._scoring.horizon]
-        ahead, mask = chunk_steps(steps, predicted.shape[1], len(self._actions))
-        recorded = self._actions[ahead]
-        self._labelled += int(mask.sum())
-        self._note_worst(self._add_errors("policy", predicted, recorded, mask), predicted, mask, steps)
-        for name, actions in self._baselines.items():
-            self._add_errors(name, np.broadcast_to(actions[steps, None], recorded.shape), recorded, mask)
-        if self._position in self._scoring.traces:
-            self._trace += predicted.tolist()
-
-    def _decoded(self, outputs: np.ndarray, steps: np.ndarray) -> np.ndarray:
-        coding = self._scoring.coding
-        if coding.tokenizer is None:
-            real = chunk_steps(steps, outputs.shape[1], len(self._actions))[1]
-            if (broken := np.any(real & ~np.isfinite(outputs).all(axis=2), axis=1)).any():
-                raise ValueError(
-                    f"the policy returned NaN or infinity in {self._episode.id}, at step {steps[broken][0]}"
-                )
-            if not (coding.offsets or coding.normalizer):
-                return outputs.astype(float)
-        outputs = outputs[:, : self._scoring.horizon]
-        coding = replace(coding, horizon=(coding.tokenizer and coding.tokenizer.horizon) or outputs.shape[1])
-        labels = labels_at(coding, self._episode, steps)
-        if coding.tokenizer:
-            self._tokens += count_tokens(coding, outputs, labels)
-        return decode_predictions(coding, outputs, labels)
-
-    def _add_errors(self, name: str, predicted: np.ndarray, recorded: np.ndarray, mask: np.ndarray) -> np.ndarray:
-        """Returns the absolute errors, which are 0 on padding and on failed steps."""
-        errors = np.abs(predicted - recorded)
-        counted = mask & np.isfinite(errors.sum(axis=2))
-        errors[~counted] = 0
-        sums = self._sums[name]
-        sums["steps"] += counted.sum(axis=0)
-        for kind, total in (("absolute", errors.sum(axis=0)), ("squared", np.square(errors).sum(axis=0))):
-            sums[f"{kind}_by_joint"] += total.sum(axis=0)
-            sums[f"{kind}_by_step"] += total.sum(axis=1)
-        whole = (counted == mask).all(axis=1)
-        for metric in self._scoring.metrics if whole.any() else ():
-            # Padding matches the label, so that a metric that ignores the mask sees no error there.
-            padded = np.where(mask[..., None], predicted, recorded)
-            scores = np.asarray(as_numpy(metric.score(padded[whole], recorded[whole], mask[whole])), float)
-            if scores.shape != (whole.sum(),):
-                raise ValueError(
-                    f"the metric {name_of(metric)} must score each sample: it gave {scores.shape} for {whole.sum()}"
-                )
-            self._scores[name][name_of(metric)] += scores.tolist()
-        return errors
-
-    def _note_worst(self, errors: np.ndarray, predicted: np.ndarray, mask: np.ndarray, steps: np.ndarray) -> None:
-        by_joint = errors.sum(axis=1) / mask.sum(axis=1, keepdims=True)
-        self._maes.append(by_joint.mean(axis=1))
-        second = self._scoring.dataset.fps or _USUAL_FPS
-        self._gap = int(max(second / 2, mask.shape[1]) // self._scoring.stride)
-        for row in self._events.peaks(self._maes[-1], self._gap):
-            step, joint = int(steps[row]), int(by_joint[row].argmax())
-            ahead, recorded = int(errors[row, :, joint].argmax()), self._actions[step : step + mask.shape[1], joint]
-            values = {name: float(actions[step, joint]) for name, actions in self._baselines.items()}
-            self._moments[self._scored + row] = {
-                "step": step,
-                "mae": float(self._maes[-1][row]),
-                "joint": self._scoring.dataset.action_names[joint],
-                "joint_error": float(by_joint[row, joint]),
-                "recorded": float(recorded[ahead]),
-                "predicted": float(predicted[row, ahead, joint]),
-                "baselines": {name: float(np.abs(recorded - value).mean()) for name, value in values.items()},
-                "baseline_values": values,
-                "ahead": ahead,
-                "chunk": predicted[row, : len(recorded)].tolist(),
-            }
-
-    def _record(self) -> EpisodeRecord:
-        return {
-            "index": self._position,
-            "id": self._episode.id,
-            "samples": len(self._steps),
-            "labelled_steps": self._labelled,
-            "sums": {name: {key: total.tolist() for key, total in sums.items()} for name, sums in self._sums.items()},
-            "scores": {name: dict(scores) for name, scores in self._scores.items()},
-            "tokens": dict(zip(COUNTS, self._tokens.tolist(), strict=True)),
-            "moments": self._events.pick(np.concatenate(self._maes), self._gap, self._moments.get),
-            "trace": self._trace,
-        }
+def _is_one_row(coding: ActionCoding) -> bool:
+    """Whether one row of tokens stands for a whole chunk."""
+    return bool(coding.tokenizer and coding.tokenizer.horizon)

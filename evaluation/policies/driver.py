@@ -1,8 +1,10 @@
 """From what a user passes as `policy` to the one way in which both evaluators call it."""
 
 import functools
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -33,6 +35,8 @@ class LazyPolicy:
     """The policy that `build()` returns, built at first use, once in each process that runs it."""
 
     def __init__(self, build: Callable[[], Any]) -> None:
+        if not callable(build):
+            raise ConfigError(f"LazyPolicy takes a function that builds the policy, not {build!r}")
         self.build = build
 
     @functools.cached_property
@@ -50,16 +54,23 @@ class LazyPolicy:
 
 
 def as_policy(policy: Any) -> Policy:
-    """A user's policy argument, checked. An SB3 model, a lerobot policy and a server's address are adapted."""
+    """A user's policy argument, checked. An SB3 model, a lerobot policy or checkpoint, and a server are adapted."""
     if is_address(policy):
         return OpenPIPolicy(policy)
     if isinstance(policy, _SB3Model):
         return SB3Policy(policy)
-    if isinstance(policy, _LeRobotModel):
+    if isinstance(policy, _LeRobotModel) or is_folder(policy):
         return LeRobotPolicy(policy)
     if not callable(policy):
-        raise ConfigError(f"policy must be a function from a batch of observations to actions, not {policy!r}")
+        raise ConfigError(
+            "policy must be a function from a batch of observations to actions, a server's address or the folder of a "
+            f"lerobot checkpoint, not {policy!r}"
+        )
     return policy
+
+
+def is_folder(policy: Any) -> bool:
+    return isinstance(policy, str | os.PathLike) and bool(os.fspath(policy)) and Path(policy).expanduser().is_dir()
 
 
 def reset_rows(policy: Policy, mask: np.ndarray) -> None:
@@ -102,6 +113,7 @@ class Driver:
             )
         if isinstance(policy, LeRobotPolicy) and not has_io:
             policy.require_normalization()
+        self.wants_task = isinstance(policy, LeRobotPolicy) and not policy.task
         if isinstance(policy, ChunkPolicy):
             policy = policy.steps(execute) if single_steps else policy.chunks()
         self._policy = policy

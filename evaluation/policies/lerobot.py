@@ -1,15 +1,22 @@
-"""A lerobot policy object as a policy. lerobot itself is never imported."""
+"""A lerobot policy as a policy. lerobot itself is imported only to load a checkpoint's folder."""
 
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ...support.errors import ConfigError, listed, option, unknown
+from ...support.files import PathLike
 from .policy import ChunkPolicy, Lockstep, Policy, entries_of, is_image
 
 # What lerobot's own simulators, such as gym-aloha and gym-pusht, call a feature.
 _SIMULATOR_NAMES = {"state": "agent_pos", "image": "pixels"}
+
+# The model itself, a checkpoint of lerobot-train, or the folder of a whole training run.
+_MODEL_FOLDERS = ("", "pretrained_model", "checkpoints/last/pretrained_model")
 
 
 class LeRobotPolicy(ChunkPolicy):
@@ -18,10 +25,11 @@ class LeRobotPolicy(ChunkPolicy):
     In an env it acts through `select_action`, as in lerobot's own evaluation. Open loop scores its whole chunks.
 
     Args:
+        policy: The policy object, or the folder of a checkpoint, which also holds the processors.
         preprocessor: With `postprocessor`, it holds the normalisation. Both may be left out where an io normalises.
         keys: The observation's entry for each input feature that is not found by its name, such as
             {"observation.images.top": "cam_high"}. None in place of an entry leaves the feature out.
-        task: The task in words; by default the observation's instruction, if it has one.
+        task: The task in words; by default the observation's instruction, or the env's `task_description` or `task`.
     """
 
     def __init__(
@@ -32,14 +40,26 @@ class LeRobotPolicy(ChunkPolicy):
         keys: Mapping[str, str | None] | None = None,
         task: str | None = None,
     ) -> None:
-        self.policy, self.preprocessor, self.postprocessor, self.task = policy, preprocessor, postprocessor, task
         if (preprocessor is None) != (postprocessor is None):
             raise ConfigError("LeRobotPolicy takes both the preprocessor and the postprocessor, or neither")
+        if not isinstance(keys or {}, Mapping) or not isinstance(task or "", str):
+            raise ConfigError(f"LeRobotPolicy takes a dict as keys and text as task, not {keys!r} and {task!r}")
+        if isinstance(policy, str | os.PathLike):
+            policy, *saved = _load_checkpoint(policy)
+            preprocessor, postprocessor = saved if preprocessor is None else (preprocessor, postprocessor)
+        self.policy, self.preprocessor, self.postprocessor, self.task = policy, preprocessor, postprocessor, task
         self.keys = dict(keys or {})
         self._features = policy.config.input_features
         for name in self.keys:
             if name not in self._features:
                 raise ConfigError(f"keys: {unknown('input feature', name, self._features)}")
+        self._predicts_from_queues = False
+
+    @property
+    def history(self) -> int | None:
+        """How many steps a chunk is predicted from, if more than one."""
+        steps = self.policy.config.n_obs_steps
+        return steps if steps > 1 else None
 
     def chunks(self) -> Policy:
         return self._predict_chunk
@@ -63,66 +83,126 @@ class LeRobotPolicy(ChunkPolicy):
             )
 
     def forget(self) -> None:
-        """Empty the queues of the policy and its processors."""
+        """Empty the queues of the policy and its processors, as at the start of a rollout in lerobot."""
         for part in (self.policy, self.preprocessor, self.postprocessor):
             if part is not None:
                 part.reset()
+        for step in self._preprocessing_steps():
+            # Relative actions keep the state that their chunk was predicted from, until the chunk has been played.
+            if hasattr(step, "bind_action_queue") and step.enabled:
+                step.bind_action_queue(self.policy.count_queued_actions)
 
     def select_action(self, batch: Any) -> Any:
         """The next action of each row, from the policy's own queue."""
-        return self._run(self.policy.select_action, self._inputs(batch, history=1))
+        inputs = self._inputs(batch, history=None)
+        with self._inference(inputs):
+            return self._run(self.policy.select_action, inputs)
 
     def _predict_chunk(self, batch: Any) -> Any:
-        self.forget()
-        return self._run(self.policy.predict_action_chunk, self._inputs(batch, self.policy.config.n_obs_steps))
-
-    def _run(self, method: Callable[[Any], Any], inputs: dict[str, Any]) -> Any:
         import torch  # whoever has a lerobot policy has loaded it already
 
-        for name in inputs.keys() & self._features.keys():
-            tensor = torch.tensor(inputs[name], device=self.policy.config.device).float()
-            inputs[name] = (tensor / 255).movedim(-1, -3).contiguous() if is_image(inputs[name]) else tensor
+        inputs = self._inputs(batch, self.history)
+        with self._inference(inputs):
+            if not self._predicts_from_queues:
+                self.forget()
+                try:
+                    return self._run(self.policy.predict_action_chunk, inputs)
+                except RuntimeError as error:
+                    # Nothing declares it: VQ-BeT and TD-MPC read queues that only select_action fills.
+                    if isinstance(error, torch.cuda.OutOfMemoryError) or not hasattr(
+                        self.policy, "drop_queued_actions"
+                    ):
+                        raise
+            chunk = torch.stack(self._queued_actions(inputs), dim=1)
+            self._predicts_from_queues = True
+            return chunk
+
+    def _queued_actions(self, inputs: dict[str, Any]) -> list[Any]:
+        """Show `select_action` the history step by step, and take all the actions that it plans at the last."""
+        self.forget()
+        for step in range(self.history or 1):
+            self.policy.drop_queued_actions()
+            now = {name: part[:, step] if self.history and name != "task" else part for name, part in inputs.items()}
+            first = self._run(self.policy.select_action, now)
+        return [first, *(self._run(self.policy.select_action, now) for _ in range(self.policy.count_queued_actions()))]
+
+    @contextmanager
+    def _inference(self, inputs: Mapping[str, Any]) -> Iterator[None]:
+        """Evaluation mode, and afterwards each module's own mode again."""
+        import torch
+
+        config = self.policy.config
         modes = [(module, module.training) for module in self.policy.modules()]
         self.policy.eval()
         try:
-            with torch.no_grad():
-                if self.preprocessor is None:
-                    return method(inputs)
-                return self.postprocessor(method(self.preprocessor(inputs)))
+            with torch.no_grad(), torch.autocast(torch.device(config.device).type) if config.use_amp else nullcontext():
+                yield
+        except RuntimeError as error:
+            # Another width is no fault in itself: pi0 and SmolVLA pad the state, and keep their base model's width.
+            for name, value in inputs.items():
+                declared = tuple(self._features[name].shape) if name in self._features else ()
+                if len(declared) == 1 and value.shape[-1:] != declared:
+                    raise ConfigError(
+                        f"the lerobot policy failed on a {name} of {value.shape[-1]} values, where its config has "
+                        f"{declared[0]}: {error}"
+                    ) from error
+            raise
         finally:
             for module, was_training in modes:
                 module.training = was_training
 
-    def _inputs(self, batch: Any, history: int) -> dict[str, Any]:
+    def _run(self, method: Callable[[Any], Any], inputs: Mapping[str, Any]) -> Any:
+        import torch
+
+        batch = {"task": inputs["task"]}
+        for name in inputs.keys() - batch.keys():
+            tensor = torch.tensor(inputs[name], device=self.policy.config.device).float()
+            batch[name] = (tensor / 255).movedim(-1, -3).contiguous() if is_image(inputs[name]) else tensor
+        output = method(batch if self.preprocessor is None else self.preprocessor(batch))
+        action = output["action"] if isinstance(output, Mapping) else output  # some also predict video or text
+        return action if self.postprocessor is None else self.postprocessor(action)
+
+    def _inputs(self, batch: Any, history: int | None) -> dict[str, Any]:
+        """The arrays that the preprocessor takes, by its names, and each row's task."""
         entries = entries_of(batch)
+        renamed = {
+            new: old for step in self._preprocessing_steps() for old, new in getattr(step, "rename_map", {}).items()
+        }
         inputs: dict[str, Any] = {}
-        for name, feature in self._features.items():
-            if (entry := self._entry_for(name, entries)) is None:
-                continue
-            value = inputs[name] = np.ascontiguousarray(entries[entry])
-            # A policy may resize images itself, so only the axes before them are checked.
-            shape = value.shape[-3:] if is_image(value) else tuple(feature.shape)
-            expected = (len(value), *([history] if history > 1 else []), *shape)
-            if value.shape != expected:
-                advice = f". It looks at {history} steps, so give that as {option('history')}" if history > 1 else ""
+        for name, entry in self._entries_by_feature(entries, renamed).items():
+            value = inputs[renamed.get(name, name)] = np.ascontiguousarray(entries[entry])
+            leading = (len(value), history) if history else (len(value),)
+            shape = value.shape[-3:] if is_image(value) else tuple(self._features[name].shape)
+            if value.shape[: -len(shape)] != leading:
+                advice = f". It looks at {history} steps, so give that as {option('history')}" if history else ""
                 raise ConfigError(
-                    f"the lerobot policy takes {name} as {expected}, but {entry} is {value.shape}{advice}"
+                    f"the lerobot policy takes {name} as {(*leading, *shape)}, but {entry} is {value.shape}{advice}"
                 )
         rows = len(next(iter(entries.values())))
         inputs["task"] = [self.task] * rows if self.task else list(entries.get("instruction", [""] * rows))
         return inputs
 
-    def _entry_for(self, name: str, entries: Mapping[str, Any]) -> str | None:
-        short = name.removeprefix("observation.")
-        camera = short.removeprefix("images.")
-        usual = [name, short, camera, f"pixels.{camera}", _SIMULATOR_NAMES.get(short)]
-        for entry in [self.keys[name]] if name in self.keys else usual:
-            if entry in entries or (entry is None and name in self.keys):
-                return entry
-        raise ConfigError(
-            f"the lerobot policy takes {name}, but the observation has only {listed(entries)}. "
-            f"Say which it is: LeRobotPolicy(..., keys={{{name!r}: ...}})"
-        )
+    def _entries_by_feature(self, entries: Mapping[str, Any], renamed: Mapping[str, str]) -> dict[str, str]:
+        found, missing = {}, []
+        for name in self._features:
+            candidates = [self.keys[name]] if name in self.keys else _usual_names(renamed.get(name, name), name)
+            if entry := next((entry for entry in candidates if entry in entries), None):
+                found[name] = entry
+            elif candidates != [None]:
+                missing.append(name)
+        cameras = {entry for entry, value in entries.items() if is_image(value)}
+        if hasattr(self.policy.config, "empty_cameras") and cameras and cameras <= set(found.values()):
+            # Such a policy masks the cameras that a robot lacks, and no camera is left over that could be meant.
+            missing = [name for name in missing if name in self.keys or name not in self.policy.config.image_features]
+        if missing:
+            raise ConfigError(
+                f"the lerobot policy takes {missing[0]}, but the observation has only {listed(entries)}. "
+                f"Say which it is: LeRobotPolicy(..., keys={{{missing[0]!r}: ...}})"
+            )
+        return found
+
+    def _preprocessing_steps(self) -> list[Any]:
+        return list(getattr(self.preprocessor, "steps", ()))
 
 
 class _Stepping(Lockstep):
@@ -134,3 +214,32 @@ class _Stepping(Lockstep):
 
     def __call__(self, batch: Any) -> Any:
         return self._adapter.select_action(batch)
+
+
+def _usual_names(*features: str) -> list[str | None]:
+    """What an env or a recording may call these features."""
+    names: list[str | None] = []
+    for feature in features:
+        short = feature.removeprefix("observation.")
+        camera = short.removeprefix("images.")
+        names += [feature, short, camera, f"pixels.{camera}", _SIMULATOR_NAMES.get(short)]
+    return names
+
+
+def _load_checkpoint(path: PathLike) -> tuple[Any, Any, Any]:
+    """The policy and its two processors, as lerobot's evaluation loads them."""
+    folders = [Path(path).expanduser() / inner for inner in _MODEL_FOLDERS]
+    folder = next((folder for folder in folders if (folder / "config.json").is_file()), None)
+    if folder is None:
+        raise ConfigError(f"{path} is no folder of a lerobot checkpoint: it has no config.json or pretrained_model")
+    try:
+        from lerobot.configs.policies import PreTrainedConfig
+        from lerobot.policies.factory import get_policy_class, make_pre_post_processors
+    except ModuleNotFoundError as error:
+        message = f"the checkpoint {path} needs the package {error.name}: install the lerobot that it was trained with"
+        raise ModuleNotFoundError(message, name=error.name) from error
+    config = PreTrainedConfig.from_pretrained(folder)
+    config.pretrained_path = folder
+    policy = get_policy_class(config.type).from_pretrained(folder, config=config)
+    on_this_device = {"device_processor": {"device": str(config.device)}}
+    return policy, *make_pre_post_processors(config, str(folder), preprocessor_overrides=on_this_device)

@@ -1,6 +1,7 @@
-"""Turning what a policy returns into checked arrays."""
+"""Turning what a policy returns into checked arrays, and what an output counts for that does not decode."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -8,6 +9,10 @@ from gymnasium import spaces
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 from ...actions import Tokenizer
+from ...actions.layout import ActionLayout
+from ...episodes import Dataset
+from ...samples.coding import ActionCoding
+from ...samples.labels import labels_at
 from ...support.errors import ConfigError, listed, option
 
 NO_TOKEN = -1
@@ -147,3 +152,24 @@ def _described(output: Any) -> str:
 
 def _without_ones(shape: tuple[int, ...]) -> list[int]:
     return [side for side in shape if side != 1]
+
+
+def failed_step_errors(coding: ActionCoding, dataset: Dataset) -> np.ndarray:
+    """How far off each joint counts in a step whose tokens do not decode, so that valid tokens are never further off.
+
+    It is the joint's whole range: from the lowest to the highest value that the recording has or the tokens can say.
+    """
+    tokenizer, reach = coding.tokenizer, list(dataset.whole.bounds("action"))
+    assert tokenizer is not None
+    if tokenizer.horizon is None:
+        space, one_step = tokenizer.token_space, replace(coding, horizon=None)
+        labels = labels_at(one_step, dataset[0], 0)
+        for tokens in (space.start, space.start + space.nvec - 1):
+            if one_step.valid(tokens):
+                reach.append(one_step.decode(tokens, labels.state, labels.actions))
+    elif not coding.relative:  # FAST can say anything, so the range that it was fitted to stands in
+        fitted = ActionLayout(tokenizer.action_space)
+        for bound in (fitted.low, fitted.high):
+            if bound.shape == reach[0].shape and np.isfinite(bound).all():
+                reach.append(coding.normalizer.undo(bound) if coding.normalizer else bound)
+    return np.ptp(np.array(reach, float), axis=0)

@@ -7,6 +7,7 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
+from ...support.arguments import flag
 from ...support.errors import ConfigError
 
 Policy = Callable[..., Any]
@@ -71,7 +72,7 @@ class PerObservation:
             raise ConfigError(f"per_observation takes a function of one observation, or a class, not {act!r}")
         self._act = act
         self._builds = isinstance(act, type) or (_accepts(act, 0) and not _accepts(act, 1))
-        self.one_episode_at_a_time = not (stateless or self._builds)
+        self.one_episode_at_a_time = not (flag("stateless", stateless) or self._builds)
         self._rows: dict[int, _Row] = {}
 
     def reset(self, mask: np.ndarray) -> None:

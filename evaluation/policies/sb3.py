@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ...support.arguments import flag
 from ...support.errors import ConfigError
 
 
@@ -19,7 +20,7 @@ class SB3Policy:
 
     def __init__(self, model: Any, deterministic: bool = True, normalizer: Any = None) -> None:
         self.model = model
-        self.deterministic = deterministic
+        self.deterministic = flag("deterministic", deterministic)
         self.normalizer = _own_normalizer(model) if normalizer is None else normalizer or None
         if self.normalizer is not None and not callable(getattr(self.normalizer, "normalize_obs", None)):
             raise ConfigError(f"normalizer must be a VecNormalize, such as VecNormalize.load gives, not {normalizer!r}")

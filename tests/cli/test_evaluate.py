@@ -144,6 +144,14 @@ def test_a_module_does_not_name_a_checkpoint(gymreel):
     assert gymreel.json(f"{line} named.jsonl --policy-name a") == gymreel.json(f"{line} named.jsonl --policy-name a")
 
 
+@pytest.mark.parametrize("target", ["recording", "CartPole-v1 --episodes 2"])
+def test_a_journal_belongs_to_its_seed(gymreel, recording, target):
+    line = f"evaluate {target} -p random --resume run.jsonl --seed"
+    assert gymreel.json(f"{line} 1") == gymreel.json(f"{line} 1")
+    for other in (0, 2):
+        assert "other settings" in gymreel.error(f"{line} {other}")
+
+
 def test_compare(gymreel, recording):
     gymreel("evaluate CartPole-v1 -p mine:Lean --seeds 3,10-13 --max-steps 50 -o lean.json")
     gymreel("evaluate CartPole-v1 -p hold --seeds 10-19 --max-steps 50 -o hold.json")

@@ -166,6 +166,12 @@ def test_bad_outputs_are_named(policy, message):
     [
         ({"episodes": 0}, "episodes must be"),
         ({"seed": -1}, "seed must be"),
+        ({"seeds": [True, False]}, "each of seeds"),
+        ({"seeds": "12"}, "seeds must hold"),
+        ({"num_envs": 2.5}, "num_envs must be"),
+        ({"epsilon": True}, "epsilon must be"),
+        ({"videos": True}, "videos must be a path"),
+        ({"keys": {"state": "x"}}, "keys= needs io="),
         ({"executor": "rey"}, "did you mean 'ray'"),
         ({"ray_options": {}}, "needs executor"),
         ({"n_envs": 3}, "n_envs"),
@@ -176,3 +182,15 @@ def test_bad_outputs_are_named(policy, message):
 def test_bad_arguments_are_named(arguments, message):
     with pytest.raises(ConfigError, match=message):
         evaluate(noop, **{"config": Countdown, **arguments})
+
+
+def test_numpy_values_are_the_numbers_that_they_hold():
+    given = {
+        "episodes": np.int64(3),
+        "num_envs": 2.0,
+        "seeds": np.arange(3),
+        "max_steps": 1e1,
+        "epsilon": np.float32(0),
+    }
+    result, plain = evaluate(noop, Countdown, **given), evaluate(noop, Countdown, seeds=[0, 1, 2], max_steps=10)
+    assert (result, result.settings["seeds"]) == (plain, [0, 1, 2])

@@ -1,4 +1,4 @@
-"""A real, tiny, untrained ACT, against lerobot's own way of running it."""
+"""Real, tiny, untrained policies, against lerobot's own way of running them."""
 
 import gymnasium
 import numpy as np
@@ -114,3 +114,167 @@ def test_a_bare_policy_works_where_it_needs_no_processors(tmp_path):
     predicted = evaluate_open_loop(policy, ds, io=io, traces=[0]).traces[0].predicted
     np.testing.assert_allclose(predicted[0], io.decode(output[0].numpy(), state), atol=1e-4)
     assert evaluate(policy, "gymreel/Replay-v0", io=io, dataset=ds).lengths.tolist() == [2]
+
+
+POLICIES = {
+    "act": {"dim_model": 16, "n_heads": 2, "dim_feedforward": 16, "chunk_size": 4, "n_action_steps": 3},
+    "diffusion": {"down_dims": (16, 32), "horizon": 8, "n_action_steps": 3, "num_inference_steps": 2},
+    "vqbet": {"gpt_n_layer": 1, "gpt_n_head": 2, "gpt_hidden_dim": 16, "n_obs_steps": 2, "crop_shape": (60, 60)},
+    "tdmpc": {"mlp_dim": 16, "n_gaussian_samples": 8, "n_pi_samples": 2, "n_elites": 4, "cem_iterations": 1},
+    "gaussian_actor": {"latent_dim": 16, "state_encoder_hidden_dim": 16},
+}
+
+
+def tiny(kind, width=2, **options):
+    from lerobot.configs.types import FeatureType, PolicyFeature
+    from lerobot.policies.factory import get_policy_class, make_policy_config, make_pre_post_processors
+
+    shapes = {"observation.state": (2,), "observation.image": (3, 1, 1), "action": (2,)}
+    inputs = {
+        "observation.state": PolicyFeature(FeatureType.STATE, (2,)),
+        "observation.image": PolicyFeature(FeatureType.VISUAL, (3, 64, 64)),
+    }
+    if kind in ("act", "diffusion", "vqbet"):
+        options["pretrained_backbone_weights"] = None
+    torch.manual_seed(0)
+    outputs = {"action": PolicyFeature(FeatureType.ACTION, (2,))}
+    config = make_policy_config(
+        kind, device="cpu", input_features=inputs, output_features=outputs, **POLICIES[kind], **options
+    )
+    policy = get_policy_class(kind)(config).eval()
+    inputs["observation.state"] = PolicyFeature(FeatureType.STATE, (width,))
+    spans = {"mean": 0.5, "std": 2.0, "min": -3.0, "max": 4.0}
+    statistics = {
+        name: {key: torch.full(shape, value) for key, value in spans.items()} for name, shape in shapes.items()
+    }
+    return policy, *make_pre_post_processors(config, dataset_stats=statistics)
+
+
+class Pusher(gymnasium.Env):
+    """Goes where it is told, with the observations and the task that lerobot expects of a simulator."""
+
+    observation_space = spaces.Dict(
+        agent_pos=spaces.Box(-99, 99, (2,)), pixels=spaces.Box(0, 255, (64, 64, 3), np.uint8)
+    )
+    action_space = spaces.Box(-99, 99, (2,))
+    task, task_description, _max_episode_steps = "push", "Push the block.", 7
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.received = []
+        return self._observation(self.np_random.random(2, np.float32)), {}
+
+    def step(self, action):
+        self.received.append(action)
+        return self._observation(action), 0.0, False, len(self.received) == 7, {"is_success": False}
+
+    def _observation(self, state):
+        return {"agent_pos": state, "pixels": self.np_random.integers(256, size=(64, 64, 3), dtype=np.uint8)}
+
+
+def lerobots_actions(policy, before, after):
+    from lerobot.processor import PolicyProcessorPipeline
+    from lerobot.scripts.lerobot_eval import rollout
+
+    envs, nothing = gymnasium.vector.SyncVectorEnv([Pusher] * 2), PolicyProcessorPipeline([])
+    torch.manual_seed(1)
+    return rollout(envs, policy, nothing, nothing, before, after, seeds=[5, 6])["action"].numpy()
+
+
+def our_actions(policy):
+    envs = []
+    torch.manual_seed(1)
+    evaluate(policy, lambda: envs.append(Pusher()) or envs[-1], seeds=[5, 6], workers=0)
+    return np.array([env.received for env in envs[-2:]])
+
+
+@pytest.fixture(scope="module")
+def pushed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pushed")
+    frames = np.random.default_rng(0).integers(256, size=(3, 64, 64, 3), dtype=np.uint8)
+    write_aloha(folder / "episode_0.hdf5", numbers(3)[:, :2], numbers(3, seed=1)[:, :2], {"image": frames})
+    return open_dataset(folder)
+
+
+@pytest.mark.filterwarnings("ignore:To evaluate in the environment")
+@pytest.mark.parametrize("kind", POLICIES)
+def test_each_policy_gives_the_actions_of_lerobots_evaluation_in_both_loops(kind, pushed):
+    policy, before, after = tiny(kind)
+    np.testing.assert_array_equal(
+        our_actions(LeRobotPolicy(policy, before, after)), lerobots_actions(policy, before, after)
+    )
+
+    adapted = LeRobotPolicy(policy, before, after)
+    evaluate_open_loop(adapted, pushed)
+    torch.manual_seed(1)
+    chunk = evaluate_open_loop(adapted, pushed, stride=3, traces=[0]).traces[0].predicted[0]
+    frame = torch.tensor(pushed[0].frames("image")[0][None]).permute(0, 3, 1, 2) / 255
+    seen = {"observation.state": torch.tensor(pushed[0].observations["state"][:1]), "observation.image": frame}
+    torch.manual_seed(1)
+    policy.reset()
+    with torch.no_grad():
+        if kind == "vqbet":  # it samples at each step of the history
+            policy.select_action(before(seen))
+            policy.drop_queued_actions()
+        played = [after(policy.select_action(before(seen)))[0]]
+        played += [after(policy.select_action(before(seen)))[0] for _ in range(policy.count_queued_actions())]
+    np.testing.assert_allclose(chunk[: len(played)], played, atol=1e-5)
+
+
+def test_relative_actions_keep_their_anchor_while_a_chunk_plays():
+    from lerobot.processor.relative_action_processor import AbsoluteActionsProcessorStep, RelativeActionsProcessorStep
+
+    def relative():
+        policy, before, after = tiny("act")
+        step = RelativeActionsProcessorStep(enabled=True)
+        before.steps = [step, *before.steps]
+        after.steps = [*after.steps, AbsoluteActionsProcessorStep(enabled=True, relative_step=step)]
+        return policy, before, after
+
+    np.testing.assert_array_equal(our_actions(LeRobotPolicy(*relative())), lerobots_actions(*relative()))
+
+
+def test_the_task_is_the_envs_and_a_mapping_of_outputs_gives_its_action():
+    (policy, before, after), tasks = tiny("act"), set()
+    expected, select = lerobots_actions(policy, before, after), policy.select_action
+    policy.select_action = lambda batch: tasks.update(batch["task"]) or {"action": select(batch)}
+    np.testing.assert_array_equal(our_actions(LeRobotPolicy(policy, before, after)), expected)
+    assert tasks == {Pusher.task_description}
+
+
+def test_a_state_may_be_narrower_than_the_config_says(pushed, tmp_path):
+    padded, plain = (evaluate_open_loop(LeRobotPolicy(*tiny("act", width)), pushed) for width in (32, 2))
+    assert padded == plain
+    write_aloha(tmp_path / "episode_0.hdf5", numbers(3)[:, :2], numbers(3), {"image": pushed[0].frames("image")[:]})
+    with pytest.raises(ConfigError, match=r"observation\.state of 14 values, where its config has 2"):
+        evaluate_open_loop(LeRobotPolicy(*tiny("act")), tmp_path)
+
+
+def test_a_checkpoints_folder_is_a_policy(pushed, tmp_path):
+    parts = tiny("act")
+    for part in parts:
+        part.save_pretrained(tmp_path / "checkpoints/last/pretrained_model")
+    np.testing.assert_array_equal(our_actions(LeRobotPolicy(tmp_path)), lerobots_actions(*parts))
+    assert evaluate_open_loop(str(tmp_path / "checkpoints/last"), pushed) == evaluate_open_loop(
+        LeRobotPolicy(*parts), pushed
+    )
+    with pytest.raises(ConfigError, match="no folder of a lerobot checkpoint"):
+        evaluate(tmp_path / "checkpoints", Pusher)
+
+
+def test_features_are_found_through_the_rename_map_and_masked_cameras_may_be_missing(pushed, tmp_path):
+    from lerobot.configs.types import FeatureType, PolicyFeature
+
+    expected = evaluate_open_loop(LeRobotPolicy(*tiny("act")), pushed).mae
+    episode, (policy, before, after) = pushed[0], tiny("act")
+    write_aloha(tmp_path / "a.hdf5", episode.actions, episode.observations["state"], {"up": episode.frames("image")[:]})
+    before.steps[0].rename_map = {"observation.images.up": "observation.image"}
+    adapted = LeRobotPolicy(policy, before, after)
+    assert evaluate_open_loop(adapted, tmp_path).mae == expected
+
+    policy.config.input_features["observation.images.wrist"] = PolicyFeature(FeatureType.VISUAL, (3, 64, 64))
+    policy.predict_action_chunk = lambda batch: batch["observation.state"][:, None]
+    with pytest.raises(ConfigError, match="wrist"):
+        evaluate_open_loop(adapted, tmp_path)
+    policy.config.empty_cameras = 1  # as pi0 and SmolVLA have it
+    assert evaluate_open_loop(adapted, tmp_path).samples == 3

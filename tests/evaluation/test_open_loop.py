@@ -249,7 +249,7 @@ class TestTokens:
         report = evaluate_open_loop(policy, ds, tokenizer=tokenizer)
         assert report.failure_rate == 4 / sum(LENGTHS)
         assert report.invalid_token_rate == pytest.approx(1 - report.token_accuracy) == 4 / sum(LENGTHS) / 14
-        assert report.mae < 0.02
+        assert report.mae == pytest.approx(2 * report.failure_rate, abs=0.01)  # the actions are sines
         assert report.worst_episodes[0] == ds[0].id
 
     @pytest.mark.parametrize("kind", ["uniform", "fast"])
@@ -266,7 +266,7 @@ class TestTokens:
         whole, cut = (evaluate_open_loop(partial(policy, drop=n), ds, stride=10, tokenizer=tokenizer) for n in (0, 1))
         assert (whole.horizon, whole.failure_rate, whole.token_accuracy) == (10, 0, 1)
         assert cut.failure_rate == 1
-        assert np.isnan(cut.mae)
+        assert cut.mae >= 2 * 0.99
         assert "100.00% of predictions failed" in str(cut)
 
     def test_the_tokenizer_must_be_given_and_must_fit(self, ds):

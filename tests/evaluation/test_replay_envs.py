@@ -174,3 +174,16 @@ def test_tokens_and_actions_are_not_taken_for_each_other(ds, tokenizer, value, m
         evaluate(
             lambda _: np.full((1, 14), value), "gymreel/Replay-v0", 1, io=fit_io(ds, tokenizer=tokenizer), dataset=ds
         )
+
+
+def test_a_recording_under_an_io_holds_single_actions_in_the_robots_units(ds, tmp_path):
+    io = fit_io(ds, horizon=4, relative=False)
+
+    def policy(batch):
+        return io.encode(oracle(ds, io.denormalized(batch), 4))
+
+    evaluate(policy, "gymreel/Replay-v0", 2, io=io, dataset=ds, record=tmp_path, workers=0)
+    for episode in open_dataset(tmp_path):
+        source = ds[episode.metadata["index"]]
+        np.testing.assert_allclose(episode.actions, source.actions, atol=1e-5)
+        np.testing.assert_array_equal(episode.observations["state"][: len(source)], source.observations["state"])

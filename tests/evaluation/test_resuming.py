@@ -16,11 +16,11 @@ def output(tmp_path):
 
 def test_only_unfinished_episodes_are_played_again(output):
     whole = evaluate(noop, Countdown, 8)
-    again = whole.lengths[0]  # one finished episode is played again, as a check
+    again = whole.lengths[0]  # as a check, one finished episode is played again, and the first step of the others
     with pytest.raises(KeyboardInterrupt):
         evaluate(Interrupted(noop, whole.lengths[:3].sum() + 1), Countdown, 8, num_envs=1, output=output)
-    assert evaluate(Interrupted(noop, again + whole.lengths[3:].sum()), Countdown, 8, 1, output=output) == whole
-    assert evaluate(Interrupted(noop, again), Countdown, 8, num_envs=5, output=output) == whole
+    assert evaluate(Interrupted(noop, again + 2 + whole.lengths[3:].sum()), Countdown, 8, 1, output=output) == whole
+    assert evaluate(Interrupted(noop, again + 2), Countdown, 8, num_envs=5, output=output) == whole
 
 
 @pytest.mark.parametrize(
@@ -32,7 +32,7 @@ def test_a_cut_or_resaved_file_resumes(output, spoil):
     whole = evaluate(noop, Countdown, 8, output=output)
     output.write_bytes(spoil(output.read_bytes()))
     assert evaluate(noop, Countdown, 8, output=output) == whole
-    assert evaluate(Interrupted(noop, whole.lengths[0]), Countdown, 8, output=output) == whole
+    assert evaluate(Interrupted(noop, whole.lengths[0] + 1), Countdown, 8, output=output) == whole
 
 
 @pytest.mark.parametrize(
@@ -83,7 +83,7 @@ def test_open_loop_resumes_to_the_same_digits(tmp_path, output):
     whole = evaluate_open_loop(halved, ds, **options)
     with pytest.raises(KeyboardInterrupt):
         evaluate_open_loop(Interrupted(halved, 15), ds, output=output, **options)
-    resumed = evaluate_open_loop(Interrupted(halved, 6 + 12), ds, output=output, **options)
+    resumed = evaluate_open_loop(Interrupted(halved, 6 + 1 + 12), ds, output=output, **options)
     assert resumed.to_dict() == whole.to_dict()
     np.testing.assert_array_equal(resumed.traces[0].predicted, whole.traces[0].predicted)
     for change in ({"stride": 2}, {"ds": ds.select([1, 0, 2, 3])}, {"tokenizer": fit_tokenizer("uniform", ds)}):
@@ -161,3 +161,19 @@ def test_changed_data_is_refused_though_the_first_episode_is_the_same(tmp_path, 
         write(1, **({"shift": 0.5} if change == "state" else {"frames": 255 - numbered_frames(4)}))
     with pytest.raises(ConfigError, match="other data"):
         run(**{"colours": {"swap_red_blue": True}, "profile": {"divisor": 10}}.get(change, {}))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [({"output": True}, "output must be a path"), ({"policy_name": ["a"]}, "policy_name must be text")],
+)
+def test_bad_arguments_are_named_in_both_loops(tmp_path, arguments, message):
+    with pytest.raises(ConfigError, match=message):
+        evaluate(noop, Countdown, 1, **arguments)
+    with pytest.raises(ConfigError, match=message):
+        evaluate_open_loop(noop, write_labelled(tmp_path, (2,)), **arguments)
+
+
+def test_a_path_or_a_step_number_names_a_policy(tmp_path):
+    for name, saved in ((tmp_path, str(tmp_path)), (np.int64(500), 500)):
+        assert evaluate(noop, Countdown, 1, policy_name=name).settings["policy_name"] == saved

@@ -84,3 +84,19 @@ def test_every_step_of_a_chunk_is_filmed(tmp_path):
     video = evaluate(lambda batch: np.zeros((1, 4), int), build, 1, videos=tmp_path).videos["best"]
     assert (video.length, video.actions.shape, video.action_frames.tolist()) == (10, (3, 4), [0, 4, 8])
     np.testing.assert_allclose([shown(frame)[1] for frame in video.frames()], range(11), atol=0.9)
+
+
+def test_nothing_is_rendered_while_the_policy_plays(tmp_path):
+    events = []
+
+    class Watched(Countdown):
+        def render(self):
+            events.append("render")
+            return super().render()
+
+    def policy(batch):
+        events.append("policy")
+        return noop(batch)
+
+    evaluate(policy, lambda: Watched(render_mode="rgb_array"), 4, videos=tmp_path, workers=0)
+    assert [event for event, _ in itertools.groupby(events)] == ["policy", "render"]
