@@ -24,6 +24,7 @@ KEYS = ("description", "env_id", "env_kwargs", "max_episode_frames", "normalizer
 WRAPPER_NAMES = [name for name in (*wrappers.__all__, *gymnasium.wrappers.__all__) if name[0].isupper()]  # type: ignore[attr-defined]
 _EMPTY: dict[str, Any] = {"description": "", "env_id": None, "env_kwargs": {}, "wrappers": []}
 _ENV_ID = re.compile(r"\S+-v\d+")
+_ID_WITH_MODULE = re.compile(r"[\w.]+:\w\S*")
 
 
 def load_config(config: ConfigSource) -> EasyDict:
@@ -99,10 +100,15 @@ def _find_file(source: Any, folder: Path) -> Path | None:
     path = folder / Path(source).expanduser()
     if not isinstance(source, str) or path.suffix.lower() in (".yaml", ".yml") or path.is_file():
         return path
-    if _ENV_ID.fullmatch(source):
+    if _ENV_ID.fullmatch(source) or _ID_WITH_MODULE.fullmatch(source) or source in gymnasium.registry:
         return None
     if advice := version_advice(source):
         raise ConfigError(advice)
+    if "/" in source:
+        raise ConfigError(
+            f"{source!r} is no file, and no registered env id: import the env's package first, "
+            f"or write 'package:{source}'"
+        )
     raise ConfigError(
         f"{unknown('preset', source, preset_files())}; or give a YAML file, or an env id such as 'ALE/Pong-v5'"
     )

@@ -10,6 +10,7 @@ from itertools import takewhile
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 import gymnasium
+from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from .. import wrappers
@@ -62,6 +63,8 @@ class Layer:
         return not self.needs_fire or has_fire(env)
 
     def wrap(self, env: gymnasium.Env) -> Any:
+        if self.traits.needs_array and isinstance(env.observation_space, spaces.Dict | spaces.Tuple):
+            env = gymnasium.wrappers.FlattenObservation(env)
         return self.wrapper(env, **self.arguments)
 
 
@@ -164,16 +167,12 @@ def _with_deferred_screens(env: gymnasium.Env, stack: Sequence[Layer]) -> list[L
 
 
 def _with_state_in_copies(env: gymnasium.Env, stack: list[Layer]) -> list[Layer]:
-    """`stack`, with one of our wrappers above the last layer that would not copy rightly by itself."""
-    closures = [index for index, layer in enumerate(stack) if layer.wrapper is gymnasium.wrappers.AddRenderObservation]
-    if not (closures or needs_help_to_copy(env.unwrapped)):
+    """`stack`, with one of our wrappers in it if the env would not copy rightly by itself."""
+    kinds = [*map(type, layers(env)), *(layer.wrapper for layer in stack if not layer.needs_fire)]
+    has_ours = any(isinstance(kind, type) and issubclass(kind, CopiesWholeStack) for kind in kinds)
+    if has_ours or not needs_help_to_copy(env.unwrapped):
         return stack
-    index = closures[-1] + 1 if closures else 0
-    above = [layer.wrapper for layer in stack[index:] if not layer.needs_fire]
-    above += [] if closures else map(type, layers(env))
-    if any(isinstance(kind, type) and issubclass(kind, CopiesWholeStack) for kind in above):
-        return stack
-    return [*stack[:index], Layer("KeepStateInCopies", KeepStateInCopies), *stack[index:]]
+    return [Layer("KeepStateInCopies", KeepStateInCopies), *stack]
 
 
 def _adopt(env: gymnasium.Env, recipe: Recipe, overrides: Mapping[str, Any]) -> gymnasium.Env:

@@ -5,6 +5,7 @@ from typing import Any
 
 import gymnasium
 
+from ..support.arguments import flag
 from ..support.errors import ConfigError
 from ..wrappers.episodic_life import EpisodicLife
 from ..wrappers.gymnasium_to_gym import GymnasiumToGym
@@ -60,12 +61,15 @@ def wrap_lightzero(config: Mapping[str, Any], episode_life: bool, clip_rewards: 
     def setting(*spellings: str, default: Any = None) -> Any:
         return next((config[key] for key in spellings if config.get(key) is not None), default)
 
+    def switch(*spellings: str, default: bool = False) -> bool:
+        return flag(spellings[0], setting(*spellings, default=default))
+
     env_id = setting("env_id", "env_name")
     if env_id is None:
         raise ConfigError("wrap_lightzero: the config has no env_id")
-    as_jpeg = bool(setting("transform2string", "cvt_string"))
+    as_jpeg = switch("transform2string", "cvt_string")
     warp = None
-    if setting("warp_frame", default=True):
+    if switch("warp_frame", default=True):
         shape = setting("observation_shape", "obs_shape", default=(4, 96, 96))
         if not isinstance(shape, list | tuple) or len(shape) != 3:
             raise ConfigError(f"observation_shape must be (channels, height, width), not {shape!r}")
@@ -73,22 +77,22 @@ def wrap_lightzero(config: Mapping[str, Any], episode_life: bool, clip_rewards: 
 
     video = None
     folder = setting("replay_path", "save_path")
-    if setting("save_replay", "save_video") and folder is not None:
+    if switch("save_replay", "save_video") and folder is not None:
         prefix = "-".join(str(part) for part in (env_id, setting("uid")) if part is not None)
         video = {"video_folder": folder, "name_prefix": prefix, "fps": _ATARI_FPS}
     env = make(
         "atari_lightzero",
         env_id=env_id,
-        render_mode="human" if setting("render_mode_human") else "rgb_array",
-        full_action_space=bool(setting("full_action_space")),
+        render_mode="human" if switch("render_mode_human") else "rgb_array",
+        full_action_space=switch("full_action_space"),
         FrameSkip={"skip": setting("frame_skip", default=4)},
-        EpisodicLife=bool(episode_life),
+        EpisodicLife=flag("episode_life", episode_life),
         TimeLimit={"max_episode_steps": setting("max_episode_steps")},
         WarpFrame=warp,
-        ScaleFrame=bool(setting("scale", default=True)) and not as_jpeg,  # a JPEG holds the unscaled frame
-        ClipReward=bool(clip_rewards),
+        ScaleFrame=switch("scale", default=True) and not as_jpeg,  # a JPEG holds the unscaled frame
+        ClipReward=flag("clip_rewards", clip_rewards),
         JpegCompression=as_jpeg,
-        LegalActions=bool(setting("game_wrapper", default=True)),
+        LegalActions=switch("game_wrapper", default=True),
         RecordVideo=video,
     )
     quicken_resets(env)  # LightZero seeds every game
@@ -108,10 +112,10 @@ def wrap_deepmind(
         "atari_dqn",
         api="gym",
         env_id=env_id,
-        EpisodicLife=bool(episode_life),
-        WarpFrame=bool(warp_frame),
-        ScaleFrame=bool(scale),
-        ClipReward=bool(clip_rewards),
+        EpisodicLife=flag("episode_life", episode_life),
+        WarpFrame=flag("warp_frame", warp_frame),
+        ScaleFrame=flag("scale", scale),
+        ClipReward=flag("clip_rewards", clip_rewards),
         FrameStack={"size": frame_stack} if frame_stack else None,
     )
 

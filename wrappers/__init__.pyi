@@ -1,3 +1,4 @@
+from .add_render_observation import AddRenderObservation as AddRenderObservation
 from .channel_first import ChannelFirst as ChannelFirst
 from .clip_action import ClipAction as ClipAction
 from .clip_observation import ClipObservation as ClipObservation

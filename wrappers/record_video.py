@@ -11,9 +11,10 @@ import numpy as np
 
 from .. import frames
 from ..frames.rates import checked_fps
+from ..support.arguments import as_path
 from ..support.errors import ConfigError
 from ..support.files import PathLike
-from .parts.base import Info, Reset, Step, Wrapper, WrapperTraits
+from .parts.base import Info, Reset, Step, Wrapper, WrapperTraits, rendered
 
 
 class RecordVideo(Wrapper):
@@ -33,13 +34,13 @@ class RecordVideo(Wrapper):
         name_prefix: str = "episode",
         fps: float | None = None,
     ) -> None:
-        folder = os.fspath(video_folder)
+        folder = str(as_path("video_folder", video_folder))
         super().__init__(env, video_folder=folder, episode_trigger=episode_trigger, name_prefix=name_prefix, fps=fps)
         if env.render_mode != "rgb_array":
             raise ConfigError(f'RecordVideo needs an env made with render_mode="rgb_array", not {env.render_mode!r}')
         if episode_trigger is not None and not callable(episode_trigger):
             raise ConfigError(f"episode_trigger must be a function of the episode's number, not {episode_trigger!r}")
-        self.video_folder = Path(folder).expanduser().absolute()
+        self.video_folder = Path(folder).absolute()
         try:
             self.video_folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -57,7 +58,7 @@ class RecordVideo(Wrapper):
         self._finish()
         start = self.env.reset(seed=seed, options=options)
         if self._trigger is None or self._trigger(self._episode):
-            self._first_frame = np.array(self.env.render())  # held back: a reset that no step follows makes no file
+            self._first_frame = np.array(rendered(self.env))  # held back: a reset that no step follows makes no file
         self._episode += 1
         return start
 
@@ -69,7 +70,7 @@ class RecordVideo(Wrapper):
             first, self._first_frame = self._first_frame, None
             self._write(first)
         if self._writer is not None:
-            self._write(np.asarray(self.env.render()))
+            self._write(np.asarray(rendered(self.env)))
             if terminated or truncated:
                 self._finish()
         return observation, reward, terminated, truncated, info

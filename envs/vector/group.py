@@ -1,14 +1,16 @@
 """The orders that a vector env gives its envs, and the group of envs that one process steps in turn."""
 
+import math
 import time
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import ExitStack, suppress
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium import Space
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces.utils import is_space_dtype_shape_equiv
@@ -28,8 +30,9 @@ STEP_AND_RESET_AT_END = 1
 AUTORESET = 2  # an action, which is ignored
 RESET = 3  # keywords
 APPLY = 4  # a function of the env; gives its result
-SAVE = 5  # nothing; gives the env's snapshot and its latest observation
+SAVE = 5  # nothing; gives the env's snapshot, its latest observation, and whether it awaits its reset
 LOAD = 6  # what SAVE gave
+HAS_ENDED = 7  # nothing; gives whether it awaits its reset
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,7 @@ class EnvDescription:
 class Raised:
     """Stands for the result of an order that failed."""
 
-    error: BaseException
+    error: Exception
 
 
 class EnvGroup:
@@ -94,6 +97,7 @@ class EnvGroup:
         self.description = EnvDescription.joined([EnvDescription.of(env) for env in self.envs])
         self.layout = ObservationLayout(self.description.observation_spaces[0])
         self.latest = [self.layout.blank()] * (len(self.envs) + 1)
+        self.ended = [False] * len(self.envs)
 
     def run(self, ids: Sequence[int], orders: Sequence[int], arguments: Any) -> list[Any]:
         results: list[Any] = []
@@ -102,21 +106,26 @@ class EnvGroup:
             env, order = self.envs[index], orders[position]
             if order <= STEP_AND_RESET_AT_END:
                 observation, reward, terminated, truncated, info = env.step(arguments[position])
-                if order == STEP_AND_RESET_AT_END and (terminated or truncated):
-                    final = deepcopy({"final_obs": observation, "final_info": info})  # the reset may reuse them
-                    observation, info = env.reset()
-                    info = info | final
+                if terminated or truncated:
+                    self.ended[index] = True
+                    if order == STEP_AND_RESET_AT_END:
+                        final = deepcopy({"final_obs": observation, "final_info": info})  # the reset may reuse them
+                        observation, info = env.reset()
+                        info, self.ended[index] = info | final, False
                 self.latest[index] = observation
                 results.append((float(reward), bool(terminated), bool(truncated), info))
             elif order <= RESET:
                 self.latest[index], info = env.reset(**arguments[position]) if order == RESET else env.reset()
+                self.ended[index] = False
                 results.append((0.0, False, False, info))
             elif order == APPLY:
                 results.append(arguments[position](env))
             elif order == SAVE:
-                results.append((snapshot(env), self.latest[index]))
+                results.append((snapshot(env), self.latest[index], self.ended[index]))
+            elif order == HAS_ENDED:
+                results.append(self.ended[index])
             else:
-                saved, self.latest[index] = arguments[position]
+                saved, self.latest[index], self.ended[index] = arguments[position]
                 restore(env, saved)
                 results.append(None)
         self.current = None
@@ -127,15 +136,21 @@ class EnvGroup:
 
     def wait(self, count: int, deadline: float) -> None:
         """Work until `finished` has `count` results or an error, or `deadline` passes; but do at least one order."""
-        while len(self.finished) < count:
+        while len(self.finished) < count and self._waiting:
             index, order, argument = self._waiting.popleft()
             try:
                 (self.finished[index],) = self.run([index], [order], [argument])
-            except BaseException as error:
+            except Exception as error:
                 self.finished[index] = Raised(error)
                 return
             if time.monotonic() > deadline:
                 return
+
+    def settle(self) -> list[bool]:
+        """Let all orders end that were given, and tell which envs then await their reset."""
+        while self._waiting:
+            self.wait(len(self.finished) + 1, math.inf)
+        return list(self.ended)
 
     def observations(self, rows: Sequence[int]) -> Any:
         """A new batch of these envs' latest observations. The row after the last env's is blank."""
@@ -178,3 +193,13 @@ def single_observation_space(spaces: Sequence[Space], mode: ObservationMode) -> 
             advice = '; if they are meant to, give observation_mode="different"' if fits else ""
             raise SpaceMismatchError(f"the envs differ in observation_space: {single} and {space}{advice}")
     return single
+
+
+def env_indices(name: str, indices: Any, count: int) -> list[int]:
+    """One index or several as a list; None is all. Negative ones count from the end."""
+    if indices is None:
+        return list(range(count))
+    array = np.atleast_1d(list(indices) if isinstance(indices, Iterator | Set) else np.asarray(indices))
+    if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
+        raise TypeError(f"{name} must be a list of env indices, not {indices!r}; np.flatnonzero gives those of a mask")
+    return [range(count)[index] for index in array.tolist()]

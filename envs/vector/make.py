@@ -8,6 +8,7 @@ import inspect
 import multiprocessing
 import os
 import pickle
+import warnings
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -30,10 +31,14 @@ from ..replay import ReplayEnv
 from .group import APPLY, EnvFunction, EnvGroup, ObservationMode
 from .pool import WorkerPool
 from .vector_env import VectorEnv
-from .worker import dumps
+from .worker import dumps, has_used_opengl
 
 MAX_ENVS = 65_536
 MAX_WORKERS = 1024
+_AFTER_OPENGL = (
+    "this process has used OpenGL, which does not survive a fork, so the envs stay in it. For workers, pass "
+    'start_method="spawn", or "fork" if the envs do not render; workers=0 silences this'
+)
 
 _SMALL_ENVS = (*CLASSIC_CONTROL, *(kind for kind in vars(toy_text).values() if isinstance(kind, type)))
 _MOST_SMALL_ENVS = 32  # more of them outweigh a round trip to the workers
@@ -107,6 +112,11 @@ def make_vec(
     if workers is None:
         workers = 0 if of_config and of_config.is_quicker_here(count) else possible_workers(count)
     workers = min(whole_number("workers", workers, 0, MAX_WORKERS), count)
+    if workers and method == "fork" and start_method is None and has_used_opengl():
+        method = "spawn"
+        if is_automatic:  # the script may lack the `__main__` test that spawning needs
+            warnings.warn(_AFTER_OPENGL, stacklevel=2)
+            workers = 0
     if not workers:
         return _built(EnvGroup(), functions, 0, modes)
 

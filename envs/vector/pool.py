@@ -10,8 +10,7 @@ import signal
 import socket
 import time
 import weakref
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from multiprocessing.util import Finalize
 from typing import Any
 
@@ -19,9 +18,10 @@ import cloudpickle
 import numpy as np
 
 from .batching import ObservationLayout
-from .group import EnvDescription, EnvFunction, Raised
+from .group import HAS_ENDED, EnvDescription, EnvFunction, Raised
 from .worker import (
     EACH_AS_IT_ENDS,
+    IS_AT_WORK,
     MORE_TO_SEND,
     Failure,
     Inbox,
@@ -44,7 +44,6 @@ _CLOSING_SECONDS = 30  # for the envs' own close, which may finish a video
 _callers_ends: weakref.WeakSet[socket.socket] = weakref.WeakSet()
 
 _PULSE_SECONDS = 0.2
-_RETRY_SECONDS = 0.001
 _SHORTEST_NAP, _LONGEST_NAP = 0.0002, 0.002  # seconds
 
 
@@ -62,12 +61,14 @@ class WorkerProcess:
 
     def __init__(self, context: Any, slot: WorkerSlot, functions: Sequence[EnvFunction]) -> None:
         self.number, self.envs = slot.number, slot.envs
-        self.owed_replies = 1
+        self.memory: Any = None  # shared, once all envs are built
+        self.has_built = False
         self.is_broken = False
         self.connection, theirs = socket.socketpair()
         self.connection.setblocking(True)  # whatever default timeout the program has set
         _callers_ends.add(self.connection)
         self._inbox = Inbox(self.connection)
+        self._outbox: tuple[bytes, list[int]] = b"", []  # the latest request, and the sizes of its parts that are sent
         forks = context.get_start_method() == "fork"
         self.pickler = dumps if forks else cloudpickle.dumps  # a fresh process lacks what a notebook has defined
         with theirs:
@@ -78,19 +79,30 @@ class WorkerProcess:
             )
             self.process.start()
 
+    def send(self, request: bytes, listen: Callable[[float], object]) -> None:
+        """The worker may be waiting for room to reply, so `listen` is called while there is none for the request."""
+        self._flush(listen)  # Ctrl-C may have left half of the last one
+        self._outbox = request, []
+        self._flush(listen)
+
+    def _flush(self, listen: Callable[[float], object]) -> None:
+        request, sizes = self._outbox
+        while (sent := sum(sizes)) < len(request):
+            try:  # through `map`, so that no KeyboardInterrupt comes between sending and counting
+                sizes.extend(map(self.connection.send, [memoryview(request)[sent:]], [socket.MSG_DONTWAIT]))
+            except BlockingIOError:
+                self._poll(select.POLLIN | select.POLLOUT, _PULSE_SECONDS)
+                listen(0 if self.process.is_alive() else _PULSE_SECONDS)
+            except ConnectionError:
+                raise self.death() from None
+
     def receive(self) -> list[bytearray]:
         try:
             replies = self._inbox.read()
-            self.owed_replies -= len(replies)
-        except BaseException as error:
-            raise self.broken_by(error) from None
+        except (EOFError, ConnectionError):
+            raise self.death() from None
+        self.has_built = True
         return replies
-
-    def broken_by(self, error: BaseException) -> BaseException:
-        """The error to raise for one that cut a message short. The connection is of no use after it."""
-        self.is_broken = True
-        self.connection.close()
-        return self.death() if isinstance(error, EOFError | ConnectionError) else error
 
     def death(self) -> WorkerError:
         self.is_broken = True
@@ -103,9 +115,12 @@ class WorkerProcess:
         return WorkerError(f"worker {self.number} ({envs}) ended with exit code {code}{cause}; make a new vector env")
 
     def has_replied(self, seconds: float) -> bool:
-        replies = select.poll()
-        replies.register(self.connection, select.POLLIN)
-        return bool(replies.poll(1000 * seconds))
+        return self._poll(select.POLLIN, seconds)
+
+    def _poll(self, events: int, seconds: float) -> bool:
+        poll = select.poll()
+        poll.register(self.connection, events)
+        return bool(poll.poll(1000 * seconds))
 
 
 class WorkerPool:
@@ -143,11 +158,12 @@ class WorkerPool:
                 raise outcome.error()
         self.description = EnvDescription.joined(outcomes)
         self._layout = ObservationLayout(self.description.observation_spaces[0])
-        with new_memory(self._layout.array_bytes(total + 1) + 1) as descriptor:
+        with new_memory(self._layout.array_bytes(total + 1) + 1 + count) as descriptor:
             self._memory: Any = mmap.mmap(descriptor, 0)
             self._arrays = self._layout.arrays_in(self._memory, total + 1)
             for worker in self._workers:
                 offer_memory(worker.connection, descriptor)
+                worker.memory = self._memory
         self._loose = [[None] * len(self._arrays)] * (total + 1)
 
     def run(self, ids: Sequence[int], orders: Sequence[int], arguments: Any) -> list[Any]:
@@ -173,6 +189,10 @@ class WorkerPool:
         if len(self.finished) > ready:
             self._seconds_per_result = (time.monotonic() - start) / (len(self.finished) - ready)
 
+    def settle(self) -> list[bool]:
+        everyone = range(self._workers[-1].envs.stop)  # a worker answers in order, so this is answered last
+        return self.run(everyone, [HAS_ENDED] * len(everyone), [None] * len(everyone))
+
     def observations(self, rows: Sequence[int]) -> Any:
         return self._layout.load(self._arrays, self._loose, rows)
 
@@ -192,25 +212,10 @@ class WorkerPool:
             own_ids, own_orders, own_arguments = _part(worker.envs, ids, orders, arguments)
             if own_ids:
                 request = pickle.dumps((ticket, own_ids, own_orders, pack(own_arguments, worker.pickler)))
-                requests.append((worker, framed(request), len(own_ids) if ticket == EACH_AS_IT_ENDS else 1))
-        for worker, request, replies in requests:
+                requests.append((worker, framed(request)))
+        for worker, request in requests:
             self._memory[MORE_TO_SEND] = worker is not requests[-1][0]
-            try:
-                is_idle = not worker.owed_replies
-                worker.owed_replies += replies
-                worker.connection.sendall(request) if is_idle else self._send_to_busy(worker, request)
-            except BaseException as error:
-                raise worker.broken_by(error) from None
-
-    def _send_to_busy(self, worker: WorkerProcess, request: bytes) -> None:
-        """It may be waiting for room to reply, and would then never make room for the request."""
-        unsent = memoryview(request)
-        while True:
-            with suppress(BlockingIOError):
-                unsent = unsent[worker.connection.send(unsent, socket.MSG_DONTWAIT) :]
-            if not unsent:
-                return
-            self._listen(_RETRY_SECONDS)
+            worker.send(request, self._listen)
 
     def _results_of(self, ids: Sequence[int]) -> list[Any]:
         """A failure is raised as it arrives, however long the other workers take."""
@@ -279,12 +284,13 @@ def stop(workers: list[WorkerProcess]) -> None:
 
     try:
         for worker in workers:
-            with suppress(WorkerError):
-                while not worker.is_broken and worker.owed_replies and worker.has_replied(0):
-                    worker.receive()
-                if not worker.is_broken and worker.owed_replies and not worker.has_replied(left(_STUCK_SECONDS)):
-                    worker.process.kill()
+            if not (worker.has_built or worker.is_broken or worker.has_replied(left(_STUCK_SECONDS))):
+                worker.process.kill()
             worker.connection.close()
+        for worker in workers:
+            worker.process.join(left(_STUCK_SECONDS))
+            if worker.memory is not None and worker.memory[IS_AT_WORK - worker.number]:
+                worker.process.kill()
         for worker in workers:
             worker.process.join(left(_CLOSING_SECONDS))
     finally:
@@ -292,3 +298,4 @@ def stop(workers: list[WorkerProcess]) -> None:
             worker.process.kill()
             worker.process.join()
             worker.process.close()
+            worker.memory = None

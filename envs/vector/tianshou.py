@@ -12,7 +12,7 @@ from gymnasium.vector.utils import iterate
 from tianshou.data import Batch
 from tianshou.env import BaseVectorEnv
 
-from .group import for_each
+from .group import env_indices, for_each
 
 EnvIds = int | Sequence[int] | np.ndarray | None
 
@@ -30,7 +30,9 @@ class TianshouVectorEnv(BaseVectorEnv):
 
     def seed(self, seed: int | list[int] | None = None) -> list[Any]:
         """As in Tianshou, this seeds the action spaces and resets the envs."""
-        seeds = for_each("seed", range(seed, seed + self.env_num) if isinstance(seed, int) else seed, self.env_num)
+        seeds = for_each(
+            "seed", range(seed, seed + self.env_num) if isinstance(seed, int | np.integer) else seed, self.env_num
+        )
         for index, own_seed in enumerate(seeds):
             self.vector_env.apply(partial(_seed_actions, own_seed), [index])
         self.vector_env.reset(seed=seeds)
@@ -66,7 +68,7 @@ class TianshouVectorEnv(BaseVectorEnv):
         self.is_closed = True
 
     def _chosen(self, env_ids: EnvIds) -> tuple[list[int], np.ndarray]:
-        ids = self.ready_id if env_ids is None else np.atleast_1d(env_ids).tolist()
+        ids = env_indices("id", env_ids, self.env_num)
         mask = np.zeros(self.env_num, bool)
         mask[ids] = True
         return ids, mask

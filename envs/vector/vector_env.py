@@ -4,12 +4,11 @@ import math
 import multiprocessing
 import time
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from copy import deepcopy
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import islice
-from numbers import Integral
 from operator import methodcaller
 from typing import TYPE_CHECKING, Any
 
@@ -20,8 +19,9 @@ from gymnasium.error import AlreadyPendingCallError, ClosedEnvironmentError, NoA
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_differing_spaces, batch_space, iterate
 
-from ...support.arguments import whole_number
+from ...support.arguments import real_number, whole_number
 from ...support.errors import ConfigError
+from ...wrappers.parts.base import rendered
 from ...wrappers.parts.snapshots import SnapshotError
 from .batching import ARRAY_SPACES, batch_infos
 from .group import (
@@ -37,6 +37,7 @@ from .group import (
     Outcome,
     Raised,
     call_attribute,
+    env_indices,
     for_each,
     single_observation_space,
 )
@@ -146,15 +147,14 @@ class VectorEnv(gymnasium.vector.VectorEnv):
 
     def apply(self, function: Callable[[gymnasium.Env], Any], indices: Iterable[int] | None = None) -> tuple[Any, ...]:
         """The results of `function(env)` for every env, or for those at `indices`, run where the env lives."""
-        everyone = self._dispatcher.everyone
-        chosen = everyone if indices is None else [everyone[index] for index in indices]
+        chosen = env_indices("indices", indices, self.num_envs)
         ids = sorted(set(chosen))
         results = dict(zip(ids, self._dispatcher.run(ids, APPLY, [function] * len(ids)), strict=True))
         return tuple(results[index] for index in chosen)
 
     def render(self, indices: Iterable[int] | None = None) -> tuple[Any, ...]:
         """A frame of every env, or of those at `indices`."""
-        return self.apply(methodcaller("render"), indices)
+        return self.apply(rendered, indices)
 
     def call(self, name: str, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
         """The results of each env's method `name`, or the values of `name` if it is no method."""
@@ -232,8 +232,7 @@ class VectorEnv(gymnasium.vector.VectorEnv):
         """For `gymreel.snapshot`: the state of each chosen env, and whether it awaits its reset."""
         dispatcher = self._dispatcher
         ids = listed_ids(env_ids, dispatcher.everyone)
-        states = dispatcher.run(ids, SAVE, [None] * len(ids))
-        return {index: (state, dispatcher.ended[index]) for index, state in zip(ids, states, strict=True)}
+        return dict(zip(ids, dispatcher.run(ids, SAVE, [None] * len(ids)), strict=True))
 
     def set_snapshot(self, state: dict[int, Any], env_ids: Iterable[int] | None = None) -> None:
         """For `gymreel.restore`. The state of a single env may go to many, for a search from one moment."""
@@ -244,8 +243,8 @@ class VectorEnv(gymnasium.vector.VectorEnv):
         if len(state) not in (1, len(ids)):
             raise SnapshotError("VectorEnv", f"the snapshot holds {len(state)} envs, but env_ids names {len(ids)}")
         saved = list(state.values()) * (len(ids) if len(state) == 1 else 1)
-        dispatcher.run(ids, LOAD, [env_state for env_state, _ in saved])
-        for index, (_, has_ended) in zip(ids, saved, strict=True):
+        dispatcher.run(ids, LOAD, saved)
+        for index, (*_, has_ended) in zip(ids, saved, strict=True):
             dispatcher.ended[index] = has_ended
 
     def to_sb3(self) -> "SB3VecEnv":
@@ -317,6 +316,7 @@ class Dispatcher:
         self.ended = [False] * num_envs  # and not yet reset
         self.pending: dict[int, int] = {}  # the order of each env that was started, until its result is taken
         self.is_closed = False
+        self._was_cut_short = False  # set during each change, so that it stays set after Ctrl-C or an error
 
     def step_orders(self, ids: Sequence[int]) -> list[int]:
         self.check_free(ids)
@@ -337,18 +337,24 @@ class Dispatcher:
 
     def play(self, ids: Sequence[int], orders: Sequence[int], arguments: Any) -> list[Outcome]:
         """The outcomes of steps or resets."""
+        self._was_cut_short = True
         outcomes = self.runner.run(ids, orders, arguments)
         self._note_ends(ids, outcomes)
+        self._was_cut_short = False
         return outcomes
 
     def start(self, ids: Sequence[int], orders: Sequence[int], arguments: Any) -> None:
-        self.runner.start(ids, orders, arguments)
+        self._was_cut_short = True
         self.pending.update(zip(ids, orders, strict=True))
+        self.runner.start(ids, orders, arguments)
+        self._was_cut_short = False
 
     def wait(self, count: int, timeout: float | None) -> int:
         """How many of `count` results are there in time. An env's error is raised once, and ends its order."""
         self.check_free(())
+        self._was_cut_short = True
         self.runner.wait(count, math.inf if timeout is None else time.monotonic() + timeout)
+        self._was_cut_short = False
         for index, result in self.runner.finished.items():
             if isinstance(result, Raised):
                 del self.runner.finished[index], self.pending[index]
@@ -357,10 +363,12 @@ class Dispatcher:
 
     def take(self, count: int) -> tuple[list[int], list[Any]]:
         """The `count` envs that finished first, by rising index, and their results."""
+        self._was_cut_short = True
         ids = sorted(islice(self.runner.finished, count))
         results = [self.runner.finished.pop(index) for index in ids]
         if APPLY not in [self.pending.pop(index) for index in ids]:
             self._note_ends(ids, results)
+        self._was_cut_short = False
         return ids, results
 
     def abandon(self) -> None:
@@ -379,6 +387,8 @@ class Dispatcher:
     def check_free(self, ids: Sequence[int]) -> None:
         if self.is_closed:
             raise ClosedEnvironmentError("the vector env is closed")
+        if self._was_cut_short:
+            self._catch_up()
         if self.pending and not self.pending.keys().isdisjoint(ids):
             busy = min(self.pending.keys() & set(ids))
             call = "step" if self.pending[busy] <= AUTORESET else "call" if self.pending[busy] == APPLY else "reset"
@@ -388,6 +398,12 @@ class Dispatcher:
     def close(self, at_once: bool = False) -> None:
         self.is_closed = True
         self.runner.close(at_once)
+
+    def _catch_up(self) -> None:
+        """Learn from the envs themselves where they stand. An order whose result was lost is no longer pending."""
+        self.ended = self.runner.settle()
+        self.pending = {index: order for index, order in self.pending.items() if index in self.runner.finished}
+        self._was_cut_short = False
 
     def _note_ends(self, ids: Sequence[int], outcomes: Sequence[Outcome]) -> None:
         stays_ended = self.mode is not AutoresetMode.SAME_STEP
@@ -413,7 +429,7 @@ def masked_ids(mask: Any, everyone: range) -> Sequence[int]:
 def listed_ids(env_ids: Iterable[int] | None, everyone: range) -> Sequence[int]:
     if env_ids is None:
         return everyone
-    array = np.asarray(env_ids if hasattr(env_ids, "__len__") else list(env_ids))
+    array = np.atleast_1d(list(env_ids) if isinstance(env_ids, Iterator | Set) else np.asarray(env_ids))
     if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
         raise TypeError(f"env_ids must be a list of env indices, not {env_ids!r}")
     ids = array.tolist()
@@ -431,8 +447,10 @@ def reset_keywords(
         options = {key: value for key, value in options.items() if key != "reset_mask"} or None
         if not masked_ids(mask, everyone):
             raise ValueError("options['reset_mask'] chooses no env")
-    seeds = range(int(seed), int(seed) + len(everyone)) if isinstance(seed, Integral) else seed
-    seeds = for_each("seed", seeds.tolist() if isinstance(seeds, np.ndarray) else seeds, len(everyone))
+    given: Any = seed.tolist() if hasattr(seed, "tolist") else seed
+    if not isinstance(given, list | tuple | range | None):
+        given = range(_plain(given), _plain(given) + len(everyone))
+    seeds = for_each("seed", given, len(everyone))
     each_options = for_each("options", options, len(everyone))
     ids = masked_ids(mask, everyone)
     return ids, [{"seed": _plain(seeds[index]), "options": deepcopy(each_options[index])} for index in ids]
@@ -440,7 +458,7 @@ def reset_keywords(
 
 def _plain(seed: Any) -> Any:
     """Gymnasium refuses NumPy's integers as seeds."""
-    return int(seed) if isinstance(seed, Integral) else seed
+    return None if seed is None else whole_number("seed", seed, 0)
 
 
 def split_actions(actions: Any, batch_space: Space, are_arrays: bool, count: int) -> Any:
@@ -457,6 +475,4 @@ def split_actions(actions: Any, batch_space: Space, are_arrays: bool, count: int
 
 
 def _checked(timeout: float | None) -> float | None:
-    if timeout is not None and not timeout >= 0:
-        raise ConfigError(f"timeout must be a number of seconds from 0, or None, not {timeout!r}")
-    return timeout
+    return None if timeout in (None, math.inf) else real_number("timeout", timeout, 0)

@@ -18,6 +18,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -40,7 +41,9 @@ _OPENCV_VARIABLE = "OPENCV_FOR_THREADS_NUM"
 # A request is (ticket, ids, orders, arguments). A reply is (ticket, ids, body), and the body is a pickle of
 # (results or a Failure, loose leaves). Ids count from the worker's first env.
 EACH_AS_IT_ENDS = -1  # the ticket of a request that gets one reply for each env
-MORE_TO_SEND = -1  # the byte of the shared memory that is set while other workers still await their requests
+# Bytes at the end of the shared memory.
+MORE_TO_SEND = -1  # set while other workers still await their requests
+IS_AT_WORK = -2  # set while worker 0 carries out an order; the other workers' bytes come before it
 
 _ORPHAN_SECONDS = 3
 _AWAKE_SECONDS = 500e-6
@@ -138,12 +141,14 @@ def _serve(connection: socket.socket, group: EnvGroup, slot: WorkerSlot) -> None
     has_loose_leaves = any(array is None for array in arrays)
 
     def answer(ticket: int, ids: Sequence[int], orders: Sequence[int], arguments: Any) -> None:
+        memory[IS_AT_WORK - slot.number] = True
         try:
             results = group.run(ids, orders, arguments)
             loose = [] if orders[0] == APPLY else [layout.store(latest[index], arrays, first + index) for index in ids]
             reply = _reply(ticket, ids, results, loose if has_loose_leaves else None)
         except Exception as error:
             reply = _reply(ticket, ids, _failure(error, group, slot))
+        memory[IS_AT_WORK - slot.number] = False
         connection.sendall(framed(reply))
 
     inbox, requests = Inbox(connection), select.poll()
@@ -248,6 +253,15 @@ def opencv_threads_stopped() -> Iterator[None]:
         cv2.setNumThreads(threads)
 
 
+def has_used_opengl() -> bool:
+    """Whether Mesa's threads run in this process. A fork would lack them, and wait for ever when it renders."""
+    names = []
+    for thread in Path("/proc/self/task").glob("*/comm"):
+        with suppress(OSError):  # it has just ended
+            names.append(thread.read_bytes())
+    return any(b"llvmpipe" in name or b":disk$" in name for name in names)
+
+
 def _limit_numeric_threads(count: int) -> None:
     """Lower the thread counts that the user has not set."""
     if _OPENMP_VARIABLE in os.environ:
@@ -291,10 +305,12 @@ class Inbox:
 
     def read(self) -> list[bytearray]:
         """Wait for some bytes, and return the messages that they complete."""
-        if not (arrived := self._connection.recv(_READ_BYTES)):
-            raise EOFError
         unread = self._unread
-        unread += arrived
+        size = len(unread)
+        # Python raises KeyboardInterrupt between its own calls, and never inside `map`: no byte can be lost here.
+        list(map(unread.extend, map(self._connection.recv, [_READ_BYTES])))
+        if len(unread) == size:
+            raise EOFError
         messages = []
         while len(unread) >= _LENGTH.size and len(unread) >= (end := _LENGTH.size + _LENGTH.unpack_from(unread)[0]):
             messages.append(unread[_LENGTH.size : end])

@@ -1,6 +1,7 @@
 """The `mujoco_ppo` preset, and its normalisers' statistics on the way to evaluation."""
 
 import json
+import pickle
 from functools import partial
 from pathlib import Path
 
@@ -133,3 +134,56 @@ def test_nothing_is_saved_where_there_are_no_statistics(config, message, tmp_pat
     with pytest.raises(gymreel.ConfigError, match=message):
         gymreel.save_normalizers(gymreel.make(config, env_id=ENV_ID), tmp_path / "normalizers.json")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("way", ["config", "load", "gymnasium"])
+def test_resuming_counts_each_observation_once(way, tmp_path):
+    path, seen, actions = tmp_path / "n.json", [], np.ones((4, 1), np.float32)
+    for run in range(3):
+        resume = {"normalizers": path} if run and way != "load" else {}
+        if way == "gymnasium":
+            envs = gymnasium.vector.SyncVectorEnv([partial(make, **resume)] * 4)
+        else:
+            envs = gymreel.make_vec("mujoco_ppo", 4, workers=0, env_id=ENV_ID, **resume)
+        if run and way == "load":
+            gymreel.load_normalizers(envs, path, freeze=False)
+        bare = gymnasium.make_vec(ENV_ID, 4, vectorization_mode="sync")
+        envs.reset(seed=9 * run)
+        seen.append(bare.reset(seed=9 * run)[0])
+        for _ in range(20):
+            envs.step(actions)
+            seen.append(bare.step(actions)[0])
+        gymreel.save_normalizers(envs, path)
+    saved = json.loads(path.read_text())
+    assert [round(saved[kind]["count"]) for kind in ("observation", "reward")] == [3 * 4 * 21, 3 * 4 * 20]
+    np.testing.assert_allclose(saved["observation"]["mean"], np.concatenate(seen).mean(0), atol=1e-4)
+    np.testing.assert_allclose(saved["observation"]["variance"], np.concatenate(seen).var(0), rtol=1e-3)
+
+
+class Goal(gymnasium.Env):
+    action_space = gymnasium.spaces.Box(-1, 1, (1,))
+    observation_space = gymnasium.spaces.Dict(goal=action_space, state=gymnasium.spaces.Box(0, 9, (2,)))
+
+    def reset(self, *, seed=None, options=None):
+        return {"goal": np.float32([-1]), "state": np.float32([2, 3])}, {}
+
+
+def test_a_dict_observation_is_flattened_as_in_cleanrl():
+    expected = theirs.NormalizeObservation(theirs.FlattenObservation(Goal())).reset()
+    assert_same(gymreel.make("mujoco_ppo", env=Goal()).reset(), expected)
+
+
+def test_an_id_without_a_version(monkeypatch):
+    with pytest.raises(gymreel.ConfigError, match="import the env's package"):
+        gymreel.make("Suite/Task")
+    monkeypatch.setitem(gymnasium.registry, "Suite/Task", gymnasium.envs.registration.EnvSpec("Suite/Task", Goal))
+    for config in ("Suite/Task", "json:Suite/Task"):
+        assert type(gymreel.make(config).unwrapped) is Goal
+        assert gymreel.make_vec(config, 2, workers=0).single_observation_space == Goal.observation_space
+
+
+def test_each_of_its_wrappers_pickles_and_is_rebuilt_from_the_spec():
+    env = make()
+    for twin in (pickle.loads(pickle.dumps(env)), gymnasium.make(env.spec)):
+        assert str(twin) == str(env)
+        assert_same(list(play(twin, 5)), list(play(make(), 5)))

@@ -69,6 +69,11 @@ def test_an_env_that_has_rendered_has_one_future():
     assert_same_futures(make, steps=4, ahead=3)
     plain = theirs.AddRenderObservation(gymnasium.make("CartPole-v1", render_mode="rgb_array"), **both)
     assert_same([make().reset(seed=0)], [plain.reset(seed=0)])
+    assert make().observation_space == plain.observation_space
+    beneath_ours = lambda: wrappers.ClipReward(  # noqa: E731
+        theirs.AddRenderObservation(gymnasium.make("CartPole-v1", render_mode="rgb_array"), **both)
+    )
+    assert_same_futures(beneath_ours, steps=4, ahead=3)
 
 
 @pytest.mark.parametrize("name", ["Ant", "HalfCheetah", "Hopper", "Humanoid", "Pusher", "Reacher", "Walker2d"])
@@ -212,7 +217,7 @@ def test_gymnasiums_vector_env_and_its_wrappers_have_one_future():
         saved, actions = snapshot(envs), random_actions(envs, 7, seed)
         restore(other, saved)
         assert_same(vector_future(other, actions), vector_future(envs, actions))
-    with pytest.raises(SnapshotError, match="NormalizeReward"):
+    with pytest.raises(SnapshotError, match="NormalizeObservation"):
         snapshot(envs, env_ids=[0])
 
 
@@ -243,3 +248,32 @@ def test_wrapping_and_copying_leave_the_env_as_it_was(env_id):
     before = set(vars(env.unwrapped)), pickle.dumps(env)
     copy.deepcopy(wrappers.ClipReward(env))
     assert (set(vars(env.unwrapped)), pickle.dumps(env)) == before
+
+
+@pytest.mark.parametrize(
+    ("env_id", "change"),
+    [
+        ("Hopper-v5", lambda env: env.model.body_mass.__imul__(2)),
+        ("Hopper-v5", lambda env: env.model.geom_friction.fill(0.1)),
+        ("Hopper-v5", lambda env: env.model.opt.gravity.fill(-3)),
+        ("Hopper-v5", lambda env: setattr(env.model.opt, "timestep", 0.001)),
+        ("Hopper-v5", lambda env: setattr(env, "frame_skip", 2)),
+        ("Pendulum-v1", lambda env: setattr(env, "g", 2)),
+    ],
+)
+def test_changed_physics_go_along_in_copies_and_restores(env_id, change):
+    pytest.importorskip("mujoco")
+    env, other = gymreel.make(env_id), gymreel.make(env_id)
+    env.reset(seed=0)
+    before, actions = snapshot(env), random_actions(env, 40)
+    usual = future(env, actions)
+    restore(env, before)
+    change(env.unwrapped)
+    restore(other, snapshot(env))
+    twins = [other, copy.deepcopy(env), pickle.loads(pickle.dumps(env))]
+    changed = future(env, actions)
+    assert not np.array_equal(changed[-1][0], usual[-1][0])
+    for twin in twins:
+        assert_same(future(twin, actions), changed)
+    restore(env, before)
+    assert_same(future(env, actions), usual)

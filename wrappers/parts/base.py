@@ -3,9 +3,11 @@
 import inspect
 import math
 from collections.abc import Iterable
+from numbers import Real
 from typing import Any, SupportsFloat
 
 import gymnasium
+import numpy as np
 from gymnasium.utils import RecordConstructorArgs
 
 from ...support.arguments import positive_number
@@ -32,7 +34,8 @@ class Wrapper(CopiesWholeStack, gymnasium.Wrapper, RecordConstructorArgs):
         check_gymnasium_api(env, type(self).__name__)
         RecordConstructorArgs.__init__(self, **arguments)
         gymnasium.Wrapper.__init__(self, env)
-        numbers = ", ".join(f"{name}={value}" for name, value in arguments.items() if isinstance(value, int | float))
+        plain = {name: value for name, value in arguments.items() if isinstance(value, Real | np.bool_)}
+        numbers = ", ".join(f"{name}={float(value):.15g}" for name, value in plain.items())
         self._snapshot_label = f"{type(self).__name__}({numbers})" if numbers else None
 
     def get_snapshot(self) -> Any:
@@ -87,3 +90,11 @@ def play_opening(env: gymnasium.Env, start: Reset, actions: Iterable[Any], optio
 def checked_bound(bound: Any) -> float:
     """For the wrappers that clip. Infinity clips nothing."""
     return bound if isinstance(bound, float) and bound == math.inf else positive_number("bound", bound)
+
+
+def rendered(env: gymnasium.Env) -> Any:
+    """`env.render()`. Gymnasium's MuJoCo envs draw in whichever OpenGL context is current, and draw black in none."""
+    renderer = vars(env.unwrapped).get("mujoco_renderer")
+    if renderer is not None and renderer.viewer is not None:
+        renderer.viewer.make_context_current()
+    return env.render()

@@ -28,6 +28,7 @@ class WrapperTraits:
         renders: It calls `render()`, so `gymreel.make` sets `render_mode="rgb_array"`.
         records: It writes files as it steps.
         needs_images: It cannot work on a state vector.
+        needs_array: It takes one array, so `gymreel.make` flattens a Dict or Tuple observation beneath it.
         needs_discrete_actions: It cannot work on continuous actions.
         hides_score: Its rewards or its episodes are not those of the game.
         reports_score: It puts each game's score in `info["episode"]`.
@@ -39,6 +40,7 @@ class WrapperTraits:
     renders: bool = False
     records: bool = False
     needs_images: bool = False
+    needs_array: bool = False
     needs_discrete_actions: bool = False
     hides_score: bool = False
     reports_score: bool = False
@@ -49,7 +51,7 @@ class WrapperTraits:
 _OF_GYMNASIUM = {
     "AddRenderObservation": WrapperTraits(place=1.2, renders=True),
     "ClipReward": WrapperTraits(place=6.4, hides_score=True),
-    "NormalizeObservation": WrapperTraits(place=6.1),
+    "NormalizeObservation": WrapperTraits(place=6.1, needs_array=True),
     "NormalizeReward": WrapperTraits(place=6.3),
     "OrderEnforcing": WrapperTraits(looks_at_frames=False, is_transparent=True),
     "PassiveEnvChecker": WrapperTraits(is_transparent=True),

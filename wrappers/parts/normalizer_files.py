@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium.wrappers import NormalizeObservation
 from gymnasium.wrappers.utils import RunningMeanStd
 
+from ...support.arguments import as_path, flag
 from ...support.errors import ConfigError
 from ...support.files import PathLike
 from ...support.json_files import FileFormat, loading, read_json, write_json
@@ -22,11 +23,17 @@ NO_STATISTICS = (
 _ATTRIBUTES = {"observation": "obs_rms", "reward": "return_rms"}  # where the wrappers keep them
 
 
-class _FrozenStatistics(RunningMeanStd):
-    """For a vector env, whose `set_attr` reaches the `update_running_mean` of the outermost normaliser only."""
+class _LoadedStatistics(RunningMeanStd):
+    """Statistics that began as a file's. They remember that start, which the envs of a vector env have in common."""
+
+    def __init__(self, mean: np.ndarray, var: np.ndarray, count: float) -> None:
+        self.mean, self.var, self.count = self.start = mean, var, count
+        # For a vector env, whose `set_attr` reaches the `update_running_mean` of the outermost normaliser only.
+        self.is_frozen = False
 
     def update(self, x: Any) -> None:
-        pass
+        if not self.is_frozen:
+            super().update(x)
 
 
 def save_normalizers(env: Any, path: PathLike) -> None:
@@ -37,11 +44,12 @@ def save_normalizers(env: Any, path: PathLike) -> None:
     entries = {kind: _as_entry(_pooled(each)) for kind, each in found.items()}
     if all(entry["count"] < 1 for entry in entries.values()):
         raise ConfigError("save_normalizers: the normalisers have seen nothing yet; pass the env that was trained on")
-    write_json(path, {**FORMAT.header, "env": _env_name(env), **entries})
+    write_json(as_path("path", path), {**FORMAT.header, "env": _env_name(env), **entries})
 
 
 def load_normalizers(env: Any, path: PathLike, freeze: bool = True) -> None:
     """Give `env`'s normalisers the saved statistics. With `freeze=False` they go on learning, to resume training."""
+    path, freeze = as_path("path", path), flag("freeze", freeze)
     with loading(path):
         content = FORMAT.content(read_json(path))
         if content.get("env") and _env_name(env) not in (None, content["env"]):
@@ -57,9 +65,8 @@ def load_normalizers(env: Any, path: PathLike, freeze: bool = True) -> None:
             setattr(holder, name, statistics)
             holder.update_running_mean = not freeze
         else:
-            shared = _FrozenStatistics() if freeze else RunningMeanStd()
-            shared.mean, shared.var, shared.count = statistics.mean, statistics.var, statistics.count
-            env.unwrapped.set_attr(name, [copy.deepcopy(shared) for _ in range(env.num_envs)])
+            statistics.is_frozen = freeze
+            env.unwrapped.set_attr(name, [copy.deepcopy(statistics) for _ in range(env.num_envs)])
 
 
 def lacks_statistics(env: gymnasium.Env) -> bool:
@@ -90,9 +97,22 @@ def _statistics(env: Any, name: str) -> list[RunningMeanStd]:
 
 
 def _pooled(each: list[RunningMeanStd]) -> RunningMeanStd:
-    pooled = copy.deepcopy(each[0])
-    for other in each[1:]:
-        pooled.update_from_moments(other.mean, other.var, other.count)
+    """The statistics of all that was seen. A start that several envs were loaded with counts once."""
+    if len(each) == 1:
+        return each[0]
+    pooled = RunningMeanStd(epsilon=0)
+    counted = set()
+    for statistics in each:
+        parts = [(statistics.mean, statistics.var, statistics.count)]
+        if isinstance(statistics, _LoadedStatistics):
+            mean, variance, count = statistics.start
+            if (start := (mean.tobytes(), count)) in counted:
+                parts.append((mean, variance, -count))
+            counted.add(start)
+        for mean, variance, count in parts:
+            pooled.update_from_moments(np.asarray(mean, float), np.asarray(variance, float), count)
+    dtype = np.asarray(each[0].mean).dtype
+    pooled.mean, pooled.var = pooled.mean.astype(dtype), np.maximum(pooled.var, 0).astype(dtype)
     return pooled
 
 
@@ -107,13 +127,11 @@ def _as_entry(statistics: RunningMeanStd) -> dict[str, Any]:
     return {"count": count, "dtype": mean.dtype.name, "mean": mean.tolist(), "variance": variance.tolist()}
 
 
-def _from_entry(entry: dict[str, Any], shape: tuple[int, ...]) -> RunningMeanStd:
+def _from_entry(entry: dict[str, Any], shape: tuple[int, ...]) -> _LoadedStatistics:
     mean, variance = (np.array(entry[key], entry["dtype"]) for key in ("mean", "variance"))
     count = float(entry["count"])
     if mean.shape != shape or variance.shape != shape:
         raise ConfigError(f"the statistics have shape {mean.shape}, but the env's have {shape}")
     if not (np.isfinite([mean, variance]).all() and (variance >= 0).all() and count > 0):
         raise ConfigError("the statistics must be finite, with a count above 0 and no negative variance")
-    statistics = RunningMeanStd()
-    statistics.mean, statistics.var, statistics.count = mean, variance, count
-    return statistics
+    return _LoadedStatistics(mean, variance, count)

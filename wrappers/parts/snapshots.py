@@ -1,5 +1,6 @@
 """Capturing the state of a whole stack, and going back to it."""
 
+import inspect
 import pickle
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -22,7 +23,7 @@ EnvIds = Iterable[int] | None
 
 @runtime_checkable
 class Restorable(Protocol):
-    """An env or a wrapper that takes part in snapshots. A vector env's two methods also take `env_ids`."""
+    """An env or a wrapper that takes part in snapshots. Those of vector envs may also take `env_ids`."""
 
     def get_snapshot(self) -> Any:
         """This layer's own state, without that of the env beneath, as any picklable value. It needs no copy."""
@@ -56,9 +57,8 @@ def restore(env: Any, saved: Snapshot, env_ids: EnvIds = None) -> None:
 
 def capture(stack: Sequence[Any], env_ids: list[int] | None = None) -> Snapshot:
     """`snapshot` of these layers, which are given from the outermost inwards."""
-    bare, *wrappers = reversed(stack)
-    states = [_access(bare.__class__).get(bare, *_selection(stack, env_ids))]
-    states += [_access(layer.__class__).get(layer) for layer in wrappers]
+    bare = stack[-1]
+    states = [_access(type(layer)).get(layer, *_selection(layer, env_ids)) for layer in reversed(stack)]
     try:
         return Snapshot(_labels(stack), pickle.dumps((_random_state(bare), states), pickle.HIGHEST_PROTOCOL))
     except (pickle.PicklingError, TypeError, AttributeError):
@@ -75,11 +75,12 @@ def put_back(stack: Sequence[Any], saved: Snapshot, env_ids: list[int] | None = 
         raise SnapshotError(own, f"the snapshot is of another config, which has {captured} in this place")
     random_state, states = pickle.loads(saved.state)
     bare, *wrappers = reversed(stack)
-    _access(bare.__class__).set(bare, states[0], *_selection(stack, env_ids))
+    selections = [_selection(layer, env_ids) for layer in reversed(stack)]  # any refusal comes before any change
+    _access(type(bare)).set(bare, states[0], *selections[0])
     if random_state is not None:
         bare.np_random.bit_generator.state = random_state  # in place, since wrappers may hold the generator
-    for layer, state in zip(wrappers, states[1:], strict=True):
-        _access(layer.__class__).set(layer, state)
+    for layer, state, selection in zip(wrappers, states[1:], selections[1:], strict=True):
+        _access(type(layer)).set(layer, state, *selection)
 
 
 @cache
@@ -132,16 +133,16 @@ def _checked_ids(env: Any, env_ids: EnvIds) -> list[int] | None:
         return None
     if not isinstance(env, VectorEnv):
         raise SnapshotError(type(env).__name__, "env_ids is for vector envs, and this is one env")
-    return [whole_number("each of env_ids", env_id, 0, env.num_envs - 1) for env_id in env_ids]
+    is_one = not isinstance(env_ids, Iterable) or getattr(env_ids, "ndim", 1) == 0
+    return [whole_number("each of env_ids", each, 0, env.num_envs - 1) for each in ([env_ids] if is_one else env_ids)]
 
 
-def _selection(stack: Sequence[Any], env_ids: list[int] | None) -> tuple[list[int], ...]:
-    """The further arguments of the bare env's two methods."""
-    if env_ids is None:
+def _selection(layer: Any, env_ids: list[int] | None) -> tuple[list[int], ...]:
+    """The further arguments of a layer's two methods."""
+    if env_ids is None or (access := _access(type(layer))) is STATELESS:
         return ()
-    for layer in stack[:-1]:
-        if _access(layer.__class__) is not STATELESS:
-            raise SnapshotError(type(layer).__name__, "its state is of all envs together: leave env_ids out")
+    if len(inspect.signature(access.get).parameters) < 2:
+        raise SnapshotError(type(layer).__name__, "its state is of all envs together: leave env_ids out")
     return (env_ids,)
 
 

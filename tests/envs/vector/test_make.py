@@ -185,3 +185,10 @@ ONE_ENV = Walk()
 def test_bad_arguments(config, keywords, message):
     with pytest.raises(ConfigError, match=message):
         make_vec(config, **keywords)
+
+
+@pytest.mark.parametrize("config", ["atari_dqn", "mujoco_ppo", "Hopper-v5"])
+def test_the_spec_of_a_preset_builds_envs_with_the_same_observations(config):
+    pytest.importorskip("ale_py" if config == "atari_dqn" else "mujoco")
+    envs = make_vec(config, 2, workers=0)
+    assert np.array_equal(gymnasium.make_vec(envs.spec).reset(seed=0)[0], envs.reset(seed=0)[0])

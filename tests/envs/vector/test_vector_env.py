@@ -228,3 +228,16 @@ def test_a_closed_env_says_so(workers):
     envs.close()
     with pytest.raises(gymnasium.error.ClosedEnvironmentError):
         envs.reset()
+
+
+def test_arguments_of_other_types_give_what_was_meant_or_an_error():
+    envs = make_vec(Walk, 3, workers=0)
+    expected = envs.reset(seed=4)[0]
+    for seed in (np.array(4), np.int8(4), 4.0, np.arange(4, 7), (4.0, 5, np.int64(6))):
+        assert np.array_equal(envs.reset(seed=seed)[0], expected)
+    assert envs.apply(id, 1) == envs.apply(id, np.array([-2])) == envs.apply(id, {1}) == (id(envs.envs[1]),)
+    with pytest.raises(TypeError, match="flatnonzero"):
+        envs.apply(id, [True, False, True])
+    for seed in (True, "4", 4.5):
+        with pytest.raises(ValueError, match="seed must be a whole number"):
+            envs.reset(seed=seed)

@@ -1,3 +1,4 @@
+import ctypes.util
 import gc
 import multiprocessing
 import os
@@ -6,14 +7,17 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 import cv2
+import gymnasium
 import numpy as np
 import psutil
 import pytest
 
+import gymreel
 from gymreel import ConfigError
 from gymreel.envs.vector import WorkerError, make_vec
 from gymreel.support.process import usable_cores
@@ -206,3 +210,70 @@ def test_workers_share_the_cores_and_opencv_survives_the_fork():
 def test_forks_do_not_draw_the_same_global_random_numbers():
     with make_vec(Walk, 3, workers=3, start_method="fork") as envs:
         assert len(set(envs.apply(lambda env: np.random.random()))) == 3
+
+
+class Counted(gymnasium.Env):
+    """Ends at its third step, and refuses a fourth. Its requests and replies are too large for one write."""
+
+    observation_space = gymnasium.spaces.Discrete(4)
+
+    def __init__(self, size):
+        self.action_space = gymnasium.spaces.Box(0, 1, (size,))
+
+    def reset(self, *, seed=None, options=None):
+        self.steps = 0
+        return 0, {}
+
+    def step(self, action):
+        assert self.steps < 3
+        self.steps += 1
+        return self.steps, 0.0, self.steps == 3, False, {"echo": action}
+
+    def get_snapshot(self):
+        return self.steps
+
+    def set_snapshot(self, state):
+        self.steps = state
+
+
+@pytest.mark.parametrize(("size", "is_async"), [(1, False), (1, True), (100_000, False)])
+def test_a_checkpoint_is_right_after_an_interrupt_at_any_moment(size, is_async):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    actions = np.zeros((4, size), np.float32)
+    previous = signal.signal(signal.SIGALRM, interrupt)
+    with make_vec(partial(Counted, size), 4, workers=2, pin_cores=False) as envs:
+        other = make_vec(partial(Counted, size), 4, workers=0)
+        envs.reset()
+        for delay in np.random.default_rng(0).uniform(1e-5, 2e-3, 60):
+            with suppress(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, delay)
+                while True:
+                    (envs.send(actions), envs.recv()) if is_async else envs.step(actions)
+            with suppress(gymnasium.error.NoAsyncCallError):
+                envs.recv()
+            gymreel.restore(other, gymreel.snapshot(envs))
+            expected = (np.array(envs.get_attr("steps")) + 1) % 4
+            assert envs.step(actions)[0].tolist() == other.step(actions)[0].tolist() == expected.tolist()
+    signal.signal(signal.SIGALRM, previous)
+
+
+AFTER_RENDERING = """
+import gc, gymreel
+keywords = dict(env_id="InvertedPendulum-v5", width=32, height=32)
+first = gymreel.make("pixels", **keywords).reset(seed=0)[0]
+for workers in (None, 2):
+    with gymreel.make_vec("pixels", 2, workers, **keywords) as envs:
+        gymreel.make("pixels", **keywords)
+        gc.collect()  # frees that env's OpenGL context, which was the current one
+        assert first.any() and (envs.reset(seed=0)[0][0] == first).all()
+"""
+
+
+def test_envs_render_after_this_process_has_rendered():
+    pytest.importorskip("mujoco")
+    if not ctypes.util.find_library("OSMesa"):
+        pytest.skip("needs OSMesa")
+    environment = os.environ | {"MUJOCO_GL": "osmesa"}
+    subprocess.run([sys.executable, "-c", AFTER_RENDERING], env=environment, check=True, timeout=120)
