@@ -33,6 +33,7 @@ class GymToGymnasium(gymnasium.Env):
             "render_fps": metadata.get("render_fps") or metadata.get("video.frames_per_second", 30),
         }
         self._reset_takes = {name for name in ("seed", "return_info") if _reset_takes(name, env)}
+        self.can_be_seeded = "seed" in self._reset_takes or any(map(_has_own_seed, layers(env, gym.Wrapper)))
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> Reset:
         super().reset(seed=seed)
@@ -79,10 +80,10 @@ class GymToGymnasium(gymnasium.Env):
         self.env.close()
 
     def _seed(self, seed: int) -> None:
-        stack = layers(self.env, gym.Wrapper)
-        if not any(map(_has_own_seed, stack)):
+        if not self.can_be_seeded:
+            bare = layers(self.env, gym.Wrapper)[-1]
             raise ConfigError(
-                f"{type(stack[-1]).__name__} cannot be seeded: its reset takes no seed, and it has no seed method. "
+                f"{type(bare).__name__} cannot be seeded: its reset takes no seed, and it has no seed method. "
                 "Call reset() without one, and give the seed where you make the env, if it takes one there"
             )
         self.env.seed(seed)
