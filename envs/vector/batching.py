@@ -1,9 +1,9 @@
 """Batches of observations, for any nesting of spaces, and of infos, in Gymnasium's layout."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import accumulate, chain
+from itertools import accumulate, chain, repeat
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,12 @@ ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiB
 _MISFITS = (ValueError, TypeError, LookupError)
 
 Column = np.ndarray | tuple[Any, ...]
+Form = tuple[str, tuple[int, ...], bool]  # of an info's value: dtype, shape, and whether it is Python's own number
+PackedInfos = dict[Any, tuple[bytes, Form | None, Any]]  # by key: who gave it, the form, and the bytes or the values
+_SCALAR_FORMS: dict[type, Form] = {
+    **{np.dtype(code).type: (code, (), False) for code in "?bBhHiIlLefd"},
+    **{kind: (np.dtype(kind).char, (), True) for kind in (bool, int, float)},
+}
 
 _WHOLE = (int, np.integer)
 _NUMERIC = (int, float, np.number, np.bool_, np.ndarray)
@@ -61,23 +67,22 @@ class ObservationLayout:
             for (_, leaf), offset in zip(self._leaves, offsets, strict=False)
         ]
 
-    def store(self, observation: Any, arrays: Sequence[np.ndarray | None], row: int) -> list[Any]:
-        """Write the numeric leaves to a row of `arrays`. Returns the other leaves, and None for each one written."""
+    def store(self, observations: Sequence[Any], arrays: Sequence[np.ndarray | None], rows: Sequence[int]) -> list[Any]:
+        """Write the numeric leaves to `rows` of `arrays`. Returns a column for each other leaf, and else None."""
         loose = []
-        for (path, _), array in zip(self._leaves, arrays, strict=True):
-            value = observation
+        for (path, leaf), array in zip(self._leaves, arrays, strict=True):
+            values = observations
             try:
                 for key in path:
-                    value = value[key]
+                    values = [value[key] for value in values]
                 if array is not None:
-                    value, target = np.asarray(value), array[row, ...]
-                    if value.shape != target.shape:
-                        raise ValueError(f"its shape is {value.shape}")
-                    np.copyto(target, value)
-                    value = None
+                    for row, value in zip(rows, map(np.asarray, values), strict=True):
+                        if value.dtype != array.dtype or value.shape != leaf.shape:
+                            value = _new_column([value], leaf)[0]
+                        array[row] = value
             except _MISFITS as error:
                 raise self._misfit(path, error) from error
-            loose.append(value)
+            loose.append(values if array is None else None)
         return loose
 
     def load(self, arrays: Sequence[np.ndarray | None], loose: Sequence[list[Any]], rows: Sequence[int]) -> Any:
@@ -85,7 +90,7 @@ class ObservationLayout:
         picked = slice(rows.start, rows.stop) if isinstance(rows, range) else None
         return self.nest(
             [
-                tuple(loose[row][leaf] for row in rows)
+                tuple(loose[leaf][row] for row in rows)
                 if array is None
                 else (array[picked].copy() if picked else array.take(rows, 0))
                 for leaf, array in enumerate(arrays)
@@ -133,14 +138,74 @@ def batch_infos(infos: Sequence[dict[Any, Any]]) -> dict[Any, Any]:
     Every env has a say in an array's type, so no value is rounded or cut to fit the first.
     """
     batch: dict[Any, Any] = {}
-    if not any(infos):
-        return batch
-    for key in dict.fromkeys(chain.from_iterable(infos)):
-        values = [info[key] for info in infos if key in info]
-        mask = all_true(len(infos)) if len(values) == len(infos) else np.array([key in info for info in infos])
-        column = _objects if key == "final_obs" else _column_for(frozenset(map(type, values)))
-        batch[key], batch[f"_{key}"] = column(values, mask), mask
+    for key, values, given in _by_key(infos):
+        mask = np.frombuffer(bytearray(given), bool)
+        batch[key], batch[f"_{key}"] = _column(key, values, mask), mask
     return batch
+
+
+def pack_infos(infos: Sequence[dict[Any, Any]]) -> PackedInfos:
+    """A worker's infos by key, with numbers of one type as their bytes: pickling a NumPy scalar takes microseconds."""
+    packed: PackedInfos = {}
+    for key, values, given in _by_key(infos):
+        form = None if key == "final_obs" else _common_form(values)
+        packed[key] = given, form, np.array(values).tobytes() if form else values
+    return packed
+
+
+def join_infos(parts: Sequence[PackedInfos], counts: Sequence[int]) -> dict[Any, Any]:
+    """What `batch_infos` gives, from the packed infos of workers that have `counts` envs."""
+    batch: dict[Any, Any] = {}
+    for key in dict.fromkeys(chain.from_iterable(parts)):
+        entries = [part.get(key) or (bytes(count), None, ()) for part, count in zip(parts, counts, strict=True)]
+        given, forms, contents = zip(*entries, strict=True)
+        mask = np.frombuffer(bytearray().join(given), bool)
+        if forms[0] and forms.count(forms[0]) == len(forms):
+            column = _spread(_unpacked(forms[0], bytearray().join(contents)), mask)
+        else:
+            column = _column(key, list(chain.from_iterable(map(_values, forms, contents))), mask)
+        batch[key], batch[f"_{key}"] = column, mask
+    return batch
+
+
+def _by_key(infos: Sequence[dict[Any, Any]]) -> Iterable[tuple[Any, Sequence[Any], bytes]]:
+    """Each key, its values, and a byte for each env that tells whether it gave one."""
+    if not any(infos):
+        return ()
+    orders = list(map(tuple, infos))
+    if orders.count(orders[0]) == len(orders):
+        return zip(orders[0], zip(*[info.values() for info in infos], strict=True), repeat(b"\1" * len(infos)))
+    return [
+        (key, [info[key] for info in infos if key in info], bytes([key in info for info in infos]))
+        for key in dict.fromkeys(chain.from_iterable(orders))
+    ]
+
+
+def _common_form(values: Sequence[Any]) -> Form | None:
+    kind, *others = set(map(type, values))
+    if others or (kind is int and not -(2**63) <= min(values) <= max(values) < 2**63):
+        return None
+    if kind is not np.ndarray:
+        return _SCALAR_FORMS.get(kind)
+    (dtype, shape), *other_forms = {(value.dtype, value.shape) for value in values}
+    is_plain = dtype.kind in "biuf" and dtype.isnative and shape and all(shape)
+    return (dtype.char, shape, False) if is_plain and not other_forms else None
+
+
+def _unpacked(form: Form, data: bytearray) -> np.ndarray:
+    array = np.frombuffer(data, form[0])
+    return array.reshape(-1, *form[1]) if form[1] else array
+
+
+def _values(form: Form | None, content: Any) -> Iterable[Any]:
+    if form is None:
+        return content
+    array = _unpacked(form, bytearray(content))
+    return array.tolist() if form[2] else array
+
+
+def _column(key: Any, values: Any, mask: np.ndarray) -> Any:
+    return (_objects if key == "final_obs" else _column_for(frozenset(map(type, values))))(values, mask)
 
 
 def all_true(count: int) -> np.ndarray:
@@ -167,6 +232,11 @@ def _numbers(values: list[Any], mask: np.ndarray) -> np.ndarray:
         given = np.array(values)
     except ValueError:  # arrays of different shapes
         return _objects(values, mask)
+    return _spread(given, mask)
+
+
+def _spread(given: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """`given` at the rows of `mask`, and zeros at the others."""
     if len(given) == len(mask):
         return given
     column = np.zeros((len(mask), *given.shape[1:]), given.dtype)

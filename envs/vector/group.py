@@ -17,12 +17,14 @@ from gymnasium.spaces.utils import is_space_dtype_shape_equiv
 
 from ...support.errors import ConfigError
 from ...wrappers.parts.snapshots import restore, snapshot
-from .batching import ObservationLayout
+from .batching import ObservationLayout, batch_infos
 
 ObservationMode = str | tuple[Space, Space]  # "same", "different", or the spaces of a batch and of one env
 
 EnvFunction = Callable[[], gymnasium.Env]
 Outcome = tuple[float, bool, bool, dict[str, Any]]
+Outcomes = tuple[Sequence[float], Sequence[bool], Sequence[bool], dict[str, Any]]
+_IMMUTABLE = (int, float, str, np.number, np.bool_)
 
 # The orders that an env takes, with one argument each. Plain ints, as they are sent to the workers at every step.
 STEP = 0  # an action; gives an Outcome, as the next three do
@@ -101,35 +103,39 @@ class EnvGroup:
 
     def run(self, ids: Sequence[int], orders: Sequence[int], arguments: Any) -> list[Any]:
         results: list[Any] = []
-        for position, index in enumerate(ids):
+        for index, order, argument in zip(ids, orders, arguments, strict=True):
             self.current = index
-            env, order = self.envs[index], orders[position]
+            env = self.envs[index]
             if order <= STEP_AND_RESET_AT_END:
-                observation, reward, terminated, truncated, info = env.step(arguments[position])
+                observation, reward, terminated, truncated, info = env.step(argument)
                 if terminated or truncated:
                     self.ended[index] = True
                     if order == STEP_AND_RESET_AT_END:
-                        final = deepcopy({"final_obs": observation, "final_info": info})  # the reset may reuse them
+                        final = {"final_obs": deepcopy(observation), "final_info": copied_info(info)}  # before a reset
                         observation, info = env.reset()
                         info, self.ended[index] = info | final, False
                 self.latest[index] = observation
                 results.append((float(reward), bool(terminated), bool(truncated), info))
             elif order <= RESET:
-                self.latest[index], info = env.reset(**arguments[position]) if order == RESET else env.reset()
+                self.latest[index], info = env.reset(**argument) if order == RESET else env.reset()
                 self.ended[index] = False
                 results.append((0.0, False, False, info))
             elif order == APPLY:
-                results.append(arguments[position](env))
+                results.append(argument(env))
             elif order == SAVE:
                 results.append((snapshot(env), self.latest[index], self.ended[index]))
             elif order == HAS_ENDED:
                 results.append(self.ended[index])
             else:
-                saved, self.latest[index], self.ended[index] = arguments[position]
+                saved, self.latest[index], self.ended[index] = argument
                 restore(env, saved)
                 results.append(None)
         self.current = None
         return results
+
+    def step_all(self, orders: Sequence[int], actions: Any) -> Outcomes:
+        rewards, terminated, truncated, infos = zip(*self.run(range(len(orders)), orders, actions), strict=True)
+        return rewards, terminated, truncated, batch_infos(infos)
 
     def start(self, ids: Sequence[int], orders: Sequence[int], arguments: Any) -> None:
         self._waiting.extend(zip(ids, orders, arguments, strict=True))
@@ -203,3 +209,8 @@ def env_indices(name: str, indices: Any, count: int) -> list[int]:
     if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
         raise TypeError(f"{name} must be a list of env indices, not {indices!r}; np.flatnonzero gives those of a mask")
     return [range(count)[index] for index in array.tolist()]
+
+
+def copied_info(info: dict[str, Any]) -> dict[str, Any]:
+    """A deep copy, since an env may reuse its dict and arrays. `deepcopy` itself is slow on NumPy's scalars."""
+    return {key: value if isinstance(value, _IMMUTABLE) else deepcopy(value) for key, value in info.items()}

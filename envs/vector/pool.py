@@ -17,8 +17,8 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from .batching import ObservationLayout
-from .group import HAS_ENDED, EnvDescription, EnvFunction, Raised
+from .batching import ObservationLayout, join_infos
+from .group import HAS_ENDED, EnvDescription, EnvFunction, Outcomes, Raised
 from .worker import (
     EACH_AS_IT_ENDS,
     IS_AT_WORK,
@@ -164,13 +164,18 @@ class WorkerPool:
             for worker in self._workers:
                 offer_memory(worker.connection, descriptor)
                 worker.memory = self._memory
-        self._loose = [[None] * len(self._arrays)] * (total + 1)
+        self._loose = [[None] * (total + 1) for _ in self._arrays]
+        self._firsts = [worker.envs.start for worker in self._workers]
+        self._counts = [len(worker.envs) for worker in self._workers]
 
     def run(self, ids: Sequence[int], orders: Sequence[int], arguments: Any) -> list[Any]:
-        self._ticket += 1
-        self._results, self._failure = {}, None
-        self._hand_out(self._ticket, ids, orders, arguments)
+        self._hand_out(self._new_ticket(), ids, orders, arguments)
         return self._results_of(ids)
+
+    def step_all(self, orders: Sequence[int], actions: Any) -> Outcomes:
+        self._hand_out(self._new_ticket(), range(len(orders)), orders, actions, in_columns=True)
+        rewards, terminated, truncated, infos = zip(*self._results_of(self._firsts), strict=True)
+        return sum(rewards, ()), sum(terminated, ()), sum(truncated, ()), join_infos(infos, self._counts)
 
     def start(self, ids: Sequence[int], orders: Sequence[int], arguments: Any) -> None:
         self._hand_out(EACH_AS_IT_ENDS, ids, orders, arguments)
@@ -203,7 +208,14 @@ class WorkerPool:
                 worker.process.kill()
         self._stop()
 
-    def _hand_out(self, ticket: int, ids: Sequence[int], orders: Sequence[int], arguments: Any) -> None:
+    def _new_ticket(self) -> int:
+        self._ticket += 1
+        self._results, self._failure = {}, None
+        return self._ticket
+
+    def _hand_out(
+        self, ticket: int, ids: Sequence[int], orders: Sequence[int], arguments: Any, in_columns: bool = False
+    ) -> None:
         """Every request is made before one is sent, so an argument that cannot be pickled starts nothing."""
         requests = []
         for worker in self._workers:
@@ -211,7 +223,7 @@ class WorkerPool:
                 raise worker.death()
             own_ids, own_orders, own_arguments = _part(worker.envs, ids, orders, arguments)
             if own_ids:
-                request = pickle.dumps((ticket, own_ids, own_orders, pack(own_arguments, worker.pickler)))
+                request = pickle.dumps((ticket, own_ids, own_orders, pack(own_arguments, worker.pickler), in_columns))
                 requests.append((worker, framed(request)))
         for worker, request in requests:
             self._memory[MORE_TO_SEND] = worker is not requests[-1][0]
@@ -247,9 +259,9 @@ class WorkerPool:
             results, loose = pickle.loads(body)
         except Exception as error:
             results, loose = Failure.of(error, f"the reply of worker {worker.number}"), None
-        if loose:
-            for index, leaves in zip(ids, loose, strict=True):
-                self._loose[first + index] = leaves
+        for column, values in zip(self._loose, loose, strict=True) if loose else ():
+            for index, value in zip(ids, values or (), strict=False):
+                column[first + index] = value
         has_failed = isinstance(results, Failure)
         if ticket == EACH_AS_IT_ENDS:
             self.finished[first + ids[0]] = Raised(results.error()) if has_failed else results[0]
@@ -257,7 +269,7 @@ class WorkerPool:
         elif ticket == self._ticket and has_failed:
             self._failure = results
         elif ticket == self._ticket:
-            for index, result in zip(ids, results, strict=True):
+            for index, result in zip(ids, results, strict=False):  # steps in columns are filed as the first
                 self._results[first + index] = result
 
 

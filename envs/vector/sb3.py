@@ -1,7 +1,6 @@
 """The vector env under Stable-Baselines3's interface."""
 
 from collections.abc import Sequence
-from copy import deepcopy
 from functools import partial
 from operator import methodcaller
 from typing import Any
@@ -14,7 +13,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 
 from ...wrappers.parts.layers import layers, traits_of
-from .group import call_attribute
+from .group import call_attribute, copied_info
 
 
 class SB3VecEnv(VecEnv):
@@ -48,7 +47,7 @@ class SB3VecEnv(VecEnv):
                 if "episode" in first:  # the game ended during the reset after a lost life
                     info.setdefault("episode", first["episode"])
             elif not self.vector_env.workers:
-                info = deepcopy(info)  # the env may reuse it
+                info = copied_info(info)
             infos.append(info | {"TimeLimit.truncated": bool(truncated[index] and not terminated[index])})
         return observations, rewards.astype(np.float32), dones, infos
 

@@ -9,7 +9,7 @@ from copy import deepcopy
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import islice
-from operator import methodcaller
+from operator import methodcaller, or_
 from typing import TYPE_CHECKING, Any
 
 import gymnasium
@@ -122,6 +122,10 @@ class VectorEnv(gymnasium.vector.VectorEnv):
 
     def step(self, actions: Any, mask: Any = None) -> VectorStep:
         """Step every env, or those in `mask`. The others keep their observation, with no reward, flag or info."""
+        if mask is None:
+            return self._dispatcher.step_all(
+                split_actions(actions, self.action_space, self._actions_are_arrays, self.num_envs)
+            )
         observations, rewards, terminated, truncated, infos = self.step_each(actions, mask)
         return observations, rewards, terminated, truncated, batch_infos(infos)
 
@@ -342,6 +346,19 @@ class Dispatcher:
         self._note_ends(ids, outcomes)
         self._was_cut_short = False
         return outcomes
+
+    def step_all(self, actions: Any) -> VectorStep:
+        """A step of every env. It is `play` with less work for each env."""
+        orders = self.step_orders(self.everyone)
+        self._was_cut_short = True
+        rewards, terminated, truncated, infos = self.runner.step_all(orders, actions)
+        if self.mode is AutoresetMode.SAME_STEP:
+            self.ended = [False] * len(orders)
+        else:
+            self.ended = list(map(or_, terminated, truncated))
+        self._was_cut_short = False
+        observations = self.runner.observations(self.everyone)
+        return observations, np.array(rewards), np.array(terminated, bool), np.array(truncated, bool), infos
 
     def start(self, ids: Sequence[int], orders: Sequence[int], arguments: Any) -> None:
         self._was_cut_short = True

@@ -27,6 +27,7 @@ import threadpoolctl
 
 from ...support.errors import ConfigError, DatasetError, SnapshotError
 from ...support.process import limit_cores, usable_cores
+from .batching import pack_infos
 from .group import APPLY, EnvDescription, EnvFunction, EnvGroup
 
 Packed = bytes | tuple[tuple[int, ...], str, bytes]
@@ -38,8 +39,8 @@ _OPENMP_VARIABLE = "OMP_NUM_THREADS"  # each BLAS falls back on it
 _BLAS_VARIABLES = {"openblas": "OPENBLAS_NUM_THREADS", "mkl": "MKL_NUM_THREADS", "blis": "BLIS_NUM_THREADS"}
 _OPENCV_VARIABLE = "OPENCV_FOR_THREADS_NUM"
 
-# A request is (ticket, ids, orders, arguments). A reply is (ticket, ids, body), and the body is a pickle of
-# (results or a Failure, loose leaves). Ids count from the worker's first env.
+# A request is (ticket, ids, orders, arguments, in_columns). A reply is (ticket, ids, body), and the body is a pickle
+# of (results or a Failure, loose leaves). Ids count from the worker's first env. Steps in columns are one result.
 EACH_AS_IT_ENDS = -1  # the ticket of a request that gets one reply for each env
 # Bytes at the end of the shared memory.
 MORE_TO_SEND = -1  # set while other workers still await their requests
@@ -140,11 +141,16 @@ def _serve(connection: socket.socket, group: EnvGroup, slot: WorkerSlot) -> None
     arrays = layout.arrays_in(memory, slot.num_envs + 1)
     has_loose_leaves = any(array is None for array in arrays)
 
-    def answer(ticket: int, ids: Sequence[int], orders: Sequence[int], arguments: Any) -> None:
+    def answer(ticket: int, ids: Sequence[int], orders: Sequence[int], arguments: Any, in_columns: bool) -> None:
         memory[IS_AT_WORK - slot.number] = True
         try:
             results = group.run(ids, orders, arguments)
-            loose = [] if orders[0] == APPLY else [layout.store(latest[index], arrays, first + index) for index in ids]
+            loose = None
+            if orders[0] != APPLY:
+                loose = layout.store([latest[index] for index in ids], arrays, [first + index for index in ids])
+            if in_columns:
+                rewards, terminated, truncated, infos = zip(*results, strict=True)
+                results = [(rewards, terminated, truncated, pack_infos(infos))]
             reply = _reply(ticket, ids, results, loose if has_loose_leaves else None)
         except Exception as error:
             reply = _reply(ticket, ids, _failure(error, group, slot))
@@ -159,12 +165,12 @@ def _serve(connection: socket.socket, group: EnvGroup, slot: WorkerSlot) -> None
         arrived = inbox.read()
         _give_way_until(lambda: not memory[MORE_TO_SEND])  # this worker may have woken up on the caller's core
         for request in arrived:
-            ticket, ids, orders, arguments = _opened(request)
+            ticket, ids, orders, arguments, in_columns = _opened(request)
             if ticket != EACH_AS_IT_ENDS:
-                answer(ticket, ids, orders, arguments)
+                answer(ticket, ids, orders, arguments, in_columns)
                 continue
             for position, index in enumerate(ids):
-                answer(ticket, [index], [orders[position]], arguments[position : position + 1])
+                answer(ticket, [index], [orders[position]], arguments[position : position + 1], False)
 
 
 def _reply(ticket: int, ids: Sequence[int], results: Any, loose: list[Any] | None = None) -> bytes:
@@ -172,13 +178,13 @@ def _reply(ticket: int, ids: Sequence[int], results: Any, loose: list[Any] | Non
     return pickle.dumps((ticket, ids, dumps((results, loose))))
 
 
-def _opened(request: bytearray) -> tuple[int, Sequence[int], Sequence[int], Any]:
+def _opened(request: bytearray) -> tuple[int, Sequence[int], Sequence[int], Any, bool]:
     """A request. If its arguments cannot be unpickled here, each of its orders is to raise that error."""
-    ticket, ids, orders, packed = pickle.loads(request)
+    ticket, ids, orders, packed, in_columns = pickle.loads(request)
     try:
-        return ticket, ids, orders, unpack(packed)
+        return ticket, ids, orders, unpack(packed), in_columns
     except Exception as error:
-        return ticket, ids, [APPLY] * len(ids), [partial(_raise, error)] * len(ids)
+        return ticket, ids, [APPLY] * len(ids), [partial(_raise, error)] * len(ids), False
 
 
 def _raise(error: Exception, env: Any) -> None:
