@@ -1,10 +1,11 @@
 from .config import load_config as load_config
-from .factory import Recipe as Recipe
 from .factory import make as make
-from .factory import resolve as resolve
 from .lightzero import wrap_deepmind as wrap_deepmind
 from .lightzero import wrap_deepmind_mr as wrap_deepmind_mr
 from .lightzero import wrap_lightzero as wrap_lightzero
+from .recipe import Recipe as Recipe
+from .recipe import resolve as resolve
 from .vector import VectorEnv as VectorEnv
 from .vector import WorkerError as WorkerError
+from .vector import WrappedVectorEnv as WrappedVectorEnv
 from .vector import make_vec as make_vec

@@ -20,7 +20,8 @@ from ..wrappers.parts.layers import traits_of
 
 ConfigSource = PathLike | Mapping[str, Any]
 
-KEYS = ("description", "env_id", "env_kwargs", "max_episode_frames", "normalizers", "wrappers")
+VECTOR_KEYS = ("autoreset_mode", "vector_wrappers")
+KEYS = ("description", "env_id", "env_kwargs", "max_episode_frames", "normalizers", "wrappers", *VECTOR_KEYS)
 WRAPPER_NAMES = [name for name in (*wrappers.__all__, *gymnasium.wrappers.__all__) if name[0].isupper()]  # type: ignore[attr-defined]
 _EMPTY: dict[str, Any] = {"description": "", "env_id": None, "env_kwargs": {}, "wrappers": []}
 _ENV_ID = re.compile(r"\S+-v\d+")
@@ -62,9 +63,9 @@ def layered(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, An
             raise ConfigError(unknown("config key", key, (*KEYS, "extends")))
         if key == "env_kwargs":
             value = {**base[key], **_checked(key, value or {}, Mapping, "a mapping of the env's arguments")}
-        elif key == "wrappers" and isinstance(value, Mapping):
-            value = edit_wrappers(base[key], value)
-        elif key == "wrappers":
+        elif key in ("wrappers", "vector_wrappers") and isinstance(value, Mapping):
+            value = edit_wrappers(base.get(key, []), value)
+        elif key in ("wrappers", "vector_wrappers"):
             value = list(_checked(key, value or [], list | tuple, "a list"))
             for entry in value:
                 split_entry(entry)
@@ -158,6 +159,23 @@ def find_wrapper(name: str) -> Any:
     if not callable(getattr(module, class_name, None)):
         raise ConfigError(unknown(f"wrapper in {module_name}", class_name, (n for n in dir(module) if n[0].isupper())))
     return getattr(module, class_name)
+
+
+def find_vector_wrapper(name: str) -> Any:
+    """As `find_wrapper`, for the names under `vector_wrappers`."""
+    if ":" in name:
+        return find_wrapper(name)
+    if is_only_for_vectors(name):
+        return getattr(wrappers, name)
+    if name not in gymnasium.wrappers.vector.__all__:
+        names = ["VecNormalize", *gymnasium.wrappers.vector.__all__]
+        raise ConfigError(f"{unknown('vector wrapper', name, names)}; or name your own as 'module:Class'")
+    return getattr(gymnasium.wrappers.vector, name)
+
+
+def is_only_for_vectors(name: str) -> bool:
+    """Whether gymreel's wrapper of this name wraps a vector env."""
+    return name in wrappers.__all__ and issubclass(getattr(wrappers, name), gymnasium.vector.VectorWrapper)  # type: ignore[attr-defined]
 
 
 def is_built_in(wrapper: Any, name: str) -> bool:

@@ -23,4 +23,5 @@ from .record_video import RecordVideo as RecordVideo
 from .scale_frame import ScaleFrame as ScaleFrame
 from .sticky_actions import StickyActions as StickyActions
 from .time_limit import TimeLimit as TimeLimit
+from .vec_normalize import VecNormalize as VecNormalize
 from .warp_frame import WarpFrame as WarpFrame

@@ -4,5 +4,6 @@ from .group import SpaceMismatchError
 from .make import make_vec
 from .vector_env import VectorEnv
 from .worker import WorkerError
+from .wrapped import WrappedVectorEnv
 
-__all__ = ["SpaceMismatchError", "VectorEnv", "WorkerError", "make_vec"]
+__all__ = ["SpaceMismatchError", "VectorEnv", "WorkerError", "WrappedVectorEnv", "make_vec"]

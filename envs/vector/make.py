@@ -25,16 +25,21 @@ from ...support.errors import ConfigError, listed, unknown
 from ...support.process import usable_cores
 from ...wrappers.parts.foreign_state import CLASSIC_CONTROL
 from ...wrappers.parts.layers import declared_traits, layers
-from ..factory import make, resolve
+from ..config import VECTOR_KEYS
+from ..factory import make, wrap_ready_made, wrap_vector_env
+from ..recipe import layers_of, resolve, settings_for
 from ..registration import REPLAY_ENVS
 from ..replay import ReplayEnv
 from .group import APPLY, EnvFunction, EnvGroup, ObservationMode
 from .pool import WorkerPool
 from .vector_env import VectorEnv
 from .worker import dumps, has_used_opengl
+from .wrapped import WrappedVectorEnv
 
 MAX_ENVS = 65_536
 MAX_WORKERS = 1024
+_NORMALIZERS = ("VecNormalize", "NormalizeObservation", "NormalizeReward")
+_ONE_ENV = "one ready-made env cannot fill a vector env; pass a function that makes a new env"
 _AFTER_OPENGL = (
     "this process has used OpenGL, which does not survive a fork, so the envs stay in it. For workers, pass "
     'start_method="spawn", or "fork" if the envs do not render; workers=0 silences this'
@@ -47,9 +52,10 @@ _MOST_SMALL_ENVS = 32  # more of them outweigh a round trip to the workers
 class ConfigEnvs:
     """Makes a new env at each call, in any process. A process opens a recording and fits a tokenizer only once."""
 
-    def __init__(self, config: Any, overrides: dict[str, Any]) -> None:
-        self._config, self._overrides = config, overrides
-        recipe = resolve(config, **overrides)
+    def __init__(self, config: Any, mode: str) -> None:
+        self._config = config
+        self._overrides: dict[str, Any] = {"mode": mode}
+        recipe = resolve(config, mode)
         self._spec = gymnasium.registry.get(recipe.env_id or "")
         self._wrappers = [layer.wrapper for layer in recipe.layers]
 
@@ -80,42 +86,76 @@ def make_vec(
     config: Any,
     num_envs: int | None = None,
     workers: int | None = None,
-    autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+    autoreset_mode: AutoresetMode | str | None = None,
     start_method: str | None = None,
     pin_cores: bool | None = None,
     **overrides: Any,
-) -> VectorEnv:
-    """Make `num_envs` envs that step as one.
+) -> VectorEnv | WrappedVectorEnv:
+    """Make `num_envs` envs that step as one, under the config's `vector_wrappers` if it has any.
 
     Args:
         config: Anything that `gymreel.make` takes, a function that returns an env, or a list of such functions.
         num_envs: By default 1, or the length of the list.
         workers: Processes to spread the envs over; 0 keeps them in this one. By default there is one for each
             core, except for envs that are known to be quicker without: classic control, toy text and replay.
-        autoreset_mode: When an env that has ended is reset: "NextStep", "SameStep" or "Disabled".
+        autoreset_mode: When an env that has ended is reset: "NextStep", "SameStep" or "Disabled". By default
+            the config's, or else "NextStep".
         start_method: "fork", "spawn" or "forkserver"; by default that of `multiprocessing`.
         pin_cores: Whether each worker keeps to its own cores, on Linux. By default, if there is one for each core.
         overrides: Keywords for `gymreel.make`. Env functions take only Gymnasium's `observation_mode`: "same",
             "different" for observation spaces with other bounds, or the spaces of a batch and of one env.
     """
-    has_functions = isinstance(config, list | tuple) or callable(config)
-    observation_mode = overrides.pop("observation_mode", "same") if has_functions else "same"
+    if isinstance(config, list | tuple | gymnasium.Env) or callable(config):
+        return _unwrapped(config, num_envs, workers, autoreset_mode or "NextStep", start_method, pin_cores, overrides)
+    mode = overrides.pop("mode", "train")
+    if isinstance(overrides.get("env"), gymnasium.vector.VectorEnv):
+        ready = overrides.pop("env")
+        if num_envs not in (None, ready.num_envs) or (workers, autoreset_mode, start_method, pin_cores) != (None,) * 4:
+            raise ConfigError("a ready-made vector env keeps its own number of envs, workers and autoreset mode")
+        return wrap_ready_made(ready, config, mode, overrides)
+    if "env" in overrides:
+        raise ConfigError(_ONE_ENV)
+    if "api" in overrides:
+        raise ConfigError("api= is for single envs; a vector env has Gymnasium's interface, or SB3's by to_sb3()")
+    settings = settings_for(config, mode, overrides)
+    stack = layers_of(settings, "vector_wrappers", mode)
+    of_each_env = {key: value for key, value in settings.items() if key not in VECTOR_KEYS}
+    normalizers = of_each_env.pop("normalizers", None) if any(x.name in _NORMALIZERS for x in stack) else None
+    autoreset_mode = autoreset_mode or settings.get("autoreset_mode") or "NextStep"
+    envs = _unwrapped(ConfigEnvs(of_each_env, mode), num_envs, workers, autoreset_mode, start_method, pin_cores, {})
+    try:
+        return wrap_vector_env(envs, stack, normalizers, mode, is_ours=True) if stack else envs
+    except BaseException:
+        envs.close()
+        raise
+
+
+def _unwrapped(
+    config: Any,
+    num_envs: int | None,
+    workers: int | None,
+    autoreset_mode: AutoresetMode | str,
+    start_method: str | None,
+    pin_cores: bool | None,
+    overrides: dict[str, Any],
+) -> VectorEnv:
+    observation_mode = overrides.pop("observation_mode", "same")
     if not (isinstance(observation_mode, tuple) and [isinstance(x, Space) for x in observation_mode] == [True, True]):
         one_of("observation_mode", observation_mode, ("same", "different"))
     modes = _autoreset_mode(autoreset_mode), observation_mode
     methods = multiprocessing.get_all_start_methods()
     method = one_of("start_method", start_method or multiprocessing.get_start_method(True) or methods[0], methods)
     pin = None if pin_cores is None else flag("pin_cores", pin_cores)
-    functions, of_config = _env_functions(config, num_envs, overrides)
+    functions = _env_functions(config, num_envs, overrides)
     count = len(functions)
     is_automatic = workers is None
     if workers is None:
-        workers = 0 if of_config and of_config.is_quicker_here(count) else possible_workers(count)
+        workers = 0 if isinstance(config, ConfigEnvs) and config.is_quicker_here(count) else possible_workers(count)
     workers = min(whole_number("workers", workers, 0, MAX_WORKERS), count)
     if workers and method == "fork" and start_method is None and has_used_opengl():
         method = "spawn"
         if is_automatic:  # the script may lack the `__main__` test that spawning needs
-            warnings.warn(_AFTER_OPENGL, stacklevel=2)
+            warnings.warn(_AFTER_OPENGL, stacklevel=3)
             workers = 0
     if not workers:
         return _built(EnvGroup(), functions, 0, modes)
@@ -156,26 +196,21 @@ def _autoreset_mode(value: AutoresetMode | str) -> AutoresetMode:
     raise ConfigError(unknown("autoreset_mode", value, [mode.value for mode in AutoresetMode]))
 
 
-def _env_functions(
-    config: Any, num_envs: int | None, overrides: dict[str, Any]
-) -> tuple[Sequence[EnvFunction], ConfigEnvs | None]:
-    """A function for each env, and the one that they all call if `config` is no function."""
-    is_list = isinstance(config, list | tuple)
-    if (is_list or callable(config)) and overrides:
+def _env_functions(config: Any, num_envs: int | None, overrides: dict[str, Any]) -> Sequence[EnvFunction]:
+    """A function for each env, from one function or a list of them."""
+    if isinstance(config, gymnasium.Env):
+        raise ConfigError(_ONE_ENV)
+    if overrides:
         raise ConfigError(f"an env function takes no keywords for gymreel.make, but got: {listed(overrides)}")
+    is_list = isinstance(config, list | tuple)
     if num_envs is None:
         num_envs = len(config) if is_list else 1
     count = whole_number("num_envs", num_envs, 1, MAX_ENVS)
-    if is_list:
-        if len(config) != count or not all(map(callable, config)):
-            raise ConfigError(f"a list must hold one env function for each of the {count} envs, not {config!r}")
-        return [partial(_checked, function) for function in config], None
-    if isinstance(config, gymnasium.Env) or "env" in overrides:
-        raise ConfigError("one ready-made env cannot fill a vector env; pass a function that makes a new env")
-    if "api" in overrides:
-        raise ConfigError("api= is for single envs; a vector env has Gymnasium's interface, or SB3's by to_sb3()")
-    of_config = None if callable(config) else ConfigEnvs(config, overrides)
-    return [partial(_one_of_many, of_config or config, index, count) for index in range(count)], of_config
+    if not is_list:
+        return [partial(_one_of_many, config, index, count) for index in range(count)]
+    if len(config) != count or not all(map(callable, config)):
+        raise ConfigError(f"a list must hold one env function for each of the {count} envs, not {config!r}")
+    return [partial(_checked, function) for function in config]
 
 
 def _checked(function: EnvFunction) -> gymnasium.Env:

@@ -31,7 +31,12 @@ def names(config, **keywords):
 
 
 def test_every_wrapper_of_ours_has_a_place():
-    assert set(wrappers.__all__) - set(ORDER) == {"GymToGymnasium", "GymnasiumToGym", "RecordVectorEpisodes"}
+    assert set(wrappers.__all__) - set(ORDER) == {
+        "GymToGymnasium",
+        "GymnasiumToGym",
+        "VecNormalize",
+        "RecordVectorEpisodes",
+    }
     for name, place in PLACES.items():
         assert traits_of(getattr(wrappers, name, None) or getattr(gymnasium.wrappers, name)).place == place, name
 

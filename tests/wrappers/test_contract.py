@@ -34,6 +34,7 @@ ARGUMENTS = {
     "ActionChunks": {"horizon": 2},
 }
 NOT_ON_A_GAME = {
+    "VecNormalize",
     "AddRenderObservation",
     "GymToGymnasium",
     "GymnasiumToGym",

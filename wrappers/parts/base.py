@@ -87,9 +87,9 @@ def play_opening(env: gymnasium.Env, start: Reset, actions: Iterable[Any], optio
     return observation, info
 
 
-def checked_bound(bound: Any) -> float:
+def checked_bound(bound: Any, name: str = "bound") -> float:
     """For the wrappers that clip. Infinity clips nothing."""
-    return bound if isinstance(bound, float) and bound == math.inf else positive_number("bound", bound)
+    return bound if isinstance(bound, float) and bound == math.inf else positive_number(name, bound)
 
 
 def rendered(env: gymnasium.Env) -> Any:

@@ -1,11 +1,12 @@
-"""The running statistics of Gymnasium's NormalizeObservation and NormalizeReward, saved beside a policy."""
+"""The running statistics of normalisers, and the files that keep them beside a policy."""
 
 import copy
 from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.wrappers import NormalizeObservation
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.wrappers import NormalizeObservation, NormalizeReward
 from gymnasium.wrappers.utils import RunningMeanStd
 
 from ...support.arguments import as_path, flag
@@ -23,7 +24,24 @@ NO_STATISTICS = (
 _ATTRIBUTES = {"observation": "obs_rms", "reward": "return_rms"}  # where the wrappers keep them
 
 
-class _LoadedStatistics(RunningMeanStd):
+class RunningStatistics(RunningMeanStd):
+    """Gymnasium's running mean and variance, bit for bit, in a fraction of the time."""
+
+    def update(self, x: Any) -> None:
+        count, added = self.count, len(x)
+        if x.dtype.char not in "fd":
+            super().update(x)
+        elif added == 1:
+            total, delta = count + 1, x[0] - self.mean
+            self.var = (self.var * count + delta * delta * count / total) / total
+            self.mean, self.count = self.mean + delta / total, total
+        elif added:
+            mean = np.add.reduce(x) / added
+            centred = x - mean
+            self.update_from_moments(mean, np.add.reduce(centred * centred) / added, added)
+
+
+class _LoadedStatistics(RunningStatistics):
     """Statistics that began as a file's. They remember that start, which the envs of a vector env have in common."""
 
     def __init__(self, mean: np.ndarray, var: np.ndarray, count: float) -> None:
@@ -34,6 +52,15 @@ class _LoadedStatistics(RunningMeanStd):
     def update(self, x: Any) -> None:
         if not self.is_frozen:
             super().update(x)
+
+
+def with_quick_statistics(wrapper: Any) -> Any:
+    """A newly built wrapper. If it is one of Gymnasium's normalisers, it gets statistics that update quickly."""
+    if type(wrapper) is NormalizeObservation:
+        wrapper.obs_rms = RunningStatistics(shape=wrapper.obs_rms.mean.shape, dtype=wrapper.obs_rms.mean.dtype)
+    elif type(wrapper) is NormalizeReward:
+        wrapper.return_rms = RunningStatistics()
+    return wrapper
 
 
 def save_normalizers(env: Any, path: PathLike) -> None:
@@ -69,9 +96,10 @@ def load_normalizers(env: Any, path: PathLike, freeze: bool = True) -> None:
             env.unwrapped.set_attr(name, [copy.deepcopy(statistics) for _ in range(env.num_envs)])
 
 
-def lacks_statistics(env: gymnasium.Env) -> bool:
-    """Whether a NormalizeObservation in the stack has seen nothing."""
-    return any(isinstance(layer, NormalizeObservation) and layer.obs_rms.count < 1 for layer in layers(env))
+def lacks_statistics(env: Any) -> bool:
+    """Whether a normaliser of observations in the stack has seen nothing."""
+    each = (vars(layer).get("obs_rms") for layer in layers(env))
+    return any(isinstance(statistics, RunningMeanStd) and statistics.count < 1 for statistics in each)
 
 
 def require_statistics(env: gymnasium.Env) -> None:
@@ -90,7 +118,7 @@ def _statistics(env: Any, name: str) -> list[RunningMeanStd]:
     """Those of the stack's one normaliser of this kind, or else those inside each of a vector env's envs."""
     if holder := _holder(env, name):
         return [getattr(holder, name)]
-    if isinstance(env, gymnasium.vector.VectorEnv):
+    if isinstance(env, gymnasium.vector.VectorEnv) and hasattr(env.unwrapped, "get_attr"):  # native ones hold no envs
         envs: Any = env.unwrapped
         return list(envs.get_attr(name)) if all(envs.call("has_wrapper_attr", name)) else []
     return []
@@ -117,8 +145,8 @@ def _pooled(each: list[RunningMeanStd]) -> RunningMeanStd:
 
 
 def _env_name(env: Any) -> str | None:
-    spec = env.unwrapped.spec
-    return spec.name if spec else None
+    spec = getattr(env.unwrapped, "spec", None)
+    return spec.name if isinstance(spec, EnvSpec) else None  # EnvPool's is of another kind
 
 
 def _as_entry(statistics: RunningMeanStd) -> dict[str, Any]:

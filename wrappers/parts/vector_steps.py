@@ -105,12 +105,13 @@ class StepReader:
         count = self.num_envs
         began = np.ones(count, bool) if mask is None else np.array(to_numpy(mask), bool)
         self.awaits_reset = self.awaits_reset & ~began
-        self._device = _device_of(observations)
+        self._device = device_of(observations)
         # After a reset of some envs, ALE and EnvPool give the rows of only those.
         is_partial = isinstance(infos, Mapping) and len(infos.get("env_id", began)) < count
         rows = began.cumsum() - 1 if is_partial else None
-        flags = [np.zeros(count, bool) for _ in range(3)]
-        return VectorSteps(to_numpy(observations), np.zeros(count), *flags, began, infos, self._space, rows)  # type: ignore[call-arg, arg-type]
+        terminated, truncated, stepped = np.zeros((3, count), bool)
+        batch, rewards = to_numpy(observations), np.zeros(count)
+        return VectorSteps(batch, rewards, terminated, truncated, stepped, began, infos, self._space, rows)
 
     def after_step(self, observations: Any, rewards: Any, terminated: Any, truncated: Any, infos: Any) -> VectorSteps:
         rewards = np.asarray(to_numpy(rewards), float)
@@ -134,10 +135,15 @@ class StepReader:
 
     def like_env(self, arrays: Any) -> Any:
         """Arrays, such as actions, as tensors on the env's device if its observations were; else as they are."""
-        if self._device is None:
-            return arrays
-        as_tensor = sys.modules["torch"].as_tensor
-        return _mapped(lambda x: as_tensor(x, device=self._device) if _is_numeric(x) else x, arrays)
+        return on_device(arrays, self._device)
+
+
+def on_device(arrays: Any, device: Any) -> Any:
+    """Arrays, at any depth of dicts and tuples, as torch tensors on `device`. None leaves them as they are."""
+    if device is None:
+        return arrays
+    as_tensor = sys.modules["torch"].as_tensor
+    return _mapped(lambda x: as_tensor(x, device=device) if _is_numeric(x) else x, arrays)
 
 
 def row_of(space: Space, batch: Any, row: int) -> Any:
@@ -168,7 +174,8 @@ def _is_numeric(value: Any) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
 
 
-def _device_of(observations: Any) -> Any:
+def device_of(observations: Any) -> Any:
+    """None unless they are torch tensors."""
     while isinstance(observations, Mapping | tuple) and observations:
         observations = next(iter(observations.values() if isinstance(observations, Mapping) else observations))
     torch = sys.modules.get("torch")
