@@ -1,9 +1,10 @@
 """Vector envs beside the rivals, in env steps a second with resets included.
 
-python -m benchmarks.vector [atari] [cheap] [cameras] [--games Pong Breakout ...]
+python -m benchmarks.vector [atari] [mujoco] [cheap] [cameras] [--games Pong Breakout ...]
 """
 
 import argparse
+import math
 import statistics
 import time
 from functools import partial
@@ -20,12 +21,14 @@ from .harness import Comparison, rate, report, take_turns
 
 # Nothing was tuned on the last four.
 GAMES = ("Pong", "Breakout", "Asterix", "Boxing", "MsPacman", "Seaquest", "Assault", "Freeway")
+TASKS = ("HalfCheetah", "Hopper", "Walker2d", "Ant", "Humanoid")
 NUM_ENVS = 16
 TURNS = 10
 STEPS_A_TURN = 25
 TARGET = 1.1
 DEFAULTS = ("EnvPool", "ALE's vector env")
 MATCHED = tuple(f"{name}, matched" for name in DEFAULTS)
+SB3 = "SB3's VecNormalize over DummyVecEnv"
 GYMNASIUM = "Gymnasium AsyncVectorEnv"
 
 
@@ -56,7 +59,7 @@ def race(contenders, actions, play):
             start = time.perf_counter()
             play(envs, turn)
             seconds[name] += time.perf_counter() - start
-    return {name: actions.size / total for name, total in seconds.items()}
+    return {name: math.prod(actions.shape[:3]) / total for name, total in seconds.items()}
 
 
 def against_the_faster(work, our_speed, rivals, target):
@@ -100,6 +103,58 @@ def compare_atari(games):
     return rows + [Comparison(work, rival, mean["eval"], mean[rival], target) for rival, target in targets.items()]
 
 
+def task_speeds(task):
+    """Ours and SB3 reset within the step. EnvPool's steps that only reset count as steps, and it does not normalise."""
+    import envpool
+    from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+
+    env_id = f"{task}-v5"
+    contenders = {
+        preset: gymreel.make_vec(preset, NUM_ENVS, autoreset_mode="SameStep", env_id=env_id)
+        for preset in ("mujoco_ppo", "mujoco_sb3")
+    }
+    contenders[SB3] = VecNormalize(DummyVecEnv([partial(gymnasium.make, env_id)] * NUM_ENVS))
+    contenders["EnvPool"] = envpool.make_gymnasium(env_id, num_envs=NUM_ENVS)
+    for envs in contenders.values():
+        envs.reset()
+    space = contenders[SB3].action_space
+    actions = np.random.default_rng(0).uniform(space.low, space.high, (TURNS, 2 * STEPS_A_TURN, NUM_ENVS, *space.shape))
+    speeds = race(contenders, actions.astype(np.float32), play_in_lockstep)
+    for envs in contenders.values():
+        envs.close()
+    print(task, {name: round(speed) for name, speed in speeds.items()}, flush=True)
+    return speeds
+
+
+def compare_mujoco(games):
+    by_task = [task_speeds(task) for task in TASKS]
+    mean = {name: statistics.mean(speeds[name] for speeds in by_task) for name in by_task[0]}
+    targets = (("mujoco_ppo", SB3, 1.2), ("mujoco_sb3", SB3, 1.7), ("mujoco_sb3", "EnvPool", 0.8))
+    return [
+        Comparison(f"{preset}, {NUM_ENVS} envs, mean of {len(TASKS)} tasks", rival, mean[preset], mean[rival], target)
+        for preset, rival, target in targets
+    ]
+
+
+def against_native_cartpoles(num_envs=256):
+    """These rivals have CartPole written again, in C++ and for whole arrays. We have no target against them."""
+    import envpool
+
+    contenders = {
+        "gymreel": gymreel.make_vec("CartPole-v1", num_envs),
+        "EnvPool": envpool.make_gymnasium("CartPole-v1", num_envs=num_envs),
+        "Gymnasium's native vector env": gymnasium.make_vec("CartPole-v1", num_envs, "vector_entry_point"),
+    }
+    for envs in contenders.values():
+        envs.reset()
+    actions = np.random.default_rng(0).integers(2, size=(TURNS, 2 * STEPS_A_TURN, num_envs))
+    speeds = race(contenders, actions, play_in_lockstep)
+    for envs in contenders.values():
+        envs.close()
+    own = speeds.pop("gymreel")
+    return [Comparison(f"CartPole, {num_envs} envs", rival, own, speeds[rival], 0) for rival in speeds]
+
+
 def against_gymnasium(work, function, num_envs, steps, rivals):
     """Gymnasium's vector envs get the very same env function."""
     contenders = {"gymreel": gymreel.make_vec(function, num_envs)}
@@ -132,7 +187,7 @@ def compare_cheap(games):
         for work, function in functions.items()
         for num_envs in (1, 16, 256)
         for row in against_gymnasium(work, function, num_envs, max(20, 2000 // num_envs), [SyncVectorEnv])
-    ]
+    ] + against_native_cartpoles()
 
 
 def compare_cameras(games):
@@ -140,7 +195,7 @@ def compare_cameras(games):
     return against_gymnasium("replay, 3 cameras", function, 4, 200, [SyncVectorEnv, AsyncVectorEnv])
 
 
-PARTS = {"atari": compare_atari, "cheap": compare_cheap, "cameras": compare_cameras}
+PARTS = {"atari": compare_atari, "mujoco": compare_mujoco, "cheap": compare_cheap, "cameras": compare_cameras}
 
 
 def main(parts=tuple(PARTS), games=GAMES):
