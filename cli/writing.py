@@ -18,14 +18,18 @@ lerobot_options = options.together(
     click.option(
         "--version",
         type=click.Choice(["v3.0", "v2.1"], case_sensitive=False),
-        help="The LeRobot version; by default v3.0. lerobot 0.3 and openpi read v2.1.",
+        help="The LeRobot version; by default v3.0. lerobot 0.3, openpi and GR00T read v2.1.",
     ),
     click.option("--fps", type=float, help="The rate to declare; by default the recording's, else 30."),
-    click.option("--lossless", is_flag=True, help="Keep every pixel: store frames that cannot be copied as PNG."),
+    click.option(
+        "--lossless/--lossy",
+        default=None,
+        help="Store frames that cannot be copied as PNG, or as video. By default only those like a camera's are video.",
+    ),
     click.option(
         "--codec",
         type=click.Choice(["h264", "av1"], case_sensitive=False),
-        help="Encode all video anew with this. By default video is copied, and other frames become h264.",
+        help="Encode all video anew with this. By default video is copied, and new video is h264.",
     ),
     click.option("--crf", type=int, help="Encode all video anew at this quality; a lower one is finer and larger."),
 )
@@ -34,7 +38,7 @@ lerobot_options = options.together(
 def take_lerobot_options(given: dict[str, Any]) -> dict[str, Any]:
     """Remove these options from a command's keywords, and return those that the user set."""
     taken = {name: given.pop(name) for name in LEROBOT_OPTIONS}
-    return {name: value for name, value in taken.items() if value is not None and value is not False}
+    return {name: value for name, value in taken.items() if value is not None}
 
 
 def write_lerobot(dataset: "Dataset", folder: str, **settings: Any) -> Path:

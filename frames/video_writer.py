@@ -18,7 +18,7 @@ from .rates import frame_rate
 from .video_reader import VideoSource, open_video
 
 ENCODERS = {"h264": ("libx264", "veryfast"), "av1": ("libsvtav1", "12")}  # each with its preset
-_CODECS = ("av1", "h264", "hevc")  # those that MP4 holds and that loaders expect
+_CODECS = ("av1", "h264", "hevc", "mpeg4", "vp9")  # those that MP4 holds and that loaders expect
 
 
 class VideoWriter:
@@ -60,8 +60,8 @@ class VideoWriter:
         self._open = ExitStack()
         self._finish = closing_with(self, self._open)
 
-    def write(self, image: np.ndarray) -> None:
-        """Add a uint8 frame; later frames are scaled to the first one's size."""
+    def write(self, image: np.ndarray, keyframe: bool = False) -> None:
+        """Add a uint8 frame; later frames are scaled to the first one's size. The video can be cut at a `keyframe`."""
         if image.dtype != np.uint8:
             raise ValueError(f"{self.path}: video frames must be uint8, not {image.dtype}")
         if not self._finish.alive:
@@ -72,6 +72,8 @@ class VideoWriter:
             image = np.pad(image, ((0, height % 2), (0, width % 2), (0, 0)), mode="edge")
         frame = av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(image), format="rgb24")
         frame.pts = self.frames
+        if keyframe:
+            frame.pict_type = av.video.frame.PictureType.I
         try:
             if not self.frames:
                 self._start(*image.shape[:2])

@@ -1,7 +1,7 @@
 """Rollouts as a LeRobot set."""
 
-import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import cycle
 from typing import Any
 
 import gymnasium
@@ -11,6 +11,7 @@ from gymnasium.vector.utils import iterate
 
 from ..episodes.export.lerobot.recorder import INFO_KEYS, Recorders
 from ..frames.rates import checked_fps
+from ..support.arguments import as_path
 from ..support.files import PathLike
 from .parts.base import Info, Reset, Step, Wrapper
 from .parts.layers import WrapperTraits
@@ -25,7 +26,7 @@ class RecordEpisodes(Wrapper):
     Args:
         task: The task in words; by default the env's `instruction`, if it gives one.
         fps: Steps a second; by default the env's `render_fps`, else 30.
-        lossless: Store colour images as PNG, not as video.
+        lossless: True stores colour images as PNG, and False as video. By default only those like a camera's are video.
         keep_unfinished: Whether an episode that a reset or `close` cuts short is saved, as truncated.
     """
 
@@ -41,11 +42,11 @@ class RecordEpisodes(Wrapper):
         task: str = "",
         fps: float | None = None,
         *,
-        lossless: bool = False,
+        lossless: bool | None = None,
         keep_unfinished: bool = True,
     ) -> None:
         options = {"task": task, "fps": fps, "lossless": lossless, "keep_unfinished": keep_unfinished}
-        super().__init__(env, folder=os.fspath(folder), **options)
+        super().__init__(env, folder=str(as_path("folder", folder)), **options)
         spaces, fps = (env.observation_space, env.action_space), checked_fps(fps, env.metadata.get("render_fps"))
         self._recorders = Recorders(1, *spaces, folder, task, fps, lossless, keep_unfinished)
         self.folder = self._recorders.folder
@@ -62,7 +63,7 @@ class RecordEpisodes(Wrapper):
         return observation, info
 
     def step(self, action: Any) -> Step:
-        recorder, taken = self._recorders[0], self._recorders.flat_action(action)
+        recorder, taken = self._recorders[0], self._recorders.env.flat_action(action)
         observation, reward, terminated, truncated, info = self.env.step(action)
         recorder.add(taken, observation, reward, info)
         if terminated or truncated:
@@ -97,7 +98,7 @@ class RecordVectorEpisodes(VectorWrapper):
         task: str = "",
         fps: float | None = None,
         *,
-        lossless: bool = False,
+        lossless: bool | None = None,
         keep_unfinished: bool = True,
     ) -> None:
         super().__init__(env)
@@ -121,7 +122,7 @@ class RecordVectorEpisodes(VectorWrapper):
         return observations, infos
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, Info]:
-        taken = [self._recorders.flat_action(action) for action in iterate(self.action_space, actions)]
+        taken = [self._recorders.env.flat_action(action) for action in iterate(self.action_space, actions)]
         observations, rewards, terminated, truncated, infos = self.env.step(actions)
         for row, observation in enumerate(iterate(self.observation_space, observations)):
             recorder, info = self._recorders[row], _info_of(row, infos)
@@ -138,6 +139,18 @@ class RecordVectorEpisodes(VectorWrapper):
                     recorder.save(bool(terminated[row]))
             self._is_resetting[row] = has_ended and self._mode is AutoresetMode.NEXT_STEP
         return observations, rewards, terminated, truncated, infos
+
+    def get_snapshot(self, env_ids: Sequence[int] | None = None) -> dict[int, bool]:
+        """Which envs only reset at their next step. Files are not rewound."""
+        return {
+            int(row): bool(self._is_resetting[row]) for row in (range(self.num_envs) if env_ids is None else env_ids)
+        }
+
+    def set_snapshot(self, state: dict[int, bool], env_ids: Sequence[int] | None = None) -> None:
+        """End these envs' episodes as a reset would, so that they show no jump. One saved env may go to many."""
+        for row, is_resetting in zip(state if env_ids is None else env_ids, cycle(state.values())):
+            self._recorders.interrupt(row)
+            self._is_resetting[row] = is_resetting
 
     def close(self, **options: Any) -> None:
         try:

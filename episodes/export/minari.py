@@ -12,6 +12,7 @@ import numpy as np
 from gymnasium import spaces
 
 from ...frames.resize import Size, as_size
+from ...support.arguments import as_path, flag
 from ...support.errors import ConfigError, DatasetError, require
 from ...support.files import PathLike
 from ...support.json_files import plain
@@ -44,20 +45,24 @@ def export_minari(
         jpeg: Store colour images as Minari's JPEG, which is smaller and lossy.
     """
     minari = require("minari", "minari")
+    cameras, image_size, jpeg = (
+        cameras_to_write(dataset, cameras),
+        as_size("image_size", image_size),
+        flag("jpeg", jpeg),
+    )
     target = _target(minari, dataset, dataset_id, root)
-    cameras = cameras_to_write(dataset, cameras)
     usable = [position for position, episode in enumerate(dataset) if transition_count(episode)]
     if not usable:
         raise DatasetError(f"{dataset.path}: no step has a next observation, so there is nothing to export")
-    with new_folder(target) as draft:
-        storage = _new_storage(minari, draft / "data", dataset, cameras, image_size, jpeg)
+    with new_folder(target) as scratch:
+        storage = _new_storage(minari, scratch.draft / "data", dataset, cameras, image_size, jpeg)
         # Minari 0.5.3 makes JPEGs of any list or array of images, and of nothing else. Later ones take a lazy sequence.
         gather: Any = deque if not jpeg else (lambda frames: frames) if hasattr(storage, "jpeg_encoding") else list
         extras = {"fps": dataset.fps, "action_names": dataset.action_names, "state_names": dataset.state_names}
         storage.update_metadata({"dataset_id": dataset_id, "minari_version": minari.__version__, "gymreel": extras})
         for number, position in enumerate(progress(usable, "Converting", "episode")):
             episode = dataset[position]
-            pieces = _pieces(dataset, episode, cameras, as_size("image_size", image_size), jpeg, gather)
+            pieces = _pieces(dataset, episode, cameras, image_size, jpeg, gather)
             storage.update_episodes(minari.data_collector.EpisodeBuffer(number, **piece) for piece in pieces)
             storage.update_episode_metadata([_details(episode)], [number])
     return target
@@ -76,7 +81,8 @@ def _target(minari: Any, dataset: Dataset, dataset_id: str, root: PathLike | Non
         minari.dataset.minari_dataset.parse_dataset_id(dataset_id)
     except (ValueError, TypeError):
         raise ConfigError(f"a Minari id looks like name-v0 or group/name-v0, not {dataset_id!r}") from None
-    return check_new_folder(Path(minari.storage.get_dataset_path() if root is None else root, dataset_id), dataset.path)
+    home = minari.storage.get_dataset_path() if root is None else as_path("root", root)
+    return check_new_folder(Path(home, dataset_id), dataset.path)
 
 
 def _new_storage(

@@ -1,24 +1,33 @@
-"""A new dataset's folder, which appears whole or not at all."""
+"""Writing a dataset's folder so that a kill at any moment leaves nothing half-written where a reader looks."""
 
 import os
+import shutil
 import tempfile
+import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from filelock import FileLock
+
+from ...support.arguments import as_path
 from ...support.errors import ConfigError
 from ...support.files import PathLike
 from ..dataset import Dataset
 
+_MARK = ".gymreel-"  # in the name of every scratch folder
+
 
 def cameras_to_write(dataset: Dataset, cameras: Sequence[str] | None) -> list[str]:
     """The names that an export's `cameras` stands for. None is every camera, depth cameras too."""
+    if not isinstance(dataset, Dataset):
+        raise ConfigError(f"an export takes a dataset as open_dataset gives it, not {dataset!r:.80}")
     return dataset.choose_cameras([*dataset.cameras, *dataset.depth_cameras] if cameras is None else cameras)
 
 
 def check_new_folder(folder: PathLike, source: Path) -> Path:
     """Where `folder` really is. It must be absent or empty, and outside the recording at `source`."""
-    given = Path(folder).expanduser().absolute()
+    given = as_path("folder", folder).absolute()
     target = given.resolve()
     if any(place.resolve().is_relative_to(source) for place in (given, *Path(os.path.normpath(given)).parents)):
         raise ConfigError(f"{given} lies inside the recording {source}, which is never written to")
@@ -28,13 +37,63 @@ def check_new_folder(folder: PathLike, source: Path) -> Path:
 
 
 @contextmanager
-def new_folder(target: Path) -> Iterator[Path]:
-    """Yield a hidden draft that becomes `target` if the block succeeds. It replaces only an empty folder."""
+def new_folder(target: Path) -> Iterator["Scratch"]:
+    """Yield a scratch folder whose `draft` becomes `target` if the block succeeds. It replaces only an empty folder."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=f".{target.name[:100]}.", dir=target.parent) as scratch:
-        draft = Path(scratch, "draft")
-        draft.mkdir()
-        yield draft
+    Scratch.remove_abandoned(target.parent, prefix := f".{target.name[:100]}")
+    with Scratch(target.parent, prefix) as scratch:
+        scratch.draft.mkdir()
+        yield scratch
         if target.is_dir():
             target.rmdir()  # fails if anything has appeared there since
-        draft.rename(target)
+        scratch.draft.rename(target)
+
+
+class Scratch:
+    """A hidden folder in `parent` for unfinished files. Its process holds a lock on it, which a kill releases."""
+
+    def __init__(self, parent: Path, prefix: str = "") -> None:
+        self.path = Path(tempfile.mkdtemp(prefix=prefix + _MARK, dir=parent))
+        self.draft = self.path / "draft"
+        self._staged: list[tuple[Path, Path]] = []
+        lock = _lock_of(self.path)
+        self.close = weakref.finalize(self, _remove, self.path, lock, os.getpid())
+        lock.acquire()
+
+    @staticmethod
+    def remove_abandoned(parent: Path, prefix: str = "") -> None:
+        """Remove what killed processes left. One of another `prefix` without a draft may not have its lock yet."""
+        for path in parent.glob(f".*{_MARK[1:]}????????"):
+            with suppress(OSError):  # it is in use, or another user's
+                if path.is_dir() and (path.name.startswith(prefix + _MARK) or (path / "draft").is_dir()):
+                    (lock := _lock_of(path)).acquire(blocking=False)
+                    _remove(path, lock, os.getpid())
+
+    def stage(self, target: Path) -> Path:
+        """Where to write a file that `commit` makes `target`."""
+        self._staged.append((self.path / f"{os.urandom(8).hex()}{target.suffix}", target))
+        return self._staged[-1][0]
+
+    def commit(self) -> None:
+        """Move the staged files to their places, in the order in which they were staged."""
+        staged, self._staged = self._staged, []
+        for draft, target in staged:
+            if not target.parent.is_dir():
+                target.parent.mkdir(parents=True)
+            draft.replace(target)
+
+    def __enter__(self) -> "Scratch":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+
+def _lock_of(scratch: Path) -> FileLock:
+    return FileLock(scratch / "lock", thread_local=False)
+
+
+def _remove(scratch: Path, lock: FileLock, owner: int) -> None:
+    if os.getpid() == owner:  # a forked child must leave its parent's files alone
+        lock.release()
+        shutil.rmtree(scratch, ignore_errors=True)

@@ -20,7 +20,9 @@ def checked_columns(scan: Scan) -> dict[str, np.ndarray]:
     if STATE in columns and columns[STATE].ndim == 1 and columns[STATE].dtype.kind == "f":
         columns[STATE] = columns[STATE][:, None]
     for name, values in columns.items():
-        _check_finite(name, values)
+        is_other_sensor = name.startswith(OBSERVATION) and name != STATE  # such as a lidar, whose rays may hit nothing
+        if not (is_other_sensor and scan.is_lenient):
+            _check_finite(name, values, may_be_infinite=is_other_sensor or (name == STATE and scan.is_lenient))
     columns |= {LABEL + name: values for name, values in scan.labels.items()}
     for name, values in columns.items():
         if values.dtype.hasobject:
@@ -59,11 +61,11 @@ def _flat_actions(actions: np.ndarray | dict[str, np.ndarray], steps: int) -> np
     return actions if is_discrete else actions.reshape(steps, -1)
 
 
-def _check_finite(column: str, values: np.ndarray) -> None:
+def _check_finite(column: str, values: np.ndarray, may_be_infinite: bool) -> None:
     name = column.removeprefix(OBSERVATION)
     if values.dtype.kind not in "fiub":
         raise ValueError(f"{name} holds {values.dtype}, not numbers")
-    if not is_finite(values):
-        step, position = np.argwhere(~np.isfinite(values.reshape(len(values), -1)))[0].tolist()
+    if not is_finite(values) and (is_bad := np.isnan(values) if may_be_infinite else ~np.isfinite(values)).any():
+        step, position = np.argwhere(is_bad.reshape(len(values), -1))[0].tolist()
         found = "NaN" if np.isnan(values[step].flat[position]) else "infinite"
         raise StepError(f"{name} is {found} at record (step) {step}, column {position}", step)

@@ -14,7 +14,7 @@ TERMINATED = (
 )
 TRUNCATED = ("next.truncated", "timeouts", "timeout", "truncated", "truncations")
 DONE = ("next.done", "dones", "done")  # either of the two
-_REWARD = ("next.reward", "rewards", "reward")
+REWARD_NAMES = ("next.reward", "rewards", "reward")
 _SUCCESS = ("next.success", "success", "is_success", "next.is_success")
 
 # No flag confirms this, so it is believed only where most episodes of a recording end so.
@@ -30,7 +30,7 @@ def end_episode(scan: Scan, terminated: bool | None = None, is_last: np.ndarray 
     """
     actions = list(scan.actions.values()) if isinstance(scan.actions, dict) else [scan.actions]
     rows = steps = len(actions[0])
-    if scan.rewards is None and (name := _first_scalar(scan.labels, _REWARD)):
+    if scan.rewards is None and (name := _first_scalar(scan.labels, REWARD_NAMES)):
         scan.rewards = scan.labels.pop(name)
     observed = [*map(len, scan.observations.values()), *(len(track.places) for track in scan.cameras.values())]
     if observed and all(count == rows + 1 for count in observed):

@@ -43,6 +43,7 @@ class Scan:
     assumed: list[str] = field(default_factory=list)  # what the files cannot tell, such as the channel order
     left_out: list[str] = field(default_factory=list)  # stored columns that none of the above holds
     depth_cameras: list[str] = field(default_factory=list)  # those cameras that are depth though their dtype is uint8
+    is_lenient: bool = False  # whether an infinite state, or NaN in another sensor, may be what an env gave
     fps: float | None = None  # where the episode's own file stores a rate
     facts_used: int = 0  # how many of the reader's first `shared_facts` this scan follows from
 

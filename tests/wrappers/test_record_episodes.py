@@ -1,5 +1,6 @@
 import copy
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -14,10 +15,9 @@ from gymnasium import spaces
 
 import gymreel
 from gymreel.episodes import export_lerobot
-from gymreel.episodes.export.lerobot import writer
 from gymreel.wrappers import RecordEpisodes
 from helpers.recordings import number_in
-from helpers.written_sets import JOINTS, PICTURE, ROBOT, Sampled, play
+from helpers.written_sets import JOINTS, PICTURE, ROBOT, WITH_MASK, Sampled, killed_recordings, meta, play
 
 SPACES = {
     "vector": (spaces.Box(-1, 1, (4,), float), spaces.Discrete(7, start=-2)),
@@ -37,6 +37,22 @@ SPACES = {
         spaces.Dict(arm=JOINTS, hand=spaces.Dict(close=spaces.Discrete(2))),
     ),
 }
+
+_RANDOM = np.random.default_rng(0)
+FRAMES = {
+    "codes": _RANDOM.integers(0, 6, (32, 32, 3), np.uint8),
+    "many codes": _RANDOM.integers(0, 100, (40, 40, 1), np.uint8).repeat(3, axis=2),
+    "sprites": _RANDOM.integers(0, 256, (21, 16, 3), np.uint8).repeat(10, axis=0).repeat(10, axis=1),
+    "camera": (np.indices((64, 64)).sum(axis=0)[..., None] * [2, 1.5, 1] + _RANDOM.random((64, 64, 3))).astype(
+        np.uint8
+    ),
+}
+OF_VERSION_1 = spaces.Dict(
+    agent_pos=spaces.Box(0, 9, (2,)),
+    grid=spaces.Box(0, 9, (2, 3)),
+    mask=spaces.Box(0, 255, (32, 32), np.uint8),
+    top=PICTURE,
+)
 
 
 def named(value, bare, keys=()):
@@ -76,7 +92,7 @@ def test_any_spaces_replay_exactly(tmp_path, name):
 
 
 def test_video_replays_with_its_final_frame_and_the_episodes_facts(tmp_path):
-    env = RecordEpisodes(Sampled(), tmp_path, "push")
+    env = RecordEpisodes(Sampled(), tmp_path, "push", lossless=False)
     env.reset(seed=5)
     env.episode_metadata["weights"] = np.arange(2)
     for _ in range(4):
@@ -86,7 +102,7 @@ def test_video_replays_with_its_final_frame_and_the_episodes_facts(tmp_path):
     dataset = gymreel.open_dataset(tmp_path)
     assert [e.metadata for e in dataset] == [{"seed": 5, "success": True, "weights": [0, 1]}, {"success": False}]
     assert (dataset.fps, dataset[1].instruction, dataset.action_space) == (20, "push", JOINTS)
-    assert not list(tmp_path.rglob(".*.mp4"))
+    assert [path.parent.parent.parent.name for path in tmp_path.rglob("*.mp4")] == ["videos"] * 2
 
 
 def test_the_envs_own_words_are_the_task(tmp_path):
@@ -148,27 +164,112 @@ def test_finished_episodes_survive_a_kill_and_a_later_run_adds_to_them(tmp_path)
     assert_true_statistics(tmp_path)
 
 
-@pytest.mark.parametrize("before", [0, 1, 2])
-@pytest.mark.parametrize("file", ["tasks.parquet", "file-00", "stats.json", "info.json"])
-def test_a_crash_between_any_two_files_leaves_a_sound_set(tmp_path, monkeypatch, file, before):
-    monkeypatch.setattr(writer, "_EPISODES_PER_TABLE", 2)
-    play(RecordEpisodes(Sampled(), tmp_path, "first"), before)
+@pytest.mark.parametrize("before", [0, 2])
+def test_a_kill_at_any_file_operation_leaves_a_sound_set_that_the_next_run_tidies(tmp_path, before):
+    folders, found = killed_recordings(tmp_path, before), set()
+    for folder in folders:
+        assert not [*folder.glob("[!.]*/**/.*")], "a draft lies where readers look"
+        listed = (
+            [len(episode) for episode in gymreel.open_dataset(folder)] if (folder / "meta/info.json").exists() else []
+        )
+        assert listed in ([4] * before, [4] * before + [6])
+        RecordEpisodes(Sampled(WITH_MASK), folder, lossless=False).close()
+        assert [path.name for path in folder.glob(".*") if path.is_dir()] == []
+        saved = len(list(folder.glob("data/*/*")))
+        play(RecordEpisodes(Sampled(WITH_MASK, length=3, seed=2), folder, lossless=False), 1).close()
+        lengths = [len(steps) for _, steps in replayed(folder)]
+        assert (lengths[: len(listed)], lengths[saved:]) == (listed, [3])
+        assert_true_statistics(folder)
+        found.add(saved)
+    assert found == {before, before + 1}
 
-    def failing(write, path, content):
-        if path.name.startswith(file):
-            raise KeyboardInterrupt
-        write(path, content)
 
-    with monkeypatch.context() as patch:
-        patch.setattr(writer, "_write_table", partial(failing, writer._write_table))
-        patch.setattr(writer, "write_json", partial(failing, writer.write_json))
-        with pytest.raises(KeyboardInterrupt):
-            play(RecordEpisodes(Sampled(length=6, seed=1), tmp_path, "second"), 1)
-    lengths = [4] * before + [6] * file.endswith("json")
-    if before:
-        assert [len(steps) for _, steps in replayed(tmp_path)] == lengths
-    play(RecordEpisodes(Sampled(length=3, seed=2), tmp_path), 2).close()
-    assert [len(steps) for _, steps in replayed(tmp_path)] == [*lengths, 3, 3]
+@pytest.mark.parametrize("bare", [False, True])
+@pytest.mark.parametrize("value", [np.inf, -np.inf, 1e200])
+def test_any_number_that_an_env_observes_opens_again_and_harms_no_other_episode(tmp_path, value, bare):
+    class Lidar(Sampled):
+        def _observe(self):
+            observation = super()._observe()
+            if self._shown == 2:
+                for seen in (observation, self.played[-1][0][-1]):
+                    (seen if bare else seen["lidar"])[0] = value
+            return observation
+
+    rays = spaces.Box(0, 1, (2,), float)
+    env = play(RecordEpisodes(Lidar(rays if bare else spaces.Dict(state=JOINTS, lidar=rays)), tmp_path / "set"), 2)
+    env.close()
+    export_lerobot(gymreel.open_dataset(env.folder), tmp_path / "copy")
+    for folder in (env.folder, tmp_path / "copy"):
+        true = [[named(observation, "state") for observation in seen] for seen, _ in env.env.played]
+        np.testing.assert_equal([seen for seen, _ in replayed(folder)], true)
+        assert 0 < meta(folder, "stats")["observation.state" if bare else "observation.lidar"]["mean"][0] < 1
+
+
+@pytest.mark.parametrize("broken", ["state", "action", "reward"])
+def test_an_episode_that_blows_up_keeps_its_sound_steps(tmp_path, broken):
+    class Unstable(Sampled):
+        def step(self, action):
+            observation, reward, *rest = super().step(action)
+            spoilt = np.nan if self._shown == 4 else 0
+            return (
+                observation + (spoilt if broken == "state" else 0),
+                reward + (spoilt if broken == "reward" else 0),
+                *rest,
+            )
+
+    env = RecordEpisodes(Unstable(JOINTS), tmp_path)
+    env.reset()
+    with pytest.warns(UserWarning, match=f"up to step 2, where .*{broken}"):
+        for step in range(4):
+            env.step(env.action_space.sample() * (np.nan if (step, broken) == (2, "action") else 1))
+    play(env, 1).close()
+    assert [(len(e), e.terminated, e.has_final_observation) for e in gymreel.open_dataset(tmp_path)] == [
+        (2, False, True),
+        (4, False, True),
+    ]
+
+
+@pytest.mark.parametrize("name", FRAMES)
+def test_only_pictures_like_a_cameras_lose_anything_by_default(tmp_path, name):
+    class Still(Sampled):
+        def _observe(self):
+            return FRAMES[name].copy()
+
+    env = play(RecordEpisodes(Still(spaces.Box(0, 255, FRAMES[name].shape, np.uint8)), tmp_path), 1)
+    error = np.abs(replayed(env.folder)[0][0][-1]["image"].astype(int) - FRAMES[name]).mean()
+    assert (0 < error < 6 and list(tmp_path.rglob("*.mp4"))) if name == "camera" else error == 0
+
+
+@pytest.mark.parametrize("ours", [False, True])
+def test_a_restored_vector_env_records_no_jump(tmp_path, ours):
+    envs = gymreel.make_vec("CartPole-v1", 2, workers=0) if ours else gymnasium.make_vec("CartPole-v1", 2, "sync")
+    envs, right = RecordEpisodes(envs, tmp_path), np.ones(2, int)
+    envs.reset(seed=0)
+    while not envs.step(right)[2].any():
+        pass
+    saved, future = gymreel.snapshot(envs), [envs.step(right)[0] for _ in range(25)]
+    gymreel.restore(envs, saved)
+    np.testing.assert_array_equal([envs.step(right)[0] for _ in range(25)], future)
+    envs.close()
+    for episode in gymreel.open_dataset(tmp_path):  # the cart only ever gains speed
+        speeds = [episode.sensors_at(step)["state"][1] for step in range(len(episode) + 1)]
+        np.testing.assert_allclose(np.diff(speeds), 0.195, atol=0.01)
+
+
+def test_a_set_of_version_1_opens_whole_and_takes_more_episodes(tmp_path):
+    shutil.unpack_archive(Path(__file__).parent / "fixtures/recorded_v1.zip", tmp_path)
+    assert meta(tmp_path, "gymreel")["version"] == 1
+    env = Sampled(OF_VERSION_1, spaces.Dict(arm=JOINTS, grip=spaces.Discrete(2)))
+    (old, _), *_ = before = replayed(tmp_path)
+    assert [number_in(observation["top"]) for observation in old] == [0, 1, 2, 3, 4]
+    assert [
+        (observation["agent_pos"][0], observation["grid"][1, 2], observation["mask"][0, 0]) for observation in old
+    ] == [(n, n, n) for n in range(5)]
+    assert gymreel.open_dataset(tmp_path)[0].metadata == {"seed": 7, "success": True}
+    play(RecordEpisodes(env, tmp_path), 1).close()
+    *again, (new, _) = replayed(tmp_path)
+    np.testing.assert_equal(again, before)
+    np.testing.assert_equal([o["grid"] for o in new], [o["grid"] for o in env.played[0][0]])
     assert_true_statistics(tmp_path)
 
 
@@ -220,6 +321,9 @@ def test_what_cannot_be_recorded_is_refused_when_built(tmp_path):
         RecordEpisodes(Sampled(), tmp_path / "set", fps=30)
     with pytest.raises(gymreel.ConfigError, match="other files"):
         RecordEpisodes(Sampled(), tmp_path)
+    for name, options in {"folder": {"folder": 3}, "lossless": {"lossless": "no"}, "fps": {"fps": "20"}}.items():
+        with pytest.raises(gymreel.ConfigError, match=name):
+            RecordEpisodes(Sampled(), **{"folder": tmp_path / "set"} | options)
     assert [path.name for path in tmp_path.iterdir()] == ["set"]
 
 

@@ -17,7 +17,6 @@ import numpy as np
 
 from ....frames.montage import as_rgb
 from ....frames.video_writer import PacketTable, VideoCut, VideoWriter, closing_with
-from ....support.moments import Moments
 from ....support.process import usable_cores
 from ...containers.decoders import Decoders
 from ...containers.tracks import Track
@@ -27,13 +26,14 @@ from ...episode import Episode
 from ...files import local_file, reading
 from ...formats.lerobot.extension import EpisodeNote, Feature
 from .features import SMALLEST_VIDEO, stored_shape
-from .statistics import FrameMoments
+from .statistics import FrameStatistics, Statistics
 
 _DEFAULT_CRF = {"h264": 18, "av1": 30}  # about equally fine; the second is lerobot's
 _KEYFRAME_INTERVAL = 2  # as lerobot's, since training reads frames at random
 _MOST_GROWTH = 2  # from the frames that are copied only because others are decoded from them
 _STEPS_PER_SAMPLE, _PIXELS_PER_EPISODE = 32, 150_000
-_FRAMES_AT_ONCE = 8
+_FRAMES_AT_ONCE, _EPISODES_TO_LOOK_AT = 8, 5
+_LEAST_SHADES, _SLIGHT_CHANGE = 64, 8  # of a colour channel in a camera's frame; from one pixel to the next
 
 
 @dataclass(frozen=True)
@@ -82,48 +82,54 @@ class EpisodeBuffer:
 
     tasks: list[str]  # of each step
     note: EpisodeNote
-    columns: dict[str, Any]  # each an array or a list of texts with a row a step, or a Spool
+    columns: dict[str, Any]  # with a row for each step: an array, a list of texts, an Arrow column or a Spool
+    fields: dict[str, Any] = field(default_factory=dict)  # for its row in the list of episodes
     videos: dict[str, VideoCut] = field(default_factory=dict)
-    moments: dict[str, Moments] = field(default_factory=dict)  # of videos and spools
+    statistics: dict[str, Statistics] = field(default_factory=dict)  # of videos and spools
     final_frames: dict[str, np.ndarray] = field(default_factory=dict)  # of spools
 
 
 class FrameEncoder:
-    """One camera or large array through one episode. Closing it removes what it wrote to `folder`."""
+    """One camera or large array through one episode. Closing it removes what it wrote to `scratch`."""
 
-    def __init__(self, feature: Feature, folder: Path, encoding: Encoding) -> None:
-        self._feature, self._moments, self._steps = feature, FrameMoments(feature), 0
+    def __init__(self, feature: Feature, scratch: Path, encoding: Encoding) -> None:
+        self._feature, self._statistics = feature, FrameStatistics(feature)
         written = ExitStack()
         self._store: VideoWriter | Spool
         if feature.storage == "video":
-            path = folder / f".{os.urandom(8).hex()}.mp4"
+            path = scratch / f"{os.urandom(8).hex()}.mp4"
             written.callback(path.unlink, missing_ok=True)
             self._store = encoding.writer(path)
             written.callback(self._store.discard)
         else:
-            self._store = Spool(folder)
+            self._store = Spool(scratch)
             written.callback(self._store.close)
         self._remove = closing_with(self, written)
 
     def add(self, frame: np.ndarray) -> None:
         frame = _as_stored(self._feature, frame)
-        self._moments.add(frame)
+        self._statistics.add(frame)
         if isinstance(self._store, VideoWriter):
             self._store.write(frame)
         else:
             self._store.append(_encoded(frame) if self._feature.is_picture else frame.tobytes())
-        self._steps += 1
+
+    def add_encoded(self, image: bytes) -> None:
+        """Take a PNG, JPEG or TIFF as it is. It does not count in the statistics."""
+        assert isinstance(self._store, Spool)
+        self._store.append(image)
 
     def finish(self, buffer: EpisodeBuffer, final: np.ndarray | None) -> None:
         """Hand the frames to `buffer`, with that of the final observation if there is one."""
         key = self._feature.key
-        buffer.moments[key] = self._moments.result(self._steps)
+        if key not in buffer.statistics:
+            buffer.statistics[key] = self._statistics.result()
         if isinstance(self._store, Spool):
             buffer.columns[key] = self._store
             buffer.final_frames |= {} if final is None else {key: final}
             return
         if final is not None:
-            self._store.write(final)
+            self._store.write(final, keyframe=True)  # so that lerobot can cut the episode out without encoding it again
         self._store.close()
         buffer.videos[key] = PacketTable(local_file(self._store.path)).whole()
 
@@ -138,30 +144,31 @@ class _Started(NamedTuple):
 
 
 class ParallelEncoder:
-    """Encodes a dataset's frames on all cores, a few episodes ahead of the writer.
+    """Encodes a dataset's frames on all cores, a few episodes ahead of the writer. A job is one camera of one episode.
 
-    A job is one camera of one episode. `copied` has the cuts of the cameras that need no encoding.
+    Args:
+        copied: The cameras that need no encoding: videos with each episode's cut, and still images with None.
     """
 
     def __init__(
-        self, features: Sequence[Feature], copied: dict[str, list[VideoCut]], encoding: Encoding, folder: Path
+        self, features: Sequence[Feature], copied: dict[str, list[VideoCut] | None], encoding: Encoding, scratch: Path
     ) -> None:
-        self._copied, self._encoding, self._folder = copied, encoding, folder
-        self._features = [feature for feature in features if feature.storage != "numbers"]
+        self._copied, self._encoding, self._scratch = copied, encoding, scratch
+        self._features = [feature for feature in features if feature.storage not in ("numbers", "verbatim")]
         self._decoders = Decoders(usable_cores() + len(self._features))
         self._pool = ThreadPoolExecutor(usable_cores(), "gymreel-encode")
         self._is_stopped = threading.Event()
 
     def episodes(
-        self, dataset: Dataset, numbers_of: Callable[[Episode], EpisodeBuffer]
+        self, dataset: Dataset, numbers_of: Callable[[int], EpisodeBuffer]
     ) -> Generator[EpisodeBuffer, None, None]:
-        """Each episode's `numbers_of`, with its frames added. A buffer is valid until the next is asked for."""
+        """The `numbers_of` each position, with its frames added. A buffer is valid until the next is asked for."""
         ahead = -(-2 * usable_cores() // len(self._features)) if self._features else 0
         waiting: deque[_Started] = deque()
         try:
             for position in range(len(dataset) + ahead):
                 if position < len(dataset):
-                    waiting.append(self._start(position, episode := dataset[position], numbers_of(episode)))
+                    waiting.append(self._start(position, dataset[position], numbers_of(position)))
                 if position >= ahead:
                     for job in waiting[0].jobs:
                         job.result()
@@ -177,19 +184,32 @@ class ParallelEncoder:
     def _start(self, position: int, episode: Episode, buffer: EpisodeBuffer) -> _Started:
         _, jobs, encoders = started = _Started(buffer, [], ExitStack())
         for feature in self._features:
-            if feature.role == "camera" and feature.name in self._copied:
-                buffer.videos[feature.key] = self._copied[feature.name][position]
-                jobs.append(self._pool.submit(self._sample, buffer, episode, feature))
+            is_copied = feature.role == "camera" and feature.name in self._copied
+            if is_copied and (cuts := self._copied[feature.name]):
+                buffer.videos[feature.key] = cuts[position]
+                if feature.key not in buffer.statistics:
+                    jobs.append(self._pool.submit(self._sample, buffer, episode, feature))
             else:
-                encoder = encoders.enter_context(closing(FrameEncoder(feature, self._folder, self._encoding)))
-                jobs.append(self._pool.submit(self._encode, buffer, episode, feature, encoder))
+                encoder = encoders.enter_context(closing(FrameEncoder(feature, self._scratch, self._encoding)))
+                job = self._copy_images if is_copied else self._encode
+                jobs.append(self._pool.submit(job, buffer, episode, feature, encoder))
         return started
 
     def _sample(self, buffer: EpisodeBuffer, episode: Episode, feature: Feature) -> None:
-        moments = FrameMoments(feature)
+        statistics = FrameStatistics(feature)
         for frame in self._frames(episode, feature, _steps_to_sample(episode.track(feature.name), len(episode))):
-            moments.add(frame)
-        buffer.moments[feature.key] = moments.result(len(episode))
+            statistics.add(frame)
+        buffer.statistics[feature.key] = statistics.result()
+
+    def _copy_images(self, buffer: EpisodeBuffer, episode: Episode, feature: Feature, encoder: FrameEncoder) -> None:
+        track, steps = episode.track(feature.name), len(episode)
+        if feature.key not in buffer.statistics:
+            self._sample(buffer, episode, feature)
+        track.check_unchanged()
+        with reading(track.path):
+            for image in track.fetch(track.places[:steps].tolist(), None):
+                encoder.add_encoded(bytes(image))
+        encoder.finish(buffer, track.read([steps])[0] if episode.has_final_observation else None)
 
     def _encode(self, buffer: EpisodeBuffer, episode: Episode, feature: Feature, encoder: FrameEncoder) -> None:
         frames = self._frames(episode, feature, range(len(episode) + episode.has_final_observation))
@@ -221,7 +241,7 @@ def cuts_to_copy(dataset: Dataset, camera: str, shape: tuple[int, ...], may_lead
     positions_by_file = defaultdict(list)
     for position, episode in enumerate(dataset):
         track = episode.track(camera)
-        if not isinstance(track, VideoTrack) or track.swapped or track.mirrored or track.shape != shape:
+        if not isinstance(track, VideoTrack) or not is_as_stored(track, shape):
             return None
         positions_by_file[track.file].append(position)
     cuts: dict[int, VideoCut] = {}
@@ -240,6 +260,36 @@ def cuts_to_copy(dataset: Dataset, camera: str, shape: tuple[int, ...], may_lead
     return [cuts[position] for position in range(len(dataset))] if is_uniform and is_lean else None
 
 
+def is_as_stored(track: Track, shape: tuple[int, ...]) -> bool:
+    """Whether frames of this shape are those in the track's file, with nothing done to them."""
+    return track.shape == shape and not (track.swapped or track.mirrored or track.upside_down)
+
+
+def holds_photographs(dataset: Dataset, camera: str) -> bool:
+    """Whether a camera's frames may become video: they have been compressed with loss before, or look like it."""
+    for position in np.unique(np.linspace(0, len(dataset) - 1, _EPISODES_TO_LOOK_AT).astype(int)).tolist():
+        track, middle = (episode := dataset[position]).track(camera), len(episode) // 2
+        if (track.dtype, track.shape[2:]) != ("uint8", (3,)):
+            return False
+        if isinstance(track, VideoTrack) or is_photographic(track.read([middle])[0]):
+            return True
+        stored = next(track.fetch(track.places[[middle]].tolist(), None))
+        if not isinstance(stored, np.ndarray) and stored[:2] == b"\xff\xd8":  # a JPEG
+            return True
+    return False
+
+
+def is_photographic(frame: np.ndarray) -> bool:
+    """Whether a colour frame is like a camera's, and so loses nothing that matters as video.
+
+    It has many shades, which often change slightly from one pixel to the next. Sprites and grids of codes do not.
+    """
+    shades = max(np.count_nonzero(np.bincount(channel.ravel())) for channel in frame.transpose(2, 0, 1))
+    changes = np.abs(np.diff(frame.astype(np.int16), axis=1)).max(axis=2)
+    slight = np.count_nonzero((changes > 0) & (changes <= _SLIGHT_CHANGE))
+    return bool(shades >= _LEAST_SHADES and slight >= max(0.06 * changes.size, np.count_nonzero(changes) / 3))
+
+
 def _as_stored(feature: Feature, frame: np.ndarray) -> np.ndarray:
     return as_rgb(frame) if feature.is_picture and feature.dtype == "uint8" else frame.reshape(stored_shape(feature))
 
@@ -256,6 +306,8 @@ def _steps_to_sample(track: Track, steps: int) -> list[int]:
     """A few, spread evenly over an episode, whose frames stand for all in the statistics."""
     count = min(steps, max(-(-steps // _STEPS_PER_SAMPLE), _PIXELS_PER_EPISODE // math.prod(track.shape[:2])))
     chosen = ((np.arange(count) + 0.5) * steps / count).astype(int)
+    if not isinstance(track, VideoTrack):
+        return chosen.tolist()
     # A keyframe decodes alone. It stands in for a frame if that shifts the sample by less than its spacing.
     keyframes = np.searchsorted(track.places[:, 0], track.places[chosen, 1])
     return np.where(chosen - keyframes < steps / count, keyframes, chosen).tolist()

@@ -1,8 +1,9 @@
 """`export_lerobot`: any dataset as a LeRobot set."""
 
-from collections import defaultdict
+import math
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -12,26 +13,28 @@ import numpy as np
 from ....actions.layout import stored_parts
 from ....frames.rates import checked_fps
 from ....frames.resize import Size, as_size
-from ....frames.video_writer import ENCODERS
+from ....frames.video_writer import ENCODERS, VideoCut
 from ....support.arguments import flag, one_of, whole_number
 from ....support.errors import ConfigError, DatasetError, option, require
 from ....support.files import PathLike
 from ....support.json_files import plain, write_json
 from ....support.process import usable_cores
 from ....support.terminal import progress
+from ...containers.video import VideoTrack
 from ...dataset import Dataset
 from ...episode import Episode
-from ...formats.lerobot.extension import EXTENSION_FILE, EpisodeNote, Extension, Role
-from ...schema.roles import camera_names, sensor_name
+from ...formats.lerobot.extension import EXTENSION_FILE, NOTE_COLUMN, EpisodeNote, Extension, Feature
+from ...formats.lerobot.listings import is_extra
+from ...formats.lerobot.reader import LeRobot
+from ...formats.reader import Reader
 from ..output import cameras_to_write, check_new_folder, new_folder
-from .encoding import Encoding, EpisodeBuffer, ParallelEncoder, cuts_to_copy
-from .features import ACTION, DONE, REWARD, TRUNCATED, FeatureList
-from .writer import INFO_FILE, DatasetWriter, EpisodeWriterV2, EpisodeWriterV3
+from .companions import MODALITY_FILE, modality
+from .encoding import Encoding, EpisodeBuffer, ParallelEncoder, cuts_to_copy, holds_photographs, is_as_stored
+from .features import ACTION, DONE, STATE, TRUNCATED, FeatureList, declared_features
+from .source import LeRobotSource, Origin, with_episodes_renumbered
+from .writer import VERSIONS, DatasetWriter, new_info
 
 _ON_TIME = 0.01  # of a step
-
-
-EPISODE_WRITERS: dict[str, type[EpisodeWriterV2 | EpisodeWriterV3]] = {"v3.0": EpisodeWriterV3, "v2.1": EpisodeWriterV2}
 
 
 def export_lerobot(
@@ -42,187 +45,336 @@ def export_lerobot(
     cameras: Sequence[str] | None = None,
     image_size: Size | None = None,
     fps: float | None = None,
-    lossless: bool = False,
+    lossless: bool | None = None,
     codec: str | None = None,
     crf: int | None = None,
 ) -> Path:
     """Write `dataset` as a LeRobot set with a row for each step, and return its folder.
 
     The set appears whole or not at all, and never replaces another. Episodes are numbered from 0, in their order.
-    Video is copied without loss where it can be cut at keyframes, and a LeRobot set's still images stay
-    exact. Other colour frames are encoded.
+    A LeRobot source keeps every column that was not edited. Video is copied without loss where it can be cut at
+    keyframes. Other frames become video if they are like a camera's, and are otherwise kept exactly.
 
     Args:
-        version: "v3.0", or "v2.1" for lerobot 0.3 and openpi.
+        version: "v3.0", or "v2.1" for lerobot 0.3, openpi and GR00T.
         cameras: By default all, depth cameras too.
         image_size: (height, width) of every camera.
         fps: The rate to declare; by default the dataset's, else 30. No step is added or dropped.
-        lossless: Keep every pixel: store frames that cannot be copied as PNG.
-        codec: "h264" or "av1". Naming it, or `crf`, encodes all video anew.
+        lossless: True stores all colour frames that cannot be copied as PNG, and False as video.
+        codec: "h264" or "av1". Naming it, or `crf`, encodes all colour frames anew as video.
         crf: A lower one gives finer and larger video. By default 18 for H.264 and 30 for AV1.
     """
     require("pyarrow", "lerobot")
-    episode_writer = EPISODE_WRITERS[one_of("version", version, EPISODE_WRITERS)]
+    names, version = cameras_to_write(dataset, cameras), one_of("version", version, VERSIONS)
     size, rate = as_size("image_size", image_size), checked_fps(fps, dataset.fps)
     encoder = one_of("codec", "h264" if codec is None else codec, ENCODERS)
     crf = None if crf is None else whole_number("crf", crf, 1, 51 if encoder == "h264" else 63)
-    may_copy = codec is None and crf is None
-    if flag("lossless", lossless) and not may_copy:
-        raise ConfigError(
-            f"{option('lossless')} keeps every pixel, so it takes no {option('codec')} or {option('crf')}"
-        )
+    lossless, encodes_all = None if lossless is None else flag("lossless", lossless), (codec, crf) != (None, None)
+    if lossless and encodes_all:
+        raise ConfigError(f"{option('lossless')} encodes no video, and takes no {option('codec')} or {option('crf')}")
     target = check_new_folder(folder, dataset.path)
     if not len(dataset):
         raise DatasetError(f"{dataset.path}: no episode is chosen, so there is nothing to export")
-    shapes = {name: dataset[0].track(name).shape for name in cameras_to_write(dataset, cameras)}
-    shapes = {name: (*(size or shape[:2]), *shape[2:]) for name, shape in shapes.items()}
-    cuts = {name: cuts_to_copy(dataset, name, shapes[name], episode_writer.shares_files) for name in shapes if may_copy}
-    copied = {name: found for name, found in cuts.items() if found}
-    exact = set(shapes) - set(copied) if lossless else _still_cameras(dataset) if may_copy else set()
-    source = ExportSource(dataset, shapes, exact, rate, bool(fps or dataset.fps))
-    encoded = [f for f in source.extension.features if f.storage == "video" and f.name not in copied]
-    for feature in encoded:
-        if encoder == "av1" and any(side % 2 or side < 64 for side in feature.shape[:2]):
-            raise ConfigError(
-                f"AV1 needs even sides of at least 64, but {feature.name} is {feature.shape[:2]}; use h264"
-            )
-    encoding = Encoding(rate, encoder, crf, threads=max(1, usable_cores() // max(1, len(encoded) * len(dataset))))
-    with new_folder(target) as draft:
-        write_json(draft / EXTENSION_FILE, source.extension.to_dict())
-        writer = DatasetWriter(draft, source.extension, rate, episode_writer(draft))
-        with (
-            writer,
-            closing(
-                ParallelEncoder(source.extension.features, copied, encoding, draft).episodes(dataset, source.numbers_of)
-            ) as episodes,
-        ):
-            for episode in progress(episodes, "Writing", "episode", len(dataset)):
-                writer.add(episode)
-        writer.publish(True, source.robot, source.splits())
+    export = Export(dataset, version, rate, is_rate_known=bool(fps or dataset.fps))
+    for name in names:
+        export.add_camera(name, size, lossless, encodes_all)
+    extension = export.extension()
+    encoded = [f for f in extension.features if f.storage == "video" and f.name not in export.copied]
+    for feature in encoded if encoder == "av1" else ():
+        if any(side % 2 or side < 64 for side in feature.shape[:2]):
+            size = feature.shape[0], feature.shape[1]
+            raise ConfigError(f"AV1 needs even sides of at least 64, but {feature.name} is {size}; use h264")
+    threads = max(1, usable_cores() // max(1, len(encoded) * len(dataset)))
+    export.write(target, extension, Encoding(rate, encoder, crf, threads))
     return target
 
 
-class ExportSource:
-    """Reads every episode's labels once, since episodes need not agree on those.
+class Export:
+    """A dataset in the terms of a LeRobot set. It reads every episode once first, since episodes need not agree."""
 
-    Args:
-        cameras: The shape in which to write each.
-        exact: The cameras that must not become video.
-    """
+    def __init__(self, dataset: Dataset, version: str, fps: float, is_rate_known: bool) -> None:
+        self.copied: dict[str, list[VideoCut] | None] = {}  # as `ParallelEncoder` takes them
+        self._dataset, self._version, self._fps, self._is_rate_known = dataset, version, fps, is_rate_known
+        self._origins = [Origin.of(episode) for episode in dataset]
+        self._sources: dict[Reader, LeRobotSource] = {
+            reader: LeRobotSource(reader, [origin for origin in self._origins if origin.reader is reader])
+            for reader in dict.fromkeys(origin.reader for origin in self._origins)
+            if isinstance(reader, LeRobot)
+        }
+        self._source = self._sources.get(self._origins[0].reader)  # whose keys and declarations are kept
+        self._keeps_columns = bool(self._source and self._source.keeps_columns)
+        self._declared = dict(self._source.meta.features) if self._source else {}
+        self._features = FeatureList(self._source.keys if self._source else {})
+        self._parts: dict[str, list[Feature]] = {}  # of the action and the state, where they keep the source's columns
+        self._rechosen: set[str] = set()  # those of the two that do not
+        self._types: dict[str, Any] = {}  # of the columns that are kept verbatim
+        self._in_metres: list[str] = []  # the keys of depth videos, which gymreel gives in millimetres
+        self._survey()
+        self._add_numbers()
 
-    def __init__(
-        self, dataset: Dataset, cameras: dict[str, tuple[int, ...]], exact: set[str], fps: float, is_fps_known: bool
-    ) -> None:
-        self._dataset, self._fps = dataset, fps
-        info = _lerobot_info(dataset)
-        self.robot: str | None = info.get("robot_type") or dataset.robot
-        first, labels = dataset[0], self._labels()
-        features = FeatureList(_keys_by_name(info.get("features", {})))
-        features.add_action(parts := stored_parts(dataset.action_layout.structure(first.actions[:1])))
-        for name, values in first.observations.items():
-            features.add("sensor", name, values.shape[1:], values.dtype.name)
-        features.add_state(must_be_clear=dataset.format != "lerobot")
-        for name, shape in cameras.items():
-            features.add("camera", name, shape, first.track(name).dtype, lossless=name in exact)
-        for name in dataset.arrays:
-            features.add("array", name, (row := first.array(name)[0]).shape, row.dtype.name)
-        if first.rewards is not None:
-            features.add_reward(first.rewards.dtype.name)
-        if labels.keys() & {DONE, TRUNCATED} or first.rewards is not None or dataset.terminated.any():
-            features.add_ends()
-        for name in sorted(labels.keys() - {DONE, TRUNCATED}):
-            shape, dtype, has_gaps = labels[name]
-            features.add("label", name, shape, dtype, has_gaps=has_gaps)
-        assumed = [*dataset.assumed, *([] if is_fps_known else [f"the rate is {fps:g} Hz, since the source has none"])]
-        self.extension = Extension(
-            features.finished(),
-            parts,
+    def add_camera(self, name: str, size: Size | None, lossless: bool | None, encodes_all: bool) -> None:
+        """Choose how a camera is stored: as it is wherever that can be done, and else exactly or as video."""
+        dataset, track = self._dataset, self._dataset[0].track(name)
+        shape = (*(size or track.shape[:2]), *track.shape[2:])
+        key = self._source.keys.get(("camera", name), "") if self._source else ""
+        declared, is_colour = self._declared.get(key, {}).get("dtype"), name not in dataset.depth_cameras
+        may_copy, storage = not (encodes_all and is_colour), None
+        # Only the source's declaration says what the codes of a depth video mean.
+        may_copy_video = may_copy and (track.dtype == "uint8" or (declared and len(self._sources) == 1))
+        if may_copy_video and (cuts := cuts_to_copy(dataset, name, shape, may_lead=self._version != "v2.1")):
+            self.copied[name], storage = cuts, "video"
+        elif may_copy and declared and not isinstance(track, VideoTrack):
+            is_picture = declared in ("image", "video")
+            if is_picture and self._keeps_columns and self._are_all_as_stored(name, shape):
+                self.copied[name], storage = None, "image"
+            elif not is_picture and shape == track.shape:
+                storage = "large numbers"
+            lossless = True
+        if lossless is None:
+            lossless = may_copy and not holds_photographs(dataset, name)
+        self._features.add("camera", name, shape, track.dtype, lossless=lossless or not is_colour, storage=storage)
+        details = self._source.meta.details(key) if self._source else {}
+        if storage == "video" and "depth_min" in details and details.get("depth_unit") == "m":
+            self._in_metres.append(key)
+        if key and storage is None:
+            unit = "mm" if "depth_min" in details else details.get("depth_unit")
+            self._declared[key] = {"info": {"depth_unit": unit} if unit else {}}
+
+    def extension(self) -> Extension:
+        """That of the new set, once its cameras have been added."""
+        dataset = self._dataset
+        names = {(feature.role, feature.name) for feature in self._features.finished()}
+        for source in self._sources.values():
+            for feature in list(source.other_columns(names)):
+                self._features.add_as_it_is(feature)
+                self._types.setdefault(
+                    feature.key, source.types[feature.key] if feature.storage == "verbatim" else None
+                )
+        assumed = [] if self._is_rate_known else [f"the rate is {self._fps:g} Hz, since the source has none"]
+        return Extension(
+            self._features.finished(),
+            () if self._keeps_columns else stored_parts(dataset.action_layout.structure(dataset[0].actions[:1])),
             dataset.declared_action_space,
             dataset.action_names,
             dataset.state_names,
             dataset.action_groups,
             dataset.state_groups,
-            assumed,
+            [*dataset.assumed, *assumed],
             dataset.default_split,
         )
 
-    def splits(self) -> dict[str, range] | None:
+    def write(self, target: Path, extension: Extension, encoding: Encoding) -> None:
+        features, info = extension.features, self._info(extension)
+        self._tasks = {task: number for number, task in enumerate(self._list_of_tasks())}
+        self._field_types = self._types_of_fields()
+        with new_folder(target) as scratch:
+            folder = scratch.draft
+            write_json(folder / EXTENSION_FILE, extension.to_dict())
+            write_json(folder / MODALITY_FILE, modality(self._dataset, features, self._kept_modality()))
+            for name, file in self._source.other_files(not self._is_unedited).items() if self._source else ():
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                (folder / name).write_bytes(file.read())
+            writer = DatasetWriter(folder, features, info, list(self._tasks), self._field_types)
+            encoder = ParallelEncoder(features, self.copied, encoding, scratch.path)
+            buffers = encoder.episodes(self._dataset, lambda position: self._buffer(features, position))
+            with writer.adding(scratch), closing(buffers):
+                for buffer in progress(buffers, "Writing", "episode", len(self._dataset)):
+                    buffer.statistics |= {key: buffer.statistics[key] / 1000 for key in self._in_metres}
+                    writer.add(buffer)
+            writer.publish(scratch, with_quantiles=True)
+
+    def _survey(self) -> None:
+        """Find each label's shape and type, the tasks that are used, and the episodes' metadata."""
+        self._labels: dict[str, tuple[tuple[int, ...], np.dtype]] = {}
+        self._used_tasks: dict[str, None] = {}
+        self._metadata: list[dict[str, Any]] = []
+        keeps_own_clock = self._has_annotations = False
+        for episode, origin in zip(self._dataset, self._origins, strict=True):
+            for name, values in episode.labels.items():
+                shape, dtype = self._labels.get(name, (values.shape[1:], values.dtype))
+                if shape != values.shape[1:]:
+                    raise DatasetError(
+                        f"{episode.path}: the label {name} has shape {values.shape[1:]} in episode {episode.id} and "
+                        f"{shape} before it, but a LeRobot set has one shape for all; export them apart"
+                    )
+                self._labels[name] = shape, np.promote_types(dtype, values.dtype)
+            keeps_own_clock = keeps_own_clock or not self._is_on_time(episode.labels.get("timestamp"), origin)
+            referred = [task for tasks in self._referred_tasks(episode, origin).values() for task in tasks.values()]
+            self._used_tasks |= dict.fromkeys([*_instructions(episode), *referred])
+            self._has_annotations |= bool(referred)
+            self._metadata.append(origin.renumbered(plain(episode.metadata)))
+        # The writer makes these two anew. A clock that tells more than the step's number is kept under another key.
+        remade = ["task_index", *([] if keeps_own_clock else ["timestamp"])] if self._sources else []
+        self._labels = {name: found for name, found in self._labels.items() if name not in remade and all(found[0])}
+
+    def _add_numbers(self) -> None:
+        dataset, first, features = self._dataset, self._dataset[0], self._features
+        sensors = dict(first.observations)
+        if self._keeps_columns:
+            self._add_parts("action", first.actions)
+            if "state" in sensors:
+                self._add_parts("state", sensors.pop("state"))
+        else:
+            features.add_action(stored_parts(dataset.action_layout.structure(first.actions[:1])))
+        for name, values in sensors.items():
+            features.add("sensor", name, values.shape[1:], values.dtype.name)
+        if "state" not in self._parts:
+            features.add_state(must_be_clear=not self._source, may_rename=not self._keeps_columns)
+        for name in dataset.arrays:
+            features.add("array", name, (row := first.array(name)[0]).shape, row.dtype.name)
+        if first.rewards is not None:
+            features.add_reward(first.rewards.dtype.name)
+        has_flags = bool(self._labels.keys() & {DONE, TRUNCATED})
+        if not self._keeps_columns and (has_flags or first.rewards is not None or dataset.terminated.any()):
+            features.add_ends()
+            self._labels = {name: found for name, found in self._labels.items() if name not in (DONE, TRUNCATED)}
+        for name, (shape, dtype) in sorted(self._labels.items()):
+            features.add("label", name, shape, dtype.name)
+
+    def _add_parts(self, kind: str, values: np.ndarray) -> None:
+        """The source's own columns take the action or the state, unless the user or a profile has chosen otherwise."""
+        assert self._source
+        parts = self._source.parts(kind)
+        if sum(math.prod(part.shape) for part in parts) != values[0].size or (self._dataset.robot and len(parts) > 1):
+            parts = [Feature(ACTION if kind == "action" else STATE, "part", kind, values.shape[1:], values.dtype.name)]
+            self._declared[parts[0].key] = {}
+            self._rechosen.add(kind)
+        elif len(parts) == 1:
+            parts = [replace(parts[0], dtype=values.dtype.name)]
+        self._parts[kind] = parts
+        for part in parts:
+            self._features.add_as_it_is(part)
+
+    def _buffer(self, features: Sequence[Feature], position: int) -> EpisodeBuffer:
+        """An episode without its frames."""
+        episode, origin, metadata = self._dataset[position], self._origins[position], self._metadata[position]
+        source, steps = self._sources.get(origin.reader), len(episode)
+        final = episode.sensors_at(steps) if episode.has_final_observation else {}
+        final_numbers = {STATE: final["state"].tolist()} if final and "state" in self._parts else {}
+        note = EpisodeNote(
+            metadata,
+            rewordings := episode.wordings[1:],
+            final=final_numbers if episode.has_final_observation else None,
+            reworded=episode.instruction if rewordings else None,
+            terminated=episode.terminated if self._keeps_columns else None,
+        )
+        buffer = EpisodeBuffer(_instructions(episode), note, columns := self._vectors(episode))
+        referred = self._referred_tasks(episode, origin)
+        for feature in features:
+            key, name, role = feature.key, feature.name, feature.role
+            if role == "sensor" and feature.storage == "numbers":
+                columns[key] = episode.observations[name]
+                final_numbers |= {key: final[name].tolist()} if final else {}
+            elif role == "reward":
+                columns[key] = episode.rewards
+            elif role == "end":
+                columns[key] = _end_flags(episode, key)
+            elif role == "label" and name in referred:
+                numbers = {old: self._tasks[task] for old, task in referred[name].items()}
+                columns[key] = np.array(
+                    [numbers.get(old, old) for old in episode.labels[name].ravel().tolist()], feature.dtype
+                )
+            elif role == "label" and name in episode.labels:
+                columns[key] = episode.labels[name]
+            elif role == "label":
+                columns[key] = _filler(feature, steps)
+                note.absent.append(key)
+            elif role == "extra" and not feature.parts:
+                found = source.column(feature, origin) if source else None
+                columns[key] = _filler(feature, steps, self._types[key]) if found is None else found
+            elif role == "camera" and name in self.copied and source:
+                listed = source.statistics(source.keys.get((role, name), ""), origin)
+                buffer.statistics |= {} if listed is None else {key: listed * (1000 if key in self._in_metres else 1)}
+        tasks = [*buffer.tasks, *(task for tasks in referred.values() for task in tasks.values())]
+        buffer.fields = {"tasks": list(dict.fromkeys(tasks))}
+        buffer.fields |= {name: metadata[name] for name in self._field_types if name in metadata}
+        return buffer
+
+    def _vectors(self, episode: Episode) -> dict[str, Any]:
+        """The columns of the action, and of a state that keeps its source's."""
+        if not (self._source and self._parts):
+            return {ACTION: episode.actions}
+        columns = {}
+        for kind, parts in self._parts.items():
+            values = episode.actions if kind == "action" else episode.observations["state"]
+            columns |= self._source.split(parts, values) if len(parts) > 1 else {parts[0].key: values}
+        return columns
+
+    def _referred_tasks(self, episode: Episode, origin: Origin) -> dict[str, dict[int, str]]:
+        """For each label that holds numbers of the source's tasks, the task that each number stands for."""
+        if not (source := self._sources.get(origin.reader)):
+            return {}
+        return {
+            name: {n: source.meta.tasks[n] for n in dict.fromkeys(values.ravel().tolist()) if n in source.meta.tasks}
+            for name, values in episode.labels.items()
+            if name != "task_index"
+            and source.keys.get(("label", name)) in source.task_columns
+            and values.dtype.kind in "iu"
+        }
+
+    @property
+    def _is_unedited(self) -> bool:
+        """Whether the set has all of its source's episodes and steps, under their old numbers."""
+        is_in_order = all(origin.id == str(number) for number, origin in enumerate(self._origins))
+        return self._dataset.is_whole and is_in_order and all(origin.is_whole for origin in self._origins)
+
+    def _list_of_tasks(self) -> list[str]:
+        """In the sources' order. After an edit, unused ones go, unless that would change the numbers in annotations."""
+        listed = [task for source in self._sources.values() for task in source.meta.tasks.values()]
+        keeps_all = self._has_annotations or (self._is_unedited and self._used_tasks.keys() <= set(listed))
+        kept = [task for task in listed if keeps_all or task in self._used_tasks]
+        return list(dict.fromkeys([*kept, *self._used_tasks]))
+
+    def _types_of_fields(self) -> dict[str, Any]:
+        """The metadata that lerobot gets in its list of episodes: success, and all that a LeRobot source has."""
+        arrow, types = require("pyarrow", "lerobot"), {}
+        for name in dict.fromkeys(name for metadata in self._metadata for name in metadata):
+            if name == "success" or (self._keeps_columns and is_extra(name) and name != NOTE_COLUMN):
+                values = [metadata.get(name) for metadata in self._metadata]
+                with suppress(arrow.ArrowException, OverflowError):  # no one type holds them all; the note has them
+                    kind = None if self._version == "v2.1" else arrow.array(values).type
+                    types |= {} if "struct<>" in str(kind) else {name: kind}
+        return types
+
+    def _info(self, extension: Extension) -> dict[str, Any]:
+        stored = self._source.meta.info if self._source else {}
+        features = declared_features(extension, self._declared, None if self._fps == stored.get("fps") else self._fps)
+        info = new_info(self._version, self._fps, features, stored.get("robot_type") or self._dataset.robot)
+        remade = {key for version in VERSIONS for key in new_info(version, 1, {})}
+        kept = {key: value for key, value in stored.items() if key not in remade}
+        return info | {"splits": self._splits()} | with_episodes_renumbered(kept, self._origins)
+
+    def _kept_modality(self) -> dict[str, Any]:
+        """The source's groups, where their columns hold what they did."""
+        if not (self._source and self._keeps_columns):
+            return {}
+        return {name: section for name, section in self._source.meta.modality.items() if name not in self._rechosen}
+
+    def _splits(self) -> dict[str, str] | None:
         """The episodes of each split. LeRobot has only ranges, so splits that are mixed cannot be kept."""
         splits, start = {}, 0
         for name, episodes in groupby(episode.split for episode in self._dataset):
             if name is None or name in splits:
                 return None
-            splits[name] = range(start, start := start + len(list(episodes)))
+            splits[name] = f"{start}:{(start := start + len(list(episodes)))}"
         return splits
 
-    def numbers_of(self, episode: Episode) -> EpisodeBuffer:
-        """An episode without its frames."""
-        steps, absent = len(episode), []
-        columns: dict[str, Any] = {ACTION: episode.actions}
-        final = episode.sensors_at(steps) if episode.has_final_observation else None
-        final_numbers: dict[str, Any] = {}
-        for feature in self.extension.features:
-            if feature.role == "sensor" and feature.storage == "numbers":
-                columns[feature.key] = episode.observations[feature.name]
-                final_numbers |= {feature.key: final[feature.name].tolist()} if final else {}
-            elif feature.role == "reward":
-                columns[REWARD] = episode.rewards
-            elif feature.role == "end":
-                columns[feature.key] = _end_flags(episode, feature.key)
-            elif feature.role == "label" and feature.name in episode.labels:
-                columns[feature.key] = episode.labels[feature.name]
-            elif feature.role == "label":
-                filler = np.nan if np.dtype(feature.dtype).kind == "f" else 0
-                columns[feature.key] = np.full((steps, *feature.shape), filler, feature.dtype)
-                absent.append(feature.key)
-        note = EpisodeNote(
-            plain(episode.metadata), episode.wordings[1:], absent, None if final is None else final_numbers
+    def _are_all_as_stored(self, camera: str, shape: tuple[int, ...]) -> bool:
+        """Whether every episode has this camera's frames as image files that need no change."""
+        tracks = (episode.track(camera) for episode in self._dataset)
+        is_from_lerobot = all(origin.reader in self._sources for origin in self._origins)
+        return is_from_lerobot and all(
+            is_as_stored(track, shape) and not isinstance(track, VideoTrack) for track in tracks
         )
-        return EpisodeBuffer([episode.instruction_at(step) for step in range(steps)], note, columns)
 
-    def _labels(self) -> dict[str, tuple[tuple[int, ...], str, bool]]:
-        """Each label's shape and dtype, and whether it has gaps."""
-        shapes: dict[str, tuple[int, ...]] = {}
-        dtypes: dict[str, np.dtype] = {}
-        whole: dict[str, int] = defaultdict(int)
-        keeps_own_clock = False
-        for episode in self._dataset:
-            for name, values in episode.labels.items():
-                if shapes.setdefault(name, values.shape[1:]) != values.shape[1:]:
-                    raise DatasetError(
-                        f"{episode.path}: the label {name} has shape {values.shape[1:]} in episode {episode.id} and "
-                        f"{shapes[name]} before it, but a LeRobot set has one shape for all; export them apart"
-                    )
-                dtypes[name] = np.promote_types(dtypes.get(name, values.dtype), values.dtype)
-                whole[name] += bool(np.isfinite(values).all())
-            keeps_own_clock = keeps_own_clock or not self._is_on_time(episode.labels.get("timestamp"))
-        # The writer makes these two anew. A clock that tells more than the step's number is kept under another key.
-        remade = (
-            ["task_index", *([] if keeps_own_clock else ["timestamp"])] if self._dataset.format == "lerobot" else []
-        )
-        return {
-            name: (shape, dtypes[name].name, whole[name] < len(self._dataset))
-            for name, shape in shapes.items()
-            if name not in remade and all(shape)
-        }
-
-    def _is_on_time(self, seconds: np.ndarray | None) -> bool:
-        if seconds is None:
-            return True
-        steps = (seconds.ravel() - seconds.flat[0]) * self._fps
-        return bool(np.abs(steps - np.arange(seconds.size)).max() < _ON_TIME)
+    def _is_on_time(self, seconds: np.ndarray | None, origin: Origin) -> bool:
+        if seconds is None or seconds.size != len(origin.steps):
+            return seconds is None
+        return bool(np.abs(seconds.ravel() * (origin.reader.fps or self._fps) - origin.steps).max() < _ON_TIME)
 
 
-def _still_cameras(dataset: Dataset) -> set[str]:
-    """The cameras that a LeRobot source stores as images and not as video."""
-    features = _lerobot_info(dataset).get("features", {})
-    keys = _keys_by_name(features).items()
-    return {name for (role, name), key in keys if role == "camera" and features[key]["dtype"] == "image"}
-
-
-def _lerobot_info(dataset: Dataset) -> dict[str, Any]:
-    tree = dataset._recording.index.reader.tree
-    return tree.file(tree.spelled(INFO_FILE)).read_json() if dataset.format == "lerobot" else {}
+def _instructions(episode: Episode) -> list[str]:
+    return [episode.instruction_at(step) for step in range(len(episode))]
 
 
 def _end_flags(episode: Episode, key: str) -> np.ndarray:
@@ -233,8 +385,9 @@ def _end_flags(episode: Episode, key: str) -> np.ndarray:
     return flags
 
 
-def _keys_by_name(features: dict[str, Any]) -> dict[tuple[Role, str], str]:
-    """A LeRobot source's keys, which policies trained on it expect."""
-    pictures = [key for key, feature in features.items() if feature.get("dtype") in ("video", "image")]
-    keys: dict[tuple[Role, str], str] = {("camera", name): key for key, name in camera_names(pictures).items()}
-    return keys | {("array", sensor_name(key)): key for key in features}
+def _filler(feature: Feature, steps: int, arrow_type: Any = None) -> Any:
+    """The rows of a column that an episode lacks."""
+    if feature.storage == "verbatim":
+        arrow = require("pyarrow", "lerobot")
+        return arrow.chunked_array([arrow.nulls(steps, arrow_type)])
+    return np.full((steps, *feature.shape), np.nan if np.dtype(feature.dtype).kind == "f" else 0, feature.dtype)

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
@@ -15,14 +16,16 @@ from ...schema.roles import MAX_SENSOR_VALUES, is_sensor
 
 ACTION, STATE = "action", "observation.state"
 REWARD, DONE, TRUNCATED = "next.reward", "next.done", "next.truncated"
-INDEX_COLUMNS = {"timestamp": "float32"} | dict.fromkeys(
-    ("frame_index", "episode_index", "index", "task_index"), "int64"
+INDEX_FEATURES = (
+    Feature("timestamp", "label", "timestamp", (), "float32"),
+    *(Feature(key, "label", key, (), "int64") for key in ("frame_index", "episode_index", "index", "task_index")),
 )
 SMALLEST_VIDEO = 32  # a side; video codecs ruin smaller pictures
 
 _MOST_AXES = 5
 # Names to which lerobot gives a meaning of its own.
-_RESERVED = {*INDEX_COLUMNS, ACTION, REWARD, DONE, TRUNCATED, "task", "language_persistent", "language_events"}
+_INDEX_KEYS = [feature.key for feature in INDEX_FEATURES]
+_RESERVED = {*_INDEX_KEYS, ACTION, REWARD, DONE, TRUNCATED, "task", "language_persistent", "language_events"}
 # Words in the names of sensors that measure the robot itself, and of those that measure what is around it.
 _OF_THE_ROBOT = re.compile(r"agent|robot|proprio|state|joint|qpos|qvel|gripper|eef|tcp|(^|[._])ee([._]|$)|effector")
 _OF_THE_SCENE = re.compile(r"object|obj[._]|env|goal|target|(^|[._])to[._]")
@@ -41,7 +44,8 @@ class FeatureList:
         self._features[ACTION] = Feature(ACTION, "action", ACTION, (layout.width,), dtype.name)
 
     def add_reward(self, dtype: str) -> None:
-        self._features[REWARD] = Feature(REWARD, "reward", "reward", (), dtype)
+        key = self._known_keys.get(("reward", "reward"), REWARD)
+        self._features[key] = Feature(key, "reward", "reward", (), dtype)
 
     def add_ends(self) -> None:
         self._features |= {key: Feature(key, "end", key, (), "bool") for key in (DONE, TRUNCATED)}
@@ -54,22 +58,29 @@ class FeatureList:
         dtype: str,
         *,
         lossless: bool = False,
-        has_gaps: bool = False,
+        storage: Storage | None = None,
     ) -> None:
-        storage = _storage(role, shape, dtype, lossless)
-        key = self._known_keys.get((role, name)) or _usual_key(role, name, storage)
-        key = re.sub(r"[^\w.-]", "_", key.replace("/", "."))  # a camera's key is a folder's name
-        if storage not in ("video", "image"):
-            key = key.replace("image", "img")  # lerobot takes any key with that word for a camera's
-        while key in _RESERVED or key.lower() in map(str.lower, self._features):
-            key += "_"
-        self._features[key] = Feature(key, role, name, tuple(map(int, shape)), dtype, storage, has_gaps)
+        storage = storage or _storage(role, shape, dtype, lossless)
+        key = self._known_keys.get((role, name), ACTION)
+        if key in _INDEX_KEYS or key == ACTION or key in self._features:
+            key = _usual_key(role, name, storage)
+            key = key if storage in ("video", "image") else key.replace("image", "img")  # lerobot would see a camera
+            key = _as_folder_name(key)
+            while key in _RESERVED or key.lower() in map(str.lower, self._features):
+                key += "_"
+        elif storage == "video":
+            key = _as_folder_name(key)
+        self._features[key] = Feature(key, role, name, tuple(map(int, shape)), dtype, storage)
 
-    def add_state(self, must_be_clear: bool) -> None:
+    def add_as_it_is(self, feature: Feature) -> None:
+        """Add a column of a LeRobot source, unless something else has its key."""
+        self._features.setdefault(feature.key, feature)
+
+    def add_state(self, must_be_clear: bool, may_rename: bool = True) -> None:
         """Give the set the `observation.state` that lerobot's policies need, once all sensors have been added.
 
-        A lone vector takes that key. Of several, those that measure the robot are joined. Where the names do not
-        tell which these are, all measurements are joined, unless the state `must_be_clear`.
+        A lone vector takes that key if it `may_rename`. Of several, those that measure the robot are joined. Where the
+        names do not tell which these are, all measurements are joined, unless the state `must_be_clear`.
         """
         vectors = [
             feature
@@ -88,12 +99,12 @@ class FeatureList:
                 f"to join, with {option('state_key')} when you open it: {listed(f.name for f in vectors)}"
             )
         chosen = own or measured or vectors
-        if len(chosen) == 1:
+        if len(chosen) == 1 and may_rename:
             self._features[STATE] = replace(self._features.pop(chosen[0].key), key=STATE)
         else:
             width, parts = sum(math.prod(f.shape) for f in chosen), tuple(f.key for f in chosen)
             dtype = np.result_type(np.float32, *(f.dtype for f in chosen)).name
-            self._features[STATE] = Feature(STATE, "joined", "state", (width,), dtype, parts=parts)
+            self._features[STATE] = Feature(STATE, "extra", "state", (width,), dtype, parts=parts)
 
     def finished(self) -> tuple[Feature, ...]:
         return tuple(self._features.values())
@@ -106,21 +117,41 @@ def stored_shape(feature: Feature) -> tuple[int, ...]:
     return feature.shape if 0 < len(feature.shape) <= _MOST_AXES else (math.prod(feature.shape),)
 
 
-def declared_features(extension: Extension, video_info: Mapping[str, dict[str, Any]]) -> dict[str, Any]:
-    """The `features` of `meta/info.json`."""
-    names = {("action", ACTION): extension.action_names, ("sensor", "state"): extension.state_names}
-    declared: dict[str, Any] = {}
-    for feature in extension.features:
-        shape = list(stored_shape(feature))
-        entry: dict[str, Any]
+def declared_features(extension: Extension, kept: Mapping[str, Any] = {}, fps: float | None = None) -> dict[str, Any]:
+    """The `features` of `meta/info.json`. What a source declares, `kept`, stays in its order wherever it is true."""
+    declared = {}
+    for feature in (*extension.features, *INDEX_FEATURES):
+        shape, old = list(stored_shape(feature)), deepcopy(kept.get(feature.key, {}))
         if feature.is_picture:
-            info = video_info.get(feature.key, {}) | {"is_depth_map": feature.dtype != "uint8"}
+            info = (old.get("info") or {}) | {"is_depth_map": feature.dtype != "uint8"}
             entry = {"dtype": feature.storage, "shape": shape, "names": ["height", "width", "channels"], "info": info}
+            entry = old | {"dtype": feature.storage} if "shape" in old else entry
+            entry.setdefault("names", ["height", "width", "channels"])
         else:
-            joints = names.get((feature.role, feature.name)) if len(shape) == 1 else None
-            entry = {"dtype": feature.dtype, "shape": shape, "names": joints or None}
+            is_vector = len(shape) == 1 and feature.key in (ACTION, STATE) and not feature.parts
+            names = (extension.action_names if feature.key == ACTION else extension.state_names) if is_vector else None
+            entry = {"dtype": feature.dtype, "shape": shape, "names": names or None}
+            entry = old | {name: value for name, value in entry.items() if not _is_true(old, name, feature)}
+        for holder in (entry, entry.get("info") or {}, entry.get("video_info") or {}):
+            holder |= {name: fps for name in ("fps", "video.fps") if fps and name in holder}
         declared[feature.key] = entry
-    return declared | {key: {"dtype": dtype, "shape": [1], "names": None} for key, dtype in INDEX_COLUMNS.items()}
+    return {key: declared[key] for key in (*kept, *declared) if key in declared}
+
+
+def _is_true(declared: Mapping[str, Any], name: str, feature: Feature) -> bool:
+    """Whether what a source declares under this name holds for a feature that is no picture."""
+    if name not in declared or feature.storage == "verbatim":
+        return name in declared
+    shape, size = declared.get("shape"), math.prod(feature.shape)
+    has_size = isinstance(shape, list) and 0 < len(shape) <= _MOST_AXES and all(type(n) is int for n in shape)
+    if name != "dtype":
+        return has_size and math.prod(shape) == size  # type: ignore[arg-type]
+    floats = () if feature in INDEX_FEATURES else ("float32", "float64")  # many sets declare one and store the other
+    return declared[name] == feature.dtype or (declared[name] in floats and feature.dtype in floats)
+
+
+def _as_folder_name(key: str) -> str:
+    return re.sub(r"[^\w.-]|^\.", "_", key.replace("/", "."))
 
 
 def _storage(role: Role, shape: tuple[int, ...], dtype: str, lossless: bool) -> Storage:

@@ -1,44 +1,57 @@
 """Recording envs: their spaces as features, their steps as episodes, and a set that many processes append to."""
 
+import math
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, SupportsFloat
 
 import numpy as np
 from filelock import FileLock
-from gymnasium import Space, spaces
+from gymnasium import spaces
 
 from ....actions.layout import ActionLayout, stored_parts
 from ....frames.pictures import camera_shape
-from ....support.arguments import flag
+from ....support.arguments import as_path, flag
 from ....support.errors import ConfigError, require
 from ....support.files import PathLike
 from ....support.json_files import loading, plain, read_json, write_json
-from ....support.spaces import leaves, value_at
+from ....support.spaces import KeyPath, leaves, value_at
 from ....support.success import SUCCESS_KEYS, success_in
 from ...formats.lerobot.extension import EXTENSION_FILE, EpisodeNote, Extension, Feature, Role
-from .encoding import Encoding, EpisodeBuffer, FrameEncoder
-from .features import ACTION, DONE, REWARD, SMALLEST_VIDEO, TRUNCATED, FeatureList
-from .writer import INFO_FILE, STATISTICS_FILE, DatasetWriter
+from ..output import Scratch
+from .encoding import Encoding, EpisodeBuffer, FrameEncoder, is_photographic
+from .features import ACTION, DONE, REWARD, SMALLEST_VIDEO, STATE, TRUNCATED, FeatureList, declared_features
+from .writer import INFO_FILE, STATISTICS_FILE, DatasetWriter, new_info
+
+INFO_KEYS = ("instruction", *SUCCESS_KEYS)  # all that is read of an info
 
 _LOCK = ".gymreel.lock"
 _OBSERVED = ("sensor", "camera", "text")
 _TASK_KEYS = ("instruction", "mission", "task")
 _ARRAYS = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
-INFO_KEYS = ("instruction", *SUCCESS_KEYS)  # all that is read of an info
 
 
 class SpaceLeaf(NamedTuple):
     """An array or a text within a space, and the keys that lead to it."""
 
-    keys: tuple[Any, ...]
+    keys: KeyPath
     space: Any
 
     @property
     def name(self) -> str:
         return ".".join(map(str, self.keys))
+
+    @property
+    def role(self) -> Role:
+        """Small pictures, and those with their channels first, are kept as numbers, and so replay as they were."""
+        if not isinstance(self.space, _ARRAYS):
+            return "text"
+        shape = camera_shape(self.space)
+        is_camera = shape and shape[:2] == self.space.shape[:2] and min(shape[:2]) >= SMALLEST_VIDEO
+        return "camera" if is_camera else "sensor"
 
     def pick(self, value: Any) -> Any:
         """This leaf of an observation or action, as a new array or a text."""
@@ -52,92 +65,145 @@ class SpaceLeaf(NamedTuple):
 
 
 class EnvFeatures:
-    """Nested names are joined with dots. A bare observation is called `state`, or `image`."""
+    """An env's spaces as features. Nested names are joined with dots, and a bare observation is `state` or `image`."""
 
-    def __init__(self, observation_space: spaces.Space, action_space: spaces.Space, lossless: bool) -> None:
-        self._acted = list(_leaves(action_space))
-        for leaf in self._acted:
-            if not isinstance(leaf.space, _ARRAYS):
+    def __init__(self, observation_space: spaces.Space, action_space: spaces.Space, lossless: bool | None) -> None:
+        self._lossless = lossless
+        self._acted = {leaf.name: leaf for leaf in _leaves(action_space)}
+        for leaf in self._acted.values():
+            if leaf.role == "text":
                 raise ConfigError(f"actions must be made of arrays and numbers to be recorded, not of {leaf.space}")
-        by_name = {leaf.name: leaf.space for leaf in self._acted}
-        parts = stored_parts(_bare({name: np.zeros((1, *space.shape), space.dtype) for name, space in by_name.items()}))
-        self._layout = ActionLayout.recorded(parts)
-        features = FeatureList()
-        features.add_action(parts)
-        self._leaves: dict[str, SpaceLeaf] = {}
+        by_name = {name: leaf.space for name, leaf in self._acted.items()}
+        rows = {name: np.zeros((1, *space.shape), space.dtype) for name, space in by_name.items()}
+        self._action_parts = stored_parts(rows.get("", rows))
+        self._action_space = by_name[""] if "" in by_name else spaces.Dict(sorted(by_name.items()))
+        self._layout = ActionLayout.recorded(self._action_parts)
+        self.observed: dict[str, SpaceLeaf] = {}
         self.task: SpaceLeaf | None = None
         for leaf in _leaves(observation_space):
-            role, dtype = _role(leaf.space), leaf.space.dtype.name if isinstance(leaf.space, _ARRAYS) else "string"
-            if role == "text" and self.task is None and (leaf.name or "task").lower() in _TASK_KEYS:
+            if leaf.role == "text" and self.task is None and (leaf.name or "task").lower() in _TASK_KEYS:
                 self.task = leaf
             else:
-                name = leaf.name or ("image" if role == "camera" else "state")
-                features.add(role, name, leaf.space.shape or (), dtype, lossless=lossless)
-                self._leaves[name] = leaf
+                self.observed[leaf.name or ("image" if leaf.role == "camera" else "state")] = leaf
+
+    def flat_action(self, action: Any) -> np.ndarray:
+        """A copy of an action, to be taken before the env can change it."""
+        by_name = {name: leaf.pick(action) for name, leaf in self._acted.items()}
+        return self._layout.flatten(by_name) if self._layout.is_dict else by_name[""]
+
+    def extension(self, first: Mapping[str, Any] | None = None) -> Extension:
+        """Those of a new set. Unless the user has said, its `first` observation tells which cameras become video."""
+        features = FeatureList()
+        features.add_action(self._action_parts)
+        for name, leaf in self.observed.items():
+            shape, is_exact = leaf.space.shape or (), bool(self._lossless)
+            if self._lossless is None and first and leaf.role == "camera" and shape[2:] == (3,):
+                is_exact = not is_photographic(first[name])
+            dtype = "string" if leaf.role == "text" else leaf.space.dtype.name
+            features.add(leaf.role, name, shape, dtype, lossless=is_exact)
         features.add_state(must_be_clear=False)
         features.add_reward("float64")
         features.add_ends()
-        declared = by_name[""] if "" in by_name else spaces.Dict(sorted(by_name.items()))
-        self.extension = Extension(features.finished(), parts, declared, is_growing=True)
+        return Extension(features.finished(), self._action_parts, self._action_space, is_growing=True)
 
-    def observed(self, extension: Extension) -> dict[Feature, SpaceLeaf]:
-        """The part of an observation that each of a set's features holds."""
-        return {feature: self._leaves[feature.name] for feature in extension.features if feature.role in _OBSERVED}
+    def fits(self, extension: Extension) -> bool:
+        """Whether these envs can add to a set. Its keys, which an earlier release may have chosen, do not matter."""
 
-    def flat_action(self, action: Any) -> np.ndarray:
-        by_name = {leaf.name: leaf.pick(action) for leaf in self._acted}
-        return self._layout.flatten(by_name) if self._layout.is_dict else by_name[""]
+        def facts(of: Extension) -> tuple[Any, ...]:
+            observed = [feature for feature in of.features if feature.role in _OBSERVED]
+            videos = self._lossless is not None and {f.name for f in observed if f.storage == "video"}
+            return {(f.name, f.shape, f.dtype) for f in observed}, videos, of.action_parts, of.action_space
+
+        return facts(extension) == facts(self.extension())
 
 
 class SharedDataset:
-    """A LeRobot v3.0 set that is sound at every moment. All state is in its folder, and changes under one lock."""
+    """A LeRobot v3.0 set that any number of processes add to, under one lock, and that is sound at every moment."""
 
-    def __init__(self, folder: PathLike, extension: Extension, fps: float) -> None:
+    def __init__(self, folder: PathLike, env: EnvFeatures, fps: float) -> None:
         require("pyarrow", "lerobot")
-        self.folder = Path(folder).expanduser().absolute()
-        self.fps, self.extension = fps, extension
+        self.folder, self.fps, self._env = as_path("folder", folder).absolute(), fps, env
+        self._extension: Extension | None = None  # until the set has its first step
+        self._writer: DatasetWriter | None = None  # of the last save, which is valid until someone else saves
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             self._check_folder()  # before the lock's file is put there
-            with self._lock():
-                self._check_folder()
-                if not (self.folder / EXTENSION_FILE).exists():
-                    write_json(self.folder / EXTENSION_FILE, extension.to_dict())
+            with self._locked() as scratch:
+                self._tidy(scratch)
         except OSError as error:
             raise ConfigError(f"cannot record to {self.folder}: {error.strerror}") from error
 
-    def add(self, buffer: EpisodeBuffer) -> int:
-        """Save an episode, and return its number."""
-        with self._lock():
-            self._check_rate()
-            with DatasetWriter.resume(self.folder, self.extension, self.fps) as writer:
+    def features(self, first: Mapping[str, Any]) -> tuple[Feature, ...]:
+        """The set's features. The `first` observation that any env records settles them."""
+        if self._extension is None:
+            with self._locked() as scratch:
+                self._check_folder()
+                if self._extension is None:
+                    extension = self._env.extension(first)
+                    write_json(scratch.stage(self.folder / EXTENSION_FILE), extension.to_dict())
+                    scratch.commit()
+                    self._extension = extension
+        return self._extension.features
+
+    def new_scratch(self) -> Scratch:
+        with FileLock(self.folder / _LOCK):  # so that nobody takes it for abandoned before it has its own lock
+            return Scratch(self.folder)
+
+    def add(self, buffer: EpisodeBuffer) -> None:
+        with self._locked() as scratch:
+            writer, self._writer = self._writer, None
+            if writer is None or not writer.is_current():
+                writer = self._resume(scratch)
+            with writer.adding(scratch):
                 writer.add(buffer)
-            writer.publish(with_quantiles=False)
-            return writer.episodes - 1
+            writer.publish(scratch, with_quantiles=False)
+            self._writer = writer
 
-    def complete_statistics(self) -> None:
+    def close(self) -> None:
         """Add the quantiles, which take a pass over all rows, and so are not kept up to date by `add`."""
-        with self._lock():
-            if (path := self.folder / STATISTICS_FILE).exists() and "q01" not in read_json(path)["action"]:
-                DatasetWriter.resume(self.folder, self.extension, self.fps).publish(with_quantiles=True)
+        with self._locked() as scratch:
+            writer = self._tidy(scratch)
+            if writer and writer.episodes and "q01" not in read_json(self.folder / STATISTICS_FILE)[ACTION]:
+                writer.publish(scratch, with_quantiles=True)
 
-    def _lock(self) -> FileLock:
-        return FileLock(self.folder / _LOCK)
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_writer": None}
+
+    @contextmanager
+    def _locked(self) -> Iterator[Scratch]:
+        with FileLock(self.folder / _LOCK), Scratch(self.folder) as scratch:
+            yield scratch
+
+    def _tidy(self, scratch: Scratch) -> DatasetWriter | None:
+        """Clear up after any recorder that was killed."""
+        self._check_folder()
+        Scratch.remove_abandoned(self.folder)
+        for draft in (*self.folder.glob("data/*/.*.parquet"), *self.folder.glob("meta/episodes/*/.*.parquet")):
+            draft.unlink()  # of release 0.2, which wrote them where lerobot reads them
+        return self._resume(scratch) if self._extension else None
+
+    def _resume(self, scratch: Scratch) -> DatasetWriter:
+        assert self._extension
+        self._check_rate()
+        info = new_info("v3.0", self.fps, declared_features(self._extension))
+        writer = DatasetWriter.resume(self.folder, self._extension.features, info)
+        writer.repair(scratch)
+        return writer
 
     def _check_folder(self) -> None:
         # Seen first: a recorder that begins meanwhile writes its extension before anything else.
-        has_content = any(not name.startswith(".") for _, _, names in os.walk(self.folder) for name in names)
+        has_content = any(_visible_files(self.folder))
         if (path := self.folder / EXTENSION_FILE).exists():
             with loading(path):
                 found = Extension.from_dict(read_json(path))
             if not found.is_growing:
                 raise ConfigError(f"{self.folder} holds an exported set, which is never written to; name a new folder")
-            if _spaces_of(found) != _spaces_of(self.extension):
+            if not self._env.fits(found):
                 raise ConfigError(
                     f"{self.folder} holds episodes with other spaces, or another setting of lossless; name a new folder"
                 )
-            self.extension = found  # an earlier release may have chosen other keys
             self._check_rate()
+            self._extension = found
         elif has_content:
             raise ConfigError(f"{self.folder} holds other files; record to a new or empty folder")
 
@@ -152,28 +218,26 @@ class Recorders:
     def __init__(
         self,
         count: int,
-        observation_space: Space,
-        action_space: Space,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
         folder: PathLike,
         task: str,
         fps: float,
-        lossless: bool,
+        lossless: bool | None,
         keep_unfinished: bool,
     ) -> None:
         if not isinstance(task, str):
             raise ConfigError(f"task must be text, not {task!r}")
         self._keeps_unfinished = flag("keep_unfinished", keep_unfinished)
-        self._features = EnvFeatures(observation_space, action_space, flag("lossless", lossless))
-        self._target = SharedDataset(folder, self._features.extension, fps)
-        self._recorders = [EpisodeRecorder(self._target, self._features, task) for _ in range(count)]
+        self.env = EnvFeatures(
+            observation_space, action_space, None if lossless is None else flag("lossless", lossless)
+        )
+        self._target = SharedDataset(folder, self.env, fps)
+        self._recorders = [EpisodeRecorder(self._target, self.env, task) for _ in range(count)]
         self.folder = self._target.folder
 
     def __getitem__(self, row: int) -> "EpisodeRecorder":
         return self._recorders[row]
-
-    def flat_action(self, action: Any) -> np.ndarray:
-        """A copy of an action, to be taken before the env can change it."""
-        return self._features.flat_action(action)
 
     def interrupt(self, row: int) -> None:
         """End an episode that the env has not ended."""
@@ -184,42 +248,43 @@ class Recorders:
     def close(self) -> None:
         for row in range(len(self._recorders)):
             self.interrupt(row)
-        self._target.complete_statistics()
+        self._target.close()
 
 
 class EpisodeRecorder:
     """Holds the episode under way. An episode that fails to be written is dropped, and the next starts clean."""
 
-    def __init__(self, target: SharedDataset, features: EnvFeatures, task: str) -> None:
+    def __init__(self, target: SharedDataset, env: EnvFeatures, task: str) -> None:
         self.metadata: dict[str, Any] = {}  # the user's
-        self._target, self._features, self._task = target, features, task
-        self._observed = features.observed(target.extension)
-        self._encoders: dict[Feature, FrameEncoder] = {}
+        self._target, self._env, self._task = target, env, task
         self._open = ExitStack()
-        self._seen: dict[Feature, Any] | None = None  # the observation that the next action answers
+        self._seen: dict[str, Any] | None = None  # the observation that the next action answers, by name
 
     def begin(self, observation: Any, info: Mapping[str, Any], seed: int | None) -> None:
         self.drop()
         self.metadata, self._facts = {}, {} if seed is None else {"seed": seed}
         self._tasks: list[str] = []
         self._columns: dict[str, list[Any]] = {ACTION: [], REWARD: []}
-        self._instruction = ""
-        self._see(observation, info)
+        self._seen, self._instruction = self._look(observation), self._instruction_in(observation, info) or ""
 
     def add(self, action: np.ndarray, observation: Any, reward: SupportsFloat, info: Mapping[str, Any]) -> None:
         """Take one step, unless no episode is under way."""
         if (seen := self._seen) is None:
             return
         try:
-            for feature, value in seen.items():
-                if feature.storage in ("numbers", "text"):
-                    self._columns.setdefault(feature.key, []).append(value)
-                else:
-                    self._encoder(feature).add(value)
+            if not self._tasks:
+                self._start(seen)
+            following, reward = self._look(observation), np.asarray(reward, float).item()
+            if fault := self._fault(action, reward, [following] if self._tasks else [seen, following]):
+                self._cut_short(fault)
+                return
+            for name, add in self._stores.items():
+                add(seen[name])
             self._columns[ACTION].append(action)
-            self._columns[REWARD].append(np.asarray(reward, float).item())
+            self._columns[REWARD].append(reward)
             self._tasks.append(self._task or self._instruction)
-            self._see(observation, info)
+            instruction = self._instruction_in(observation, info)
+            self._seen, self._instruction = following, self._instruction if instruction is None else instruction
         except BaseException:
             self.drop()
             raise
@@ -235,43 +300,65 @@ class EpisodeRecorder:
             self.drop()
 
     def drop(self) -> None:
-        self._seen, self._encoders = None, {}
+        self._seen = None
         self._open.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return EpisodeRecorder, (self._target, self._features, self._task)  # a copy records from its next reset
+        return EpisodeRecorder, (self._target, self._env, self._task)  # a copy records from its next reset
 
-    def _see(self, observation: Any, info: Mapping[str, Any]) -> None:
-        self._seen = {feature: leaf.pick(observation) for feature, leaf in self._observed.items()}
-        instruction = self._features.task.pick(observation) if self._features.task else info.get("instruction")
-        self._instruction = instruction if isinstance(instruction, str) else self._instruction
+    def _look(self, observation: Any) -> dict[str, Any]:
+        return {name: leaf.pick(observation) for name, leaf in self._env.observed.items()}
 
-    def _encoder(self, feature: Feature) -> FrameEncoder:
-        if feature not in self._encoders:
-            encoder = FrameEncoder(feature, self._target.folder, Encoding(self._target.fps))
-            self._encoders[feature] = self._open.enter_context(closing(encoder))
-        return self._encoders[feature]
+    def _instruction_in(self, observation: Any, info: Mapping[str, Any]) -> str | None:
+        instruction = self._env.task.pick(observation) if self._env.task else info.get("instruction")
+        return instruction if isinstance(instruction, str) else None
 
-    def _buffer(self, final: dict[Feature, Any], terminated: bool) -> EpisodeBuffer:
-        texts = {feature.key for feature in final if feature.storage == "text"}
+    def _start(self, first: dict[str, Any]) -> None:
+        """Give each part of the observation its store: a list, or an encoder for frames."""
+        features = self._target.features(first)
+        self._observed = [feature for feature in features if feature.role in _OBSERVED]
+        state = [key for feature in features if feature.key == STATE for key in feature.parts or [STATE]]
+        self._state = [f.name for f in self._observed if f.key in state and f.storage == "numbers"]
+        self._stores: dict[str, Callable[[Any], None]] = {}
+        self._encoders: dict[Feature, FrameEncoder] = {}
+        for feature in self._observed:
+            if feature.storage in ("numbers", "text"):
+                self._stores[feature.name] = self._columns.setdefault(feature.key, []).append
+                continue
+            if not self._encoders:
+                scratch = self._open.enter_context(self._target.new_scratch())
+            encoder = FrameEncoder(feature, scratch.path, Encoding(self._target.fps))
+            self._encoders[feature], self._stores[feature.name] = (
+                self._open.enter_context(closing(encoder)),
+                encoder.add,
+            )
+
+    def _fault(self, action: np.ndarray, reward: float, observations: list[dict[str, Any]]) -> str | None:
+        """What would make a step useless for learning. A sensor may well be infinite, or have holes of NaN."""
+        if not math.isfinite(reward):
+            return f"its reward is {reward}"
+        if action.dtype.kind == "f" and not np.isfinite(action).all():
+            return "its action is NaN or infinite"
+        broken = [name for seen in observations for name in self._state if np.isnan(seen[name]).any()]
+        return f"{broken[0]} is NaN" if broken else None
+
+    def _cut_short(self, fault: str) -> None:
+        step = len(self._tasks)
+        self.save(terminated=False)
+        warnings.warn(
+            f"{self._target.folder}: an episode is recorded only up to step {step}, where {fault}", stacklevel=4
+        )
+
+    def _buffer(self, final: dict[str, Any], terminated: bool) -> EpisodeBuffer:
+        texts = {feature.key for feature in self._observed if feature.storage == "text"}
         columns = {key: rows if key in texts else np.array(rows) for key, rows in self._columns.items()}
         is_last = np.arange(len(self._tasks)) == len(self._tasks) - 1
         columns |= {DONE: is_last & terminated, TRUNCATED: is_last & (not terminated)}
-        numbers = {feature.key: value.tolist() for feature, value in final.items() if feature.storage == "numbers"}
+        numbers = {f.key: final[f.name].tolist() for f in self._observed if f.storage == "numbers"}
         buffer = EpisodeBuffer(self._tasks, EpisodeNote(plain(self._facts | self.metadata), final=numbers), columns)
         for feature, encoder in self._encoders.items():
-            encoder.finish(buffer, final[feature])
+            encoder.finish(buffer, final[feature.name])
         return buffer
-
-
-def _spaces_of(extension: Extension) -> tuple[Any, ...]:
-    """What the envs that record to one folder must share."""
-    observed = {(f.name, f.shape, f.dtype, f.storage) for f in extension.features if f.role in _OBSERVED}
-    return observed, extension.action_parts, extension.action_space
-
-
-def _bare(by_name: dict[str, Any]) -> Any:
-    return by_name.get("", by_name)
 
 
 def _leaves(space: spaces.Space) -> Iterator[SpaceLeaf]:
@@ -283,9 +370,7 @@ def _leaves(space: spaces.Space) -> Iterator[SpaceLeaf]:
             yield SpaceLeaf(keys, leaf)
 
 
-def _role(space: spaces.Space) -> Role:
-    """Small pictures, and those with their channels first, are kept as numbers, so that they replay as they were."""
-    if not isinstance(space, _ARRAYS):
-        return "text"
-    shape = camera_shape(space)
-    return "camera" if shape and shape[:2] == space.shape[:2] and min(shape[:2]) >= SMALLEST_VIDEO else "sensor"
+def _visible_files(folder: Path) -> Iterator[str]:
+    for _, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        yield from (name for name in names if not name.startswith("."))

@@ -1,8 +1,8 @@
 """The one writer of LeRobot sets: their data files, their videos and their `meta/` folder."""
 
 import json
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,20 +11,26 @@ import numpy as np
 
 from ....frames.rates import frame_rate
 from ....frames.video_writer import VideoCut, VideoJoiner
-from ....support.errors import require
-from ....support.files import atomic_path, write_text
+from ....support.errors import ConfigError, require
 from ....support.json_files import read_json, write_json
-from ....support.moments import Moments
 from ...containers import parquet
 from ...files import local_file
-from ...formats.lerobot.extension import NOTE_COLUMN, Extension, Feature
+from ...formats.lerobot.extension import NOTE_COLUMN, Feature
 from ...formats.lerobot.metadata import V2_DATA, V2_VIDEO, V3_DATA, V3_VIDEO
-from .encoding import EpisodeBuffer, Spool
-from .features import INDEX_COLUMNS, declared_features, stored_shape
-from .statistics import Statistics, from_json, has_quantiles, moments_of, quantiles, quantiles_of_files, to_json
+from ..output import Scratch
+from .encoding import EpisodeBuffer
+from .features import ACTION, INDEX_FEATURES
+from .statistics import NAMES, Statistics, Totals, from_json, quantiles_of_files, statistics_of, to_json
 
+VERSIONS = ("v3.0", "v2.1")
+INFO_FILE, STATISTICS_FILE = "meta/info.json", "meta/stats.json"
+
+_DATA = "data"
 _FILES_PER_CHUNK = 1000
+_DATA_FILE_MB, _VIDEO_FILE_MB = 100, 200
 _EPISODES_PER_TABLE = 200  # a recorder writes the last table again for each episode
+_GROUP_BYTES = 2 << 20  # a reader takes a row group whole, even for one image
+
 # lerobot looks tasks up in a pandas frame whose index is the text.
 _TASKS_AS_PANDAS_INDEX = {
     "index_columns": ["task"],
@@ -34,269 +40,315 @@ _TASKS_AS_PANDAS_INDEX = {
         for name, pandas_type, numpy_type in (("task_index", "int64", "int64"), ("task", "unicode", "object"))
     ],
 }
-_GROUP_BYTES = 2 << 20  # a reader takes a row group whole, even for one image
-INFO_FILE, STATISTICS_FILE = "meta/info.json", "meta/stats.json"
-_DATA = "data"
-_DATA_FILE_MB, _VIDEO_FILE_MB = 100, 200
 
 
-class EpisodeWriterV2:
-    """A v2.1 set has a line of JSON for each episode, and files of its own."""
-
-    version = "v2.1"
-    data_path = V2_DATA
-    video_path = V2_VIDEO
-    shares_files = False
-
-    def __init__(self, folder: Path) -> None:
-        self._meta = folder / "meta"
-
-    def add(self, row: Mapping[str, Any], statistics: Mapping[str, Statistics]) -> None:
-        # lerobot 0.3 insists on three channels, even for depth.
-        statistics = {
-            key: _in_three_channels(values) if "image" in key else values for key, values in statistics.items()
-        }
-        lines = {
-            "episodes": {name: row[name] for name in ("episode_index", "tasks", "length", NOTE_COLUMN)},
-            "episodes_stats": {"episode_index": row["episode_index"], "stats": statistics},
-        }
-        for name, line in lines.items():
-            with (self._meta / f"{name}.jsonl").open("a", encoding="utf-8") as file:
-                file.write(f"{json.dumps(line)}\n")
-
-    def finish(self, tasks: list[str]) -> None:
-        lines = (json.dumps({"task_index": number, "task": task}) for number, task in enumerate(tasks))
-        write_text(self._meta / "tasks.jsonl", "".join(f"{line}\n" for line in lines))
-
-
-class EpisodeWriterV3:
-    """A v3.0 set has tables that say where in the shared files each episode lies."""
-
-    version = "v3.0"
-    data_path = V3_DATA
-    video_path = V3_VIDEO
-    shares_files = True
-
-    def __init__(self, folder: Path) -> None:
-        self._meta = folder / "meta"
-        self._rows: list[dict[str, Any]] = []  # of the last table, and not yet in its file
-        self._table: Any = None  # what that file holds
-        self._saved_tasks: list[str] = []
-
-    def add(self, row: Mapping[str, Any], statistics: Mapping[str, Statistics]) -> None:
-        if row["episode_index"] % _EPISODES_PER_TABLE == 0:
-            self._write_rows()
-            self._table = None
-        chunk, file = divmod(row["episode_index"] // _EPISODES_PER_TABLE, _FILES_PER_CHUNK)
-        flat = {f"stats/{key}/{name}": value for key, values in statistics.items() for name, value in values.items()}
-        self._rows.append({**row, **flat, "meta/episodes/chunk_index": chunk, "meta/episodes/file_index": file})
-
-    def finish(self, tasks: list[str]) -> None:
-        if tasks != self._saved_tasks:
-            columns = {"task_index": range(len(tasks)), "task": tasks}
-            table = require("pyarrow", "lerobot").table(
-                columns, metadata={"pandas": json.dumps(_TASKS_AS_PANDAS_INDEX)}
-            )
-            _write_table(self._meta / "tasks.parquet", table)
-        self._write_rows()
-
-    def resume(self, counted: int) -> tuple[list[str], list[dict[str, Any]]]:
-        """Go on with the set on disk. It gives the tasks, and the rows from the last of `counted` episodes on."""
-        if (path := self._meta / "tasks.parquet").exists():
-            self._saved_tasks = _read_table(path)["task"].to_pylist()
-        number, first = divmod(max(0, counted - 1), _EPISODES_PER_TABLE)
-        rows: list[dict[str, Any]] = []
-        while (path := self._table_path(number)).exists():
-            self._table = _read_table(path)
-            rows += self._table.slice(first).to_pylist()
-            number, first = number + 1, 0
-        return self._saved_tasks, rows
-
-    def _write_rows(self) -> None:
-        if self._rows:
-            arrow, number = require("pyarrow", "lerobot"), self._rows[0]["episode_index"] // _EPISODES_PER_TABLE
-            new = arrow.Table.from_pylist(self._rows, None if self._table is None else self._table.schema)
-            self._table, self._rows = new if self._table is None else arrow.concat_tables([self._table, new]), []
-            _write_table(self._table_path(number), self._table)
-
-    def _table_path(self, number: int) -> Path:
-        return self._meta / "episodes/chunk-{:03d}/file-{:03d}.parquet".format(*divmod(number, _FILES_PER_CHUNK))
+def new_info(version: str, fps: float, features: dict[str, Any], robot: str | None = None) -> dict[str, Any]:
+    """The `meta/info.json` of a set that has no episodes yet, and these declared features."""
+    rate, has_video = frame_rate(fps), any(entry["dtype"] == "video" for entry in features.values())
+    if version == "v2.1":
+        data_path, video_path, files = V2_DATA, V2_VIDEO, {"total_videos": 0, "total_chunks": 0}
+    else:
+        data_path, video_path = V3_DATA, V3_VIDEO
+        files = {"data_files_size_in_mb": _DATA_FILE_MB, "video_files_size_in_mb": _VIDEO_FILE_MB}
+    return {
+        "codebase_version": version,
+        "robot_type": robot,
+        "fps": rate.numerator if rate.denominator == 1 else float(rate),
+        "total_episodes": 0,
+        "total_frames": 0,
+        "total_tasks": 0,
+        "splits": None,
+        "chunks_size": _FILES_PER_CHUNK,
+        **files,
+        "data_path": data_path,
+        "video_path": video_path if has_video else None,
+        "features": features,
+    }
 
 
 class DatasetWriter:
-    """Adds episodes inside a `with` block. Their files are whole after it, and `publish` then lists them."""
+    """Adds episodes to the set in `folder`, which `info` describes.
+
+    Args:
+        tasks: Those that the list of tasks begins with.
+        field_types: The Arrow types of the episodes' own `fields`.
+    """
 
     def __init__(
-        self, folder: Path, extension: Extension, fps: float, episode_writer: EpisodeWriterV2 | EpisodeWriterV3
+        self,
+        folder: Path,
+        features: Sequence[Feature],
+        info: dict[str, Any],
+        tasks: Sequence[str] = (),
+        field_types: Mapping[str, Any] | None = None,
     ) -> None:
         self.episodes = self.steps = 0
-        self._folder, self._extension, self._episode_writer = folder, extension, episode_writer
-        self._fps = float(frame_rate(fps))
-        self._tasks: dict[str, int] = {}
-        self._moments: dict[str, Moments] = {}
-        self._video_info: dict[str, dict[str, Any]] = {}
-        self._open = ExitStack()
-        self._data = self._open.enter_context(DataFileWriter(extension.features))
-        videos = [feature.key for feature in extension.features if feature.storage == "video"]
-        self._videos = {key: self._open.enter_context(VideoJoiner(fps)) for key in videos}
-        self._files = dict.fromkeys([_DATA, *videos], 0)  # how many each has begun
+        self._folder, self._features, self._info = folder, [*features, *INDEX_FEATURES], info
+        self._tasks = {task: number for number, task in enumerate(tasks)}
+        self._is_v2 = info["codebase_version"] == "v2.1"
+        self._list = _EpisodeLines(folder) if self._is_v2 else _EpisodeTables(folder, field_types or {})
+        self._totals: Totals | None = None
+        declared = {feature.key: tuple(info["features"][feature.key]["shape"]) for feature in self._features}
+        self._statistic_shapes = {f.key: declared[f.key][-1:] for f in self._features if f.storage == "numbers"}
+        self._stored = {feature: declared[feature.key] for feature in self._features if feature.storage != "video"}
+        self._video_keys = [feature.key for feature in features if feature.storage == "video"]
+        self._files = dict.fromkeys([_DATA, *self._video_keys], 0)  # how many each has begun
+        self._info_version = local_file(folder / INFO_FILE).fingerprint
 
     @classmethod
-    def resume(cls, folder: Path, extension: Extension, fps: float) -> "DatasetWriter":
-        """A writer that goes on with a v3.0 set, even one whose last `publish` was cut short."""
-        writer = cls(folder, extension, fps, episode_writer := EpisodeWriterV3(folder))
-        info, statistics = (read_json(p) if p.exists() else {} for p in (folder / INFO_FILE, folder / STATISTICS_FILE))
-        writer._moments = {key: from_json(values) for key, values in statistics.items()}
-        writer._video_info = {key: entry.get("info", {}) for key, entry in info.get("features", {}).items()}
-        tasks, rows = episode_writer.resume(info.get("total_episodes", 0))
+    def resume(cls, folder: Path, features: Sequence[Feature], info: dict[str, Any]) -> "DatasetWriter":
+        """A writer that goes on with a v3.0 set, even one that lerobot has added to, or that a kill cut short."""
+        info = read_json(folder / INFO_FILE) if (folder / INFO_FILE).exists() else info
+        writer = cls(folder, features, info | {"splits": None})
+        if (folder / STATISTICS_FILE).exists():
+            stored = read_json(folder / STATISTICS_FILE)
+            writer._totals = Totals(
+                {key: from_json(entry) for key, entry in stored.items()}, stored[ACTION]["count"][0]
+            )
+            writer._statistic_shapes |= {
+                k: s for k, s in writer._totals.shapes.items() if k in writer._statistic_shapes
+            }
+        writer._list = tables = _EpisodeTables(folder, {})
+        tasks, rows = tables.resume(writer._totals.steps if writer._totals else 0)
         writer._tasks = {task: number for number, task in enumerate(tasks)}
-        counted_steps = max((moments.steps for moments in writer._moments.values()), default=0)
         for row in rows:
-            if row["dataset_from_index"] >= counted_steps:
-                writer._count({key: from_json(values) for key, values in _statistics_in(row).items()})
+            if not writer._totals or row["dataset_from_index"] >= writer._totals.steps:
+                writer._count(_statistics_in(row), row["length"])
             writer.episodes, writer.steps = row["episode_index"] + 1, row["dataset_to_index"]
             for key in writer._files:
-                prefix = _column_prefix(key)
-                writer._files[key] = row[f"{prefix}/chunk_index"] * _FILES_PER_CHUNK + row[f"{prefix}/file_index"] + 1
+                chunk, file = (row[f"{_column_prefix(key)}/{name}_index"] for name in ("chunk", "file"))
+                writer._files[key] = chunk * _FILES_PER_CHUNK + file + 1
+        if info["total_episodes"] > writer.episodes:
+            raise ConfigError(
+                f"{folder} counts {info['total_episodes']} episodes and lists {writer.episodes}: another program is "
+                "adding to it, or was stopped while it did; name a new folder"
+            )
         return writer
 
+    def is_current(self) -> bool:
+        """Whether nobody else has written to the set since this writer did. Every writer begins with a data file."""
+        has_grown = self._path(_DATA, self._files[_DATA]).exists()
+        return not has_grown and local_file(self._folder / INFO_FILE).fingerprint == self._info_version
+
+    def repair(self, scratch: Scratch) -> None:
+        """Finish a save that was cut short after its episode was listed, and undo one that was cut short before."""
+        if self.episodes > self._info["total_episodes"]:
+            self.publish(scratch, with_quantiles=False)
+        for key, number in self._files.items():
+            self._path(key, number).unlink(missing_ok=True)
+        (self._folder / self._final_file()).unlink(missing_ok=True)
+
+    @contextmanager
+    def adding(self, scratch: Scratch) -> Iterator[None]:
+        """The block in which to `add`. The files wait in `scratch` until `publish`."""
+        with ExitStack() as self._open:
+            self._scratch, self._data = scratch, self._open.enter_context(_DataFiles(self._stored))
+            self._videos = {key: self._open.enter_context(VideoJoiner(self._info["fps"])) for key in self._video_keys}
+            yield
+
     def add(self, buffer: EpisodeBuffer) -> None:
-        length, tasks = len(buffer.tasks), list(dict.fromkeys(buffer.tasks))
-        for task in tasks:
-            self._tasks.setdefault(task, len(self._tasks))
-        for feature in self._extension.features:
+        length, columns = len(buffer.tasks), buffer.columns | self._indices(buffer.tasks)
+        for feature in self._features:
             if feature.parts:
-                parts = [buffer.columns[key].reshape(length, -1) for key in feature.parts]
-                buffer.columns[feature.key] = np.concatenate(parts, axis=1, dtype=feature.dtype)
-        row = {"episode_index": self.episodes, "tasks": tasks, "length": length, **self._add_rows(buffer)}
+                parts = [columns[key].reshape(length, -1) for key in feature.parts]
+                columns[feature.key] = np.concatenate(parts, axis=1, dtype=feature.dtype)
+        row = {"episode_index": self.episodes, "tasks": list(dict.fromkeys(buffer.tasks)), "length": length}
+        row |= buffer.fields | self._add_rows(columns, length)
         for key, cut in sorted(buffer.videos.items()):
             row |= self._add_video(key, cut, length)
         row[NOTE_COLUMN] = replace(buffer.note, final_file=self._add_final_frames(buffer.final_frames)).to_text()
-        numbers = {
-            feature.key: buffer.columns[feature.key].reshape(length, *stored_shape(feature))
-            for feature in self._extension.features
-            if has_quantiles(feature)
-        }
-        moments = {key: moments_of(values) for key, values in numbers.items()} | dict(sorted(buffer.moments.items()))
-        statistics = {key: to_json(values) for key, values in moments.items()}
-        self._episode_writer.add(row, statistics | {key: statistics[key] | quantiles(numbers[key]) for key in numbers})
-        self._count(moments)
+        statistics = statistics_of(columns, self._statistic_shapes) | dict(sorted(buffer.statistics.items()))
+        self._list.add(row, {key: to_json(values, length) for key, values in statistics.items()}, self._scratch)
+        self._count(statistics, length)
         self.episodes, self.steps = self.episodes + 1, self.steps + length
 
-    def publish(
-        self, with_quantiles: bool, robot: str | None = None, splits: Mapping[str, range] | None = None
-    ) -> None:
-        """Write the metadata, in an order that leaves a sound set wherever it is cut short. Quantiles read all rows."""
-        self._episode_writer.finish(list(self._tasks))
-        statistics = {key: to_json(moments) for key, moments in self._moments.items()}
+    def publish(self, scratch: Scratch, with_quantiles: bool) -> None:
+        """Put the files in place, in an order that leaves a sound set wherever it is cut short.
+
+        The quantiles of numbers take a pass over all rows.
+        """
+        assert self._totals
+        self._list.finish(list(self._tasks), scratch)
+        quantiles: Mapping[str, np.ndarray | None] = dict.fromkeys(self._statistic_shapes)
         if with_quantiles:
+            scratch.commit()
             files = (self._path(_DATA, number) for number in range(self._files[_DATA]))
-            for key, values in quantiles_of_files(files, self._extension.features, self.steps).items():
-                statistics[key] |= values
-        write_json(self._folder / STATISTICS_FILE, statistics)
-        write_json(self._folder / INFO_FILE, self._info(robot, splits or {"train": range(self.episodes)}))
+            quantiles = quantiles_of_files(files, self._statistic_shapes, self.steps)
+        # In v2.1, videos have no quantiles. GR00T N1.5 would take a file with all for its own, and fail on `count`.
+        statistics = self._totals.to_json({**dict.fromkeys(self._video_keys if self._is_v2 else ()), **quantiles})
+        self._info |= {"total_episodes": self.episodes, "total_frames": self.steps, "total_tasks": len(self._tasks)}
+        if self._is_v2:
+            chunks = -(-self.episodes // _FILES_PER_CHUNK)
+            self._info |= {"total_videos": self.episodes * len(self._video_keys), "total_chunks": chunks}
+        splits = self._info["splits"] or {"train": f"0:{self.episodes}"}
+        write_json(scratch.stage(self._folder / STATISTICS_FILE), statistics)
+        write_json(scratch.stage(self._folder / INFO_FILE), self._info | {"splits": splits})
+        scratch.commit()
+        self._info_version = local_file(self._folder / INFO_FILE).fingerprint
 
-    def __enter__(self) -> "DatasetWriter":
-        return self
-
-    def __exit__(self, *error: Any) -> None:
-        self._open.__exit__(*error)
-
-    def _add_rows(self, buffer: EpisodeBuffer) -> dict[str, Any]:
-        if not (self._episode_writer.shares_files and 0 < self._data.nbytes < _DATA_FILE_MB << 20):
-            self._data.start(self._next_path(_DATA))
-        frames = np.arange(len(buffer.tasks))
-        indices = {
-            "timestamp": frames / self._fps,
+    def _indices(self, tasks: list[str]) -> dict[str, np.ndarray]:
+        frames = np.arange(len(tasks))
+        return {
+            "timestamp": frames / self._info["fps"],
             "frame_index": frames,
             "episode_index": np.full(len(frames), self.episodes),
             "index": self.steps + frames,
-            "task_index": np.array([self._tasks[task] for task in buffer.tasks]),
+            "task_index": np.array([self._tasks.setdefault(task, len(self._tasks)) for task in tasks]),
         }
-        self._data.append(buffer.columns | indices, len(frames))
-        return self._place(_DATA) | {"dataset_from_index": self.steps, "dataset_to_index": self.steps + len(frames)}
+
+    def _add_rows(self, columns: Mapping[str, Any], length: int) -> dict[str, Any]:
+        if self._is_v2 or not 0 < self._data.nbytes < _DATA_FILE_MB << 20:
+            self._data.start(self._next_file(_DATA))
+        self._data.append(columns, length)
+        return self._place(_DATA) | {"dataset_from_index": self.steps, "dataset_to_index": self.steps + length}
 
     def _add_video(self, key: str, cut: VideoCut, length: int) -> dict[str, Any]:
-        video = self._videos[key]
-        if not (self._episode_writer.shares_files and video.can_append(cut) and video.nbytes < _VIDEO_FILE_MB << 20):
-            video.start(self._next_path(key))
-        first, (height, width) = video.append(cut), cut.format.size
-        facts = {"height": height, "width": width, "codec": cut.format.codec, "pix_fmt": cut.format.pixels}
-        facts |= {"fps": _plain_number(self._fps), "channels": 3, "is_depth_map": False}
-        self._video_info[key] = {f"video.{name}": value for name, value in facts.items()} | {"has_audio": False}
-        seconds = {"from": first / self._fps, "to": (first + length) / self._fps}
+        video, fps = self._videos[key], self._info["fps"]
+        # lerobot rounds the rate down when it encodes part of a file again, and then cannot find the frames.
+        may_share = not self._is_v2 and fps == int(fps)
+        if not (may_share and video.can_append(cut) and video.nbytes < _VIDEO_FILE_MB << 20):
+            video.start(self._next_file(key))
+        first, (height, width), entry = video.append(cut), cut.format.size, self._info["features"][key]
+        if "video.codec" not in (entry.get("info") or {}) | (entry.get("video_info") or {}):
+            facts = {"height": height, "width": width, "codec": cut.format.codec, "pix_fmt": cut.format.pixels}
+            facts = {f"video.{name}": value for name, value in (facts | {"fps": fps, "channels": 3}).items()}
+            entry["info"] = facts | {"has_audio": False} | (entry.get("info") or {})
+        seconds = {"from": first / fps, "to": (first + length) / fps}
         return self._place(key) | {f"videos/{key}/{end}_timestamp": value for end, value in seconds.items()}
 
     def _add_final_frames(self, frames: Mapping[str, Any]) -> str | None:
         if not frames:
             return None
-        name = f"final/chunk-{self.episodes // _FILES_PER_CHUNK:03d}/episode_{self.episodes:06d}.npz"
-        with atomic_path(self._folder / name) as draft:
-            np.savez_compressed(draft, **frames)
-        return name
+        np.savez_compressed(self._scratch.stage(self._folder / self._final_file()), **frames)
+        return self._final_file()
 
-    def _count(self, moments: Mapping[str, Moments]) -> None:
-        self._moments = {key: values.merged(self._moments.get(key)) for key, values in moments.items()}
+    def _final_file(self) -> str:
+        return f"final/chunk-{self.episodes // _FILES_PER_CHUNK:03d}/episode_{self.episodes:06d}.npz"
 
-    def _next_path(self, key: str) -> Path:
+    def _count(self, statistics: Mapping[str, Statistics], steps: int) -> None:
+        if self._totals:
+            self._totals.add(statistics, steps)
+        else:
+            self._totals = Totals(statistics, steps)
+
+    def _next_file(self, key: str) -> Path:
         self._files[key] += 1
-        return self._path(key, self._files[key] - 1)
+        return self._scratch.stage(self._path(key, self._files[key] - 1))
 
     def _path(self, key: str, number: int) -> Path:
         chunk, file = divmod(number, _FILES_PER_CHUNK)
-        template = self._episode_writer.data_path if key == _DATA else self._episode_writer.video_path
+        data, video = (V2_DATA, V2_VIDEO) if self._is_v2 else (V3_DATA, V3_VIDEO)
         places = {"chunk_index": chunk, "file_index": file, "episode_chunk": chunk, "episode_index": number}
-        return self._folder / template.format(video_key=key, **places)
+        return self._folder / (data if key == _DATA else video).format(video_key=key, **places)
 
     def _place(self, key: str) -> dict[str, Any]:
         chunk, file = divmod(self._files[key] - 1, _FILES_PER_CHUNK)
-        return {f"{_column_prefix(key)}/chunk_index": chunk, f"{_column_prefix(key)}/file_index": file}
+        return (
+            {}
+            if self._is_v2
+            else {f"{_column_prefix(key)}/chunk_index": chunk, f"{_column_prefix(key)}/file_index": file}
+        )
 
-    def _info(self, robot: str | None, splits: Mapping[str, range]) -> dict[str, Any]:
-        if self._episode_writer.shares_files:
-            files = {"data_files_size_in_mb": _DATA_FILE_MB, "video_files_size_in_mb": _VIDEO_FILE_MB}
+
+class _EpisodeLines:
+    """The episodes and tasks of a v2.1 set, with a line of JSON for each."""
+
+    def __init__(self, folder: Path) -> None:
+        self._meta = folder / "meta"
+
+    def add(self, row: Mapping[str, Any], statistics: dict[str, dict[str, list]], scratch: Scratch) -> None:
+        for key, entry in statistics.items():
+            if "image" in key:  # lerobot 0.3 insists on three channels, even for depth
+                entry |= {name: (entry[name] * 3)[:3] for name in NAMES}
+        listed = {name: value for name, value in row.items() if not name.startswith(("dataset_", "videos/"))}
+        self._append("episodes", [listed])
+        self._append("episodes_stats", [{"episode_index": row["episode_index"], "stats": statistics}])
+
+    def finish(self, tasks: list[str], scratch: Scratch) -> None:
+        self._append("tasks", [{"task_index": number, "task": task} for number, task in enumerate(tasks)])
+
+    def _append(self, name: str, lines: list[dict[str, Any]]) -> None:
+        with (self._meta / f"{name}.jsonl").open("a", encoding="utf-8") as file:
+            file.writelines(f"{json.dumps(line)}\n" for line in lines)
+
+
+class _EpisodeTables:
+    """The episodes and tasks of a v3.0 set, as tables that say where in the shared files each episode lies."""
+
+    def __init__(self, folder: Path, field_types: Mapping[str, Any]) -> None:
+        self._meta, self._field_types = folder / "meta", field_types
+        self._schema: Any = None  # that of the first table, since lerobot refuses columns that this one lacks
+        self._number = 0  # of the last table
+        self._saved: list[Any] = []  # what its file holds
+        self._rows: list[dict[str, Any]] = []  # what is still to be added to it
+        self._saved_tasks: list[str] = []
+
+    def resume(self, counted_steps: int) -> tuple[list[str], list[dict[str, Any]]]:
+        """Go on with the set on disk. It gives the tasks, and the rows from the last that was counted on."""
+        if (path := self._meta / "tasks.parquet").exists():
+            self._saved_tasks = _read_table(path).drop_columns("task_index").column(0).to_pylist()
+        if not (paths := sorted(self._meta.glob("episodes/chunk-*/file-*.parquet"))):
+            return self._saved_tasks, []
+        with parquet.open_parquet(local_file(paths[0])) as first:
+            self._schema = first.schema_arrow.remove_metadata()
+        last = _read_table(paths[-1])
+        chunk, file = (int(name.partition("-")[2]) for name in (paths[-1].parent.name, paths[-1].stem))
+        self._number = chunk * _FILES_PER_CHUNK + file
+        if last.schema.equals(self._schema):
+            self._saved = [last]
         else:
-            files = {
-                "total_videos": self.episodes * len(self._videos),
-                "total_chunks": -(-self.episodes // _FILES_PER_CHUNK),
-            }
-        return {
-            "codebase_version": self._episode_writer.version,
-            "robot_type": robot,
-            "fps": _plain_number(self._fps),
-            "total_episodes": self.episodes,
-            "total_frames": self.steps,
-            "total_tasks": len(self._tasks),
-            "splits": {name: f"{span.start}:{span.stop}" for name, span in splits.items()},
-            "chunks_size": _FILES_PER_CHUNK,
-            **files,
-            "data_path": self._episode_writer.data_path,
-            "video_path": self._episode_writer.video_path if self._videos else None,
-            "features": declared_features(self._extension, self._video_info),
-        }
+            self._number += 1
+        counted = np.count_nonzero(parquet.as_array(last["dataset_to_index"]) <= counted_steps)  # type: ignore[operator]
+        return self._saved_tasks, last.slice(max(0, counted - 1)).to_pylist()
+
+    def add(self, row: Mapping[str, Any], statistics: dict[str, dict[str, list]], scratch: Scratch) -> None:
+        if sum(map(len, self._saved)) + len(self._rows) >= _EPISODES_PER_TABLE:
+            self._write_rows(scratch)
+            self._number, self._saved = self._number + 1, []
+        chunk, file = divmod(self._number, _FILES_PER_CHUNK)
+        flat = {f"stats/{key}/{name}": value for key, entry in statistics.items() for name, value in entry.items()}
+        self._rows.append({**row, **flat, "meta/episodes/chunk_index": chunk, "meta/episodes/file_index": file})
+
+    def finish(self, tasks: list[str], scratch: Scratch) -> None:
+        if tasks != self._saved_tasks:
+            columns, pandas = {"task_index": range(len(tasks)), "task": tasks}, json.dumps(_TASKS_AS_PANDAS_INDEX)
+            table = require("pyarrow", "lerobot").table(columns, metadata={"pandas": pandas})
+            _write_table(scratch.stage(self._meta / "tasks.parquet"), table)
+            self._saved_tasks = tasks
+        self._write_rows(scratch)
+
+    def _write_rows(self, scratch: Scratch) -> None:
+        if not self._rows:
+            return
+        arrow = require("pyarrow", "lerobot")
+        if self._schema is None:
+            found = {field.name: field.type for field in arrow.Table.from_pylist(self._rows[:1]).schema}
+            self._schema = arrow.schema(found | dict(self._field_types))
+        new = arrow.Table.from_batches(
+            [arrow.RecordBatch.from_struct_array(arrow.array(self._rows, arrow.struct(self._schema)))]
+        )
+        self._saved, self._rows = [arrow.concat_tables([*self._saved, new]).combine_chunks()], []
+        name = "episodes/chunk-{:03d}/file-{:03d}.parquet".format(*divmod(self._number, _FILES_PER_CHUNK))
+        _write_table(scratch.stage(self._meta / name), self._saved[0])
 
 
-class DataFileWriter:
-    """Writes one file after the other. Each appears, whole, when the next starts or the `with` block ends."""
+class _DataFiles:
+    """Writes rows into one Parquet file after the other. `shapes` has the declared shape of each feature."""
 
-    def __init__(self, features: Sequence[Feature]) -> None:
+    def __init__(self, shapes: Mapping[Feature, tuple[int, ...]]) -> None:
         self.nbytes = 0  # of the open file, before compression
-        self._features = [feature for feature in features if feature.storage != "video"]
-        self._features += [Feature(key, "label", key, (), dtype) for key, dtype in INDEX_COLUMNS.items()]
-        self._open = ExitStack()
+        self._shapes = shapes
         self._writer: Any = None
         self._blocks: list[dict[str, Any]] = []
         self._flushed_bytes = 0
 
     def start(self, path: Path) -> None:
         """Finish the open file, and begin another."""
-        self._open.close()
-        self._draft = self._open.enter_context(atomic_path(path))
-        self._open.push(self._finish)
-        self.nbytes = self._flushed_bytes = 0
+        self.__exit__(None)
+        self._path, self.nbytes, self._flushed_bytes = path, 0, 0
 
     def append(self, columns: Mapping[str, Any], steps: int) -> None:
-        nbytes = sum(column.nbytes for column in columns.values() if isinstance(column, np.ndarray | Spool))
+        nbytes = sum(getattr(column, "nbytes", 0) for column in columns.values())
         at_once = max(1, steps * _GROUP_BYTES // nbytes)
         for start in range(0, steps, at_once):
             self._blocks.append({key: column[start : start + at_once] for key, column in columns.items()})
@@ -304,25 +356,10 @@ class DataFileWriter:
             if self.nbytes - self._flushed_bytes >= _GROUP_BYTES / 2:
                 self._flush()
 
-    def __enter__(self) -> "DataFileWriter":
+    def __enter__(self) -> "_DataFiles":
         return self
 
-    def __exit__(self, *error: Any) -> None:
-        self._open.__exit__(*error)
-
-    def _flush(self) -> None:
-        blocks, self._blocks, self._flushed_bytes = self._blocks, [], self.nbytes
-        arrays = {feature.key: _array(feature, [block[feature.key] for block in blocks]) for feature in self._features}
-        images = {feature.key: {"_type": "Image"} for feature in self._features if feature.storage == "image"}
-        # For a v2.1 set, this is how Hugging Face's `datasets` learns which columns to decode.
-        metadata = {"huggingface": json.dumps({"info": {"features": images}})}
-        table = require("pyarrow", "lerobot").table(arrays, metadata=metadata)
-        self._writer = self._writer or require("pyarrow.parquet", "lerobot").ParquetWriter(
-            self._draft, table.schema, use_dictionary=False, write_statistics=list(INDEX_COLUMNS)
-        )
-        self._writer.write_table(table)
-
-    def _finish(self, error: type[BaseException] | None, *_: Any) -> None:
+    def __exit__(self, error: type[BaseException] | None, *_: Any) -> None:
         try:
             if self._blocks and not error:
                 self._flush()
@@ -331,34 +368,26 @@ class DataFileWriter:
             if writer:
                 writer.close()
 
-
-def _statistics_in(row: Mapping[str, Any]) -> dict[str, Statistics]:
-    """The statistics in a row of a v3.0 table, by feature key."""
-    statistics: dict[str, Statistics] = {}
-    for column, value in row.items():
-        if column.startswith("stats/"):
-            _, key, name = column.split("/")
-            statistics.setdefault(key, {})[name] = value
-    return statistics
-
-
-def _in_three_channels(statistics: Statistics) -> Statistics:
-    return {name: value if name == "count" else (value * 3)[:3] for name, value in statistics.items()}
-
-
-def _read_table(path: Path) -> Any:
-    with parquet.open_parquet(local_file(path)) as file:
-        return file.read(use_threads=False)
+    def _flush(self) -> None:
+        blocks, self._blocks, self._flushed_bytes = self._blocks, [], self.nbytes
+        arrays = {f.key: _array(f, shape, [block[f.key] for block in blocks]) for f, shape in self._shapes.items()}
+        images = {feature.key: {"_type": "Image"} for feature in self._shapes if feature.storage == "image"}
+        # For a v2.1 set, this is how Hugging Face's `datasets` learns which columns to decode.
+        metadata = {"huggingface": json.dumps({"info": {"features": images}})}
+        arrow = require("pyarrow", "lerobot")
+        fields = [arrow.field(f.key, arrays[f.key].type, metadata=_matrix_mark(f, s)) for f, s in self._shapes.items()]
+        table = arrow.table(arrays, arrow.schema(fields, metadata))
+        self._writer = self._writer or require("pyarrow.parquet", "lerobot").ParquetWriter(
+            self._path, table.schema, use_dictionary=False, write_statistics=[f.key for f in INDEX_FEATURES]
+        )
+        self._writer.write_table(table)
 
 
-def _write_table(path: Path, table: Any) -> None:
-    with atomic_path(path) as draft:
-        require("pyarrow.parquet", "lerobot").write_table(table, draft, use_dictionary=False, write_statistics=False)
-
-
-def _array(feature: Feature, blocks: list[Any]) -> Any:
+def _array(feature: Feature, shape: tuple[int, ...], blocks: list[Any]) -> Any:
     """Blocks of rows as one Arrow array, of the type that lerobot expects."""
-    arrow, shape = require("pyarrow", "lerobot"), stored_shape(feature)
+    arrow = require("pyarrow", "lerobot")
+    if feature.storage == "verbatim":
+        return arrow.concat_arrays([chunk for block in blocks for chunk in block.chunks])
     if feature.storage == "numbers":
         flat = np.concatenate([block.ravel() for block in blocks], dtype=feature.dtype)
     else:
@@ -370,14 +399,41 @@ def _array(feature: Feature, blocks: list[Any]) -> Any:
             return arrow.StructArray.from_arrays(fields, ["bytes", "path"])
         flat = np.frombuffer(b"".join(rows), feature.dtype)
     array = arrow.array(flat)
-    for size in reversed(shape) if shape != (1,) else ():
-        array = arrow.FixedSizeListArray.from_arrays(array, size)
+    if len(shape) == 1:
+        return array if shape == (1,) else arrow.FixedSizeListArray.from_arrays(array, shape[0])
+    for size in reversed(shape):
+        array = arrow.ListArray.from_arrays(np.arange(0, len(array) + 1, size, dtype=np.int32), array)
     return array
+
+
+def _matrix_mark(feature: Feature, shape: tuple[int, ...]) -> dict[str, str] | None:
+    """What makes a column an array type of Hugging Face's `datasets`. lerobot's tools fail on bare nested lists."""
+    if len(shape) < 2 or "numbers" not in feature.storage:
+        return None
+    return {
+        "ARROW:extension:name": f"datasets.features.features.Array{len(shape)}DExtensionType",
+        "ARROW:extension:metadata": json.dumps([shape, feature.dtype]),
+    }
+
+
+def _statistics_in(row: Mapping[str, Any]) -> dict[str, Statistics]:
+    """Those in a row of a v3.0 table, by feature key."""
+    entries: dict[str, dict[str, Any]] = {}
+    for column, value in row.items():
+        if column.startswith("stats/"):
+            key, _, name = column.removeprefix("stats/").rpartition("/")
+            entries.setdefault(key, {})[name] = value
+    return {key: from_json(entry) for key, entry in entries.items()}
+
+
+def _read_table(path: Path) -> Any:
+    with parquet.open_parquet(local_file(path)) as file:
+        return file.read(use_threads=False)
+
+
+def _write_table(path: Path, table: Any) -> None:
+    require("pyarrow.parquet", "lerobot").write_table(table, path, use_dictionary=False, write_statistics=False)
 
 
 def _column_prefix(key: str) -> str:
     return key if key == _DATA else f"videos/{key}"
-
-
-def _plain_number(value: float) -> float:
-    return int(value) if value.is_integer() else value

@@ -4,7 +4,8 @@ It holds what the format has no place for, such as final observations. lerobot i
 """
 
 import json
-from collections.abc import Callable, Collection, Iterator
+import math
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
@@ -22,9 +23,13 @@ from ...schema.scan import Scan
 EXTENSION_FILE = "meta/gymreel.json"
 NOTE_COLUMN = "gymreel"  # of the list of episodes
 _FORMAT = FileFormat("gymreel.lerobot", 2, "gymreel's extension of a LeRobot set")
-Role = Literal["action", "reward", "end", "sensor", "joined", "camera", "array", "label", "text"]
-Storage = Literal["numbers", "large numbers", "video", "image", "text"]
+# A "part" is one of the source's own columns of the action or the state. An "extra" is a column that gymreel does not
+# read: a source's, or a state that is there only for lerobot.
+Role = Literal["action", "part", "reward", "end", "sensor", "camera", "array", "label", "text", "extra"]
+Storage = Literal["numbers", "large numbers", "video", "image", "text", "verbatim"]
+
 _FINAL = -1  # the place of a frame that is not in its track's file
+_STATE = "observation.state"
 
 
 @dataclass(frozen=True)
@@ -37,12 +42,16 @@ class Feature:
     shape: tuple[int, ...]
     dtype: str
     storage: Storage = "numbers"
-    has_gaps: bool = False  # a label that is absent or NaN somewhere, and so has no statistics
-    parts: tuple[str, ...] = ()  # of a "joined" feature: the keys that it repeats side by side, for lerobot's sake
+    parts: tuple[str, ...] = ()  # the keys of the features that it repeats side by side
 
     @property
     def is_picture(self) -> bool:
         return self.storage in ("video", "image")
+
+    @classmethod
+    def from_dict(cls, entry: dict[str, Any]) -> "Feature":
+        known = {name: value for name, value in entry.items() if name != "has_gaps"}  # which version 1 has
+        return cls(**known | {"shape": tuple(entry["shape"]), "parts": tuple(entry.get("parts", ()))})
 
 
 @dataclass(frozen=True)
@@ -50,7 +59,7 @@ class Extension:
     """What holds for the whole set."""
 
     features: tuple[Feature, ...]
-    action_parts: tuple[StoredPart, ...]  # the `action` feature has them side by side
+    action_parts: tuple[StoredPart, ...]  # the `action` feature has them side by side; none if `keeps_columns`
     action_space: Space | None = None
     action_names: list[str] | None = None
     state_names: list[str] | None = None
@@ -60,6 +69,11 @@ class Extension:
     default_split: str | None = None
     is_growing: bool = False  # whether a recorder may add episodes
 
+    @property
+    def keeps_columns(self) -> bool:
+        """Whether the set has the columns of a LeRobot source, and its action and state are read as they were there."""
+        return not self.action_parts
+
     def to_dict(self) -> dict[str, Any]:
         space = None if self.action_space is None else space_to_json(self.action_space)
         return _FORMAT.header | vars(self) | {"features": list(map(asdict, self.features)), "action_space": space}
@@ -67,10 +81,7 @@ class Extension:
     @classmethod
     def from_dict(cls, document: Any) -> "Extension":
         fields = _FORMAT.content(document)
-        fields["features"] = tuple(
-            Feature(**entry | {"shape": tuple(entry["shape"]), "parts": tuple(entry.get("parts", ()))})
-            for entry in fields["features"]
-        )
+        fields["features"] = tuple(map(Feature.from_dict, fields["features"]))
         fields["action_parts"] = tuple((name, tuple(shape), dtype) for name, shape, dtype in fields["action_parts"])
         fields["action_space"] = fields["action_space"] and space_from_json(fields["action_space"])
         return cls(**fields)
@@ -89,10 +100,16 @@ class EpisodeNote:
     absent: list[str] = field(default_factory=list)  # the keys of labels that hold only filler
     final: dict[str, Any] | None = None  # by key
     final_file: str | None = None
+    reworded: str | None = None  # the task that `rewordings` are of, which lerobot's tools may replace
+    terminated: bool | None = None  # where the columns need not tell
 
     def to_text(self) -> str:
         return json.dumps(
-            {name: value for name, value in vars(self).items() if value or (name, value) == ("final", {})}
+            {
+                name: value
+                for name, value in vars(self).items()
+                if value not in (None, [], {}) or (name, value) == ("final", {})
+            }
         )
 
     @classmethod
@@ -101,21 +118,31 @@ class EpisodeNote:
         return cls(**json.loads(text)) if isinstance(text, str) else cls()
 
 
-def read_extension(tree: FileTree, keys: Collection[str]) -> Extension | None:
-    """None for a set that gymreel did not write, or whose features, `keys`, another program has changed since."""
+def read_extension(tree: FileTree, declared: Mapping[str, Any]) -> Extension | None:
+    """None for a set that gymreel did not write, or whose `declared` features another program has changed since."""
     if EXTENSION_FILE not in tree:
         return None
     with reading(tree.path(EXTENSION_FILE)):
         extension = Extension.from_dict(tree.confined(EXTENSION_FILE).read_json())
     own = {feature.key for feature in extension.features}
-    is_current = own <= set(keys) and not any(key.startswith("observation") for key in set(keys) - own)
-    return extension if is_current else None
+    if any(key.startswith("observation") for key in declared.keys() - own):
+        return None
+    if not all(feature.key in declared and _fits(feature, declared[feature.key]) for feature in extension.features):
+        return None
+    # info.json is where people correct the names of joints.
+    names = {"action_names": declared.get("action", {}), "state_names": declared.get(_STATE, {})}
+    corrected = {
+        field: entry["names"] for field, entry in names.items() if _can_replace(entry, getattr(extension, field))
+    }
+    return extension if extension.keeps_columns else replace(extension, **corrected)
 
 
 def restore_note(scan: Scan, text: Any) -> EpisodeNote:
     """Give a scan what holds whichever columns are its action and state. `text` is the episode's note, or None."""
     note = EpisodeNote.from_text(text)
-    scan.metadata, scan.rewordings = scan.metadata | note.metadata, note.rewordings
+    scan.metadata = scan.metadata | note.metadata
+    scan.rewordings = note.rewordings if note.reworded in (None, scan.instruction) else []
+    scan.terminated = scan.terminated if note.terminated is None else note.terminated
     return note
 
 
@@ -136,19 +163,26 @@ def restore_features(
     final_file = tree.confined(note.final_file or "")
     # A download from the hub has only the files that lerobot knows.
     final = note.final if not note.final_file or final_file.exists else None
-    layout = ActionLayout.recorded(extension.action_parts)
-    actions = numbers("action")
-    scan.actions = layout.structure(actions.reshape(-1) if layout.is_discrete else actions.reshape(-1, layout.width))
+    sensors, scan.observations, scan.cameras, scan.arrays = scan.observations, {}, {}, {}
+    if not extension.keeps_columns:
+        layout, actions = ActionLayout.recorded(extension.action_parts), numbers("action")
+        scan.actions = layout.structure(
+            actions.reshape(-1) if layout.is_discrete else actions.reshape(-1, layout.width)
+        )
+        scan.left_out = [f.name for f in extension.features if f.storage in ("text", "verbatim")]
+    elif any((feature.role, feature.name) == ("part", "state") for feature in extension.features):
+        state = sensors["state"][: len(scan.actions)]
+        last = np.array([] if final is None else final[_STATE], state.dtype).reshape(-1, *state.shape[1:])
+        scan.observations["state"] = np.concatenate([state, last])
     scan.action_names, scan.state_names = extension.action_names, extension.state_names
     scan.action_groups, scan.state_groups = extension.action_groups, extension.state_groups
-    own = {feature.key for feature in extension.features if feature.role != "end"}
+    own = {feature.key.replace("/", ".") for feature in extension.features if feature.role != "end"}
     scan.labels = {name: values for name, values in scan.labels.items() if name not in own}
-    scan.observations, scan.cameras, scan.arrays = {}, {}, {}
-    scan.has_final_observation = final is not None
-    scan.left_out = [feature.name for feature in extension.features if feature.role == "text"]
-    scan.rewards = scan.rewards if "next.reward" in own else None
+    scan.has_final_observation, scan.rewards, scan.is_lenient = final is not None, None, True
     for feature in extension.features:
-        if feature.role == "label" and feature.key not in note.absent:
+        if feature.role == "reward":
+            scan.rewards = _shaped(feature, numbers(feature.key))
+        elif feature.role == "label" and feature.key not in note.absent:
             scan.labels[feature.name] = _shaped(feature, numbers(feature.key))
         elif feature.role == "sensor":
             rows = [_shaped(feature, numbers(feature.key))]
@@ -173,6 +207,16 @@ class FinalFrameTrack(Track):
         stored = inner.fetch([place for place in places if place[0] != _FINAL], size)
         for place in places:
             yield _final_frame(self.storage.file(path), feature_key) if place[0] == _FINAL else next(stored)
+
+
+def _fits(feature: Feature, declared: Mapping[str, Any]) -> bool:
+    """Whether a feature of numbers still has as many as it was written with."""
+    return "numbers" not in feature.storage or math.prod(declared.get("shape") or ()) == math.prod(feature.shape)
+
+
+def _can_replace(declared: Mapping[str, Any], names: list[str] | None) -> bool:
+    found = declared.get("names")
+    return bool(names) and isinstance(found, list) and len(set(map(str, found))) == len(found) == len(names or ())
 
 
 def _with_final(track: Track, feature: Feature, file: File) -> Track:

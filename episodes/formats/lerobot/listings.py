@@ -43,7 +43,7 @@ class Listing(NamedTuple):
     @classmethod
     def of(cls, row: dict[str, Any], clips: dict[str, Clip]) -> "Listing":
         tasks = row.get("tasks") or []
-        extras = {name: value for name, value in row.items() if _is_extra(name) and value is not None}
+        extras = {name: value for name, value in row.items() if is_extra(name) and value is not None}
         return cls(
             int(row["episode_index"]), row.get("length"), [tasks] if isinstance(tasks, str) else tasks, clips, extras
         )
@@ -142,7 +142,7 @@ class EpisodeTable(EpisodeList):
         rows = self._rows[data_file]
         rows = rows if only is None else rows[np.isin(self._episodes[rows], list(only))]
         names = [
-            name for name in self._table.column_names if _is_extra(name) or name in ("episode_index", "length", "tasks")
+            name for name in self._table.column_names if is_extra(name) or name in ("episode_index", "length", "tasks")
         ]
         clips = {key: self._clips(key, rows) for key in self._videos}
         fields = parquet.take(self._table.select(names), rows).to_pylist()
@@ -231,7 +231,7 @@ class EpisodeTable(EpisodeList):
         return np.full(len(self._table), np.nan) if values is None else values.reshape(len(self._table)).astype(float)
 
 
-def _is_extra(field: str) -> bool:
+def is_extra(field: str) -> bool:
     return field not in _KNOWN_FIELDS and not field.startswith(("data/", "videos/", "meta/", "stats/"))
 
 

@@ -20,7 +20,7 @@ from .extension import EXTENSION_FILE, read_extension
 from .listings import EpisodeLines, EpisodeTable, Listing, unlisted_files
 from .metadata import Metadata
 from .rows import DataFile, Rows, count_of
-from .scans import Scanner, chosen_columns, vector_of
+from .scans import FileColumns, Scanner, chosen_columns, vector_of
 
 
 class LeRobot(Reader):
@@ -30,16 +30,16 @@ class LeRobot(Reader):
 
     def __init__(self, tree: FileTree, keys: ColumnKeys) -> None:
         super().__init__(tree, keys)
-        self._meta = meta = Metadata(tree)
+        self.meta = meta = Metadata(tree)
         self._episodes = EpisodeTable(meta) if meta.shares_files else EpisodeLines(meta)
-        self._extension = read_extension(tree, meta.features)
+        self.extension = read_extension(tree, meta.features)
         self.fps, self.notes = meta.fps, list(self._episodes.notes)
         self.unrecorded_cameras = Cameras(meta).unrecorded()
         if not meta.shares_files and (unlisted := unlisted_files(meta, self._episodes.numbers)):
             self.notes.append(f"data files that the metadata does not list are ignored: {listed(sorted(unlisted))}")
-        if self._extension:
-            self.assumed, self.default_split = self._extension.assumed, self._extension.default_split
-            self.action_space = None if any(keys) else self._extension.action_space
+        if self.extension:
+            self.assumed, self.default_split = self.extension.assumed, self.extension.default_split
+            self.action_space = None if any(keys) else self.extension.action_space
         self._common_basis = zlib.crc32(ascii([meta.features, meta.modality, meta.optional(EXTENSION_FILE)]).encode())
         self._check_columns()
 
@@ -54,40 +54,37 @@ class LeRobot(Reader):
         ]
 
     def split_of(self, part: Part, episode_id: str) -> str | None:
-        for name, numbers in self._meta.splits.items():
+        for name, numbers in self.meta.splits.items():
             if int(episode_id) in numbers:
                 return name
         return None
 
     def declared_groups(self, column: str) -> dict[str, dict[str, Any]]:
-        return self._meta.modality.get(column, {})
+        return self.meta.modality.get(column, {})
 
     def basis(self, part: Part) -> str:
         return f"{self._common_basis} {self._episodes.checksum(part.name)}"
 
     def shared_facts(self) -> list[str]:
         """The tasks, their end, and what a scan follows from if it had to look beyond its own files."""
-        others = [self.tree.fingerprint(name) for name in self._data_files] if self._meta.shares_files else []
-        beyond = ascii([len(self.tree.files), self._meta.total("episodes"), others])
-        return [*(f"{index} {task}" for index, task in self._meta.tasks.items()), "", beyond]
+        others = [self.tree.fingerprint(name) for name in self._data_files] if self.meta.shares_files else []
+        beyond = ascii([len(self.tree.files), self.meta.total("episodes"), others])
+        return [*(f"{index} {task}" for index, task in self.meta.tasks.items()), "", beyond]
 
     def scan(self, part: Part) -> Iterator[Scan | Damage]:
         open_file = lru_cache(maxsize=2)(self._open)
         open_file(part.name)
-        scanner, listings = Scanner(self._meta, self.keys, self._extension), self._episodes.listings(part.name)
+        scanner, listings = Scanner(self.meta, self.keys, self.extension), self._episodes.listings(part.name)
         path = self.tree.path(part.name)
 
         def scan_episode(listing: Listing) -> Scan:
-            file = open_file(part.name)
-            rows = own_rows = file.rows_of(listing, listings)
-            if rows is None:
-                file, rows = self._misplaced_rows(listing, file, open_file)
+            file, rows = self._rows_of(listing, listings, own := open_file(part.name), open_file)
             if listing.length is not None and count_of(rows) != listing.length:
                 raise ValueError(f"it has {count_of(rows)} rows, but the metadata counts {listing.length}")
             if not count_of(rows):
                 raise ValueError("the episode has no steps")
             scan = scanner.scan(listing, file, rows)
-            scan.facts_used = ALL_FACTS if own_rows is None else scan.facts_used
+            scan.facts_used = scan.facts_used if file is own else ALL_FACTS
             return scan
 
         for listing in listings:
@@ -96,15 +93,24 @@ class LeRobot(Reader):
         if len(listings) > 1:
             release_memory()
 
+    def rows_in(self, data_file: str) -> Callable[[str], tuple[Listing, DataFile, Rows]]:
+        """A function that gives the stored rows of each episode of a part, by its id."""
+        open_file, listings = lru_cache(maxsize=2)(self._open), self._episodes.listings(data_file)
+        by_id = {str(listing.number): listing for listing in listings}
+        return lambda name: (by_id[name], *self._rows_of(by_id[name], listings, open_file(data_file), open_file))
+
+    def columns_of(self, listing: Listing, file: DataFile, rows: Rows) -> FileColumns:
+        return Scanner(self.meta, self.keys, self.extension).read(listing, file, rows)[0]
+
     def _check_columns(self) -> None:
         """Sound files in which the action or the state cannot be told are refused, and not taken for damaged."""
 
         def choose_among(columns: Collection[str]) -> None:
             for kind, named in self.keys._asdict().items():
-                chosen_columns(self._meta, kind, named, columns)
+                chosen_columns(self.meta, kind, named, columns)
 
         try:
-            choose_among(self._meta.features)
+            choose_among(self.meta.features)
         except UnclearColumnsError:  # the declared features may be wrong, so the first file decides
             with (
                 suppress(DatasetError, StopIteration),
@@ -113,16 +119,19 @@ class LeRobot(Reader):
                 choose_among(file.schema_arrow.names)
 
     def _open(self, name: str) -> DataFile:
-        file, total = self.tree.confined(name), self._meta.total("episodes")
+        file, total = self.tree.confined(name), self.meta.total("episodes")
         if isinstance(self._episodes, EpisodeLines) and self._episodes.present < total and not file.exists:
             raise DatasetError(
                 f"{file}: the file is missing; info.json counts {total} episodes, and {self._episodes.present} are here"
             )
         return DataFile(file)
 
-    def _misplaced_rows(
-        self, listing: Listing, file: DataFile, open_file: Callable[[str], DataFile]
+    def _rows_of(
+        self, listing: Listing, neighbours: list[Listing], file: DataFile, open_file: Callable[[str], DataFile]
     ) -> tuple[DataFile, Rows]:
+        """An episode's rows in the file that is listed for it, or else where they were misplaced."""
+        if (rows := file.rows_of(listing, neighbours)) is not None:
+            return file, rows
         numbers = file.episode_numbers
         if isinstance(self._episodes, EpisodeLines):
             # Merged sets rename files and keep the old number inside. The length must rule out that old episode.
@@ -139,7 +148,7 @@ class LeRobot(Reader):
 
     @lazy_property
     def _data_files(self) -> list[str]:
-        return self._meta.data_paths.all_files("", is_only_camera=False)
+        return self.meta.data_paths.all_files("", is_only_camera=False)
 
     @lazy_property
     def _true_files(self) -> dict[int, str]:
@@ -168,12 +177,12 @@ class HubLeRobot(LeRobot):
         return list(dict.fromkeys(files))
 
     def declared_bounds(self, column: str) -> np.ndarray | None:
-        names = chosen_columns(self._meta, column, self.keys._asdict()[column], self._meta.features)
-        known = {name: pair for name in names if (pair := self._meta.declared_bounds(name)) is not None}
+        names = chosen_columns(self.meta, column, self.keys._asdict()[column], self.meta.features)
+        known = {name: pair for name in names if (pair := self.meta.declared_bounds(name)) is not None}
         if not known or len(known) < len(names):
             return None
-        vector = vector_of(self._meta, column, {name: pair.shape[1] for name, pair in known.items()})
+        vector = vector_of(self.meta, column, {name: pair.shape[1] for name, pair in known.items()})
         return vector.ordered(joined(known, names))
 
     def _may_be_video(self, key: str) -> bool:
-        return self._meta.features[key]["dtype"] == "video"
+        return self.meta.features[key]["dtype"] == "video"

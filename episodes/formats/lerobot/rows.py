@@ -65,11 +65,11 @@ class DataFile:
             column = self._column(name)
             self._arrays[name] = None if column.null_count else parquet.as_array(column)
         whole = self._arrays[name]
-        return parquet.as_array(self._cut(name, rows)) if whole is None else whole[rows]
+        return parquet.as_array(self.cut(name, rows)) if whole is None else whole[rows]
 
     def values(self, name: str, rows: Rows) -> list[Any]:
         """These rows of any column, as Python's values."""
-        return self._cut(name, rows).to_pylist()
+        return self.cut(name, rows).to_pylist()
 
     def track(self, name: str, rows: Rows) -> Track | None:
         """These rows of a column of images or arrays."""
@@ -83,7 +83,8 @@ class DataFile:
                 self._columns[name] = parquet.read_columns(file, [name])[name]
         return self._columns[name]
 
-    def _cut(self, name: str, rows: Rows) -> Any:
+    def cut(self, name: str, rows: Rows) -> Any:
+        """These rows of any column, as Arrow has them."""
         return self._column(name)[rows] if isinstance(rows, slice) else parquet.take(self._column(name), rows)
 
     @lazy_property

@@ -55,13 +55,7 @@ class Scanner:
         self._task_columns = (*described, "task_index")
 
     def scan(self, listing: Listing, file: DataFile, rows: Rows) -> Scan:
-        found = ((name, file.numbers(name, rows)) for name in file.small if name not in _BOOKKEEPING)
-        values = {name: array for name, array in found if array is not None}
-        tracks = {key: track for key in self._cameras.names if (track := self._cameras.track(key, listing, file, rows))}
-        shapes = file.source, *[(name, array.shape[1:]) for name, array in values.items()]
-        if shapes not in self._columns:
-            self._columns[shapes] = self._describe_columns(file, rows, values, tracks)
-        roles, action, state, left_out = self._columns[shapes]
+        (roles, action, state, left_out), values, tracks = self.read(listing, file, rows)
         values |= {name: _numbers(file, name, rows) for name in roles.numbers if name not in values}
         for key, (shape, _) in roles.tracks.items():
             if key not in self._cameras.names and (track := file.track(key, rows)):
@@ -79,6 +73,18 @@ class Scanner:
         if NOTE_COLUMN in scan.metadata or self._extension:
             self._restore(scan, listing, file, rows)
         return scan
+
+    def read(
+        self, listing: Listing, file: DataFile, rows: Rows
+    ) -> tuple[FileColumns, dict[str, np.ndarray], dict[str, Track]]:
+        """What an episode's columns are, with its small numbers and its declared cameras."""
+        found = ((name, file.numbers(name, rows)) for name in file.small if name not in _BOOKKEEPING)
+        values = {name: array for name, array in found if array is not None}
+        tracks = {key: track for key in self._cameras.names if (track := self._cameras.track(key, listing, file, rows))}
+        shapes = file.source, *[(name, array.shape[1:]) for name, array in values.items()]
+        if shapes not in self._columns:
+            self._columns[shapes] = self._describe_columns(file, rows, values, tracks)
+        return self._columns[shapes], values, tracks
 
     def _describe_columns(
         self, file: DataFile, rows: Rows, values: dict[str, np.ndarray], tracks: dict[str, Track]
@@ -134,7 +140,7 @@ class Scanner:
     def _restore(self, scan: Scan, listing: Listing, file: DataFile, rows: Rows) -> None:
         """Read an episode that gymreel wrote back as it was."""
         note = restore_note(scan, scan.metadata.pop(NOTE_COLUMN, None))
-        if self._extension:  # its source's own flags are only labels
+        if self._extension and not self._extension.keeps_columns:  # its source's own flags are only labels
             scan.terminated = is_terminated({key: scan.labels[key] for key in _OWN_FLAGS if key in scan.labels})
         if self._extension and not any(self._keys):
             restore_features(

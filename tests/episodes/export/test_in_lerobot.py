@@ -1,5 +1,7 @@
 """lerobot itself reads what is written: release 0.3 the v2.1 sets, and later ones v3.0."""
 
+import json
+import shutil
 from importlib.metadata import version
 
 import numpy as np
@@ -11,8 +13,8 @@ from gymreel.episodes import export_lerobot
 from gymreel.wrappers import RecordEpisodes
 from helpers.checked_recordings import write_sound
 from helpers.lerobot_sets import TOP, episodes_of, write_v2, write_v3
-from helpers.recordings import number_in
-from helpers.written_sets import ROBOT, Sampled, play
+from helpers.recordings import number_in, numbered_frames
+from helpers.written_sets import ROBOT, WITH_MASK, Sampled, assert_same, killed_recordings, play
 
 lerobot_dataset = pytest.importorskip("lerobot.datasets.lerobot_dataset")
 VERSION = "v2.1" if version("lerobot").startswith("0.3.") else "v3.0"
@@ -104,9 +106,9 @@ def test_act_computes_a_training_loss(tmp_path, how):
     from lerobot.policies import factory
 
     if how == "exported":
-        folder = export_lerobot(SOURCES["jpeg"](tmp_path / "source"), tmp_path / "out", VERSION)
+        folder = export_lerobot(SOURCES["jpeg"](tmp_path / "source"), tmp_path / "out", VERSION, fps=59.94)
     else:
-        folder = recorded(tmp_path, ROBOT)
+        folder = recorded(tmp_path, spaces.Dict(agent_pos=ROBOT["state"], top=ROBOT["top"]))
     small = {"dim_model": 32, "dim_feedforward": 32, "n_encoder_layers": 1, "n_vae_encoder_layers": 1}
     config = factory.make_policy_config(
         "act", device="cpu", chunk_size=3, n_action_steps=3, pretrained_backbone_weights=None, **small
@@ -122,11 +124,107 @@ def test_act_computes_a_training_loss(tmp_path, how):
     np.testing.assert_allclose(loaded.meta.stats["action"]["std"], open_dataset(folder).stats.action.std, atol=1e-6)
 
 
-@pytest.mark.skipif(VERSION == "v2.1", reason="lerobot 0.3 has no such tools")
-def test_lerobots_tools_edit_the_set(tmp_path):
+with_tools = pytest.mark.skipif(VERSION == "v2.1", reason="lerobot 0.3 has no such tools")
+
+
+WITH_MATRIX = spaces.Dict({**WITH_MASK, "grid": spaces.Box(0, 9, (2, 3))})
+
+
+def made(how, folder, fps, space=WITH_MATRIX):
+    """A set of three episodes: copied with cuts between keyframes, encoded with final frames, or recorded."""
+    if how == "recorded":
+        env = play(RecordEpisodes(Sampled(space, length=5), folder / "set", "push", fps, lossless=False), 3)
+        env.close()
+        return env.folder
+    if how == "copied":
+        source = open_dataset(write_v2(folder / "source", episodes_of([30, 9, 12]), gop=2)).trim({"0": (13, 27)})
+    else:
+        source = SOURCES["jpeg"](folder / "source")
+        source = source.trim(dict.fromkeys(source.ids, (0, 7)))
+    return export_lerobot(source, folder / "set", fps=fps)
+
+
+def assert_both_read(loaded, episodes):
+    """lerobot and gymreel both find these episodes in what lerobot has made."""
+    assert_rows(loaded, episodes)
+    assert_rows(loaded, found := open_dataset(loaded.root))
+    for one, true in zip(found, episodes, strict=True):
+        assert one.terminated == true.terminated
+        assert one.metadata.items() <= true.metadata.items() | {("success", False)}
+        if one.has_final_observation:
+            np.testing.assert_equal(one.sensors_at(len(one)), true.sensors_at(len(true)))
+            assert number_in(one.track("top").read([len(one)])[0]) == number_in(true.track("top").read([len(true)])[0])
+
+
+@with_tools
+@pytest.mark.parametrize("fps", [30, 59.94])
+@pytest.mark.parametrize("how", ["copied", "encoded", "recorded"])
+def test_lerobot_deletes_from_splits_and_merges_the_set(tmp_path, how, fps):
     from lerobot.datasets import dataset_tools
 
-    source = SOURCES["trimmed"](tmp_path / "source")
-    loaded = in_lerobot(export_lerobot(source, tmp_path / "out"))
-    assert_rows(dataset_tools.delete_episodes(loaded, [0], tmp_path / "fewer", "local/fewer"), source[1:])
-    assert_rows(dataset_tools.merge_datasets([loaded, loaded], "local/more", tmp_path / "more"), [*source, *source])
+    loaded = in_lerobot(made(how, tmp_path, fps))
+    a, b, c = open_dataset(loaded.root)
+    assert_both_read(dataset_tools.delete_episodes(loaded, [1], tmp_path / "fewer", "local/fewer"), [a, c])
+    splits = dataset_tools.split_dataset(loaded, {"train": [0, 1], "val": [2]}, tmp_path / "splits")
+    assert_both_read(splits["train"], [a, b])
+    plain = in_lerobot(made(how, tmp_path / "plain", fps, WITH_MASK))  # lerobot merges no matrices, not even its own
+    merged = dataset_tools.merge_datasets([plain, plain], "local/more", tmp_path / "more")
+    assert_both_read(merged, [*open_dataset(plain.root)] * 2)
+
+
+def add_with_lerobot(folder, task):
+    target = lerobot_dataset.LeRobotDataset.resume("local/set", root=folder)
+    for frame in numbered_frames(3, 40, target.meta.features[TOP]["shape"][:2]):
+        row = {
+            key: frame
+            if key == TOP
+            else np.ones(entry["shape"], "uint8" if entry["dtype"] == "image" else entry["dtype"])
+            for key, entry in target.meta.features.items()
+            if key != "timestamp" and not key.endswith("index")
+        }
+        target.add_frame(row | {"task": task})
+    target.save_episode()
+    target.finalize()
+
+
+@with_tools
+@pytest.mark.parametrize("how", ["copied", "encoded", "recorded"])
+def test_lerobot_resumes_the_set(tmp_path, how):
+    before = open_dataset(shutil.copytree(folder := made(how, tmp_path, 30), tmp_path / "before"))
+    add_with_lerobot(folder, "more")
+    new = (after := open_dataset(folder))[-1]
+    assert_same(after[:3], before, exact=True)
+    assert (new.instruction, new.metadata, new.has_final_observation) == ("more", {}, False)
+    assert [number_in(frame) for frame in new.frames("top")] == [40, 41, 42]
+    assert_rows(in_lerobot(folder), [*before, new])
+    if how == "recorded":  # and the recorder goes on after lerobot
+        env = Sampled(WITH_MATRIX)
+        play(RecordEpisodes(env, folder, "again", 30), 1).close()
+        loaded = in_lerobot(folder)
+        assert [episode.instruction for episode in open_dataset(folder)[2:]] == ["push", "more", "again"]
+        assert_rows(loaded, open_dataset(folder))
+        assert loaded.meta.stats["action"]["count"] == len(loaded)
+
+
+@with_tools
+def test_rewordings_go_with_a_task_that_lerobot_replaces(tmp_path):
+    from lerobot.datasets import dataset_tools
+
+    root = write_sound(tmp_path / "source", 2, 4)
+    wordings = {"instruction": "fold", "simplified_instruction": ["do it"], "expanded_instruction": []}
+    (root / "expanded_instruction_gpt-4-turbo.json").write_text(json.dumps(wordings))
+    dataset_tools.modify_tasks(
+        in_lerobot(export_lerobot(open_dataset(root), tmp_path / "out")), episode_tasks={1: "wipe"}
+    )
+    first, second = open_dataset(tmp_path / "out")
+    assert (first.wordings[:2], second.wordings) == ([["fold"], ["do it"]], [["wipe"]])
+
+
+@with_tools
+def test_lerobot_reads_what_a_killed_recorder_left(tmp_path):
+    for folder in killed_recordings(tmp_path, 2):
+        loaded = in_lerobot(folder)
+        assert loaded.meta.episodes["episode_index"] in ([0, 1], [0, 1, 2])
+        assert_rows(loaded, open_dataset(folder)[: loaded.num_episodes])
+        RecordEpisodes(Sampled(WITH_MASK), folder).close()
+        assert_rows(in_lerobot(folder), open_dataset(folder))

@@ -1,4 +1,3 @@
-import json
 import subprocess
 import sys
 
@@ -10,11 +9,12 @@ import pytest
 from gymreel import ConfigError, DatasetError, open_dataset
 from gymreel.episodes import export_lerobot
 from gymreel.episodes.export.lerobot import statistics, writer
+from gymreel.episodes.export.output import new_folder
 from helpers.checked_recordings import write_sound
 from helpers.every_format import BUILDERS
 from helpers.lerobot_sets import TOP, edit_info, episodes_of, write_v2, write_v3
 from helpers.recordings import number_in, numbered_frames, numbers, write_aloha, write_carla, write_hdf5
-from helpers.written_sets import assert_same
+from helpers.written_sets import assert_same, at_every_kill, meta
 
 versions = pytest.mark.parametrize("version", ["v3.0", "v2.1"])
 
@@ -29,10 +29,6 @@ def packets(folder):
         with av.open(str(path)) as video:
             found += [bytes(packet) for packet in video.demux(video=0) if packet.size]
     return found
-
-
-def meta(folder, name):
-    return json.loads((folder / f"meta/{name}.json").read_text())
 
 
 @pytest.mark.parametrize("name", BUILDERS)
@@ -157,6 +153,52 @@ def test_a_set_never_replaces_another_and_leaves_no_half(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["link", "out", "source"]
 
 
+def test_a_kill_leaves_a_whole_set_or_none_and_the_next_export_removes_the_rest(tmp_path):
+    source = open_dataset(write_v2(tmp_path / "source", episodes_of([3, 2]), as_images=True))
+    setup = f"source = open_dataset({str(source.path)!r})"
+    folders = at_every_kill(tmp_path / "parent", setup, "export_lerobot(source, folder / 'out', cameras=[])")
+    assert {(folder / "out").exists() for folder in folders} == {False, True}
+    for folder in folders:
+        if not (folder / "out").exists():
+            export_lerobot(source, folder / "out", cameras=[])
+            assert [path.name for path in folder.iterdir()] == ["out"]
+        assert open_dataset(folder / "out").lengths.tolist() == [3, 2]
+
+
+def test_an_export_removes_what_any_killed_one_left_and_spares_one_under_way(tmp_path):
+    source = open_dataset(write_sound(tmp_path / "source", 1, 3))
+    (tmp_path / ".killed.gymreel-12345678/draft").mkdir(parents=True)
+    with new_folder(tmp_path / "slow") as under_way:
+        export_lerobot(source, tmp_path / "out")
+        assert [path.name for path in tmp_path.glob(".*")] == [under_way.path.name]
+
+
+def test_grids_of_codes_stay_exact_unless_video_is_asked_for(tmp_path):
+    grids = np.random.default_rng(0).integers(0, 6, (4, 32, 32, 3), np.uint8)
+    write_aloha(tmp_path / "source/episode_0.hdf5", numbers(4), cameras={"top": grids})
+    source = open_dataset(tmp_path / "source")
+    assert_same(exported(source, tmp_path / "exact"), source, exact=True)
+    assert packets(export_lerobot(source, tmp_path / "video", lossless=False))
+
+
+def test_gr00t_gets_the_groups_the_videos_and_the_task(tmp_path):
+    source = open_dataset(write_sound(tmp_path / "source", 1, 5, compress=True))
+    found = meta(folder := export_lerobot(source, tmp_path / "out", "v2.1"), "modality")
+    ranges = {"left_arm": (0, 6), "left_gripper": (6, 7), "right_arm": (7, 13), "right_gripper": (13, 14)}
+    for kind, key in (("state", "observation.state"), ("action", "action")):
+        assert found[kind] == {name: {"start": a, "end": b, "original_key": key} for name, (a, b) in ranges.items()}
+        assert meta(folder, "stats")[key].keys() >= {"mean", "std", "min", "max", "q01", "q99"}
+    assert found["video"] == {"top": {"original_key": TOP}}
+    assert found["annotation"]["human.task_description"] == {"original_key": "task_index"}
+    assert meta(folder, "info")["features"][TOP]["info"].keys() >= {"video.channels", "video.fps"}
+
+
+def test_names_that_are_corrected_in_info_json_count(tmp_path):
+    folder = export_lerobot(open_dataset(write_sound(tmp_path / "source", 1, 3)), tmp_path / "out")
+    edit_info(folder, lambda info: info["features"]["action"].update(names=list("abcdefghijklmn")))
+    assert open_dataset(folder).action_names == list("abcdefghijklmn")
+
+
 @pytest.mark.parametrize("room", [0, 3000, 12_000])
 def test_a_full_disk_is_an_oserror_and_leaves_nothing(tmp_path, room):
     pytest.importorskip("resource")
@@ -172,7 +214,18 @@ def test_a_full_disk_is_an_oserror_and_leaves_nothing(tmp_path, room):
 
 
 @pytest.mark.parametrize(
-    "options", [{"version": "v2"}, {"fps": 0}, {"codec": "vp9"}, {"crf": 99}, {"lossless": True, "crf": 20}]
+    "options",
+    [
+        {"version": "v2"},
+        {"fps": 0},
+        {"codec": "vp9"},
+        {"crf": 99},
+        {"lossless": True, "crf": 20},
+        {"lossless": "no"},
+        {"fps": True},
+        {"crf": 20.5},
+        {"version": 3.0},
+    ],
 )
 def test_bad_options_are_named(tmp_path, options):
     with pytest.raises(ConfigError, match=next(iter(options))):
@@ -197,6 +250,8 @@ def test_a_lerobot_sets_still_images_stay_exact(tmp_path):
     [
         ("libx265", {"x265-params": "keyint=8:min-keyint=8:bframes=3:b-adapt=0:open-gop=1:log-level=0"}, "mp4"),
         ("libx264", {"g": "8", "colorspace": "bt709", "color_range": "pc"}, "matroska"),
+        ("mpeg4", {"g": "4"}, "mp4"),
+        ("libvpx-vp9", {"g": "4", "deadline": "realtime"}, "mp4"),
     ],
 )
 def test_copies_keep_their_order_and_colours(tmp_path, codec, options, container):
@@ -209,7 +264,7 @@ def test_copies_keep_their_order_and_colours(tmp_path, codec, options, container
         video.mux(stream.encode())
     source = open_dataset(tmp_path / "source").select([2, 0, 1])
     back = exported(source, tmp_path / "out")
-    assert_same(back, source, exact=container == "matroska")
+    assert_same(back, source, exact=codec != "libx265")
     assert [number_in(frame) for episode in back for frame in episode.frames("top")] == [*range(24, 40), *range(24)]
 
 
