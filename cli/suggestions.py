@@ -15,14 +15,13 @@ _READING = ("robot", "split", "episodes", "action_key", "state_key", "format", "
 
 
 def clean_command(result: CheckResult, split: str | None = None) -> str | None:
-    """The command that mends what `result` found, if any does. `split` is the one that was checked, if not all."""
+    """The command that removes what is certainly bad, if any. `split` is the one that was checked, if not all."""
     if not result.can_be_cleaned:
         return None
     words = ["clean", _path(), "-o", _new_folder(), *_flags(**{"split": split} if split else {})]
-    if result.kinds_to_drop:
-        words += ["--drop", ",".join(result.kinds_to_drop)]
-    if result.empty_cameras:
-        words += ["--cameras", ",".join(result.cameras)] if result.cameras else ["--no-cameras"]
+    if result.dead_cameras:
+        others = [name for name in (*result.cameras, *result.empty_cameras) if name not in result.dead_cameras]
+        words += ["--cameras", ",".join(others)] if others else ["--no-cameras"]
     return shlex.join(["gymreel", *words])
 
 

@@ -1,14 +1,16 @@
 """Acting on what the checks find."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from ..support.arguments import one_of
+from ..support.arguments import name_list, one_of
 from ..support.errors import ConfigError, DatasetError, listed
-from .checks import Finding, check_dataset
-from .checks.findings import KINDS
+from .checks import KINDS, CheckResult, Finding, check_dataset
+from .checks.columns import frames_digest
 from .dataset import Dataset
+
+_UNREADABLE = {"unreadable", "bad_frame", "missing_camera"}
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class Cleaning:
     Attributes:
         dataset: The episodes that stay, under their own ids, with each split's together.
         changes: What became of the others, and of those that are trimmed.
-        remaining: What the checks still find, for the user to judge.
+        remaining: What the checks still find in them, for the user to judge. `drop=` drops just these.
     """
 
     dataset: Dataset
@@ -49,7 +51,7 @@ class Cleaning:
 def clean_dataset(
     dataset: Dataset, drop: Collection[str] = (), keep: Collection[str] = (), cameras: Sequence[str] | None = None
 ) -> Cleaning:
-    """Drop damaged and duplicate episodes, and trim idle starts. Nothing is copied or written.
+    """Remove what is certainly bad: drop damaged episodes and true copies, and trim idle starts. Nothing is written.
 
     Open the recording with `on_error="skip"`, so that episodes that cannot be read are dropped too.
 
@@ -58,56 +60,97 @@ def clean_dataset(
         keep: Kinds of finding to leave as they are, such as "idle_start".
         cameras: Those whose frames are decoded and checked; by default all.
     """
-    actions = _actions(drop, keep)
-    first = check_dataset(dataset, cameras)
-    changes: list[Change] = []
-    cases = first.cases
-    # A change can bring more to light, such as two episodes that differed only in how long they waited.
-    while new := _next_changes(cases, actions):
-        changes += new
-        dropped = {change.episode for change in new if change.action == "drop"}
-        if dropped >= set(dataset.ids):
-            kinds = listed(dict.fromkeys(change.kind for change in changes if change.action == "drop"))
-            raise DatasetError(f"{dataset.path}: no episode would be left after dropping those with: {kinds}")
-        dataset = dataset.select(position for position, name in enumerate(dataset.ids) if name not in dropped)
-        dataset = _by_split(dataset.trim({c.episode: (c.steps, None) for c in new if c.action == "trim"}))
-        cases = [case for case in check_dataset(dataset, cameras=[]).cases if case.kind != "unreadable"]
-    if not changes:
-        return Cleaning(_by_split(dataset), [], cases)
+    drop, keep = _kinds(drop, keep)
+    first = result = check_dataset(dataset, cameras)
+    source, changes = dataset, list[Change]()
+    while new := proposed_changes(result := _with_proven_copies(result, dataset), keep):
+        dataset, changes = _changed(dataset, changes, new), changes + new
+        # A change can bring more to light, such as two episodes that differed only in how long they waited.
+        result = check_dataset(dataset, cameras=[])
+        result = replace(result, findings=[finding for finding in result.findings if finding.kind not in _UNREADABLE])
     kept = set(dataset.ids)
-    of_frames = [case for case in first.cases if case.camera and case.episode in kept]
-    gone = {change.episode for change in changes} - kept
-    return Cleaning(dataset, [c for c in changes if c.action == "drop" or c.episode not in gone], cases + of_frames)
+    remaining = [case for case in result.cases if case.camera is None and (not case.original or case.original in kept)]
+    remaining += _of_frames_left(first.cases, source, dataset)
+    # A kind that is trimmed by default is gone by now, so its episodes are found among the changes.
+    reasons = [(case.episode, case.kind, case.message) for case in remaining]
+    reasons += [(change.episode, change.kind, change.reason) for change in changes if change.episode in kept]
+    asked = {name: Change(name, "drop", kind, why) for name, kind, why in reversed(reasons) if name and kind in drop}
+    new = [asked[name] for name in dataset.ids if name in asked]
+    dataset, changes = _changed(dataset, changes, new), changes + new
+    kept = set(dataset.ids)
+    return Cleaning(
+        _by_split(dataset),
+        [change for change in changes if change.action == "drop" or change.episode in kept],
+        [case for case in remaining if case.episode is None or case.episode in kept],
+    )
 
 
-def _actions(drop: Collection[str], keep: Collection[str]) -> dict[str, str]:
-    """What to do about each kind of finding."""
-    drop, keep = ({one_of("kind", kind, KINDS) for kind in ([k] if isinstance(k, str) else k)} for k in (drop, keep))
+def proposed_changes(result: CheckResult, keep: Collection[str] = ()) -> list[Change]:
+    """What `clean_dataset` does about a check's findings by default, with at most one change to each episode.
+
+    Args:
+        keep: Kinds of finding to leave as they are.
+    """
+    keep, changes = _kinds((), keep)[1], dict[str, Change]()
+    cases = [(f.verdict, case) for f in result.actionable if f.kind not in keep for case in f.cases or [f]]
+    for case in (case for verdict, case in cases if verdict == "drop" and case.episode):
+        changes.setdefault(str(case.episode), Change(str(case.episode), "drop", case.kind, case.message))
+    trims = [case for verdict, case in cases if verdict == "trim"]
+    for case in sorted(trims, key=lambda case: -(case.last_step or 0)):  # the longest counts
+        name, steps = str(case.episode), (case.last_step or 0) + 1
+        changes.setdefault(name, Change(name, "trim", case.kind, case.message, steps))
+    return list(changes.values())
+
+
+def _kinds(drop: Collection[str], keep: Collection[str]) -> tuple[set[str], set[str]]:
+    drop, keep = (
+        {one_of("kind", kind, KINDS) for kind in name_list(name, () if given is None else given)}
+        for name, given in (("drop", drop), ("keep", keep))
+    )
     if both := drop & keep:
         raise ConfigError(f"{listed(sorted(both))} cannot be both dropped and kept")
-    if unusable := keep & {"unreadable", "bad_frame", "missing_camera"}:
+    if unusable := keep & _UNREADABLE:
         raise ConfigError(f"{listed(sorted(unusable))} cannot be kept, since such an episode cannot be read")
-    return {name: "drop" if name in drop else "keep" if name in keep else kind.verdict for name, kind in KINDS.items()}
+    return drop, keep
 
 
-def _next_changes(cases: list[Finding], actions: dict[str, str]) -> list[Change]:
-    """At most one change to each episode."""
-    drops: dict[str, Finding] = {}
-    for case in sorted(cases, key=lambda case: case.original is not None):
-        # A copy stays if its original goes, and is looked at again in the next round.
-        if case.episode is not None and actions[case.kind] == "drop" and case.original not in drops:
-            drops.setdefault(case.episode, case)
-    trims: dict[str, Finding] = {}
-    for case in sorted(cases, key=lambda case: case.last_step or 0):
-        if case.episode is not None and actions[case.kind] == "trim" and case.episode not in drops:
-            trims[case.episode] = case
-    return [
-        *(Change(episode, "drop", case.kind, case.message) for episode, case in drops.items()),
-        *(
-            Change(episode, "trim", case.kind, case.message, (case.last_step or 0) + 1)
-            for episode, case in trims.items()
-        ),
-    ]
+def _with_proven_copies(result: CheckResult, dataset: Dataset) -> CheckResult:
+    """Without the duplicates that differ in a frame that the check did not compare."""
+    episodes = dict(zip(dataset.ids, range(len(dataset)), strict=True))
+    stays: dict[str, bytes | None] = {}  # by original, the digest of the episode that stays for it
+    findings = []
+    for finding in result.findings:
+        if finding.original and result.unchecked_cameras:
+            digest = frames_digest(dataset, dataset[episodes[str(finding.episode)]])
+            if finding.original not in stays:
+                is_here = finding.original in episodes
+                stays[finding.original] = (
+                    frames_digest(dataset, dataset[episodes[finding.original]]) if is_here else digest
+                )
+            if digest is None or digest != stays[finding.original]:
+                continue
+        findings.append(finding)
+    return replace(result, findings=findings)
+
+
+def _changed(dataset: Dataset, earlier: Sequence[Change], new: Sequence[Change]) -> Dataset:
+    dropped = {change.episode for change in new if change.action == "drop"}
+    if dropped and dropped >= set(dataset.ids):
+        kinds = listed(dict.fromkeys(change.kind for change in (*earlier, *new) if change.action == "drop"))
+        raise DatasetError(f"{dataset.path}: no episode would be left after dropping those with: {kinds}")
+    dataset = dataset.select([position for position, name in enumerate(dataset.ids) if name not in dropped])
+    return dataset.trim({change.episode: (change.steps, None) for change in new if change.action == "trim"})
+
+
+def _of_frames_left(cases: Iterable[Finding], source: Dataset, cleaned: Dataset) -> Iterator[Finding]:
+    """The findings about cameras that outlast the trims, with their steps counted from the new start."""
+    lengths = dict(zip(source.ids, source.lengths.tolist(), strict=True))
+    cuts = {name: lengths[name] - length for name, length in zip(cleaned.ids, cleaned.lengths.tolist(), strict=True)}
+    for case in (case for case in cases if case.camera):
+        if case.step is None or case.last_step is None:
+            yield case
+        elif case.episode in cuts and case.last_step >= (cut := cuts[case.episode]):
+            yield replace(case, step=max(0, case.step - cut), last_step=case.last_step - cut)
 
 
 def _by_split(dataset: Dataset) -> Dataset:

@@ -25,9 +25,9 @@ _MOST_OF_A_KIND, _WIDTH = 5, 110
 def check(path: str, quick: bool, strict: bool, list_all: bool, as_json: bool, **reading: Any) -> None:
     """Read every number and decode every frame of the recording at PATH, and say whether it is fit to train on.
 
-    The verdict comes first, with the 'gymreel clean' command that mends what can be mended. The findings follow, the
-    most harmful first. Damage (unreadable or missing files, NaN) gives exit status 1. Suspicious data (such as frozen
-    cameras, jumps, idle starts, duplicate episodes or drifting clocks) is listed for you to judge.
+    The verdict comes first, with the 'gymreel clean' command that removes what is certainly bad. The findings follow,
+    the most harmful first. Damage (unreadable or missing files, NaN) gives exit status 1. Suspicious data (such as
+    frozen cameras, jumps, idle starts, duplicate episodes or drifting clocks) is listed for you to judge.
 
     \b
     Examples:
@@ -56,7 +56,13 @@ def _verdict(result: "CheckResult", command: str | None) -> str:
     lines += [f"What matters most: {verdict.matters_most}"] if verdict.matters_most else []
     lines += [f"Not checked: {'; '.join(verdict.not_checked)}."] if verdict.not_checked else []
     lines = [_wrapped(line) for line in lines]
-    return "\n".join([*lines, *(["To write a cleaned copy:", f"  {printable(command)}"] if command else [])])
+    lines += ["To write a copy without what is certainly bad:", f"  {printable(command)}"] if command else []
+    if doubtful := [f.kind for f in result.actionable if f.verdict == "review" and f.episode is not None]:
+        kinds = ",".join(dict.fromkeys(doubtful))
+        lines.append(
+            _wrapped(f"The episodes to review stay. Once you have seen them, clean's --drop {kinds} drops them.")
+        )
+    return "\n".join(lines)
 
 
 def _findings(result: "CheckResult", most: int | None) -> Iterator[str]:

@@ -48,8 +48,8 @@ def clean(
 ) -> None:
     """Check the recording at PATH, and write what is sound as a new LeRobot set. PATH itself never changes.
 
-    Damaged and duplicate episodes are dropped, and idle starts are trimmed. Other findings of 'gymreel check' stay,
-    unless --drop names their kind.
+    Only what is certainly bad goes: damaged episodes and exact copies are dropped, and idle starts are trimmed. Other
+    findings of 'gymreel check' stay, unless --drop names their kind.
 
     \b
     Examples:

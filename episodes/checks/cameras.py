@@ -7,7 +7,9 @@ from functools import partial
 
 import numpy as np
 
+from ...support.arguments import name_list
 from ...support.errors import DatasetError
+from ...support.terminal import counted
 from ..containers.decoders import Decoders
 from ..containers.tracks import Track
 from ..containers.video import VideoTrack
@@ -16,7 +18,7 @@ from ..decoding.stream import ObservationStream
 from ..episode import Episode
 from ..index.shapes import arms_by_name
 from .findings import Finding, is_shared
-from .motion import FEWEST_STEPS, Joints, Motion, runs
+from .motion import FEWEST_STEPS, Motion, Reference, runs
 
 _THUMBNAIL = (60, 80)
 # Grey levels in a thumbnail: the brightest of a black frame; less than a live sensor's noise; and what a video's
@@ -29,22 +31,29 @@ _MOVED = 0.1  # of the robot's range
 class CameraChecks:
     """The checks on a dataset's cameras. Only the frames of `chosen`, by default all, are decoded."""
 
-    def __init__(self, dataset: Dataset, chosen: Sequence[str] | None) -> None:
-        self._dataset = dataset
+    def __init__(self, dataset: Dataset, chosen: Sequence[str] | None, reference: Reference) -> None:
+        self._dataset, self._reference = dataset, reference
         self._lacking = {name: dict.fromkeys(dataset.episodes_without(name)) for name in dataset.absent_cameras}
         stored = [*dataset.cameras, *dataset.depth_cameras]
         self.names = [name for name in stored if len(self._lacking.get(name, ())) < len(dataset)]
-        self._chosen = self.names if chosen is None else dataset.choose_cameras(chosen)
+        self._chosen = self.names if chosen is None else dataset.choose_cameras(name_list("cameras", chosen))
         self.unchecked = [name for name in self.names if name not in self._chosen]
         self.decoded = 0
-        self._shows_nothing: Counter[str] = Counter()
+        self._blank: Counter[str] = Counter()  # by camera, the episodes in which it is so throughout
+        self._frozen: Counter[str] = Counter()
+
+    @property
+    def dead(self) -> list[str]:
+        """Cameras that have no files, or are blank in every frame."""
+        missing = [name for name in self._lacking if name not in self.names and not self._is_only_declared(name)]
+        return missing + [name for name, count in self._blank.items() if count == len(self._dataset)]
 
     @property
     def empty(self) -> list[str]:
-        """Cameras that have no files, or have shown nothing in most episodes."""
-        count = len(self._dataset)
-        missing = [name for name in self._lacking if name not in self.names and not self._is_only_declared(name)]
-        return missing + [name for name, n in self._shows_nothing.items() if n == count or is_shared(n, count)]
+        """The dead cameras, and those that are blank or frozen throughout most episodes."""
+        counts, episodes = self._blank + self._frozen, len(self._dataset)
+        mostly = [name for name, count in counts.items() if count == episodes or is_shared(count, episodes)]
+        return list(dict.fromkeys([*self.dead, *mostly]))
 
     def absent(self) -> Iterator[Finding]:
         for name, why in self._dataset.absent_cameras.items():
@@ -57,20 +66,33 @@ class CameraChecks:
             else:
                 yield Finding("missing_camera", why, camera=name)
 
-    def of_episode(self, episode: Episode, motion: Motion) -> list[Finding]:
-        cameras = [name for name in self._chosen if episode.id not in self._lacking.get(name, ())]
-        steps = len(episode) + episode.has_final_observation
-        self.decoded += len(cameras) * steps
-        findings = list(_watch(episode, motion, cameras)) if cameras else []
-        whole = (f for f in findings if f.kind != "bad_frame" and (f.step, f.last_step) == (0, steps - 1))
-        self._shows_nothing.update(str(finding.camera) for finding in whole)
+    def of_episode(self, motion: Motion) -> list[Finding]:
+        cameras = [name for name in self._chosen if motion.id not in self._lacking.get(name, ())]
+        findings: list[Finding] = []
+        for watch in _watch(motion.episode, cameras) if cameras else ():
+            self.decoded += len(watch.is_blank)
+            frozen = watch.frozen_runs(self._pose_seen(watch.camera, motion))
+            findings += watch.findings(motion, frozen)
+            self._blank.update([watch.camera] if watch.is_blank.all() else [])
+            self._frozen.update([watch.camera] if frozen == [(0, len(watch.is_blank) - 1)] else [])
         return findings
+
+    def _pose_seen(self, camera: str, motion: Motion) -> np.ndarray:
+        """The joints whose motion a camera must see, in shares of their range. A left one may miss the right arm."""
+        pose, usual = motion.pose, self._reference.usual[motion.pose.column]
+        is_seen = ~usual.is_rate
+        for side, joints in arms_by_name(list(pose.names)).items():
+            if side in camera.lower():
+                is_seen &= np.isin(range(len(is_seen)), joints)
+        if not motion.state:  # what it is told to do is all there is to go by
+            is_seen |= usual.is_rate
+        return pose.values / usual.scales(pose) * is_seen
 
     def _is_only_declared(self, name: str) -> bool:
         return bool(self.names) and name in self._dataset.unrecorded_cameras
 
 
-def _watch(episode: Episode, motion: Motion, cameras: Sequence[str]) -> Iterator[Finding]:
+def _watch(episode: Episode, cameras: Sequence[str]) -> list["_Watch"]:
     """Decode every frame, since damage inside one shows no sooner."""
     steps = range(len(episode) + episode.has_final_observation)
     watches = [_Watch(camera, episode.track(camera), len(steps)) for camera in cameras]
@@ -84,8 +106,7 @@ def _watch(episode: Episode, motion: Motion, cameras: Sequence[str]) -> Iterator
             else:
                 for watch in watches:
                     watch.see(step, observation[watch.camera])
-    for watch in watches:
-        yield from watch.findings(motion)
+    return watches
 
 
 class _Watch:
@@ -96,7 +117,7 @@ class _Watch:
         self._tolerance = _KEYFRAME_NOISE if isinstance(track, VideoTrack) else _NOISE
         self._decoders = Decoders(1)
         self._errors: dict[int, str] = {}
-        self._is_black, self._is_blank, self._is_still, self._is_repeat = np.zeros((4, steps), bool)
+        self._is_black, self.is_blank, self._is_still, self._is_repeat = np.zeros((4, steps), bool)
         self._previous: np.ndarray | None = None
         self._anchor: np.ndarray | None = None  # the last frame that differed, so that slow change adds up
 
@@ -112,42 +133,45 @@ class _Watch:
         frame = thumbnail.astype(np.int16)
         self._is_black[step] = thumbnail.max() <= _BLACK
         is_one_colour = _alike(frame[0], frame[0, 0], _NOISE) and _alike(frame[1:], frame[0], _NOISE)
-        self._is_blank[step] = self._is_black[step] or is_one_colour
-        if not self._is_blank[step] and _alike(frame, self._anchor, self._tolerance):
+        self.is_blank[step] = self._is_black[step] or is_one_colour
+        if not self.is_blank[step] and _alike(frame, self._anchor, self._tolerance):
             self._is_still[step], self._is_repeat[step] = True, _alike(frame, self._previous, _NOISE)
         else:
             self._anchor = frame
         self._previous = frame
 
-    def findings(self, motion: Motion) -> Iterator[Finding]:
-        steps, finding = len(self._is_blank), partial(Finding, episode=motion.id, camera=self.camera)
+    def frozen_runs(self, pose: np.ndarray) -> list[tuple[int, int]]:
+        """The first and last step of each stretch of one frame that lasts throughout, or in which the robot moves."""
+        found = []
+        for second, last in runs(self._is_still):
+            first, count = second - 1, last - second + 2
+            if count >= FEWEST_STEPS and self._is_repeat[second : last + 1].mean() >= _REPEATS:
+                has_moved = np.abs(pose[first : last + 1] - pose[first]).max() > _MOVED
+                found += [(first, last)] if has_moved or count == len(self.is_blank) else []
+        return found
+
+    def findings(self, motion: Motion, frozen: Sequence[tuple[int, int]]) -> Iterator[Finding]:
+        """At most one of each kind, from its first step to its last."""
+        steps, finding = len(self.is_blank), partial(Finding, episode=motion.id, camera=self.camera)
         if bad := list(self._errors):
             message = f"{len(bad)} of {steps} frames of {self.camera} cannot be decoded: {self._errors[bad[0]]}"
             yield finding("bad_frame", message, step=bad[0], last_step=bad[-1])
-        for first, last in runs(self._is_blank):
-            message = f"{self.camera} is {'black' if self._is_black[first] else 'one flat colour'}"
-            extent = "throughout: it is a placeholder, or was off" if last - first + 1 == steps else "for some steps"
-            yield finding("black_camera", message, step=first, last_step=last, pattern=f"{message} {extent}")
-        for second, last in runs(self._is_still):
-            first, count = second - 1, last - second + 2
-            if count < FEWEST_STEPS or self._is_repeat[second : last + 1].mean() < _REPEATS:
-                continue
-            if count == steps:
+        if blank := list(runs(self.is_blank)):
+            text = f"{self.camera} is {'black' if self._is_black[blank[0][0]] else 'one flat colour'}"
+            extent = "throughout: it is a placeholder, or was off" if self.is_blank.all() else "for some steps"
+            message = text if self.is_blank.all() else f"{text} {_extent(blank)}"
+            yield finding("black_camera", message, step=blank[0][0], last_step=blank[-1][1], pattern=f"{text} {extent}")
+        if frozen:
+            message = f"{self.camera} shows one frame {_extent(frozen)}, while the {motion.pose.column} changes"
+            pattern = f"{self.camera} freezes while the {motion.pose.column} changes"
+            if frozen[0] == (0, steps - 1):
                 message = pattern = f"{self.camera} shows one frame throughout"
-            elif _carrier(self.camera, motion.pose).distance_from_start(slice(first, last + 1)).max() > _MOVED:
-                message = f"{self.camera} shows one frame for {count} steps, while the {motion.pose.column} changes"
-                pattern = f"{self.camera} freezes while the {motion.pose.column} changes"
-            else:
-                continue
-            yield finding("frozen_camera", message, step=first, last_step=last, pattern=pattern)
+            yield finding("frozen_camera", message, step=frozen[0][0], last_step=frozen[-1][1], pattern=pattern)
 
 
-def _carrier(camera: str, pose: Joints) -> Joints:
-    """The joints whose motion a camera must see. One on the left wrist may well miss the right arm's."""
-    for side, joints in arms_by_name(list(pose.names)).items():
-        if side in camera.lower():
-            return pose.only(joints)
-    return pose
+def _extent(stretches: Sequence[tuple[int, int]]) -> str:
+    steps = counted(sum(last - first + 1 for first, last in stretches), "step")
+    return f"for {steps}" if len(stretches) == 1 else f"{len(stretches)} times, for {steps} in all"
 
 
 def _alike(one: np.ndarray, other: np.ndarray | None, tolerance: int) -> bool:

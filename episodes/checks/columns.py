@@ -1,34 +1,49 @@
-"""Whole columns: NaN, bad clocks, a sensor that gives the action away, and episodes that are stored twice."""
+"""Checks on whole columns: NaN, clocks, failures, a sensor that gives the action away, and episodes stored twice."""
 
 import hashlib
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
-from ...support.errors import listed
+from ...support.errors import DatasetError, listed
+from ...support.success import success_in
 from ..dataset import Dataset
 from ..episode import Episode
+from ..files import reading
 from .findings import Finding, episode_name
-from .motion import Motion
+from .motion import Reference
 
 _CLOCK = re.compile(r"(.*[\W_])?(time_?stamps?|time)([\W_](s|ms|us|ns))?", re.IGNORECASE)
 _GAP = 1.9  # in steps
 # A clock has drifted once it is off by 1.5 steps; in a short episode, by a twentieth of it, but half a step at least.
 _DRIFT, _DRIFT_SHARE, _LEAST_DRIFT = 1.5, 0.05, 0.5
+_HARMLESS_DRIFT = 0.02  # of the episode, which is how much faster or slower a policy would move
 
 _EXACT, _INEXACT = 1e-4, 1e-2  # what a fit leaves of a joint's deviation
 _MOST_ROWS, _MOST_COLUMNS, _FEWEST_LEVELS = 2000, 256, 10
+_MOST_BUTTONS = 32
+
+Item = TypeVar("Item")
 
 
-def not_finite(episode: Episode) -> Iterator[Finding]:
-    """Opening has refused NaN in actions, observations and rewards already."""
-    for name, values in episode.labels.items():
+def not_finite(episode: Episode, reference: Reference) -> Iterator[Finding]:
+    """NaN or infinity where opening allows it. A label that is never anything but NaN is only unused."""
+    for name, values in {**episode.labels, **episode.observations}.items():
         steps = np.flatnonzero(~np.isfinite(values).reshape(len(values), -1).all(axis=1)).tolist()
-        if steps:
-            message = f"{name} is NaN or infinite at {len(steps)} of {len(values)} steps"
-            yield Finding("not_finite", message, episode.id, steps[0], steps[-1], column=name)
+        if steps and not all(np.isnan(motion.episode.labels.get(name, 0)).all() for motion in reference.sample):
+            pattern = f"{name} is NaN or infinite"
+            message = f"{pattern} at {len(steps)} of {len(values)} steps"
+            yield Finding("not_finite", message, episode.id, steps[0], steps[-1], column=name, pattern=pattern)
+
+
+def failure(episode: Episode) -> Iterator[Finding]:
+    if success_in(episode.metadata) is False:
+        message = "success is marked as false"
+        yield Finding("failed_episode", message, episode.id, column="success", pattern=message)
 
 
 def clock_names(episode: Episode) -> list[str]:
@@ -63,7 +78,8 @@ def _troubles(episode: str, name: str, ticks: np.ndarray, fps: float | None) -> 
     is_regular = (ticks > 0) & (ticks <= _GAP * usual)  # a gap is reported already, and is no drift
     drift = np.r_[0, np.where(is_regular, seconds - 1 / fps, 0).cumsum()]
     allowed = np.clip(_DRIFT_SHARE * len(ticks), _LEAST_DRIFT, _DRIFT)
-    if drifted := np.flatnonzero(np.abs(drift) * fps > allowed).tolist():
+    drifted = np.flatnonzero(np.abs(drift) * fps > allowed).tolist()
+    if drifted and np.abs(drift).max() * fps > _HARMLESS_DRIFT * len(ticks):
         first, worst, rate = drifted[0], int(np.abs(drift).argmax()), float(1 / seconds[is_regular].mean())
         pattern = f"{name} drifts from the rate of {fps:g} Hz: it runs at"
         offsets = " and ".join(f"{drift[step]:+.3g} s at step {step}" for step in dict.fromkeys([first, worst]))
@@ -98,7 +114,7 @@ def leaks(dataset: Dataset, episodes: Sequence[Episode]) -> Iterator[Finding]:
         left, earlier = (_left_by_fit([table[name] for name in sensors], actions) for table in (now, before))
         return is_open & (left < _EXACT) & (earlier > _INEXACT)
 
-    found = {}
+    found: dict[tuple[str, ...], np.ndarray] = {}
     for name in names:
         is_copy = np.abs(actions.T @ now[name]) / len(actions) > 1 - _EXACT**2 / 2
         if name == "state":  # a feedback law is a fair policy, and a target that equals its position is another finding
@@ -133,18 +149,84 @@ def _left_by_fit(sensors: Sequence[np.ndarray], actions: np.ndarray) -> np.ndarr
     return (actions - inputs @ np.linalg.lstsq(inputs, actions, rcond=1e-6)[0]).std(axis=0)
 
 
-class Duplicates:
-    """Remembers a digest of each episode."""
+def duplicates(dataset: Dataset, reference: Reference, unchecked: Collection[str]) -> Iterator[Finding]:
+    """Episodes that equal an earlier one of the recording in everything that they hold.
 
-    def __init__(self) -> None:
-        self._first: dict[bytes, str] = {}
+    Of the `unchecked` cameras, only the first, middle and last frames are compared.
+    """
+    whole, selected = reference.whole, _by_outline(dataset, np.arange(len(dataset)))
+    alike = (
+        selected if dataset.is_whole else _by_outline(whole, np.flatnonzero(np.isin(whole.lengths, dataset.lengths)))
+    )
+    for outline, positions in selected.items():
+        if len(positions) == 1 and dataset.is_whole:
+            continue
+        own = {reference.position(episode): episode for episode in map(dataset.__getitem__, positions)}
+        episodes = {n: whole[n] for n in alike.get(outline, ()) if n < max(own) and n not in own} | own
+        candidates = sorted(episodes.items())
+        for same_numbers in _groups(candidates, lambda item: _numbers_digest(item[1])):
+            for (_, first), *copies in _groups(same_numbers, lambda item: frames_digest(whole, item[1], unchecked)):
+                message = f"it is a copy of {episode_name(first.id)}"
+                yield from (
+                    Finding("duplicate_episode", message, e.id, original=first.id) for n, e in copies if n in own
+                )
 
-    def findings(self, motion: Motion) -> Iterator[Finding]:
-        # Real numbers that vary never agree by chance. Buttons and constants do, unless the state agrees too.
-        is_telling = motion.is_continuous and bool(motion.action.ranges.any())
-        if is_telling or (motion.state and motion.state.ranges.any()):
-            columns = [motion.action] if is_telling else motion.columns
-            digest = hashlib.sha256(b"".join(column.values.tobytes() for column in columns)).digest()
-            if (first := self._first.setdefault(digest, motion.id)) != motion.id:
-                message = f"it has the same actions as {episode_name(first)}"
-                yield Finding("duplicate_episode", message, motion.id, original=first)
+
+def _by_outline(dataset: Dataset, positions: np.ndarray) -> dict[tuple[int, bytes], list[int]]:
+    """These episodes by their length and three of their actions, which rules out most pairs at little cost."""
+    groups, lengths = defaultdict(list), dataset.lengths[positions]
+    if len(positions):
+        actions = [dataset.action_column.at(positions, steps) for steps in (0 * lengths, lengths // 2, lengths - 1)]
+        for position, length, row in zip(positions.tolist(), lengths.tolist(), np.stack(actions, axis=1), strict=True):
+            groups[length, row.tobytes()].append(position)
+    return groups
+
+
+def _groups(items: Sequence[Item], key: Callable[[Item], Hashable | None]) -> list[list[Item]]:
+    """The sets of two or more items with the same key. None is like no other key."""
+    groups = defaultdict(list)
+    for item in items if len(items) > 1 else ():
+        groups[key(item)].append(item)
+    return [group for name, group in groups.items() if name is not None and len(group) > 1]
+
+
+def _numbers_digest(episode: Episode) -> bytes | None:
+    """None where two runs may agree by chance, as buttons and constants do. Real numbers that vary never do."""
+    inputs = [episode.actions, *episode.observations.values()]
+    is_telling = any(values.dtype.kind == "f" and (values != values[0]).any() for values in inputs)
+    if not is_telling and len(np.unique(episode.actions)) <= _MOST_BUTTONS:
+        return None
+    final = episode.sensors_at(len(episode)).values() if episode.has_final_observation else ()
+    columns = [*inputs, *final, *episode.labels.values(), *(() if episode.rewards is None else [episode.rewards])]
+    instructions = [episode.instruction_at(step) for step in range(len(episode))]
+    facts = (episode.terminated, success_in(episode.metadata), episode.wordings, instructions, [*episode.labels])
+    return _digest([ascii(facts).encode(), *columns])
+
+
+def frames_digest(dataset: Dataset, episode: Episode, sampled: Collection[str] = ()) -> bytes | None:
+    """Of an episode's images and large arrays as they are stored, or None if one cannot be read."""
+
+    def stored() -> Iterator[bytes | np.ndarray]:
+        steps = len(episode) + episode.has_final_observation
+        for camera in [*dataset.cameras, *dataset.depth_cameras]:
+            try:
+                track = episode.track(camera)
+            except DatasetError:  # it has no such frames
+                continue
+            places = track.places[[0, steps // 2, steps - 1] if camera in sampled else slice(steps)]
+            with reading(track.path):
+                yield from track.fetch(places.tolist(), None)
+        for name in dataset.arrays:
+            yield from episode.array(name)
+
+    try:
+        return _digest(stored())
+    except DatasetError:
+        return None
+
+
+def _digest(parts: Iterable[bytes | np.ndarray]) -> bytes:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part.tobytes() if isinstance(part, np.ndarray) else part)
+    return digest.digest()

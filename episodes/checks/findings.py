@@ -1,7 +1,7 @@
 """What the checks find, and the verdicts that follow from it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -41,7 +41,7 @@ KINDS = {
     "bad_frame": Kind(
         "Frames that do not decode", "Training stops when it draws such a frame, maybe hours in.", "drop", "drop", True
     ),
-    "not_finite": Kind("NaN or infinity", "One such value makes a loss or a statistic NaN.", "drop", "drop", True),
+    "not_finite": Kind("NaN or infinity", "One such value makes a loss or a statistic NaN.", "drop", "review", True),
     "action_equals_state": Kind(
         "Action equal to state",
         "A policy learns to copy its input. It scores perfectly on the recording, and the robot stands still.",
@@ -90,6 +90,12 @@ KINDS = {
         "review",
         "keep",
     ),
+    "failed_episode": Kind(
+        "Episodes marked as failed",
+        "A policy that imitates them learns to fail. If they did succeed, the mark is wrong.",
+        "keep",
+        "review",
+    ),
     "duplicate_episode": Kind(
         "Duplicate episodes",
         "A copy counts twice in training, and a copy in the test data makes the score too good.",
@@ -116,6 +122,12 @@ KINDS = {
         "Constant joints",
         "An unused joint is harmless, but one that should move points to a dead sensor or a lost command.",
         "review",
+        "keep",
+    ),
+    "lag": Kind(
+        "Lag between action and state",
+        "A slow joint does no harm, and the other checks allow for it. But the two may have been logged out of step.",
+        "keep",
         "keep",
     ),
     "action_is_next_state": Kind(
@@ -209,20 +221,23 @@ def is_shared(count: int, episodes: int) -> bool:
     return count == episodes > 1 or count >= max(3, _MOST * episodes)
 
 
-def in_episodes(count: int, episodes: int) -> str:
-    return "in every episode" if count == episodes else f"in {count:,} of {episodes:,} episodes"
+Pattern = tuple[str, str | None]  # a finding's kind and pattern
 
 
-def merged(findings: Iterable[Finding], episodes: int) -> list[Finding]:
-    """`findings`, with one in place of all those that share a pattern."""
-    groups: dict[tuple[str, str | None], list[Finding]] = defaultdict(list)
+def shared_patterns(findings: Iterable[Finding], episodes: int) -> set[Pattern]:
+    """The patterns that most of so many episodes have."""
+    counts = Counter((kind, text) for kind, text, _ in {(f.kind, f.pattern, f.episode) for f in findings if f.pattern})
+    return {pattern for pattern, count in counts.items() if is_shared(count, episodes)}
+
+
+def merged(findings: Iterable[Finding], shared: Collection[Pattern], episodes: int) -> list[Finding]:
+    """`findings`, with one in place of all those that have the same `shared` pattern."""
+    groups: dict[Pattern, list[Finding]] = defaultdict(list)
     for finding in findings:
         groups[finding.kind, finding.pattern].append(finding)
     result = []
-    for (_, pattern), cases in groups.items():
-        count = len({case.episode for case in cases})
-        is_one = pattern and is_shared(count, episodes)
-        result += [_as_one(cases, in_episodes(count, episodes))] if is_one else cases
+    for pattern, cases in groups.items():
+        result += [_as_one(cases, episodes)] if pattern in shared else cases
     return result
 
 
@@ -236,8 +251,9 @@ def ranked(findings: Iterable[Finding]) -> list[Finding]:
     return sorted(findings, key=harm)
 
 
-def _as_one(cases: Sequence[Finding], where: str) -> Finding:
-    first = cases[0]
+def _as_one(cases: Sequence[Finding], episodes: int) -> Finding:
+    first, count = cases[0], len({case.episode for case in cases})
+    where = "in every episode" if count == episodes else f"in {count:,} of {episodes:,} episodes"
     message = f"{where}, {first.pattern}"
     if amounts := sorted(case.amount for case in cases if case.amount is not None):
         span = " to ".join(dict.fromkeys(figure(amount, 3) for amount in (amounts[0], amounts[-1])))
@@ -245,7 +261,7 @@ def _as_one(cases: Sequence[Finding], where: str) -> Finding:
     joints = tuple(joint for joint, _ in Counter(joint for case in cases for joint in case.joints).most_common())
     return Finding(
         first.kind,
-        f"{message}: {listed(joints)}" if joints else message,
+        f"{message}: {listed(joints)}" if joints and first.pattern != first.message else message,
         joints=joints,
         camera=first.camera,
         column=first.column,
@@ -292,7 +308,9 @@ class CheckResult:
         notes: What the reader ignored or assumed.
         not_checked: What this result says nothing about.
         cameras: The cameras worth keeping. The `empty_cameras` are missing, black or frozen in most episodes.
+        dead_cameras: Those of the empty cameras that show nothing in any episode, so that nothing is lost with them.
         unchecked_cameras: Those whose frames were not decoded.
+        lags: By joint, how many steps the state trails the action, where that could be measured.
     """
 
     findings: list[Finding]
@@ -305,6 +323,9 @@ class CheckResult:
     cameras: list[str] = field(default_factory=list)
     empty_cameras: list[str] = field(default_factory=list)
     unchecked_cameras: list[str] = field(default_factory=list)
+    dead_cameras: list[str] = field(default_factory=list)
+    lags: dict[str, int] = field(default_factory=dict)
+    fps: float | None = None
 
     @property
     def damage(self) -> list[Finding]:
@@ -330,25 +351,33 @@ class CheckResult:
     def verdicts(self) -> dict[str, EpisodeVerdict]:
         """By id, whether to "keep", "trim", "review" or "drop" each episode, once the empty cameras are left out."""
         verdicts: dict[str, EpisodeVerdict] = dict.fromkeys(self.ids, "keep")
-        for finding in self._of_episodes:
+        for finding in self.actionable:
             for episode in finding.episodes:
                 verdicts[episode] = min(verdicts.get(episode, "keep"), finding.verdict, key=VERDICTS.index)
         return verdicts
 
     @property
-    def kinds_to_drop(self) -> list[str]:
-        """The kinds to review that dropping a few episodes would mend."""
-        shared = {finding.kind for finding in self._of_episodes if finding.episode is None}
-        few = [f for f in self._of_episodes if f.verdict == "review" and f.kind not in shared]
-        left = {episode for episode, verdict in self.verdicts.items() if verdict != "drop"}
-        return list(dict.fromkeys(f.kind for f in few)) if left - {f.episode for f in few} else []
-
-    @property
     def can_be_cleaned(self) -> bool:
-        """Whether dropping or trimming episodes, or leaving out a camera, mends anything and leaves something."""
-        is_plain = any(finding.verdict in ("drop", "trim") for finding in self._of_episodes)
+        """Whether `clean` with its defaults, or leaving out a dead camera, mends anything and leaves something."""
         is_anything_left = set(self.verdicts.values()) != {"drop"}
-        return is_anything_left and bool(is_plain or self.kinds_to_drop or self.empty_cameras)
+        is_certain = any(finding.verdict in ("drop", "trim") for finding in self.actionable)
+        return is_anything_left and (is_certain or bool(self.dead_cameras))
+
+    @cached_property
+    def actionable(self) -> list[Finding]:
+        """The findings that count for the episodes' verdicts.
+
+        What an empty camera shows counts against the camera. Where the original of some copies is not among these
+        episodes, the first of them stays.
+        """
+        present, found = set(self.ids), []
+        for finding in self.findings:
+            spoils_episode = finding.severity == "damage" and finding.episodes
+            if finding.original is not None and finding.original not in present:
+                present.add(finding.original)
+            elif spoils_episode or finding.camera not in self.empty_cameras:
+                found.append(finding)
+        return found
 
     @cached_property
     def verdict(self) -> Verdict:
@@ -370,21 +399,18 @@ class CheckResult:
         return {
             "ok": not self.damage,
             "verdict": asdict(self.verdict),
-            **{name: getattr(self, name) for name in ("episodes", "steps", "frames", "notes", "empty_cameras")},
+            **{name: getattr(self, name) for name in ("episodes", "steps", "frames", "notes", "empty_cameras", "lags")},
             "verdicts": self.verdicts,
             "findings": [{**finding.to_dict(), "why": KINDS[finding.kind].why} for finding in self.findings],
         }
-
-    @property
-    def _of_episodes(self) -> list[Finding]:
-        return [finding for finding in self.findings if finding.camera not in self.empty_cameras]
 
     def _fitness(self, counts: Counter[EpisodeVerdict]) -> Fitness:
         is_copy = any(f.kind == "action_equals_state" and len(f.episodes) > self.episodes / 2 for f in self.findings)
         if counts["drop"] == self.episodes or is_copy:
             return "unusable"
-        is_doubtful = any(finding.verdict == "review" for finding in self._of_episodes if not finding.episodes)
-        if counts["review"] or is_doubtful or (self.empty_cameras and not self.cameras):
+        is_doubtful = any(finding.verdict == "review" for finding in self.actionable if not finding.episodes)
+        is_doubtful |= self.empty_cameras != self.dead_cameras or bool(self.empty_cameras and not self.cameras)
+        if counts["review"] or is_doubtful:
             return "needs_review"
         if counts["drop"] or counts["trim"] or self.empty_cameras:
             return "needs_cleaning"

@@ -58,9 +58,9 @@ def test_damage_stops_a_command_unless_skipped(gymreel, recording):
 
 def test_check_exits_with_1_on_damage_only(gymreel, recording):
     assert "no damage, nothing suspicious" in gymreel("check recording --strict").stdout
-    write_episodes(recording / "copies", [sound_episode(0, 30)] * 7)
+    write_episodes(recording / "copies", [sound_episode(0, 30)] * 7, instruction="fold the towel")
     assert "and 2 more" in gymreel("check recording").stdout
-    assert gymreel("check recording --all --strict", 1).stdout.count("same actions") == 7
+    assert gymreel("check recording --all --strict", 1).stdout.count("is a copy of") == 7
     cut(recording / "episode_1.hdf5")
     assert "DAMAGE" in gymreel("check recording", 1).stdout
     first = gymreel.json("check recording", 1)["findings"][0]
@@ -145,18 +145,30 @@ def test_check_opens_with_the_verdict_and_a_command_that_a_shell_reads_back(gymr
     assert text.startswith("Look at the findings before you train on it.\nOf 6 episodes: keep 1")
     command = json.loads(gymreel(line.replace("check", "check --json"), 1).stdout)["verdict"]["command"]
     assert f"\n  {command}\n" in text
-    flags = ["--robot", "raw", "--drop", "frozen_camera,jump"]
+    flags = ["--robot", "raw"]
     assert shlex.split(command) == ["gymreel", "clean", f"./{name}", "-o", f"./{name}-clean", *flags]
 
 
-def test_the_suggested_command_makes_a_recording_fit(gymreel):
+def test_the_suggested_command_leaves_what_a_person_must_judge(gymreel):
     episodes = spoiled_episodes()
     for episode in episodes:
         episode["cameras"] = {**episode["cameras"], "spare": episode["cameras"]["top"] * 0}
     write_episodes(Path("set"), episodes)
     gymreel(gymreel.json("check set", 1)["verdict"]["command"].removeprefix("gymreel "))
-    result = gymreel.json("check set-clean --strict")
+    assert list(gymreel.json("check set-clean")["verdicts"].values()) == ["keep", "keep", "review", "review"]
+    assert "--drop frozen_camera,jump" in gymreel("check set-clean").stdout.replace("\n", " ")
+    gymreel("clean set-clean -o fit --drop frozen_camera,jump")
+    result = gymreel.json("check fit --strict")
     assert (result["verdict"]["fitness"], result["verdict"]["command"], result["episodes"]) == ("fit", None, 2)
+
+
+def test_the_suggested_command_keeps_a_camera_that_shows_something_in_one_episode(gymreel):
+    episodes = [sound_episode(seed, 12) for seed in (0, 1, 2, 3, 3)]
+    for number, episode in enumerate(episodes):
+        episode["cameras"]["spare"] = episode["cameras"]["top"] * (number == 0)
+    write_episodes(Path("set"), episodes)
+    verdict = gymreel.json("check set")["verdict"]
+    assert (verdict["fitness"], verdict["command"]) == ("needs_review", "gymreel clean set -o set-clean")
 
 
 def test_inspect_shows_depth_cameras_arrays_and_metadata(gymreel):

@@ -73,7 +73,7 @@ def test_the_verdict_comes_first_and_each_finding_plays(report):
     write_episodes(Path("set"), episodes)
     page = report("inspect set --on-error skip")
     assert page.text("main > :first-child h2") == "Look at the findings before you train on it."
-    assert page.text("#clean-command") == "gymreel clean set -o set-clean --drop frozen_camera,jump"
+    assert page.text("#clean-command") == "gymreel clean set -o set-clean"
     assert page.text("#scene-title") == "Frozen cameras · episode_3.hdf5"
     rests_on(page, 40, frame=40)
 

@@ -63,7 +63,8 @@ def test_a_copy_stays_when_its_original_goes(gymreel):
 
 
 def test_episodes_that_differ_only_in_their_wait_are_one(gymreel):
-    write_episodes(Path("set"), [waiting(sound_episode(0), 80), waiting(sound_episode(0), 90), sound_episode(1)])
+    episodes = [waiting(sound_episode(0), 80), waiting(sound_episode(0), 90), sound_episode(1)]
+    write_episodes(Path("set"), [episode | {"cameras": {}} for episode in episodes])
     changes = gymreel.json("clean set -o out")["changes"]
     assert [(change["episode"], change["action"]) for change in changes] == [
         ("episode_0.hdf5", "trim"),

@@ -101,13 +101,14 @@ def test_a_camera_without_a_folder_is_a_suspicion_only_beside_a_sound_one(tmp_pa
         ("lerobot-v21", set()),
         ("lerobot-v30", set()),
         ("lerobot-v30-images", {"constant_joint"}),
-        ("lerobot-v20-gr1", {"declared_camera", "constant_joint", "stalled_joint"}),
+        ("lerobot-v20-gr1", {"declared_camera", "constant_joint", "stalled_joint", "lag"}),
         ("rlds-bridge", {"black_camera", "duplicate_episode"}),
         ("lerobot-v21-no-videos", {"missing_camera"}),
         ("d4rl-soccer", set()),
-        ("maniskill-so101", {"constant_joint"}),
+        ("maniskill-so101", {"constant_joint", "failed_episode"}),
         ("robosuite-lift", set()),
-        ("zarr-demogen", {"constant_joint", "jump"}),  # an angle wraps around
+        ("zarr-demogen", {"constant_joint"}),  # an angle wraps around
+        ("robohive", set()),  # some labels are NaN throughout
         ("hdf5-aborted", {"unreadable"}),
     ],
 )

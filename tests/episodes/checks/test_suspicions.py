@@ -3,7 +3,7 @@ import pytest
 
 from gymreel import open_dataset
 from gymreel.episodes.checks import check_dataset, check_recording
-from helpers.checked_recordings import STEPS, sound_episode, write_episodes
+from helpers.checked_recordings import STEPS, sound_episode, spoiled_episodes, write_episodes
 from helpers.lerobot_sets import TOP, episodes_of, write_v2
 from helpers.recordings import write_hdf5
 
@@ -271,7 +271,7 @@ def test_real_teleoperation_without_joint_names(samples, tmp_path, factor, kinds
         episode, size = dataset[number % 2], 1 + number / 50
         actions = episode.actions * size * (factor if number == 1 else 1)
         write_hdf5(tmp_path / f"{number}.h5", {"actions": actions, "state": episode.observations["state"] * size})
-    assert [(finding.kind, finding.episode) for finding in check_recording(tmp_path).findings] == kinds
+    assert [(f.kind, f.episode) for f in check_recording(tmp_path).findings if f.kind != "lag"] == kinds
 
 
 def write_sensors(folder, sensors):
@@ -300,3 +300,104 @@ def test_a_sensor_from_which_the_action_follows(tmp_path, sensors, leak):
     result = check_recording(write_sensors(tmp_path, sensors))
     assert [(f.kind, f.column, len(f.joints)) for f in result.findings] == ([("action_leak", *leak)] if leak else [])
     assert result.verdict.fitness == ("needs_review" if leak else "fit")
+
+
+def lagging(episodes, lag, joints=slice(2, 3)):
+    for seed, episode in enumerate(episodes):
+        episode.update(sound_episode(seed, 300), cameras={})
+        command = np.interp(np.arange(300), [40 + seed, 50 + seed, 150, 280], [0, 1.5, 1.5, 0])
+        episode["actions"][:, joints] = command[:, None]
+        episode["state"][:, joints] = command[(np.arange(300) - lag).clip(0, 299), None]
+
+
+@pytest.mark.parametrize(("lag", "words"), [(25, "trails the action by 25 steps (0.5 s)"), (-3, "is ahead of")])
+def test_lag_is_measured_for_each_joint_reported_once_and_is_no_stall(tmp_path, episodes, lag, words):
+    lagging(episodes, lag)
+    result = check_recording(write_episodes(tmp_path, episodes))
+    (finding,) = result.findings
+    assert (finding.kind, finding.joints, finding.amount) == ("lag", ("left_elbow",), lag)
+    assert words in finding.message
+    assert sorted(result.lags.values()) == sorted([lag] + [2] * 13)
+    assert result.verdict.fitness == "fit"
+
+
+def test_a_joint_that_lags_can_still_stall(found, episodes):
+    lagging(episodes, 25)
+    episodes[1]["state"][:130, 2] = 0
+    assert [(f.kind, f.episode) for f in found()] == [("stalled_joint", SECOND), ("lag", None)]
+
+
+def test_a_joint_that_sags_or_is_pushed_aside_does_not_stall(found, episodes):
+    for episode in episodes:
+        episode["actions"][:, 2:4] *= 0.01
+        episode["state"][:, 2:4] *= 0.01
+        episode["state"][:, 2] -= 0.4
+    episodes[1]["state"][:, 3] += np.interp(np.arange(STEPS), [20, 40, 80, 100], [0, 0.5, 0.5, 0])
+    assert found() == []
+
+
+def test_a_slow_sensor_that_catches_up_does_not_jump(found, episodes):
+    for episode in episodes:
+        episode["state"][:, 2] = episode["state"][np.arange(STEPS) // 8 * 8, 2]
+    assert found() == []
+
+
+def test_a_spike_in_every_episode_is_still_a_jump(found, episodes):
+    for seed, episode in enumerate(episodes):
+        episode["state"][40 + seed, 2] += 2
+    assert [(f.kind, len(f.episodes)) for f in found()] == [("jump", 3)]
+
+
+def test_a_spike_in_metres_beside_degrees(found, episodes):
+    for episode in episodes:
+        episode["actions"][:, 3:] *= 90
+        episode["state"][:, 3:] *= 90
+    episodes[1]["state"][50, 1] += 1.5
+    assert [(f.kind, f.joints) for f in found()] == [("jump", ("left_shoulder",))]
+
+
+def test_a_stuttering_camera_is_one_finding(found, episodes):
+    episodes[1]["cameras"]["top"][:] = episodes[1]["cameras"]["top"][np.arange(STEPS) // 12 * 12]
+    (finding,) = found()
+    assert places([finding]) == [("frozen_camera", SECOND, 0, STEPS - 1)]
+    assert "10 times" in finding.message
+
+
+@pytest.mark.parametrize("spoiled", [[1], [0, 1, 2, 3]])
+@pytest.mark.parametrize("is_named", [True, False])
+def test_a_sign_reversed_in_all_joints_lists_them_all(samples, tmp_path, spoiled, is_named):
+    dataset = open_dataset(samples / "aloha-hdf5")
+    for number in range(4):
+        episode, size = dataset[number % 2], 1 + number / 50
+        state = episode.observations["state"] * size * (-1 if number in spoiled else 1)
+        names = ("action", "observations/qpos") if is_named else ("actions", "state")
+        write_hdf5(tmp_path / f"{number}.h5", dict(zip(names, (episode.actions * size, state), strict=True)))
+    (finding,) = [finding for finding in check_recording(tmp_path).findings if finding.verdict != "keep"]
+    assert (finding.kind, len(finding.joints), len(finding.episodes)) == ("reversed_joint", 14, len(spoiled))
+
+
+@pytest.mark.parametrize(
+    ("successes", "fitness"), [([0, 0, 0], "needs_review"), ([0], "needs_review"), ([1, 0, 1], "fit")]
+)
+def test_episodes_that_are_marked_as_failed(tmp_path, successes, fitness):
+    episodes = [sound_episode(n, 30) | {"extra": {"success": np.full(30, bool(s))}} for n, s in enumerate(successes)]
+    result = check_recording(write_episodes(tmp_path, episodes))
+    assert [(case.kind, case.column) for case in result.cases] == [("failed_episode", "success")] * successes.count(0)
+    assert result.verdict.fitness == fitness
+
+
+def test_a_clock_that_is_a_little_slow_does_no_harm(tmp_path):
+    episodes = episodes_of([600], cameras=())
+    episodes[0]["timestamp"] = np.arange(600) / 29.7
+    assert check_recording(write_v2(tmp_path, episodes)).findings == []
+
+
+def test_each_finding_names_its_evidence(tmp_path):
+    episodes = [*spoiled_episodes()[:4], *map(sound_episode, range(6, 10))]
+    episodes[4]["state"] = episodes[4]["actions"]
+    episodes[5]["state"][:, 2] = episodes[5]["state"][:, 2].clip(-0.02, 0.02)
+    episodes[6]["state"][:, 2] *= -1
+    episodes[7].update({key: episodes[7][key][[0] * STEPS] for key in ("actions", "state")})
+    cases = check_recording(write_episodes(tmp_path, episodes)).cases
+    assert len({case.kind for case in cases}) == 7
+    assert all(case.joints or case.camera or case.column for case in cases)

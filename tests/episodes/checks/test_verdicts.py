@@ -21,7 +21,6 @@ def test_each_episode_gets_one_verdict_and_findings_are_ranked_by_harm(tmp_path)
     assert verdicts == ["keep", "trim", "review", "review", "drop", "drop"]
     assert result.verdict.usable == "Of 6 episodes: keep 1, trim the start of 1, review 2, drop 2."
     assert result.verdict.matters_most.startswith("Episodes that cannot be read, in 1 episode. A loader")
-    assert result.kinds_to_drop == ["frozen_camera", "jump"]
 
     document = json.loads(json.dumps(result.to_dict()))
     assert (document["verdict"]["fitness"], document["verdicts"]) == ("needs_review", result.verdicts)
