@@ -1,7 +1,7 @@
 """The shape of actions: as one flat row and back in their own structure, in chunks, and their spaces as JSON."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, KeysView, Mapping, Sequence, Set
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -56,9 +56,9 @@ class ActionLayout:
             raise ConfigError(f"the action space {space} is empty")
         labels, lows, highs, wholes = zip(*columns, strict=True)
         self.width = len(columns)
-        if names is not None and (isinstance(names, str) or len(names) != self.width):
+        self.labels = list(labels) if names is None else joint_names(names)
+        if len(self.labels) != self.width:
             raise ConfigError(f"names must list the action's {self.width} joints, not {names!r}")
-        self.labels = list(labels if names is None else map(str, names))
         self.low, self.high, self.whole = np.array(lows, float), np.array(highs, float), np.array(wholes)
         self.dtype = np.dtype(float if any(part.space.dtype == float for part in self.parts) else np.float32)
         self.is_vector = isinstance(space, spaces.Box) and len(space.shape) == 1 and space.dtype == self.dtype
@@ -173,6 +173,13 @@ class ActionLayout:
             values = values.astype(part.space.dtype).reshape(flat.shape[:-1] + part.space.shape)
             branch[key] = values[()] if is_whole else values
         return root["action"]
+
+
+def joint_names(names: Any) -> list[str]:
+    """A `names` argument as a list. A set has no order, and text is one name."""
+    if (isinstance(names, Set) and not isinstance(names, KeysView)) or not np.iterable(names):
+        raise ConfigError(f"names must list the action's joints in their order, not {names!r}")
+    return [names] if isinstance(names, str) else [str(name) for name in names]
 
 
 def stored_parts(actions: np.ndarray | Mapping[str, np.ndarray]) -> tuple[StoredPart, ...]:

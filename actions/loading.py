@@ -54,7 +54,7 @@ def fit_tokenizer(
         options: The kind's own, such as `relative=True`, and `horizon=` for the chunks that they will code.
     """
     known = options_of(kind)
-    if "relative" not in known and options.get("relative") is False:
+    if "relative" not in known and isinstance(options.get("relative"), bool | np.bool_) and not options["relative"]:
         del options["relative"]
     for option in options:
         if option not in known:

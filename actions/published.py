@@ -1,6 +1,6 @@
 """The binned tokens of published models, id for id: RT-1's and OpenVLA's."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -76,7 +76,7 @@ class RT1Tokenizer(BinnedTokenizer):
 def _ordered(space: spaces.Space, order: Sequence[str]) -> spaces.Dict:
     if not isinstance(space, spaces.Dict):
         raise ConfigError(f"order goes with a Dict space, not {space}")
-    if isinstance(order, str | set) or not len(order) or len(set(order)) != len(order):
+    if isinstance(order, str | set) or not isinstance(order, Sized) or not len(order) or len(set(order)) != len(order):
         raise ConfigError(f"order must be a list of the space's keys, none of them twice, not {order!r}")
     for key in order:
         if key not in space.spaces:

@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from ..support.arguments import flag, name_list, whole_number
 from ..support.errors import ConfigError, option, unknown
-from .layout import MAX_HORIZON, ActionLayout, chunk_extremes, padded_chunk
+from .layout import MAX_HORIZON, ActionLayout, chunk_extremes, joint_names, padded_chunk
 from .offsets import Offsets
 from .quantities import Quantities, Quantity, is_gripper_name
 
@@ -54,7 +54,7 @@ class Samples:
             self.lengths = [_steps_in(episode) for episode in self._arrays]
         if not isinstance(data, spaces.Space) and not sum(self.lengths):
             raise ConfigError("there are no actions in the data")
-        self.names = None if names is None else list(names)
+        self.names = None if names is None else joint_names(names)
         self.space = self._covering_space() if space is None else space
 
     def episodes(self, layout: ActionLayout, with_state: bool = False) -> Iterator[tuple[np.ndarray, Any]]:
@@ -178,7 +178,10 @@ def _episodes_of(data: Any, what: str) -> list[Any]:
         return [data]
     if isinstance(data, list | tuple) and data and (isinstance(data[0], Mapping) or np.ndim(data[0]) == 2):
         return [episode for item in data for episode in _episodes_of(item, what)]
-    array = np.asarray(data)
+    try:
+        array = np.asarray(data)
+    except ValueError:  # rows of several lengths
+        array = np.array(None)
     if array.ndim < 2 or array.dtype.kind not in "fiub":
         found = f"shape {array.shape}" if array.dtype.kind in "fiub" else f"{data!r:.80}"
         raise ConfigError(f"{what} must be a dataset from open_dataset or an (N, A) array of numbers, not {found}")

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
+from ..support.arguments import as_path
 from ..support.errors import ConfigError, listed
 from ..support.files import PathLike
 from ..support.json_files import FileFormat, plain, write_json
@@ -176,6 +177,8 @@ class Tokenizer(ABC):
     def check_fits(self, target: Any) -> None:
         """Raise a ConfigError unless a dataset or an action space has this tokenizer's joints."""
         is_space = isinstance(target, spaces.Space)
+        if not is_space and not is_dataset(target):
+            raise ConfigError(f"check_fits takes a dataset or an action space, not {target!r:.80}")
         ours, theirs = shapes(self.action_space), shapes(target if is_space else target.action_layout.space)
         if ours != theirs and (is_space or not self._may_skip_entries or not ours.items() <= theirs.items()):
             raise ConfigError(
@@ -199,7 +202,7 @@ class Tokenizer(ABC):
 
     def save(self, path: PathLike) -> None:
         """Write a JSON file, from which `load_tokenizer` gives back the very same tokenizer."""
-        write_json(path, self.to_dict())
+        write_json(as_path("path", path), self.to_dict())
 
     def to_dict(self) -> dict[str, Any]:
         """What `save` writes."""

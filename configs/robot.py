@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..support.arguments import flag, positive_number
+from ..support.arguments import as_path, flag, positive_number
 from ..support.errors import ConfigError, listed, unknown
 from ..support.files import PathLike
 from .yaml_file import read_yaml
@@ -50,7 +50,7 @@ def load_robot(robot: PathLike) -> RobotProfile | None:
     if str(robot).lower() == "raw":
         return None
     built_in = {path.stem: path for path in sorted(_BUILT_IN.glob("*.yaml"))}
-    path = built_in.get(str(robot).lower(), Path(robot).expanduser())
+    path = built_in.get(str(robot).lower(), as_path("robot", robot))
     if not path.suffix and not path.is_file():
         raise ConfigError(f"{unknown('robot', str(robot), [*built_in, 'raw'])}, or the path of a YAML file")
     content = {key: value for key, value in read_yaml(path).items() if value is not None}
