@@ -1,9 +1,9 @@
 """What the numbers of an action or a state mean, and arithmetic that follows that meaning."""
 
-import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -12,13 +12,11 @@ from numpy.typing import ArrayLike
 from ..support.errors import unknown
 from ..support.json_files import plain
 from ..support.lazy import lazy_property
-from .rotations import nearest_angle, nearest_quaternion, nearest_rotvec
+from . import rotations as maths
+from .rotations import QUATERNIONS, RADIANS, nearest_angle
 
 Positions = tuple[int | None, ...]
 """For each column of an action, a column of the state or None."""
-
-RADIANS, DEGREES = 2 * math.pi, 360.0  # a full turn
-QUATERNIONS = ("xyzw", "wxyz", "quaternion")  # the last is one whose order is not known
 
 SPATIAL_WORDS = re.compile(r"\b([qr]?[xyzw]|xyz|pose|quat\w*|rot\w*|orient\w*|euler|rpy|roll|pitch|yaw|translation)\b")
 _FINGER_WORDS = re.compile(r"finger|thumb|pinky|jaw|claw")
@@ -64,6 +62,8 @@ class Quantity:
 class Rotation:
     """Columns that make one rotation. It is a pose if its convention is stated, and not only seen in the data.
 
+    Its methods take arrays whose first axis is its columns.
+
     Attributes:
         form: SciPy's Euler letters, "xyzw", "wxyz", "rotvec", "6d" (a matrix's first two columns), "6d_rows", or
             "quaternion" where the order is not known.
@@ -71,7 +71,7 @@ class Rotation:
         known: Where the form comes from: "profile", "metadata", "names" or "data".
         turn: A full turn, for Euler angles and rotation vectors.
         positive: For a quaternion, the one of its four values that the robot keeps positive, if it does.
-        longest: For a rotation vector, half a turn if the robot's are never longer.
+        is_short: Whether the robot keeps a rotation vector within half a turn, or Euler angles short of their lock.
     """
 
     name: str
@@ -81,7 +81,7 @@ class Rotation:
     known: str = "data"
     turn: float = RADIANS
     positive: int | None = None
-    longest: float | None = None
+    is_short: bool = False
 
     @property
     def is_pose(self) -> bool:
@@ -91,13 +91,25 @@ class Rotation:
     def is_euler(self) -> bool:
         return len(self.form) == 3
 
+    def quaternions(self, values: np.ndarray) -> np.ndarray:
+        return maths.to_quaternion(values, self.form, self.turn)
+
+    def spelled(self, quaternions: np.ndarray) -> np.ndarray:
+        return maths.from_quaternion(quaternions, self.form, self.turn)
+
     def nearest(self, values: np.ndarray, reference: np.ndarray) -> np.ndarray:
-        """The same rotations, as the numbers that are nearest to `reference`. Both hold only this one's columns."""
-        if self.form in QUATERNIONS:
-            return nearest_quaternion(values, reference)
+        """The same rotations, as the numbers that are nearest to `reference`."""
+        return maths.nearest_spelling(values, reference, self.form, self.turn)
+
+    def in_range(self, values: np.ndarray) -> np.ndarray:
+        """The nearest true rotations, as the robot writes them. Euler angles are not yet wrapped."""
+        if self.is_euler:
+            is_beyond = self.is_short & maths.is_beyond_lock(values, self.form, self.turn)
+            return np.where(is_beyond, maths.euler_twin(values, self.form, self.turn), values)
         if self.form == "rotvec":
-            return nearest_rotvec(values, reference, self.turn)
-        return values
+            return self.nearest(values, 0 * values) if self.is_short else values
+        exact = self.nearest(self.spelled(self.quaternions(values)), values)
+        return exact if self.positive is None else exact * np.copysign(1, exact[self.positive])
 
 
 @dataclass(frozen=True)
@@ -148,6 +160,11 @@ class Quantities(Sequence[Quantity]):
         """Whether any column is `turning`. If none is, all arithmetic is plain."""
         return bool(self.turning.any())
 
+    @property
+    def angle_by_angle(self) -> "Quantities":
+        """The same, but each Euler angle wraps by itself, and three are never swapped for their twin."""
+        return replace(self, rotations=tuple(rotation for rotation in self.rotations if not rotation.is_euler))
+
     def of_kind(self, *kinds: str | None) -> np.ndarray:
         """Whether each column is of one of these kinds."""
         return np.array([column.kind in kinds for column in self.columns], bool)
@@ -156,14 +173,12 @@ class Quantities(Sequence[Quantity]):
         """The same actions, with each angle and rotation written as near to `reference` as it can be."""
         if not self.has_rotations:
             return np.asarray(values)
-        values, reference = np.broadcast_arrays(_floats(values), reference)
-        result = values.copy()
-        for number, column in enumerate(self.columns):
-            if column.turn:
-                result[..., number] = nearest_angle(values[..., number], reference[..., number], column.turn)
-        for rotation in self.rotations:
-            own = list(rotation.columns)
-            result[..., own] = rotation.nearest(result[..., own], reference[..., own])
+        result, reference = _new_floats(values, reference), np.asarray(reference)
+        ours, theirs = by_column(result), by_column(reference, result.ndim)
+        for number, turn in self._angles:
+            ours[number] = nearest_angle(ours[number], theirs[number], turn)
+        for rotation, own in self._rotations:
+            ours[own] = rotation.nearest(ours[own], theirs[own])
         return result
 
     def difference(self, values: ArrayLike, reference: ArrayLike) -> np.ndarray:
@@ -174,29 +189,112 @@ class Quantities(Sequence[Quantity]):
         """The same steps without the jumps that wrapping makes. Time is the last axis but one."""
         if not self.has_rotations:
             return np.asarray(values)
-        result = _floats(values).copy()
-        for number, column in enumerate(self.columns):
-            if column.turn:
-                turns = np.nan_to_num(np.rint(np.diff(result[..., number]) / column.turn)).cumsum(axis=-1)
-                result[..., 1:, number] -= column.turn * turns
-        for rotation in self.rotations:
-            result[..., list(rotation.columns)] = _continuous(rotation, result[..., list(rotation.columns)])
+        result = _new_floats(values)
+        columns = by_column(result)
+        for number, turn in self._angles:
+            columns[number, ..., 1:] -= turn * np.nan_to_num(np.rint(np.diff(columns[number]) / turn)).cumsum(axis=-1)
+        for rotation, own in self._rotations:
+            columns[own] = _continuous(rotation, columns[own])
         return result
+
+    def in_range(self, values: ArrayLike) -> np.ndarray:
+        """The same actions as the robot writes them: angles in its range, and true rotations on its branch."""
+        if not self.has_rotations:
+            return np.asarray(values)
+        result = _new_floats(values)
+        columns = by_column(result)
+        for rotation, own in self._rotations:
+            columns[own] = rotation.in_range(columns[own])
+        for number, turn in self._angles:
+            if (low := self.columns[number].low) is not None:
+                columns[number] = nearest_angle(columns[number], low + turn / 2, turn)
+        return result
+
+    def mean(self, values: ArrayLike, weights: ArrayLike | None = None) -> np.ndarray:
+        """The mean along the first axis, with a weight for each entry of it. That of +3.13 and -3.13 is π."""
+        values = np.asarray(values)
+        weights = np.ones(len(values)) if weights is None else np.asarray(weights, float)
+        weights = weights.reshape(weights.shape + (1,) * (values.ndim - weights.ndim))
+        weights = weights / weights.sum(axis=0)
+        if not self.has_rotations:
+            return (values * weights).sum(axis=0)
+        middle = (values * weights).sum(axis=0)
+        for number, turn in self._angles:
+            direction = (np.exp(values[..., number] * (1j * RADIANS / turn)) * weights[..., 0]).sum(axis=0)
+            middle[..., number] = nearest_angle(np.angle(direction) * (turn / RADIANS), values[0, ..., number], turn)
+        result = (self.nearest(values, middle) * weights).sum(axis=0)
+        for rotation, own in self._rotations:
+            each = by_column(values)[own].astype(float)
+            mean = maths.mean_quaternion(rotation.quaternions(each), weights[..., 0])
+            by_column(result)[own] = rotation.nearest(rotation.spelled(mean), each[:, 0])
+        return self.in_range(result)
+
+    def interpolate(self, start: ArrayLike, end: ArrayLike, share: ArrayLike) -> np.ndarray:
+        """That share of the short way from `start` to `end`. `share` is a number, or has a last axis of length 1."""
+        result = np.asarray(start + self.difference(end, start) * share)
+        for rotation, own in self._rotations:
+            first, last = (by_column(np.asarray(each, float), result.ndim)[own] for each in (start, end))
+            origin = rotation.quaternions(first)
+            whole_way = maths.compose(rotation.quaternions(last), maths.inverse(origin))
+            between = maths.compose(maths.scaled(whole_way, by_column(np.atleast_1d(share), result.ndim)), origin)
+            by_column(result)[own] = rotation.nearest(rotation.spelled(between), first)
+        return self.in_range(result)
+
+    def combined(self, steps: ArrayLike) -> np.ndarray:
+        """One action in place of those along the last axis but one: the last target, all moves, the mean velocity."""
+        steps = np.asarray(steps)
+        result = steps[..., -1, :].copy()
+        moves, rates = self.of_kind("move"), self.of_kind("velocity", "force")
+        result[..., moves], result[..., rates] = steps[..., moves].sum(axis=-2), steps[..., rates].mean(axis=-2)
+        for rotation, own in self._rotations:
+            if moves[own].all():
+                each = np.moveaxis(rotation.quaternions(by_column(steps)[own]), -1, 0)
+                by_column(result)[own] = rotation.spelled(reduce(lambda done, then: maths.compose(then, done), each))
+        return result
+
+    def divided(self, action: ArrayLike, parts: float) -> np.ndarray:
+        """The action that does the same when it is given `parts` times. Only moves change."""
+        action, moves = _new_floats(action), self.of_kind("move")
+        result = np.where(moves, action / parts, action)
+        for rotation, own in self._rotations:
+            if moves[own].all():
+                whole = rotation.quaternions(by_column(action)[own])
+                by_column(result)[own] = rotation.spelled(maths.scaled(whole, 1 / parts))
+        return result
+
+    def pose_errors(self, values: ArrayLike, reference: ArrayLike) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        """For each pose by name, the distance between the two and their angle in degrees. No position gives NaN."""
+        if not self.poses:
+            return {}
+        ours, theirs = map(by_column, np.broadcast_arrays(np.asarray(values, float), np.asarray(reference, float)))
+        errors = {}
+        for pose in self.poses:
+            own, place = list(pose.columns), list(pose.position)
+            degrees = maths.degrees_between(pose.quaternions(ours[own]), pose.quaternions(theirs[own]))
+            distance = np.linalg.norm(ours[place] - theirs[place], axis=0) if place else np.nan * degrees
+            errors[pose.name] = distance, degrees
+        return errors
 
     def centre(self, rows: np.ndarray) -> np.ndarray:
         """A reference for `nearest` that puts the jump of each angle and rotation where these rows do not go."""
         centre = rows.mean(axis=0, dtype=float)
-        for number, column in enumerate(self.columns):
-            if column.turn:
-                centre[number] = _middle_of_arc(rows[:, number].astype(float), column.turn)
-        for rotation in self.rotations:
+        for number, turn in self._angles:
+            centre[number] = _middle_of_arc(rows[:, number].astype(float), turn)
+        for rotation, own in self._rotations:
             if not rotation.is_euler:
-                own = rows[:, list(rotation.columns)].astype(float)
-                middle = own[len(own) // 2]
-                for _ in range(3):
-                    middle = rotation.nearest(own, middle).mean(axis=0)
-                centre[list(rotation.columns)] = middle
+                values = rows.T[own].astype(float)
+                mean = maths.mean_quaternion(rotation.quaternions(values), np.ones(1))
+                middle = rotation.nearest(rotation.spelled(mean), centre[own])
+                centre[own] = rotation.nearest(values, middle[:, None]).mean(axis=1)
         return centre
+
+    @lazy_property
+    def _angles(self) -> list[tuple[int, float]]:
+        return [(number, column.turn) for number, column in enumerate(self.columns) if column.turn]
+
+    @lazy_property
+    def _rotations(self) -> list[tuple[Rotation, list[int]]]:
+        return [(rotation, list(rotation.columns)) for rotation in self.rotations]
 
     def to_dict(self) -> dict[str, Any]:
         """As plain JSON."""
@@ -212,19 +310,29 @@ class Quantities(Sequence[Quantity]):
         return cls(tuple(Quantity(**entry) for entry in fields["columns"]), tuple(rotations))
 
 
-def _floats(values: ArrayLike) -> np.ndarray:
+def by_column(values: np.ndarray, axes: int = 0) -> np.ndarray:
+    """A view with the last axis first. It broadcasts with that of an array with so many `axes`."""
+    values = values[(None,) * (axes - values.ndim)]
+    return values.transpose(-1, *range(values.ndim - 1))
+
+
+def _new_floats(values: ArrayLike, beside: ArrayLike = 0) -> np.ndarray:
+    """A copy that can be written to, in the shape that it has beside another array."""
     array = np.asarray(values)
-    return array if array.dtype.kind == "f" else array.astype(float)
+    result = np.empty(np.broadcast(array, beside).shape, array.dtype if array.dtype.kind == "f" else float)
+    result[...] = array
+    return result
 
 
 def _continuous(rotation: Rotation, steps: np.ndarray) -> np.ndarray:
-    before, after = steps[..., :-1, :], steps[..., 1:, :]
-    jumps = (np.abs(rotation.nearest(after, before) - after) > 0).any(axis=-1)
+    """`steps` has the rotation's columns first and time last, and is changed."""
+    before, after = steps[..., :-1], steps[..., 1:]
+    jumps = (np.abs(rotation.nearest(after, before) - after) > 0).any(axis=0)
     if rotation.form in QUATERNIONS:
-        after[jumps.cumsum(axis=-1) % 2 == 1] *= -1
+        after[:, jumps.cumsum(axis=-1) % 2 == 1] *= -1
     elif jumps.any():
-        for step in range(np.nonzero(jumps)[-1].min(), after.shape[-2]):
-            after[..., step, :] = rotation.nearest(after[..., step, :], before[..., step, :])
+        for step in range(np.nonzero(jumps)[-1].min(), after.shape[-1]):
+            after[..., step] = rotation.nearest(after[..., step], np.nan_to_num(before[..., step]))
     return steps
 
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...actions.quantities import DEGREES, QUATERNIONS, RADIANS, Quantities, Rotation
-from ...actions.rotations import nearest_angle, nearest_rotvec
+from ...actions.quantities import Quantities, Rotation
+from ...actions.rotations import DEGREES, QUATERNIONS, RADIANS, is_beyond_lock, nearest_angle, nearest_spelling
 
 _FEWEST_STEPS = 16  # for a correlation or a share of the steps to mean something
 _MOST_STEPS, _MOST_COLUMNS = 2000, 512  # that are compared with each other
@@ -94,9 +94,10 @@ def rotation_vectors(steps: Steps, columns: Sequence[int]) -> list[tuple[tuple[i
             before, after = steps.pairs(run)
             jumps = np.square(after - before).sum(axis=1) > (turn / 2) ** 2
             if jumps.any():
+                before, after = before[jumps].T, after[jumps].T
                 as_vector, as_angles = (
-                    np.linalg.norm(nearest(after[jumps], before[jumps], turn) - before[jumps], axis=1).mean() / turn
-                    for nearest in (nearest_rotvec, nearest_angle)
+                    np.linalg.norm(nearest - before, axis=0).mean() / turn
+                    for nearest in (nearest_spelling(after, before, "rotvec", turn), nearest_angle(after, before, turn))
                 )
                 if as_vector < min(0.05, as_angles / 2):
                     found.append((as_vector, run, turn))
@@ -113,7 +114,9 @@ def with_range(steps: Steps, rotation: Rotation) -> Rotation:
     values = steps.rows[:, rotation.columns]
     if rotation.form == "rotvec":
         is_short = np.linalg.norm(values, axis=1).max() <= rotation.turn * (0.5 + _ROUNDING)
-        return replace(rotation, longest=rotation.turn / 2 if is_short else None)
+        return replace(rotation, is_short=bool(is_short))
+    if rotation.is_euler:
+        return replace(rotation, is_short=not is_beyond_lock(values.T, rotation.form, rotation.turn).any())
     if rotation.form in QUATERNIONS:
         # A robot that keeps a value positive flips the quaternion where that value reaches 0.
         flips = np.multiply(*steps.pairs(rotation.columns)).sum(axis=1) < 0
@@ -157,6 +160,7 @@ class Pairing:
     """Compares each column of the action with each column of the state. Its tables have a row for each joint."""
 
     def __init__(self, actions: Steps, states: Steps, action: Quantities, state: Quantities) -> None:
+        action, state = action.angle_by_angle, state.angle_by_angle
         self._action, self._state, self._episodes = action, state, len(actions.episodes)
         at = _steps_to_compare(actions, states)
         following = np.minimum(at + 1, len(states.rows) - 1)
@@ -246,7 +250,7 @@ class Pairing:
             for rotation in own.rotations:
                 values = ours[:, rotation.columns]
                 for run in () if rotation.is_euler else _runs(range(theirs.shape[1]), values.shape[1]):
-                    apart = np.square(rotation.nearest(values, theirs[:, run]) - theirs[:, run]).mean(axis=0)
+                    apart = np.square(rotation.nearest(values.T, theirs[:, run].T).T - theirs[:, run]).mean(axis=0)
                     if apart.sum() < 0.1 * np.square(values).sum(axis=1).mean():
                         table[rotation.columns, run] = np.minimum(table[rotation.columns, run], apart)
         return errors

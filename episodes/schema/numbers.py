@@ -14,9 +14,6 @@ import numpy as np
 
 from ...actions.layout import ActionLayout
 from ...actions.quantities import (
-    DEGREES,
-    QUATERNIONS,
-    RADIANS,
     SPATIAL_WORDS,
     Quantities,
     Quantity,
@@ -24,6 +21,7 @@ from ...actions.quantities import (
     is_gripper_name,
     words_of,
 )
+from ...actions.rotations import DEGREES, QUATERNIONS, RADIANS
 from ...configs.robot import RobotProfile
 from . import evidence
 from .evidence import Steps
@@ -162,6 +160,7 @@ def find_quantities(
         state.settle(evidence.velocities(state.steps, state.quantities()), "kind", "velocity", "data")
     for vector, kind in ((action, "target"), (state, "position")):
         _remaining_kinds(vector, kind)
+    _rotations_by_kind(action)
     return action.quantities(), state.quantities()
 
 
@@ -324,6 +323,19 @@ def _remaining_kinds(vector: Findings, kind: str) -> None:
             vector.settle([column], "kind", kind, "data")
         elif _PLACE_WORDS.search(vector.words[column]):
             vector.settle([column], "kind", kind, "names")
+
+
+def _rotations_by_kind(action: Findings) -> None:
+    """A speed of turning is no rotation. A quaternion that is a move shows its order, since its w is near ±1."""
+    rates = {column for column, facts in enumerate(action.facts) if facts.get("kind") in ("velocity", "force")}
+    for column in rates:
+        action.facts[column].pop("turn", None)
+        action.known[column].pop("turn", None)
+    action.rotations = [rotation for rotation in action.rotations if rates.isdisjoint(rotation.columns)]
+    for number, rotation in enumerate(action.rotations):
+        if rotation.form == "quaternion" and action.facts[rotation.columns[0]].get("kind") == "move":
+            first, *_, last = np.abs(action.steps.rows[:, rotation.columns]).mean(axis=0)
+            action.rotations[number] = replace(rotation, form="wxyz" if first > last else "xyzw", known="data")
 
 
 def _common_name(names: Sequence[str]) -> str:

@@ -31,6 +31,17 @@ def read(values, form, degrees=False):
     return Rotation.from_rotvec(values, degrees) if form == "rotvec" else Rotation.from_euler(form, values, degrees)
 
 
+def hard_rotations(form, seed=0):
+    """20 of any kind, and then some at and near the form's gimbal lock, half a turn and no turn."""
+    rng, form = np.random.default_rng(seed), form if len(form) == 3 else "xyz"
+    near = np.array([0, 1e-9, -1e-7, 1e-5, -1e-3, 1e-2])
+    locks = np.add.outer([0, np.pi] if form[0] == form[2] else [-np.pi / 2, np.pi / 2], near).ravel()
+    locked = Rotation.from_euler(form, np.c_[rng.uniform(-3, 3, 12), locks, rng.uniform(-3, 3, 12)])
+    axes = np.r_[np.eye(3), Rotation.random(9, random_state=seed).apply([1, 0, 0])]
+    turns = Rotation.from_rotvec(axes * np.r_[np.pi + near, near][:, None])
+    return Rotation.concatenate([Rotation.random(20, random_state=seed), locked, turns])
+
+
 def waves(steps, width, seed):
     rng = np.random.default_rng(seed)
     return np.sin(np.arange(steps)[:, None] * rng.uniform(0.03, 0.09, width) + rng.uniform(0, 6, width))
