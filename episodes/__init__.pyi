@@ -3,7 +3,6 @@ from .checks import check_recording as check_recording
 from .cleaning import Change as Change
 from .cleaning import Cleaning as Cleaning
 from .cleaning import clean_dataset as clean_dataset
-from .column import Column as Column
 from .containers.tracks import EncodedTrack as EncodedTrack
 from .containers.tracks import ImageFiles as ImageFiles
 from .containers.tracks import RawTrack as RawTrack
@@ -24,4 +23,5 @@ from .formats.reader import Reader as Reader
 from .opening import open_dataset as open_dataset
 from .schema.numbers import DatasetSchema as DatasetSchema
 from .schema.scan import Scan as Scan
+from .store import Column as Column
 from .transitions import Transitions as Transitions

@@ -12,17 +12,17 @@ from ..configs.robot import load_robot
 from ..support.arguments import flag, name_list, one_of
 from ..support.errors import ConfigError, DatasetError
 from ..support.files import PathLike
-from .column import Spans
 from .dataset import Dataset
 from .files import FileTree
 from .formats import find_reader
 from .formats.reader import Damage, DamageError, Part
 from .hub import fetch_episodes, fetch_metadata, is_hub_id
 from .index.index import Index
-from .index.shapes import Schema
+from .index.shapes import CommonShapes
 from .recording import Recording
 from .schema.roles import ColumnKeys
 from .selection import ChosenEpisodes
+from .store import Spans
 
 
 def open_dataset(
@@ -55,7 +55,7 @@ def open_dataset(
     """
     skip = one_of("on_error", on_error, ("raise", "skip")) == "skip"
     profile = None if robot is None else load_robot(robot)
-    keys = ColumnKeys(_as_names(action_key), _as_names(state_key))
+    keys = ColumnKeys(_column_names("action_key", action_key), _column_names("state_key", state_key))
     location = fetch_metadata(str(path)) if is_hub_id(path) else _existing(path)
     reader = find_reader(FileTree.walk(location), keys, format)
     chosen = ChosenEpisodes(reader, split, episodes)
@@ -69,13 +69,13 @@ def open_dataset(
     skipped = {n: Damage(chosen.ids[n], each.reason, each.step) for n, each in damage.items()}
     if not is_readable.any():
         raise _nothing_readable(location, list(skipped.values()))
-    schema = Schema(index, chosen.rows[is_readable])
+    shapes = CommonShapes(index, chosen.rows[is_readable])
     frame_options = {}
     if swap_red_blue is not None:
-        frame_options["swapped"] = _named_cameras("swap_red_blue", swap_red_blue, schema.colour_cameras)
+        frame_options["swapped"] = _named_cameras("swap_red_blue", swap_red_blue, shapes.colour_cameras)
     if mirror is not None:
-        frame_options["mirrored"] = _named_cameras("mirror", mirror, list(schema.cameras))
-    recording = Recording(index, schema, profile, frame_options)
+        frame_options["mirrored"] = _named_cameras("mirror", mirror, list(shapes.cameras))
+    recording = Recording(index, shapes, profile, frame_options)
     recording = _with_usual_robot(recording) if robot is None else recording
 
     for position, reason in _unfit(recording, chosen.rows, is_readable, skip).items():
@@ -87,7 +87,7 @@ def open_dataset(
     if not is_readable.any():
         raise _nothing_readable(location, listing)
     ids, spans = list(compress(chosen.ids, is_readable)), Spans.entire(recording, chosen.rows[is_readable])
-    return Dataset(recording, location, chosen.is_everything, spans, ids, listing, chosen.splits, chosen.split)
+    return Dataset(spans, ids, location, chosen.is_everything, listing, chosen.splits, chosen.split)
 
 
 def _existing(path: PathLike) -> Path:
@@ -101,8 +101,10 @@ def _existing(path: PathLike) -> Path:
     return location.resolve() if location.is_dir() else location.parent.resolve() / location.name
 
 
-def _as_names(key: str | Sequence[str] | None) -> tuple[str, ...]:
-    return (key,) if isinstance(key, str) else tuple(key or ())
+def _column_names(keyword: str, key: str | Sequence[str] | None) -> tuple[str, ...]:
+    if isinstance(key, set | frozenset) and len(key) > 1:
+        raise ConfigError(f"{keyword} must be a list, since the order of its columns matters, not the set {key!r}")
+    return () if key is None else tuple(name_list(keyword, key))
 
 
 def _is_among(chosen: ChosenEpisodes) -> Callable[[Part, int], bool]:
@@ -113,7 +115,7 @@ def _is_among(chosen: ChosenEpisodes) -> Callable[[Part, int], bool]:
 
 
 def _named_cameras(keyword: str, value: bool | Sequence[str], cameras: list[str]) -> list[str]:
-    if not isinstance(value, str | list | tuple | set):
+    if not isinstance(value, Iterable):
         return cameras if flag(keyword, value) else []
     return [one_of(f"camera in {keyword}", name, cameras) for name in name_list(keyword, value)]
 
@@ -125,7 +127,7 @@ def _with_usual_robot(recording: Recording) -> Recording:
         robot = replace(robot, action_divisors={}) if reader.keys.action else robot
         robot = replace(robot, state_divisors={}) if reader.keys.state else robot
         with suppress(DatasetError):
-            return recording.with_robot(robot)
+            return Recording(recording.index, recording.shapes, robot, recording.frame_options)
     return recording
 
 
@@ -133,7 +135,7 @@ def _unfit(recording: Recording, rows: np.ndarray, is_readable: np.ndarray, skip
     """Why readable episodes are left out, by position. A camera that none of them has is no reason."""
     positions, reasons = np.flatnonzero(is_readable), dict[int, str]()
     for camera, lacking in recording.lacking(rows[positions]).items():
-        if skip and camera in recording.schema.colour_cameras:
+        if skip and camera in recording.shapes.colour_cameras:
             reasons |= {n: recording.why_absent(rows[n], camera) for n in positions[lacking].tolist()}
     return reasons | {int(positions[n]): reason for n, reason in recording.misfits(rows[positions]).items()}
 

@@ -11,46 +11,102 @@ from ..configs.robot import RobotProfile
 from ..support.errors import DatasetError, option
 from ..support.lazy import lazy_property
 from .containers.tracks import Track
+from .formats.reader import COLOUR_ORDER, MIRRORING, Reader
 from .index.checking import ACTION, CAMERA, LABEL, REWARD, STATE
-from .index.index import Index
-from .index.packing import PackedEpisode, Variant
-from .index.shapes import Schema
+from .index.index import Index, StoredColumn, StoredInstructions, instruction_at
+from .index.packing import INSTRUCTIONS, METADATA, PackedEpisode, Variant
+from .index.shapes import CommonShapes
 from .schema.endings import ENDS_IN_NAN
 from .schema.numbers import DatasetSchema, Findings, find_quantities
 from .schema.scan import CLOCKS, measured_rate
+from .selection import ChosenEpisodes
+from .store import INSTRUCTION, ColumnReader, Description, EpisodeStore, Origin, Spans
 
 # The sample that shows what the numbers mean: so many episodes, from fewer files where each file holds many.
 _SAMPLED_EPISODES, _FEWEST_SAMPLED, _MOST_SAMPLED_NUMBERS = 200, 8, 4_000_000
 
 # For "swapped" and "mirrored", where the user has said so, the cameras that are.
 FrameOptions = Mapping[str, Collection[str]]
+_SETTLED_BY = {"swapped": COLOUR_ORDER, "mirrored": MIRRORING}
 
 
-class Recording:
-    """What the datasets and episodes that come from one opening share."""
+class Recording(EpisodeStore):
+    """The store that the datasets and episodes from one opening share."""
 
-    def __init__(self, index: Index, schema: Schema, robot: RobotProfile | None, frame_options: FrameOptions) -> None:
-        self.index, self.schema, self.robot = index, schema, robot
-        self.layout, self.action_names, self.state_names = schema.layout, schema.action_names, schema.state_names
-        self.dtypes = dict(schema.dtypes)
+    def __init__(
+        self, index: Index, shapes: CommonShapes, robot: RobotProfile | None, frame_options: FrameOptions
+    ) -> None:
+        self.index, self.shapes, self.robot = index, shapes, robot
+        self.layout, self.action_names, self.state_names = shapes.layout, shapes.action_names, shapes.state_names
+        self.dtypes = dict(shapes.dtypes)
         self.frame_options = frame_options
+        self.steps, self.terminated = index.rows["steps"], index.rows["terminated"]
+        self.has_final_observation = index.rows["has_final_observation"]
+        self.has_instruction, self.last_rewards = index.rows["has_instruction"], index.rows["last_reward"]
         self._divisors: dict[str, np.ndarray] = {}
         self._appended: dict[str, int] = {}  # labels, each with its width
         if robot:
             self._adopt(robot)
 
-    def with_robot(self, robot: RobotProfile | None) -> "Recording":
-        return Recording(self.index, self.schema, robot, self.frame_options)
+    def __reduce__(self) -> tuple[Any, ...]:
+        known = {name: value for name, value in vars(self).items() if name in ("rate", "schema")}
+        return Recording, (self.index, self.shapes, self.robot, self.frame_options), known
 
-    def with_index(self, index: Index) -> "Recording":
-        return Recording(index, self.schema, self.robot, self.frame_options)
+    @lazy_property
+    def description(self) -> Description:
+        reader, shapes = self.index.reader, self.shapes
+        stored = dict.fromkeys(name for variant in self.index.variants.values() for name in variant.columns)
+        return Description(
+            format=reader.name,
+            robot=self.robot.name if self.robot else None,
+            fps=self.rate[0],
+            layout=self.layout,
+            action_names=self.action_names,
+            state_names=self.state_names,
+            action_groups=shapes.action_groups,
+            state_groups=shapes.state_groups,
+            sensors=shapes.sensors,
+            cameras=shapes.cameras,
+            depth_cameras=shapes.depth_cameras,
+            unrecorded_cameras=[name for name in reader.unrecorded_cameras if name not in shapes.cameras],
+            arrays=shapes.arrays,
+            labels=[name.removeprefix(LABEL) for name in stored if name.startswith(LABEL)],
+            dtypes=self.dtypes,
+            declared_space=None if self.robot else reader.action_space,
+            default_split=reader.default_split,
+            notes=[*reader.notes, *(f"the column {name} is left out" for name in shapes.left_out)],
+            assumed=self._assumed(),
+        )
+
+    @property
+    def readers(self) -> list[Reader]:
+        return [self.index.reader]
+
+    def episode(self, row: int) -> "_RecordedEpisode":
+        return _RecordedEpisode(self, row)
+
+    def column_reader(self, name: str, rows: np.ndarray, starts: np.ndarray) -> ColumnReader:
+        return _Instructions(self.index, rows, starts) if name == INSTRUCTION else _Numbers(self, name, rows, starts)
+
+    def whole(self) -> tuple[Spans, list[str]]:
+        index, chosen = self.index, ChosenEpisodes(self.index.reader, "all", None)
+        index = index if chosen.parts == index.parts else Index(index.reader, chosen.parts, earlier=index)
+        whole = self._with_index(index)
+        kept = np.flatnonzero(np.isin(chosen.rows, whole._usable(chosen.rows)))
+        return Spans.entire(whole, chosen.rows[kept]), [chosen.ids[position] for position in kept.tolist()]
+
+    def with_robot(self, robot: RobotProfile | None, rows: np.ndarray) -> "Recording":
+        recording = Recording(self.index, self.shapes, robot, self.frame_options)
+        if reasons := list(recording.misfits(rows).values()):
+            raise DatasetError(reasons[0])
+        return recording
 
     @lazy_property
     def rate(self) -> tuple[float | None, str | None]:
         """The steps in a second, and where that comes from."""
         reader = self.index.reader
         rates = {
-            "metadata": reader.fps or next(iter(self.schema.rates), None),
+            "metadata": reader.fps or next(iter(self.shapes.rates), None),
             "profile": self.robot.fps if self.robot else None,
         }
         if not any(rates.values()):
@@ -58,21 +114,18 @@ class Recording:
         return next(((fps, source) for source, fps in rates.items() if fps), (None, None))
 
     @lazy_property
-    def meaning(self) -> DatasetSchema:
-        """What `Dataset.schema` gives."""
-        shapes, declared = self.schema, self.index.reader.declared_groups
+    def schema(self) -> DatasetSchema:
+        shapes, declared = self.shapes, self.index.reader.declared_groups
         actions, states = self._sample()
         action = Findings(self.action_names, actions, shapes.action_groups, declared("action"))
         state = Findings(self.state_names, states, shapes.state_groups, declared("state"))
-        stored = {name: None for variant in self.index.variants.values() for name in variant.columns}
-        labels = [name for name in stored if name.startswith(LABEL) and name not in self._appended]
         roles = {
             "sensors": list(shapes.sensors),
             "cameras": list(shapes.colour_cameras),
             "depth_cameras": list(shapes.depth_cameras),
             "arrays": list(shapes.arrays),
             "reward": [REWARD] if REWARD in self.dtypes else [],
-            "labels": [name.removeprefix(LABEL) for name in labels],
+            "labels": [name for name in self.description.labels if LABEL + name not in self._appended],
         }
         return DatasetSchema(*find_quantities(action, state, self.layout, self.robot, self.rate[0]), roles, *self.rate)
 
@@ -87,10 +140,9 @@ class Recording:
         return dict(sorted(found.items()))
 
     def lacking(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        """For each camera that some of these episodes have no frames of, their positions."""
         keys, found = self.index.rows["variant"][rows], dict[str, list[int]]()
         for key in np.unique(keys).tolist():
-            for camera in self.schema.lacking(self.index.variants[key]):
+            for camera in self.shapes.lacking(self.index.variants[key]):
                 found.setdefault(camera, []).append(key)
         return {camera: np.flatnonzero(np.isin(keys, lacking)) for camera, lacking in found.items()}
 
@@ -112,7 +164,6 @@ class Recording:
         return values / self._divisors[column] if column in self._divisors else values
 
     def with_declared(self, kind: str, bounds: np.ndarray) -> np.ndarray:
-        """The (2, width) bounds of the "action" or the "state", widened to those that the metadata declares."""
         column, declared = ACTION if kind == "action" else STATE, self.index.reader.declared_bounds(kind)
         if declared is None:
             return bounds
@@ -122,14 +173,18 @@ class Recording:
         both = np.concatenate([bounds, self.converted(column, [declared, appended])])
         return np.stack([np.nanmin(both, axis=0), np.nanmax(both, axis=0)])
 
-    def tracks(self, episode: PackedEpisode) -> dict[str, Track]:
-        tracks = episode.tracks(self.index.reader.tree.storage, self.index.opened_ns)
-        for option_name, cameras in self.frame_options.items():
-            for camera in self.schema.cameras:
-                if CAMERA + camera in tracks:
-                    changed: dict[str, Any] = {option_name: camera in cameras}
-                    tracks[CAMERA + camera] = replace(tracks[CAMERA + camera], **changed)
-        return tracks
+    def _with_index(self, index: Index) -> "Recording":
+        return Recording(index, self.shapes, self.robot, self.frame_options)
+
+    def _assumed(self) -> list[str]:
+        fps, source = self.rate
+        why = "as the timestamps show" if source == "timestamps" else "since the files store no rate"
+        rate = [f"{fps:g} Hz, {why}"] if fps and source != "metadata" else []
+        if len(rates := self.shapes.rates) > 1:
+            rate = [f"{fps:g} Hz, the commonest of the {len(rates)} rates that the files store"]
+        settled = tuple(_SETTLED_BY[name] for name in self.frame_options)
+        assumed = [*rate, *self.index.reader.assumed, *self.shapes.assumed]
+        return [text for text in assumed if not text.startswith(settled)]
 
     def _sample(self) -> tuple[list[np.ndarray], list[np.ndarray]]:
         """The actions and the states of episodes from all over the recording, whichever of them were opened."""
@@ -140,7 +195,7 @@ class Recording:
         index = self.index if is_open else Index(self.index.reader, parts)
         firsts = dict(zip((part.name for part in index.parts), index.starts.tolist(), strict=False))
         rows = np.concatenate([firsts[part.name] + np.arange(len(part.ids)) for part in parts])
-        if not len(rows := self.with_index(index)._usable(rows)):  # as where only a few episodes were downloaded
+        if not len(rows := self._with_index(index)._usable(rows)):  # as where only a few episodes were downloaded
             index, rows = self.index, self._usable(np.arange(len(self.index.rows)))
         most_steps = _MOST_SAMPLED_NUMBERS // (len(self.action_names) + len(self.state_names))
         rows = rows[_spread(len(rows), min(_SAMPLED_EPISODES, int(most_steps / index.rows["steps"][rows].mean())))]
@@ -154,6 +209,8 @@ class Recording:
 
     def _measured_rate(self) -> float | None:
         """From the first episodes' clocks. These jitter, so a rate near a whole number is taken for that."""
+        if not any(LABEL + name in variant.columns for variant in self.index.variants.values() for name in CLOCKS):
+            return None
         rates = []
         for row in np.flatnonzero(self.index.rows["steps"])[:_FEWEST_SAMPLED].tolist():
             episode, steps = self.index.episode(row), int(self.index.rows["steps"][row])
@@ -182,7 +239,7 @@ class Recording:
                 return f"it has no {label} of {width} values for the robot profile to append to the action"
             if column in variant.unfinite_labels:
                 return f"its {label}, which the robot profile appends to the action, holds NaN or infinity"
-        return self.schema.disagreement(variant)
+        return self.shapes.disagreement(variant)
 
     def _adopt(self, robot: RobotProfile) -> None:
         joints, appended = robot.joints, [name for names in robot.append_to_action.values() for name in names]
@@ -197,7 +254,7 @@ class Recording:
         self.action_names = joints + appended
         self._divide(ACTION, self.action_names, robot.action_divisors)
         self.layout = ActionLayout.recorded((("", (len(self.action_names),), self.dtypes[ACTION].name),))
-        if self.schema.sensors.get("state") == (len(joints),):
+        if self.shapes.sensors.get("state") == (len(joints),):
             self.state_names = joints
             self._divide(STATE, joints, robot.state_divisors)
         elif robot.state_divisors:
@@ -213,6 +270,94 @@ class Recording:
             f"{self.index.reader.tree.root}: the robot profile {robot.name} has {len(robot.joints)} joints, "
             f"but the recording has {what}; name another profile, or {option('robot', 'raw')} for the numbers as stored"
         )
+
+
+class _RecordedEpisode:
+    """The `EpisodeData` in one row of the index."""
+
+    is_relabelled = False
+
+    def __init__(self, recording: Recording, row: int) -> None:
+        self._recording, self._row = recording, row
+
+    @property
+    def origin(self) -> Origin:
+        return Origin(self._recording.index.reader, *self._recording.index.locate(self._row))
+
+    @property
+    def column_names(self) -> list[str]:
+        return list(self._packed.variant.columns)
+
+    @lazy_property
+    def tracks(self) -> dict[str, Track]:
+        index = self._recording.index
+        tracks = self._packed.tracks(index.reader.tree.storage, index.opened_ns)
+        for option_name, cameras in self._recording.frame_options.items():
+            for name in [name for name in tracks if name.startswith(CAMERA)]:
+                changed: dict[str, Any] = {option_name: name.removeprefix(CAMERA) in cameras}
+                tracks[name] = replace(tracks[name], **changed)
+        return tracks
+
+    @property
+    def recorded_tracks(self) -> dict[str, Track]:
+        return self.tracks
+
+    @property
+    def recorded_steps(self) -> np.ndarray:
+        return np.arange(self._recording.steps[self._row] + self._recording.has_final_observation[self._row])
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        return self._packed.text(METADATA) or {}
+
+    @property
+    def rewordings(self) -> list[list[str]]:
+        return self._instructions[1]
+
+    def column(self, name: str, start: int, stop: int) -> np.ndarray:
+        stored = [self._packed.column(source, stop)[start:] for source in self._recording.sources(name)]
+        return self._recording.converted(name, stored)
+
+    def instruction_at(self, step: int) -> str:
+        first, _, later = self._instructions
+        return instruction_at(first, later, step) if later else first
+
+    def why_absent(self, camera: str) -> str | None:
+        is_absent = camera in self._recording.shapes.lacking(self._packed.variant)
+        return self._recording.why_absent(self._row, camera) if is_absent else None
+
+    @lazy_property
+    def _packed(self) -> PackedEpisode:
+        return self._recording.index.episode(self._row)
+
+    @lazy_property
+    def _instructions(self) -> tuple[str, list[list[str]], list[tuple[int, str]]]:
+        return self._packed.text(INSTRUCTIONS)
+
+
+class _Numbers:
+    def __init__(self, recording: Recording, name: str, rows: np.ndarray, starts: np.ndarray) -> None:
+        self._recording, self._name = recording, name
+        self._sources = [StoredColumn(recording.index, rows, starts, source) for source in recording.sources(name)]
+
+    def at(self, episodes: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        return self._recording.converted(self._name, [source.at(episodes, steps) for source in self._sources])
+
+    def release(self) -> None:
+        self._sources[0].release()
+
+
+class _Instructions:
+    def __init__(self, index: Index, rows: np.ndarray, starts: np.ndarray) -> None:
+        self._stored, self._starts = StoredInstructions(index, rows), starts
+
+    def at(self, episodes: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        steps = self._starts[episodes] + steps
+        episodes = episodes if episodes.shape == steps.shape else np.broadcast_to(episodes, steps.shape)
+        return np.array(self._stored.at(episodes.ravel(), steps.ravel()), object).reshape(steps.shape)
+
+    def release(self) -> None:
+        pass
 
 
 def _spread(count: int, most: int) -> list[int]:

@@ -1,15 +1,17 @@
-"""Which episodes `split=` and `episodes=` stand for, and which steps a trim keeps."""
+"""Which episodes a split, ids, positions or a mask stand for, and which steps a trim keeps."""
 
+import sys
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise, starmap
-from numbers import Integral
+from itertools import compress, pairwise, starmap
 from operator import le
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
 
+from ..support.arguments import whole_number
 from ..support.errors import ConfigError, DatasetError, listed, unknown
+from .files import natural_order
 from .formats.reader import Reader
 
 _SPLIT_SPELLINGS = {"seqtrain": "train", "seqval": "val", "valid": "val", "validation": "val"}
@@ -70,6 +72,8 @@ class ChosenEpisodes:
         return numbers if all(starmap(le, pairwise(keys()))) else sorted(numbers, key=list(keys()).__getitem__)
 
     def _spelled(self, split: str) -> str:
+        if not isinstance(split, str):
+            raise ConfigError(f"split must be one name, not {split!r}")
         matches = [split] if split in self.splits else [name for name in self.splits if _plain(name) == _plain(split)]
         if not matches:
             raise DatasetError(f"{self._root}: {unknown('split', split, [*self.splits, 'all'])}")
@@ -83,28 +87,57 @@ class ChosenEpisodes:
         return chosen
 
 
-def positions_of(
-    ids: list[str], episodes: Iterable[int | str], path: Path | str, may_be_empty: bool = False
-) -> list[int]:
-    """Where the `episodes` that a user names stand among `ids`. Where ids are not numbers, a number is a position."""
-    names = [str(name) for name in ([episodes] if isinstance(episodes, str | Integral) else episodes)]
-    if not names and not may_be_empty:
+def as_positions(positions: Any, count: int, what: str = "episode") -> list[int]:
+    """Positions among `count` things, from whole numbers, a slice, or a mask with a bool for each."""
+    if isinstance(positions, slice):
+        return list(range(count)[positions])
+    values = _as_list(positions)
+    if values and all(isinstance(value, bool) for value in values):
+        if len(values) != count:
+            raise ConfigError(f"a mask needs a bool for each of the {count} {what}s, but it has {len(values)}")
+        return list(compress(range(count), values))
+    if not all(type(value) is int for value in values):
+        values = [whole_number(f"the position of each {what}", value, -sys.maxsize) for value in values]
+    if values and not -count <= min(values) <= max(values) < count:
+        raise IndexError(f"there is no {what} at position {max(values, key=abs)}, of {count}")
+    return values
+
+
+def positions_of(ids: list[str], episodes: Any, path: Path | str, may_be_empty: bool = False) -> list[int]:
+    """Where the `episodes` that a user names stand among `ids`.
+
+    Where ids are not numbers, a number is a position. A bool for each episode is a mask.
+    """
+    values = _as_list(episodes)
+    if any(isinstance(value, bool | slice) for value in values):
+        found = as_positions(episodes if isinstance(episodes, slice) else values, len(ids))
+    else:
+        positions, valid = {name: position for position, name in enumerate(ids)}, ""
+        if not all(map(str.isdecimal, ids)):
+            positions = {str(position): position for position in range(len(ids))} | positions
+            valid = f"; or a position from 0 to {len(ids) - 1}"
+        names = list(map(as_id, values))
+        if absent := [name for name in names if name not in positions]:
+            raise DatasetError(f"{path}: there is no episode {absent[0]}. Valid ids: {listed(ids)}{valid}")
+        found = [positions[name] for name in names]
+    if not found and not may_be_empty:
         raise ConfigError("episodes selects nothing; pass None for all of them")
-    positions, valid = {name: position for position, name in enumerate(ids)}, ""
-    if not all(map(str.isdecimal, ids)):
-        positions = {str(position): position for position in range(len(ids))} | positions
-        valid = f"; or a position from 0 to {len(ids) - 1}"
-    for name in names:
-        if name not in positions:
-            raise DatasetError(f"{path}: there is no episode {name}. Valid ids: {listed(ids)}{valid}")
-    return [positions[name] for name in names]
+    return found
+
+
+def as_id(episode: Any) -> str:
+    """An episode's id from a text, a whole number, a relative path, or the episode itself."""
+    if isinstance(episode, float) and episode.is_integer():
+        return str(int(episode))
+    return episode.as_posix() if isinstance(episode, PurePath) else str(getattr(episode, "id", episode))
 
 
 def kept_steps(episode_id: str, steps: range, span: Any) -> range:
     """The `steps` that a user's (start, stop) keeps."""
     try:
-        start, stop = span
-        kept = steps[start:stop]
+        is_range = isinstance(span, slice | range) and span.step in (None, 1)
+        start, stop = (span.start, span.stop) if is_range else span
+        kept = steps[slice(*(None if end is None else whole_number("", end, -sys.maxsize) for end in (start, stop)))]
     except (TypeError, ValueError):
         raise ConfigError(
             f"trim: episode {episode_id} needs (start, stop) as whole numbers or None, not {span!r}"
@@ -112,6 +145,16 @@ def kept_steps(episode_id: str, steps: range, span: Any) -> range:
     if not kept:
         raise ConfigError(f"trim: {span!r} leaves none of the {len(steps)} steps of episode {episode_id}")
     return kept
+
+
+def _as_list(values: Any) -> list[Any]:
+    """One value or many, with NumPy's and torch's as Python's. A set is sorted."""
+    values = values.tolist() if hasattr(values, "tolist") else values
+    if isinstance(values, str | bytes) or not isinstance(values, Iterable):
+        return [values]
+    if isinstance(values, set | frozenset):
+        values = sorted(values, key=lambda value: natural_order(str(value)))
+    return [value.item() if getattr(value, "ndim", None) == 0 else value for value in values]
 
 
 def _plain(split: str) -> str:

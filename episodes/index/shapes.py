@@ -16,7 +16,7 @@ _NOT_AN_ARM = {"leg", "hip", "knee", "ankle", "foot", "wheel"}
 Shapes = dict[str, tuple[int, ...] | None]  # None for a camera without a file
 
 
-class Schema:
+class CommonShapes:
     """What most episodes agree on. Where as many disagree, the earlier ones are taken to be right."""
 
     def __init__(self, index: Index, rows: np.ndarray) -> None:
