@@ -15,7 +15,7 @@ from .containers.decoders import Decoders, shared_decoders
 from .containers.tracks import Track
 from .index.checking import ACTION, ARRAY, CAMERA, LABEL, OBSERVATION, REWARD
 from .selection import as_positions
-from .store import EpisodeData, EpisodeStore, Origin, Spans
+from .store import EpisodeData, EpisodeOrigin, EpisodeStore, Spans
 
 _FRAMES_AT_ONCE = 8
 
@@ -51,7 +51,7 @@ class Episode:
         return Episode, (self.id, self._store, self._row, self._start, self._stop)
 
     @property
-    def origin(self) -> Origin:
+    def origin(self) -> EpisodeOrigin:
         """The recording that it comes from, and its id there."""
         return self._data.origin
 

@@ -20,7 +20,7 @@ from .schema.endings import ENDS_IN_NAN
 from .schema.numbers import DatasetSchema, Findings, find_quantities
 from .schema.scan import CLOCKS, measured_rate
 from .selection import ChosenEpisodes
-from .store import INSTRUCTION, ColumnReader, Description, EpisodeStore, Origin, Spans
+from .store import INSTRUCTION, ColumnReader, Description, EpisodeOrigin, EpisodeStore, Spans
 
 # The sample that shows what the numbers mean: so many episodes, from fewer files where each file holds many.
 _SAMPLED_EPISODES, _FEWEST_SAMPLED, _MOST_SAMPLED_NUMBERS = 200, 8, 4_000_000
@@ -281,8 +281,8 @@ class _RecordedEpisode:
         self._recording, self._row = recording, row
 
     @property
-    def origin(self) -> Origin:
-        return Origin(self._recording.index.reader, *self._recording.index.locate(self._row))
+    def origin(self) -> EpisodeOrigin:
+        return EpisodeOrigin(self._recording.index.reader, *self._recording.index.locate(self._row))
 
     @property
     def column_names(self) -> list[str]:

@@ -17,21 +17,38 @@ def column_bounds(blocks: Iterable[np.ndarray]) -> np.ndarray:
 
 
 def column_statistics(blocks: Iterable[np.ndarray], rows: int) -> dict[str, np.ndarray]:
-    """Statistics over the first axis of arrays that have `rows` rows in all."""
-    position = _QUANTILE * (rows - 1)
+    """Statistics over the first axis of arrays that have `rows` rows in all.
+
+    Only finite values count, since a lidar reads infinity. A column without any gets zeros.
+    """
     # The two quantiles need only this many of the smallest and of the largest.
-    smallest, largest = _Smallest(int(position) + 2), _Smallest(int(position) + 2)
-    moments = None
+    needed = int(_QUANTILE * (rows - 1)) + 2
+    smallest, largest, moments = _Smallest(needed), _Smallest(needed), None
     for batch in _batches(blocks):
         shape, columns = batch.shape[1:], _by_column(batch, np.float64)
-        smallest.add(columns)
-        largest.add(-columns)
-        moments = Moments.of(columns.T).merged(moments)
+        if np.isfinite(columns.sum()):
+            low, high, found = columns, -columns, Moments.of(columns.T)
+        else:
+            is_finite = np.isfinite(columns)
+            low, high = np.where(is_finite, columns, np.inf), np.where(is_finite, -columns, np.inf)
+            found = _moments_where(is_finite, columns)
+        smallest.add(low)
+        largest.add(high)
+        moments = found.merged(moments)
     assert moments is not None
-    low, high = smallest.ordered(), -largest.ordered()
-    found = {"mean": moments.mean, "std": moments.std, "min": low[0], "max": high[0]}
-    found |= {"q01": _between(low, position), "q99": _between(high, position)}
-    return {name: values.reshape(shape).copy()[()] for name, values in found.items()}
+    positions = np.broadcast_to(_QUANTILE * np.maximum(np.rint(moments.steps) - 1, 0), moments.mean.shape)
+    low, high = (np.nan_to_num(each.ordered(), posinf=0) for each in (smallest, largest))
+    statistics = {"mean": moments.mean, "std": moments.std, "min": low[0], "max": -high[0]}
+    statistics |= {"q01": _between(low, positions), "q99": -_between(high, positions)}
+    return {name: values.reshape(shape).copy()[()] for name, values in statistics.items()}
+
+
+def _moments_where(counts: np.ndarray, columns: np.ndarray) -> Moments:
+    """Of the values that `counts` marks. A column without any gets a weight that is as good as none."""
+    steps, values = np.maximum(counts.sum(axis=1), 1e-30), np.where(counts, columns, 0)
+    mean = values.sum(axis=1) / steps
+    std = np.sqrt((((values - mean[:, None]) * counts) ** 2).sum(axis=1) / steps)
+    return Moments(steps, mean, std, mean, mean)  # its range is not used
 
 
 class _Smallest:
@@ -84,6 +101,8 @@ def _batches(blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         yield np.concatenate(waiting)
 
 
-def _between(ordered: np.ndarray, position: float) -> np.ndarray:
-    below, above = ordered[int(position)], ordered[min(int(position) + 1, len(ordered) - 1)]
-    return below + (above - below) * (position % 1)
+def _between(ordered: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """Each column's value at its own position, which need not be whole."""
+    columns = np.arange(ordered.shape[1])
+    below, above = ordered[positions.astype(int), columns], ordered[np.ceil(positions).astype(int), columns]
+    return below + (above - below) * (positions % 1)

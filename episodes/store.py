@@ -52,7 +52,7 @@ class Description:
     assumed: list[str]
 
 
-class Origin(NamedTuple):
+class EpisodeOrigin(NamedTuple):
     """Where an episode was recorded. `names` has the recorded name of all that a view has renamed."""
 
     reader: Reader
@@ -65,7 +65,7 @@ class EpisodeData(Protocol):
     """One whole episode of a store. Sensors and cameras include any final observation."""
 
     @property
-    def origin(self) -> Origin: ...
+    def origin(self) -> EpisodeOrigin: ...
     @property
     def column_names(self) -> list[str]: ...
     @property

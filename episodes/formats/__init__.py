@@ -11,6 +11,7 @@ from .d4rl import D3rlpy, D4rl, NumberedArrays
 from .hdf5 import OneEpisodeHdf5
 from .lerobot import LeRobot
 from .minari import Minari
+from .parquet import LooseParquet
 from .reader import Reader
 from .rlds import Rlds
 from .robomimic import ManiSkill, Robomimic
@@ -19,8 +20,8 @@ from .zarr import Zarr
 
 # Formats that describe themselves come first, so that their data files are not taken for loose episodes.
 READERS: list[type[Reader]] = [LeRobot, Rlds, Minari, AgileX, Zarr]
-# The more particular an HDF5 layout, the earlier it comes; the last takes any file.
-READERS += [Aloha, RoboTwin, Carla, ManiSkill, Robomimic, D3rlpy, NumberedArrays, D4rl, OneEpisodeHdf5]
+# The more particular an HDF5 layout, the earlier it comes; `OneEpisodeHdf5` takes any.
+READERS += [Aloha, RoboTwin, Carla, ManiSkill, Robomimic, D3rlpy, NumberedArrays, D4rl, OneEpisodeHdf5, LooseParquet]
 for _built_in in READERS:
     _built_in.scans_in_workers = True
 
@@ -38,7 +39,7 @@ def find_reader(tree: FileTree, keys: ColumnKeys, name: str | None = None) -> Re
     found: list[tuple[type[Reader], str]] = []
     unclaimed = tree
     for reader in candidates:
-        for folder in reader.find(unclaimed):
+        for folder in () if found and reader.is_last_resort else reader.find(unclaimed):
             found.append((reader, folder))
             left = [file for file in unclaimed.files if not reader.claims(folder, file)]
             unclaimed = FileTree(tree.storage, tree.root, left)

@@ -78,6 +78,7 @@ class Reader:
 
     name: ClassVar[str]
     scans_in_workers: ClassVar[bool] = False  # whether a pickled copy scans the same elsewhere; not inherited
+    is_last_resort: ClassVar[bool] = False  # whether its files are taken for strays beside any other recording
 
     usual_fps: float | None = None  # for a format that stores no rate
     usual_robot: str | None = None  # a profile that applies unasked
