@@ -354,6 +354,10 @@ class Dataset(Sequence[Episode]):
         return {position: wanted[name] for position, name in enumerate(self.ids) if name in wanted}
 
     @property
+    def _recording(self) -> Any:
+        return self._spans.store
+
+    @property
     def _description(self) -> Description:
         return self._spans.store.description
 

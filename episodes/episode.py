@@ -166,6 +166,10 @@ class Episode:
         return self._data.recorded_tracks.get(CAMERA + camera) or self.track(camera)
 
     @property
+    def _recording(self) -> Any:
+        return self._store
+
+    @property
     def _is_cut_short(self) -> bool:
         return bool(self._stop < self._store.steps[self._row])
 

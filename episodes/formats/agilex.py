@@ -10,6 +10,7 @@ import numpy as np
 
 from ...frames.images import is_image
 from ...support.errors import DatasetError
+from ..containers import tf_example
 from ..containers.tfrecord import Record, read_records
 from ..containers.tracks import EncodedTrack, RawTrack, Track, image_type
 from ..files import File, FileTree, reading
@@ -101,13 +102,11 @@ class _Steps:
             )
 
     def add(self, record: Record) -> None:
-        from ..containers import tf_example  # imports protobuf, which other formats never need
-
         features, locator = tf_example.features(record), tf_example.Locator(record)
         if odd := sorted(features.keys() ^ self.columns.keys()):
             raise ValueError(f"it differs from the first record in having or lacking {', '.join(odd)}")
         for key, feature in features.items():
-            value = _value(feature, tf_example)
+            value = _value(feature)
             form = None if isinstance(value, bytes) else (value.shape, value.dtype)
             if (first := self._forms.setdefault(key, form)) != form:
                 raise ValueError(f"{key} has {_described(form)}, but {_described(first)} in the first record")
@@ -135,11 +134,9 @@ def add_rdt_instructions(scan: Scan, file: File) -> None:
 
 
 def _columns_of(record: Record) -> dict[str, Stored]:
-    from ..containers import tf_example
-
     columns = {}
     for key, feature in sorted(tf_example.features(record).items()):
-        value = _value(feature, tf_example)
+        value = _value(feature)
         if isinstance(value, np.ndarray):  # only a serialised tensor can be read in place
             columns[key] = Stored(value.shape, value.dtype, "" if feature.bytes_list.value else "numbers")
         elif is_image(value):
@@ -150,7 +147,7 @@ def _columns_of(record: Record) -> dict[str, Stored]:
     return columns
 
 
-def _value(feature: Any, tf_example: Any) -> np.ndarray | bytes:
+def _value(feature: Any) -> np.ndarray | bytes:
     if not feature.HasField("bytes_list"):
         return tf_example.numbers(feature)
     data = next(iter(feature.bytes_list.value), b"")

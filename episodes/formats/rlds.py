@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..containers import tf_example
 from ..containers.tfds import Leaf, episode_leaves, episode_value, step_leaves, step_track, step_values
 from ..containers.tfrecord import Record, read_records
 from ..files import File, FileTree, reading
@@ -65,8 +66,6 @@ class Rlds(Reader):
             raise ValueError(f"the file is cut off: it holds {count} of {len(part.ids)} episodes")
 
     def _scan_record(self, file: File, episode_id: str, record: Record) -> Scan:
-        from ..containers import tf_example  # imports protobuf, which an indexed recording never needs
-
         roles, leaves, frames = self._roles, self._steps, self._roles.tracks
         stored, locator = tf_example.features(record), tf_example.Locator(record)
         features = {key.removeprefix("steps/"): feature for key, feature in stored.items() if key.startswith("steps/")}
