@@ -63,7 +63,7 @@ class RecordEpisodes(Wrapper):
         return observation, info
 
     def step(self, action: Any) -> Step:
-        recorder, taken = self._recorders[0], self._recorders.env.flat_action(action)
+        recorder, taken = self._recorders[0], self._recorders.flat_action(action)
         observation, reward, terminated, truncated, info = self.env.step(action)
         recorder.add(taken, observation, reward, info)
         if terminated or truncated:
@@ -122,7 +122,7 @@ class RecordVectorEpisodes(VectorWrapper):
         return observations, infos
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, Info]:
-        taken = [self._recorders.env.flat_action(action) for action in iterate(self.action_space, actions)]
+        taken = [self._recorders.flat_action(action) for action in iterate(self.action_space, actions)]
         observations, rewards, terminated, truncated, infos = self.env.step(actions)
         for row, observation in enumerate(iterate(self.observation_space, observations)):
             recorder, info = self._recorders[row], _info_of(row, infos)

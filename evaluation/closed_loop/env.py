@@ -200,7 +200,7 @@ class _Recorder:
 
     def __init__(self, env: gymnasium.Env, folder: Path) -> None:
         fps = checked_fps(None, env.metadata.get("render_fps"))
-        self._recorders = Recorders(1, env.observation_space, env.action_space, folder, "", fps, False, False)
+        self._recorders = Recorders(1, env.observation_space, env.action_space, folder, "", fps, None, False)
         self.metadata: dict[str, Any] = {}
 
     def on_reset(self, observation: Any, info: Info) -> None:

@@ -87,7 +87,6 @@ class EnvFeatures:
                 self.observed[leaf.name or ("image" if leaf.role == "camera" else "state")] = leaf
 
     def flat_action(self, action: Any) -> np.ndarray:
-        """A copy of an action, to be taken before the env can change it."""
         by_name = {name: leaf.pick(action) for name, leaf in self._acted.items()}
         return self._layout.flatten(by_name) if self._layout.is_dict else by_name[""]
 
@@ -229,15 +228,19 @@ class Recorders:
         if not isinstance(task, str):
             raise ConfigError(f"task must be text, not {task!r}")
         self._keeps_unfinished = flag("keep_unfinished", keep_unfinished)
-        self.env = EnvFeatures(
+        self._env = EnvFeatures(
             observation_space, action_space, None if lossless is None else flag("lossless", lossless)
         )
-        self._target = SharedDataset(folder, self.env, fps)
-        self._recorders = [EpisodeRecorder(self._target, self.env, task) for _ in range(count)]
+        self._target = SharedDataset(folder, self._env, fps)
+        self._recorders = [EpisodeRecorder(self._target, self._env, task) for _ in range(count)]
         self.folder = self._target.folder
 
     def __getitem__(self, row: int) -> "EpisodeRecorder":
         return self._recorders[row]
+
+    def flat_action(self, action: Any) -> np.ndarray:
+        """A copy of an action, to be taken before the env can change it."""
+        return self._env.flat_action(action)
 
     def interrupt(self, row: int) -> None:
         """End an episode that the env has not ended."""
