@@ -4,7 +4,7 @@ They are listed by name, so that looking one up imports no simulator.
 """
 
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from operator import attrgetter
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -66,68 +66,75 @@ def _with_parameters(*names: str) -> StateAccess:
     return StateAccess(get, lambda env, state: vars(env).update(state))
 
 
-class _ModelParameters:
-    """The numbers of a MuJoCo model that domain randomisation may change: all but its meshes and textures."""
+class _Mujoco:
+    """The state of one MuJoCo env, with the model's numbers that domain randomisation may change."""
 
-    def __init__(self, model: Any) -> None:
-        self.model = model
-        self._views: list[memoryview] = []
-        self._options = []
-        for owner in (model, model.opt):
-            for name in dir(owner):
-                value = None if name.startswith(_ASSETS) else getattr(owner, name)
-                if isinstance(value, np.ndarray) and value.size and value.flags.writeable:
-                    self._views.append(value.reshape(-1).view(np.uint8).data)
-                elif owner is not model and isinstance(value, int | float):
-                    self._options.append(name)
+    def __init__(self, model: Any, data: Any) -> None:
+        self._library = require("mujoco", "mujoco")
+        self.model, self.data = model, data
+        self._parts = int(self._library.mjtState.mjSTATE_INTEGRATION)
+        self._physics = np.empty(self._library.mj_stateSize(model, self._parts))
+        self._lagging = _byte_views(data, _LAGGING)
+        self._parameters = _byte_views(model, [name for name in dir(model) if not name.startswith(_ASSETS)])
+        options = [name for name in dir(model.opt) if not name.startswith("_")]
+        self._parameters += _byte_views(model.opt, options)
+        self._options = [name for name in options if isinstance(getattr(model.opt, name), int | float)]
         self._get_options = attrgetter(*self._options)
 
-    def get(self) -> tuple[bytes, tuple[float, ...], float]:
-        return b"".join(self._views), self._get_options(self.model.opt), self.model.stat.meaninertia
+    def get(self) -> tuple[Any, ...]:
+        self._library.mj_getState(self.model, self.data, self._physics, self._parts)
+        return self._physics.tobytes(), b"".join(self._lagging), self._get_model()
 
-    def set(self, saved: tuple[bytes, tuple[float, ...], float]) -> None:
-        if saved == (own := self.get()):
-            return
-        if len(saved[0]) != len(own[0]):
+    def set(self, physics: bytes, lagging: bytes, model: tuple[Any, ...]) -> None:
+        own = self._get_model()
+        if len(physics) != self._physics.nbytes or len(model[0]) != len(own[0]):
             raise SnapshotError("MujocoEnv", "the snapshot is of another MuJoCo model")
-        arrays, options, self.model.stat.meaninertia = saved
-        unread = io.BytesIO(arrays)
-        for view in self._views:
-            unread.readinto(view)
-        for name, value in zip(self._options, options, strict=True):
-            setattr(self.model.opt, name, value)
+        if model != own:
+            parameters, options, self.model.stat.meaninertia = model
+            _fill(self._parameters, parameters)
+            for name, value in zip(self._options, options, strict=True):
+                setattr(self.model.opt, name, value)
+        self._library.mj_setState(self.model, self.data, np.frombuffer(physics), self._parts)
+        _fill(self._lagging, lagging)
+
+    def _get_model(self) -> tuple[Any, ...]:
+        return b"".join(self._parameters), self._get_options(self.model.opt), self.model.stat.meaninertia
 
 
-_models: WeakKeyDictionary[Any, _ModelParameters] = WeakKeyDictionary()  # finding the arrays takes a millisecond
+def _byte_views(owner: Any, names: Iterable[str]) -> list[memoryview]:
+    """The memory of those attributes that are arrays."""
+    arrays = [value for name in names if isinstance(value := getattr(owner, name), np.ndarray)]
+    return [array.reshape(-1).view(np.uint8).data for array in arrays if array.size and array.flags.writeable]
+
+
+def _fill(views: list[memoryview], joined: bytes) -> None:
+    unread = io.BytesIO(joined)
+    for view in views:
+        unread.readinto(view)
+
+
+_simulators: WeakKeyDictionary[Any, _Mujoco] = WeakKeyDictionary()  # finding the arrays takes a millisecond
 _MUJOCO_ENV = _with_parameters("init_qpos", "init_qvel")
 
 
-def _parameters_of(env: Any) -> _ModelParameters:
-    parameters = _models.get(env)
-    if parameters is None or parameters.model is not env.model:
-        parameters = _models[env] = _ModelParameters(env.model)
-    return parameters
+def _simulator_of(env: Any) -> _Mujoco:
+    simulator = _simulators.get(env)
+    if simulator is None or simulator.model is not env.model or simulator.data is not env.data:
+        simulator = _simulators[env] = _Mujoco(env.model, env.data)
+    return simulator
 
 
 def _get_mujoco(env: Any) -> tuple[Any, ...]:
-    mujoco = require("mujoco", "mujoco")
-    physics = np.empty(mujoco.mj_stateSize(env.model, mujoco.mjtState.mjSTATE_INTEGRATION))
-    mujoco.mj_getState(env.model, env.data, physics, mujoco.mjtState.mjSTATE_INTEGRATION)
-    lagging = [getattr(env.data, name).tobytes() for name in _LAGGING]
-    return physics.tobytes(), lagging, _parameters_of(env).get(), _MUJOCO_ENV.get(env)
+    numbers = _MUJOCO_ENV.get(env)
+    for name in ("init_qpos", "init_qvel"):  # lists pickle faster than arrays
+        numbers[name] = np.asarray(numbers[name]).tolist()
+    return _simulator_of(env).get(), numbers
 
 
 def _set_mujoco(env: Any, state: tuple[Any, ...]) -> None:
-    mujoco = require("mujoco", "mujoco")
-    physics, (lagging, parameters, settings) = np.frombuffer(state[0]), state[1:]
-    if len(physics) != mujoco.mj_stateSize(env.model, mujoco.mjtState.mjSTATE_INTEGRATION):
-        raise SnapshotError(type(env).__name__, "the snapshot is of another MuJoCo model")
-    _parameters_of(env).set(parameters)
-    _MUJOCO_ENV.set(env, settings)
-    mujoco.mj_setState(env.model, env.data, physics, mujoco.mjtState.mjSTATE_INTEGRATION)
-    for name, values in zip(_LAGGING, lagging, strict=True):
-        array = getattr(env.data, name)
-        array[:] = np.frombuffer(values, array.dtype).reshape(array.shape)
+    _simulator_of(env).set(*state[0])
+    _MUJOCO_ENV.set(env, state[1])
+    env.init_qpos, env.init_qvel = np.array(env.init_qpos), np.array(env.init_qvel)
 
 
 _STATELESS_IN_BOTH = (

@@ -139,7 +139,7 @@ READY_MADE = {
     "sync, same step": lambda: gymnasium.make_vec("CartPole-v1", 2, "sync", {"autoreset_mode": "SameStep"}),
     "ALE": partial(ale, "NextStep"),
     "ALE, same step": partial(ale, "SameStep"),
-    "EnvPool": lambda: pytest.importorskip("envpool").make_gymnasium("Hopper-v4", num_envs=2),
+    "EnvPool": lambda: pytest.importorskip("envpool").make_gymnasium("Hopper-v4", num_envs=2, max_episode_steps=15),
     "tensors": TensorEnvs,
 }
 
