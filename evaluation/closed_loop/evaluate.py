@@ -13,6 +13,7 @@ import gymnasium
 from ...envs.atari import atari_game
 from ...envs.replay import ReplayEnv
 from ...envs.vector.make import is_quicker_here
+from ...envs.vector.worker import has_used_opengl
 from ...samples import PolicyIO
 from ...support.errors import ConfigError, option
 from ...support.files import PathLike
@@ -191,7 +192,8 @@ class ClosedLoop:
         if self._executor.name != "local":
             return 0
         is_quick = is_quicker_here(env, rows) and self._options.record is None
-        return 0 if is_quick and self._options.workers is None else self._options.workers
+        stays_here = is_quick or has_used_opengl()  # a forked worker would hang on this process's GL context
+        return 0 if stays_here and self._options.workers is None else self._options.workers
 
     def _require_rendering(self) -> None:
         with closing(self._options.make_env(renders=True)) as env:

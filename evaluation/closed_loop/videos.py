@@ -10,7 +10,7 @@ import numpy as np
 
 from ...frames import VideoWriter
 from ...frames.resize import Size
-from ...wrappers.parts.base import Info, Step
+from ...wrappers.parts.base import Info, Step, rendered
 from ..journal import EpisodeRecord, Journal, logger
 from ..policies.outputs import stacked
 from .env import EvaluationEnv
@@ -33,7 +33,7 @@ class _Camera:
     def start(self, writer: VideoWriter) -> Size:
         """Film the first frame, and return its size."""
         self.writer, self.steps = writer, 0
-        writer.write(frame := np.asarray(self._env.render()))
+        writer.write(frame := np.asarray(rendered(self._env)))
         return frame.shape[0], frame.shape[1]
 
     def on_reset(self, observation: Any, info: Info) -> None:
@@ -41,7 +41,7 @@ class _Camera:
 
     def on_step(self, action: Any, step: Step) -> None:
         if self.writer is not None:
-            self.writer.write(np.asarray(self._env.render()))
+            self.writer.write(np.asarray(rendered(self._env)))
             self.steps += 1
 
 

@@ -194,3 +194,29 @@ def test_numpy_values_are_the_numbers_that_they_hold():
     }
     result, plain = evaluate(noop, Countdown, **given), evaluate(noop, Countdown, seeds=[0, 1, 2], max_steps=10)
     assert (result, result.settings["seeds"]) == (plain, [0, 1, 2])
+
+
+def test_a_gym_env_that_cannot_be_seeded_gives_an_unseeded_result(tmp_path):
+    gym = pytest.importorskip("gym")
+
+    class Old:
+        observation_space, action_space = gym.spaces.Box(0, 1, (1,)), gym.spaces.Discrete(2)
+
+        def reset(self):
+            return np.zeros(1, np.float32)
+
+        def step(self, action):
+            return np.zeros(1, np.float32), 1.0, True, {}
+
+        def close(self):
+            pass
+
+    def build():
+        return gymreel.wrappers.GymToGymnasium(Old())
+
+    result = evaluate(noop, build, 3, workers=0, epsilon=0.5, record=tmp_path / "record")
+    assert (result.mean, result.seeded, result.seeds, result.compare(result).pairs) == (1, False, [None] * 3, 3)
+    assert "unseeded" in str(result)
+    assert result.to_dict()["summary"]["seeded"] is False
+    with pytest.raises(ConfigError, match="cannot be seeded"):
+        evaluate(noop, build, seeds=[1, 2])

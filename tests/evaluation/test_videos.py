@@ -1,4 +1,8 @@
+import ctypes.util
 import itertools
+import os
+import subprocess
+import sys
 import tracemalloc
 
 import numpy as np
@@ -100,3 +104,21 @@ def test_nothing_is_rendered_while_the_policy_plays(tmp_path):
 
     evaluate(policy, lambda: Watched(render_mode="rgb_array"), 4, videos=tmp_path, workers=0)
     assert [event for event, _ in itertools.groupby(events)] == ["policy", "render"]
+
+
+def test_mujoco_from_pixels_works_with_the_default_workers(tmp_path):
+    pytest.importorskip("mujoco")
+    if not ctypes.util.find_library("OSMesa"):
+        pytest.skip("needs OSMesa")
+    program = """
+import numpy as np, gymreel
+def run(**options):
+    seen = []
+    policy = lambda frames: seen.append(int(frames.sum())) or np.zeros((len(frames), 1))
+    env = {"env_id": "InvertedPendulum-v5", "width": 32, "height": 32}
+    return seen, gymreel.evaluate(policy, "pixels", 2, 2, max_steps=2, **env, **options)
+(default, result), (here, _) = run(videos="videos"), run(workers=0)
+assert default == here and all(default) and all(frame.any() for frame in result.videos["best"].frames())
+"""
+    command = [sys.executable, "-W", "error::UserWarning", "-c", program]
+    subprocess.run(command, env={**os.environ, "MUJOCO_GL": "osmesa"}, cwd=tmp_path, timeout=300, check=True)
