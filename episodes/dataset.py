@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, fields, replace
+from itertools import compress
 from pathlib import Path
 from typing import Any, overload
 
@@ -15,7 +16,7 @@ from ..actions.layout import ActionLayout, unbounded_box
 from ..actions.quantities import Positions
 from ..configs.robot import load_robot
 from ..frames.resize import Size, Sizing, as_size, framed_shape, framing_of
-from ..support.arguments import flag, name_list, one_of, real_number, whole_number
+from ..support.arguments import flag, name_list, one_of, positive_number, real_number, whole_number
 from ..support.errors import ConfigError, DatasetError, listed, option, unknown
 from ..support.files import PathLike
 from ..support.lazy import lazy_property
@@ -28,6 +29,7 @@ from .selection import as_positions, kept_steps, positions_of
 from .statistics import column_bounds, column_statistics
 from .store import INSTRUCTION, Column, Description, Spans
 from .transitions import Transitions
+from .views import Resampled, Shifted, View
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -204,8 +206,12 @@ class Dataset(Sequence[Episode]):
     @property
     def action_space(self) -> spaces.Space:
         """The space that the recording declares, else the smallest that holds the actions of all its episodes."""
-        declared = self.declared_action_space
-        return self.action_layout.space_within(*self.whole.bounds("action")) if declared is None else declared
+        if (declared := self.declared_action_space) is not None:
+            return declared
+        low, high = self.whole.bounds("action")
+        if isinstance(self._spans.store, View) and len(self):  # after a trim, resampling sums other moves
+            low, high = np.minimum(low, self.bounds("action")[0]), np.maximum(high, self.bounds("action")[1])
+        return self.action_layout.space_within(low, high)
 
     def observation_space(self, cameras: Sequence[str] | None = None, image_size: Sizing = None) -> spaces.Dict:
         """The space of observations with these cameras. Sensors are unbounded, so that recordings share a space."""
@@ -340,10 +346,32 @@ class Dataset(Sequence[Episode]):
             starts[position], stops[position] = kept.start, kept.stop
         return replace(self, _spans=self._spans._replace(starts=starts, stops=stops), is_whole=False)
 
+    def resample(self, fps: float) -> "Dataset":
+        """A view at a lower rate, in which each step stands for an interval of the recorded ones.
+
+        It has the observation at the start of its interval. By `schema`, its target is the last one in the interval,
+        its move is the sum or composition, and its velocity the mean. Rewards are summed, and the ending is kept.
+        """
+        rate = positive_number("fps", fps)
+        return self if rate == self.fps else self._viewed(Resampled(self._spans, rate))
+
+    def shift(self, steps: int) -> "Dataset":
+        """A view in which each observation has the action of `steps` steps later, or earlier if that is negative.
+
+        Each episode loses as many steps. Rewards stay with their observations, and the ending is kept.
+        """
+        offset = whole_number("steps", steps, -(2**62))
+        if short := list(compress(self.ids, self.lengths <= abs(offset))):
+            raise ConfigError(f"shift({offset}) leaves no step of these episodes, so leave them out: {listed(short)}")
+        return self._viewed(Shifted(self._spans, offset)) if offset else self
+
     def with_robot(self, robot: PathLike) -> "Dataset":
         """The same episodes under another profile, or "raw"."""
         store = self._spans.store.with_robot(load_robot(robot), self._spans.rows)
         return replace(self, _spans=self._spans._replace(store=store))
+
+    def _viewed(self, view: View) -> "Dataset":
+        return replace(self, _spans=Spans.entire(view))
 
     def _by_position(self, by_id: Mapping[Any, Any]) -> dict[int, Any]:
         """A dict by the user's episode ids as one by position. An episode may have been selected twice."""
@@ -352,10 +380,6 @@ class Dataset(Sequence[Episode]):
         named = positions_of(self.ids, list(by_id), self.path, may_be_empty=True)
         wanted = {self.ids[position]: value for position, value in zip(named, by_id.values(), strict=True)}
         return {position: wanted[name] for position, name in enumerate(self.ids) if name in wanted}
-
-    @property
-    def _recording(self) -> Any:
-        return self._spans.store
 
     @property
     def _description(self) -> Description:

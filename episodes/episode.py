@@ -64,7 +64,7 @@ class Episode:
     @property
     def split(self) -> str | None:
         """The split that it is stored under, if any."""
-        reader, part, stored_id, _ = self.origin
+        reader, part, stored_id, *_ = self.origin
         return reader.split_of(part, stored_id)
 
     @property
@@ -164,10 +164,6 @@ class Episode:
     def recorded_track(self, camera: str) -> Track:
         """`track` for the whole episode as it was recorded, which all views of it share."""
         return self._data.recorded_tracks.get(CAMERA + camera) or self.track(camera)
-
-    @property
-    def _recording(self) -> Any:
-        return self._store
 
     @property
     def _is_cut_short(self) -> bool:

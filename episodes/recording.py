@@ -282,7 +282,8 @@ class _RecordedEpisode:
 
     @property
     def origin(self) -> EpisodeOrigin:
-        return EpisodeOrigin(self._recording.index.reader, *self._recording.index.locate(self._row))
+        index = self._recording.index
+        return EpisodeOrigin(index.reader, *index.locate(self._row), int(self._recording.steps[self._row]))
 
     @property
     def column_names(self) -> list[str]:

@@ -58,6 +58,7 @@ class EpisodeOrigin(NamedTuple):
     reader: Reader
     part: Part
     id: str
+    steps: int  # that it has there
     names: Mapping[str, str] = {}
 
 

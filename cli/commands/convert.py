@@ -26,6 +26,7 @@ from ..writing import lerobot_options, take_lerobot_options, write_lerobot
 @lerobot_options
 @click.option("--id", "dataset_id", metavar="NAME-v0", help="The Minari id; by default the recording's name and -v0.")
 @click.option("--jpeg", is_flag=True, help="Store Minari's images as JPEG, which is smaller and lossy.")
+@click.option("--resample", type=float, metavar="FPS", help="Go down to this rate, by combining steps.")
 @options.cameras
 @options.image_size
 @options.as_json
@@ -37,6 +38,7 @@ def convert(
     dataset_id: str | None,
     output: str | None,
     jpeg: bool,
+    resample: float | None,
     cameras: list[str] | None,
     no_cameras: bool,
     image_size: tuple[int, int] | None,
@@ -52,6 +54,7 @@ def convert(
     Examples:
       gymreel convert recordings/ --to lerobot -o converted/
       gymreel convert recordings/ --to lerobot -o converted/ --version v2.1 --image-size 224x224
+      gymreel convert recordings/ --to lerobot -o slower/ --resample 10
       gymreel convert carla/ --to minari --id carla/town1-v0 -o datasets/
     """
     from ...episodes import export_minari
@@ -60,10 +63,13 @@ def convert(
     settings, cameras = take_lerobot_options(reading), asked_cameras(cameras, no_cameras)
     foreign = list(settings) if to == "minari" else ["id"] * (dataset_id is not None) + ["jpeg"] * jpeg
     if foreign:
-        raise click.UsageError(f"--{foreign[0]} does not apply to --to {to}", click.get_current_context())
+        raise click.UsageError(
+            f"--{foreign[0].replace('_', '-')} does not apply to --to {to}", click.get_current_context()
+        )
     if to == "lerobot" and output is None:
         raise click.UsageError("name the new set with -o FOLDER", click.get_current_context())
     dataset = opened(path, reading)
+    dataset = dataset if resample is None else dataset.resample(resample)
     if to == "lerobot":
         folder = write_lerobot(dataset, str(output), cameras=cameras, image_size=image_size, **settings)
         facts, advice = {}, f'Open it with LeRobotDataset("local/{folder.name}", root="{folder}").'

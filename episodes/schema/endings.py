@@ -16,6 +16,7 @@ TRUNCATED = ("next.truncated", "timeouts", "timeout", "truncated", "truncations"
 DONE = ("next.done", "dones", "done")  # either of the two
 REWARD_NAMES = ("next.reward", "rewards", "reward")
 _SUCCESS = ("next.success", "success", "is_success", "next.is_success")
+OUTCOME_FLAGS = (*TERMINATED, *TRUNCATED, *DONE, *_SUCCESS)  # labels that tell what came of a step
 
 # No flag confirms this, so it is believed only where most episodes of a recording end so.
 ENDS_IN_NAN = "a last row whose action is NaN holds the final observation"

@@ -94,3 +94,12 @@ def test_convert_to_lerobot(gymreel, recording):
     assert "-o FOLDER" in gymreel.error("convert recording --to lerobot")
     assert "--jpeg does not apply" in gymreel.error("convert recording --to lerobot -o new --jpeg")
     assert "--lossless does not apply" in gymreel.error("convert recording --to minari --lossless")
+
+
+def test_convert_resamples_and_changes_no_stored_rate_unasked(gymreel, recording):
+    assert "from the recording's 50 Hz" in gymreel("convert recording --to lerobot -o a --fps 40 --no-cameras").stderr
+    assert "--resample 10" in gymreel.error("convert a --to lerobot -o b --fps 10")
+    gymreel("convert a --to lerobot -o b --resample 10")
+    gymreel("convert a --to lerobot -o c --fps 10 --force-fps")
+    source, slow, forced = map(open_dataset, "abc")
+    assert (slow.fps, forced.fps, len(forced[0]), len(slow[0])) == (10, 10, len(source[0]), -(-len(source[0]) // 4))

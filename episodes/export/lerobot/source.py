@@ -39,8 +39,8 @@ class Origin(NamedTuple):
 
     @classmethod
     def of(cls, episode: Episode) -> "Origin":
-        index, steps = episode._recording.index, episode.first_step + np.arange(len(episode))
-        return cls(index.reader, *index.locate(episode._row), steps, len(steps) == index.rows["steps"][episode._row])
+        reader, part, stored_id, length, _ = episode.origin
+        return cls(reader, part, stored_id, episode.recorded_steps[: len(episode)], len(episode) == length)
 
     def renumbered(self, value: Any, name: str = "") -> Any:
         """An annotation of the recorded episode, with the frame numbers in it counted in the steps that are kept."""
