@@ -13,9 +13,9 @@ from ..support.arguments import share, whole_number
 from ..support.errors import ConfigError
 from ..support.process import usable_cores
 from .layout import ActionLayout
-from .offsets import Offsets
+from .recoding import Recoding
 from .samples import Samples
-from .tokenizer import RoundTrip, Tokenizer
+from .tokenizer import RoundTrip, Tokenizer, recoding_arguments, token_prefix
 
 MOST_BINS = 65_536
 BLOCK = 65_536  # Numbers handled at a time.
@@ -76,7 +76,7 @@ class BinnedTokenizer(Tokenizer):
 
     def encode(self, action: Any, state: Any = None) -> np.ndarray:
         layout = self._layout
-        if self.offsets:
+        if self.recoding:
             return self._encode([self._coded(layout.flatten(action), state)], itemgetter(0))
         return self._encode(layout.split(action), layout.join)
 
@@ -92,6 +92,16 @@ class BinnedTokenizer(Tokenizer):
     def clipped(self, action: Any, state: Any = None) -> np.ndarray:
         return self._outside(self._coded(self._layout.flatten(action), state))
 
+    def allowed_tokens(self, prefix: Any, steps: int = 1) -> np.ndarray:
+        width, vocabulary = len(self._first), int(self._last.max()) + 1
+        tokens = token_prefix(prefix, vocabulary, steps * width)
+        joints = np.arange(tokens.shape[-1] + 1) % width
+        first, last = self._first[joints], self._last[joints]
+        is_sound = ((tokens >= first[:-1]) & (tokens <= last[:-1])).all(axis=-1, keepdims=True)
+        allowed = np.zeros((*tokens.shape[:-1], vocabulary), bool)
+        allowed[..., first[-1] : last[-1] + 1] = is_sound & (tokens.shape[-1] < steps * width)
+        return allowed
+
     def _outside(self, values: np.ndarray) -> np.ndarray:
         values, low, high = (array.astype(self._layout.dtype, copy=False) for array in (values, *self._covered))
         return (values < low) | (values > high)
@@ -101,9 +111,9 @@ class BinnedTokenizer(Tokenizer):
         return whole & (self.clip_tokens | (tokens >= self._first) & (tokens <= self._last))
 
     def _coded(self, actions: np.ndarray, state: Any) -> np.ndarray:
-        if self.offsets is None:
+        if self.recoding is None:
             return actions
-        return actions.astype(self._layout.dtype, copy=False) - self.offsets.origin(state)
+        return self.recoding.encode(actions.astype(self._layout.dtype, copy=False), state)
 
     def _encode(self, parts: list[np.ndarray], join: Callable[[list[np.ndarray]], np.ndarray]) -> np.ndarray:
         if parts[0].size <= BLOCK:
@@ -135,7 +145,7 @@ class BinnedTokenizer(Tokenizer):
                 lambda rows, constants: self._values_of(table[rows], *constants),
                 [self._table_offset],
             ).reshape(array.shape)
-        return values if self.offsets is None else values + self.offsets.origin(state)
+        return values if self.recoding is None else self.recoding.decode(values, state)
 
     def _values_of(self, tokens: np.ndarray, offset: np.ndarray) -> np.ndarray:
         least, most = self._common_tokens
@@ -164,12 +174,12 @@ class BinnedTokenizer(Tokenizer):
         return RoundTrip(actions, self._decode(tokens, state), self._outside(values), tokens - self._first, tokens.size)
 
 
-def fitted_offsets(samples: Samples, layout: ActionLayout, relative: Any, horizon: int | None) -> Offsets | None:
+def fitted_recoding(samples: Samples, layout: ActionLayout, relative: Any, horizon: int | None) -> Recoding | None:
     """What the options `relative` and `horizon` of a binned kind stand for."""
-    offsets = samples.offsets(layout, relative, horizon)
-    if offsets is None and horizon is not None:
+    recoding = samples.recoding(layout, relative, horizon)
+    if horizon is not None and not (recoding and recoding.offsets):
         raise ConfigError("horizon goes with relative=True, or with the kind fast; other tokens fit any horizon")
-    return offsets
+    return recoding
 
 
 class UniformTokenizer(BinnedTokenizer):
@@ -214,14 +224,13 @@ class UniformTokenizer(BinnedTokenizer):
         cls, samples: Samples, vocab_size: int = 256, relative: Any = False, horizon: int | None = None, room: float = 0
     ) -> "UniformTokenizer":
         layout = ActionLayout(samples.space, samples.names)
-        offsets = fitted_offsets(samples, layout, relative, horizon)
-        if offsets is None:
+        recoding = fitted_recoding(samples, layout, relative, horizon)
+        if recoding is None:
             low, high = layout.bounds()
         else:
-            low, high = np.where(offsets.joints, samples.survey(layout, offsets)[1:], [layout.low, layout.high])
+            low, high = np.where(recoding.is_changed, samples.survey(layout, recoding)[1:], [layout.low, layout.high])
         low, high = layout.widened(low, high, share("room", room))
-        arguments = offsets.to_dict() if offsets else {}
-        return cls(samples.space, vocab_size, names=samples.names, low=low, high=high, **arguments)
+        return cls(samples.space, vocab_size, names=samples.names, low=low, high=high, **recoding_arguments(recoding))
 
     def _quantize(self, values: np.ndarray, *constants: np.ndarray) -> np.ndarray:
         low, high, origin, step, shift = constants

@@ -14,9 +14,10 @@ from gymnasium import spaces
 
 from ..support.arguments import share, whole_number
 from ..support.errors import ConfigError
-from .binned import MOST_BINS, BinnedTokenizer, fitted_offsets
+from .binned import MOST_BINS, BinnedTokenizer, fitted_recoding
 from .layout import ActionLayout
 from .samples import Samples
+from .tokenizer import recoding_arguments
 
 _CELLS = 4096
 # The widest gap between levels, in steps of an even grid. Up to 2, no error is greater than RT-1's greatest.
@@ -137,11 +138,16 @@ class CodebookTokenizer(BinnedTokenizer):
     ) -> "CodebookTokenizer":
         vocab_size = whole_number("vocab_size", vocab_size, 2, MOST_BINS)
         layout, room = ActionLayout(samples.space, samples.names), share("room", room)
-        offsets = fitted_offsets(samples, layout, relative, horizon)
-        rows, low, high = samples.survey(layout, offsets)
-        is_relative = offsets.joints if offsets else np.zeros(layout.width, bool)
-        low = np.where(is_relative | np.isinf(layout.low), low, layout.low)
-        high = np.where(is_relative | np.isinf(layout.high), high, layout.high)
+        recoding = fitted_recoding(samples, layout, relative, horizon)
+        rows, low, high = samples.survey(layout, recoding)
+        is_changed = recoding.is_changed if recoding else np.zeros(layout.width, bool)
+        is_relative = recoding.offsets.joints if recoding and recoding.offsets else np.zeros(layout.width, bool)
+        low = np.where(is_changed | np.isinf(layout.low), low, layout.low)
+        high = np.where(is_changed | np.isinf(layout.high), high, layout.high)
+        # Across its cut an angle's bounds span a full turn, which is not how far it goes.
+        reach = layout.high - layout.low
+        if recoding and recoding.quantities:
+            reach = np.where(recoding.quantities.turning, 0, reach)
         levels = []
         for joint, classes in enumerate(layout.classes(vocab_size)):
             if classes or low[joint] == high[joint]:
@@ -150,13 +156,12 @@ class CodebookTokenizer(BinnedTokenizer):
             values = np.sort(rows[:, joint]).astype(float).clip(low[joint], high[joint])
             outer = vocab_size // 16 if is_relative[joint] or room else 0
             row = cls._place(values, low[joint], high[joint], vocab_size - 2 * outer)
-            row = extended(row, outer, reach=(layout.high[joint] - layout.low[joint]) * max(1, 2 * room))
+            row = extended(row, outer, reach=reach[joint] * max(1, 2 * room))
             row = np.unique((np.rint(row) if layout.whole[joint] else row).astype(layout.dtype))
             if is_relative[joint]:
                 row = _told_apart(row, np.abs([layout.low[joint], layout.high[joint], row[0], row[-1]]))
             levels.append(row)
-        arguments = offsets.to_dict() if offsets else {}
-        return cls(samples.space, vocab_size, levels=levels, names=samples.names, **arguments)
+        return cls(samples.space, vocab_size, levels=levels, names=samples.names, **recoding_arguments(recoding))
 
     def _index(self, low: np.ndarray, high: np.ndarray) -> None:
         """Cut each range into even cells that know their first level, so that a search has a step or two left."""

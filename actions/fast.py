@@ -1,9 +1,7 @@
 """FAST: a chunk of actions as byte-pair tokens of its rounded cosine transform."""
 
-import json
 import math
-from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,9 +11,11 @@ from ..support.arguments import as_path, flag, positive_number, whole_number
 from ..support.errors import ConfigError, require
 from ..support.files import PathLike
 from ..support.json_files import read_json
+from ..support.lazy import lazy_property
+from .byte_pairs import BytePairs, TokenGrammar, train
 from .layout import MAX_HORIZON, ActionLayout, padded_chunk
 from .samples import Samples
-from .tokenizer import RoundTrip, Tokenizer
+from .tokenizer import RoundTrip, Tokenizer, recoding_arguments, token_prefix
 
 FAST_CONFIG = "processor_config.json"
 _MOST_TRAINED = 1_000_000  # Coefficients that the vocabulary is trained on.
@@ -45,7 +45,8 @@ class FASTTokenizer(Tokenizer):
         q01, q99: What is normalised to -1 and 1. Without them, actions are normalised already.
         max_tokens: The fixed length. By default it is enough for any chunk.
         clip: Clamp coefficients that the vocabulary cannot spell, instead of refusing the chunk.
-        offsets: The arguments of `Offsets`, for chunks that are coded less the state at their first step.
+        offsets: The arguments of `Offsets`, for chunks that are coded less the state at their first step, and
+            `rotations`, as a fit finds them.
     """
 
     kind = "fast"
@@ -83,7 +84,7 @@ class FASTTokenizer(Tokenizer):
         self._can_spell = self._bpe.can_spell(characters.stop)
         self._reach = np.flatnonzero(self._can_spell)[[0, -1]]
         enough = self.horizon * layout.width * len(chr(characters[-1]).encode())
-        length = enough if max_tokens is None else whole_number("max_tokens", max_tokens, 1, 100 * enough)
+        length = enough if max_tokens is None else whole_number("max_tokens", max_tokens, 1, 1000 * enough)
         self.token_space = _ChunkTokens(np.full(length, self.pad_token + 1), self._random_tokens)
 
     @classmethod
@@ -100,20 +101,22 @@ class FASTTokenizer(Tokenizer):
     ) -> "FASTTokenizer":
         layout = ActionLayout(samples.space, samples.names)
         horizon = whole_number("horizon", _usual_horizon(samples) if horizon is None else horizon, 1, MAX_HORIZON)
-        offsets = samples.offsets(layout, relative, horizon)
-        q01, q99 = samples.percentiles(layout, offsets, _FARTHEST)
+        recoding = samples.recoding(layout, relative, horizon, are_chunks=True)
+        q01, q99 = samples.percentiles(layout, recoding, _FARTHEST)
         if pretrained is None:
-            chunks = _normalised(samples.chunks(layout, horizon, _MOST_TRAINED, offsets), q01, q99)
-            vocabulary = _trained(chunks, 10 if scale is None else scale, 1024 if vocab_size is None else vocab_size)
+            chunks = _normalised(samples.chunks(layout, horizon, _MOST_TRAINED, recoding), q01, q99)
+            vocabulary = _trained([chunks], 10 if scale is None else scale, 1024 if vocab_size is None else vocab_size)
         elif vocab_size is None and scale is None:
             vocabulary, _ = read_fast_folder(pretrained)
         else:
             raise ConfigError("a pretrained tokenizer has its own vocab_size and scale; leave them out")
         options = {"names": samples.names, "max_tokens": max_tokens, "clip": clip, **vocabulary}
-        return cls(samples.space, horizon, q01=q01, q99=q99, **options, **(offsets.to_dict() if offsets else {}))
+        return cls(samples.space, horizon, q01=q01, q99=q99, **options, **recoding_arguments(recoding))
 
     def encode(self, action: Any, state: Any = None) -> np.ndarray:
-        chunks = self._coded(action, state)
+        return self._tokens(self._coded(action, state))
+
+    def _tokens(self, chunks: np.ndarray) -> np.ndarray:
         codes = self._codes(chunks, self.clip)[0].reshape(-1, *chunks.shape[-2:])
         tokens = np.full((len(codes), self.tokens_per_action), self.pad_token)
         for row, text in zip(tokens, _texts(codes), strict=True):
@@ -127,7 +130,7 @@ class FASTTokenizer(Tokenizer):
         """Chunks from rows of tokens, each either padded as `encode` gives it or without any padding."""
         leading, rows = _rows(tokens)
         codes = np.array([self._read(row) for row in rows]).reshape(*leading, self.horizon, self._layout.width)
-        return self._layout.structure(self._actions(codes) + self._origin(state))
+        return self._layout.structure(self._actions(codes, state))
 
     def valid(self, tokens: Any) -> np.ndarray:
         leading, rows = _rows(tokens)
@@ -135,6 +138,14 @@ class FASTTokenizer(Tokenizer):
 
     def clipped(self, action: Any, state: Any = None) -> np.ndarray:
         return self._codes(self._coded(action, state), clip=True)[1]
+
+    def allowed_tokens(self, prefix: Any, steps: int = 1) -> np.ndarray:
+        return self._grammar.allowed(token_prefix(prefix, self.pad_token + 1, self.tokens_per_action))
+
+    @lazy_property
+    def _grammar(self) -> TokenGrammar:
+        characters = self.horizon * self._layout.width
+        return TokenGrammar(self._bpe.pieces, self.pad_token, characters, self.tokens_per_action)
 
     @property
     def takes_normalized_actions(self) -> bool:
@@ -146,21 +157,18 @@ class FASTTokenizer(Tokenizer):
         if chunks.shape[-2:-1] != (self.horizon,):
             raise ValueError(f"FAST codes chunks of shape {(self.horizon, self._layout.width)}, not {chunks.shape}")
         self._layout.require_finite(chunks)
-        return chunks - self._origin(state)
-
-    def _origin(self, state: Any) -> Any:
-        return self.offsets.origin(state)[..., None, :] if self.offsets else 0
+        return self.recoding.encode(chunks, state, are_chunks=True) if self.recoding else chunks
 
     def _random_tokens(self, rng: np.random.Generator) -> np.ndarray:
         """The tokens of holding one random action."""
         low, high = self._range or (-1, 1)
         action = rng.uniform(low, high, self._layout.width)
-        rest = np.zeros(self.offsets.state_width) if self.offsets else None
-        return self.encode(self._layout.structure(np.tile(action, (self.horizon, 1))), rest)
+        return self._tokens(np.tile(action, (self.horizon, 1)))
 
     def _codes(self, chunks: np.ndarray, clip: bool) -> tuple[np.ndarray, np.ndarray]:
         """The characters' codes for (..., horizon, joints), and which actions were clipped."""
         constant = self._layout.low == self._layout.high
+        constant &= ~self.recoding.is_changed if self.recoding else True
         held = np.where(constant, self._layout.low, chunks) if constant.any() else chunks
         values = held if self._range is None else _normalised(held, *self._range)
         exact = _coefficients(values, self.scale) - self.min_token
@@ -174,13 +182,13 @@ class FASTTokenizer(Tokenizer):
             )
         return codes, clamped.any(axis=-2, keepdims=True) | (held != chunks)
 
-    def _actions(self, codes: np.ndarray) -> np.ndarray:
+    def _actions(self, codes: np.ndarray, state: Any) -> np.ndarray:
         coefficients = (codes.astype(float) + self.min_token) / self.scale
         values = require("scipy.fft", "fast").idct(coefficients, axis=-2, norm="ortho")
-        if self._range is None:
-            return values
-        q01, q99 = self._range
-        return (values + 1) / 2 * np.where(q99 > q01, q99 - q01 + 1e-6, 0) + q01
+        if self._range is not None:
+            q01, q99 = self._range
+            values = (values + 1) / 2 * np.where(q99 > q01, q99 - q01 + 1e-6, 0) + q01
+        return self.recoding.decode(values, state, are_chunks=True) if self.recoding else values
 
     def _read(self, row: np.ndarray) -> np.ndarray:
         if row.ndim != 1 or row.dtype.kind not in "iuf":
@@ -206,9 +214,10 @@ class FASTTokenizer(Tokenizer):
     def _round_trip(self, actions: np.ndarray, state: Any) -> RoundTrip:
         steps, width = actions.shape
         starts = np.arange(0, steps, self.horizon)
-        origins = self._origin(None if state is None else np.asarray(state)[starts])
-        codes, clipped = self._codes(padded_chunk(actions, starts, self.horizon)[0] - origins, clip=True)
-        decoded, clipped = (array.reshape(-1, width)[:steps] for array in (self._actions(codes) + origins, clipped))
+        chunks = padded_chunk(actions, starts, self.horizon)[0]
+        origins = None if state is None else np.asarray(state)[starts]
+        codes, clipped = self._codes(self._coded(self._layout.structure(chunks), origins), clip=True)
+        decoded, clipped = (array.reshape(-1, width)[:steps] for array in (self._actions(codes, origins), clipped))
         return RoundTrip(actions, decoded, clipped, None, sum(len(self._bpe.encode(text)) for text in _texts(codes)))
 
     def _settings(self) -> dict[str, Any]:
@@ -256,16 +265,34 @@ def _rows(tokens: Any) -> tuple[tuple[int, ...], list[np.ndarray]]:
     return array.shape[:-1], [array[index] for index in np.ndindex(array.shape[:-1])]
 
 
-def _trained(chunks: np.ndarray, scale: float, vocab_size: int) -> dict[str, Any]:
+def with_one_vocabulary(tokenizers: Sequence[FASTTokenizer], chunks: Sequence[tuple[Any, Any]]) -> list[FASTTokenizer]:
+    """These fitted tokenizers with one vocabulary and one length. `chunks` has each one's actions and states."""
+    first, coded = tokenizers[0], [each._coded(*own) for each, own in zip(tokenizers, chunks, strict=True)]
+    normalised = [_normalised(own, *each._range) for each, own in zip(tokenizers, coded, strict=True) if each._range]
+    shared = _trained(normalised, first.scale, first.vocab_size)
+    shared["max_tokens"] = max(each.tokens_per_action for each in tokenizers)
+    return [
+        FASTTokenizer(
+            each.action_space, names=each.names, **each._settings() | shared, **recoding_arguments(each.recoding)
+        )
+        for each in tokenizers
+    ]
+
+
+def _trained(sources: Sequence[np.ndarray], scale: float, vocab_size: int) -> dict[str, Any]:
+    """A vocabulary for normalised chunks. Each source has an array of them, of its own width."""
+    horizon = sources[0].shape[1]
     # There is room for twice the farthest action, and for every coefficient on the way, seen in training or not.
-    reach = 2 * _FARTHEST * positive_number("scale", scale) * math.sqrt(chunks.shape[1])
+    reach = 2 * _FARTHEST * positive_number("scale", scale) * math.sqrt(horizon)
     characters = _TWO_BYTES if reach < len(_TWO_BYTES) / 2 else _THREE_BYTES
     if reach > len(characters) / 2:
-        raise ConfigError(f"scale={scale} is too fine for chunks of {chunks.shape[1]} steps; use a binned kind")
+        raise ConfigError(f"scale={scale} is too fine for chunks of {horizon} steps; use a binned kind")
     alphabet = sorted(set("".join(map(chr, characters)).encode()))
     vocab_size = whole_number("vocab_size", vocab_size, len(alphabet), 65_535)
-    codes = (_coefficients(chunks, scale) + _middle(characters)).clip(characters[0], characters[-1])
-    bpe = train(_texts(codes), alphabet, vocab_size)
+    codes = [_coefficients(chunks, scale) + _middle(characters) for chunks in sources]
+    bpe = train(
+        [text for each in codes for text in _texts(each.clip(characters[0], characters[-1]))], alphabet, vocab_size
+    )
     return {"bpe": bpe, "scale": scale, "min_token": -_middle(characters), "vocab_size": vocab_size}
 
 
@@ -280,89 +307,3 @@ def _usual_horizon(samples: Samples) -> int:
         return longest
     fps = samples.dataset.fps if samples.dataset is not None else None
     return min(math.ceil(round(fps or 25, 1)), longest)
-
-
-# A tokenizer.json spells a byte as a visible character: as itself if it is one, else as the next free one from 256.
-_VISIBLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
-_HIDDEN = [byte for byte in range(256) if byte not in _VISIBLE]
-_LETTERS = {byte: chr(byte) for byte in _VISIBLE} | {byte: chr(256 + rank) for rank, byte in enumerate(_HIDDEN)}
-_BYTES = {letter: byte for byte, letter in _LETTERS.items()}
-
-
-class BytePairs:
-    """A vocabulary that, unlike the library's, never drops a byte or patches up broken text in silence."""
-
-    def __init__(self, spec: dict[str, Any]) -> None:
-        self.spec = spec
-        self._pieces = {token: _spelled(word) for word, token in spec["model"]["vocab"].items()}
-        self.size = max(self._pieces) + 1
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return BytePairs, (self.spec,)
-
-    @cached_property
-    def _encoder(self) -> Any:
-        # Entries that spell no byte are never given, and make the library's ids vary from run to run since its 1.0.
-        vocab = {word: token for word, token in self.spec["model"]["vocab"].items() if _BYTES.keys() >= set(word)}
-        spec = {**self.spec, "model": {**self.spec["model"], "vocab": vocab}, "padding": None, "truncation": None}
-        tokenizer = require("tokenizers", "fast").Tokenizer.from_str(json.dumps(spec))
-        return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # A step of its own since 1.0.
-
-    def can_spell(self, count: int) -> np.ndarray:
-        """For each of the first `count` characters, whether the vocabulary has all its bytes."""
-        known = {byte for byte, letter in _LETTERS.items() if letter in self.spec["model"]["vocab"]}
-        return np.array([known.issuperset(chr(code).encode()) for code in range(count)])
-
-    def encode(self, text: str) -> list[int]:
-        return self._encoder.encode(text, add_special_tokens=False).ids
-
-    def decode(self, tokens: Iterable[int]) -> str:
-        try:
-            return b"".join([self._pieces[token] for token in tokens]).decode()
-        except KeyError as error:
-            raise ValueError(f"{error} is not a token of this vocabulary") from None
-        except UnicodeDecodeError:
-            raise ValueError("the tokens break off in the middle of a coefficient") from None
-
-
-def train(texts: Sequence[str], alphabet: Sequence[int], vocab_size: int) -> dict[str, Any]:
-    """Start from the bytes of `alphabet` and merge the commonest pair, until the vocabulary is full or none repeats.
-
-    The library has no trainer since its version 1.0.
-    """
-    words = [_LETTERS[byte] for byte in alphabet]
-    vocab = {word: token for token, word in enumerate(words)}
-    boundary = vocab_size  # Parts the texts. It takes the place of byte 255, which UTF-8 never uses.
-    token_of_byte = np.full(256, boundary, np.min_scalar_type((boundary + 1) ** 2 + 2**16))
-    token_of_byte[list(alphabet)] = range(len(alphabet))
-    tokens = token_of_byte[np.frombuffer(b"\xff".join(text.encode() for text in texts), np.uint8)]
-    merges = []
-    while len(words) < vocab_size:
-        pairs = tokens[:-1] * (boundary + 1) + tokens[1:]
-        inside = tokens != boundary
-        distinct, counts = np.unique(pairs[inside[:-1] & inside[1:]], return_counts=True)
-        if counts.max(initial=0) < 2:
-            break
-        best = distinct[counts.argmax()]
-        left, right = (words[token] for token in divmod(int(best), boundary + 1))
-        merges.append([left, right])
-        if left + right not in vocab:
-            vocab[left + right] = len(words)
-            words.append(left + right)
-        places = _not_overlapping(np.flatnonzero(pairs == best))
-        tokens[places] = vocab[left + right]
-        tokens = np.delete(tokens, places + 1)
-    byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
-    model = {"type": "BPE", "vocab": vocab, "merges": merges}
-    return {"version": "1.0", "added_tokens": [], "pre_tokenizer": byte_level, "decoder": byte_level, "model": model}
-
-
-def _not_overlapping(places: np.ndarray) -> np.ndarray:
-    """Every other place of each run of neighbours, as in a row of equal tokens."""
-    run_starts = np.maximum.accumulate(np.where(np.diff(places, prepend=-2) > 1, places, 0))
-    return places[(places - run_starts) % 2 == 0]
-
-
-def _spelled(word: str) -> bytes:
-    # FAST's own training also puts characters into the vocabulary that spell no byte. They stand for themselves.
-    return bytes(_BYTES[letter] for letter in word) if _BYTES.keys() >= set(word) else word.encode()

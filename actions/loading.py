@@ -61,7 +61,7 @@ def fit_tokenizer(
             raise ConfigError(unknown(f"option of the {kind} tokenizer", option, [*known, "space", "names"]))
     if vocab_size is not None:
         options["vocab_size"] = vocab_size
-    return CLASSES[kind].fit(Samples(data, state, space, names), **options)
+    return CLASSES[kind].fit(data if isinstance(data, Samples) else Samples(data, state, space, names), **options)
 
 
 def load_tokenizer(path: PathLike, **options: Any) -> Tokenizer:

@@ -279,7 +279,7 @@ class Quantities(Sequence[Quantity]):
         """A reference for `nearest` that puts the jump of each angle and rotation where these rows do not go."""
         centre = rows.mean(axis=0, dtype=float)
         for number, turn in self._angles:
-            centre[number] = _middle_of_arc(rows[:, number].astype(float), turn)
+            centre[number] = _middle_of_arc(rows[:, number].astype(float), turn, self.columns[number].low)
         for rotation, own in self._rotations:
             if not rotation.is_euler:
                 values = rows.T[own].astype(float)
@@ -336,9 +336,11 @@ def _continuous(rotation: Rotation, steps: np.ndarray) -> np.ndarray:
     return steps
 
 
-def _middle_of_arc(angles: np.ndarray, turn: float) -> float:
-    """The middle of the shortest arc that holds all these angles."""
+def _middle_of_arc(angles: np.ndarray, turn: float, low: float | None) -> float:
+    """The middle of the shortest arc that holds all these angles, or of the robot's range if they go all round."""
     ordered = np.sort(angles % turn)
     gaps = np.diff(ordered, append=ordered[0] + turn)
+    if low is not None and gaps.max() < turn / 50:
+        return low + turn / 2
     middle = ordered[gaps.argmax()] + (gaps.max() + turn) / 2
     return float(nearest_angle(middle, np.median(angles), turn))

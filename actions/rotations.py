@@ -5,29 +5,12 @@ Quaternions are in the order x, y, z, w.
 """
 
 import math
-from functools import cache
 
 import numpy as np
 
 RADIANS, DEGREES = 2 * math.pi, 360.0  # a full turn
 QUATERNIONS = ("xyzw", "wxyz", "quaternion")  # the last is one whose order is not known
-
-
-def _product_table() -> np.ndarray:
-    """`table[k, i, j]`: how much `left[i] * right[j]` adds to number k of the product of two quaternions."""
-    table = np.zeros((4, 4, 4))
-    for i, j, k in ((0, 1, 2), (1, 2, 0), (2, 0, 1)):
-        table[k, i, j], table[k, j, i], table[3, i, i] = 1, -1, -1
-    table[range(4), range(4), 3] = table[range(4), 3, range(4)] = 1
-    return table
-
-
-_PRODUCT = _product_table()
-_INVERSE = np.array([-1, -1, -1, 1])
-# `_MATRIX[3 * column + row]` gives that entry of the matrix from a quaternion's products: q times an axis times q⁻¹.
-_MATRIX = np.einsum("rmj,mic,j->crij", _PRODUCT, _PRODUCT, _INVERSE)[:3, :3].reshape(9, 4, 4)
-_MATRIX = (_MATRIX + _MATRIX.transpose(0, 2, 1)) / 2
-_SIX = {"6d": _MATRIX[:6], "6d_rows": _MATRIX[[0, 3, 6, 1, 4, 7]]}
+_SIX = ("6d", "6d_rows")
 
 
 def to_quaternion(values: np.ndarray, form: str, turn: float = RADIANS) -> np.ndarray:
@@ -39,22 +22,19 @@ def to_quaternion(values: np.ndarray, form: str, turn: float = RADIANS) -> np.nd
         quaternions[3] += length == 0
         return quaternions
     if form in _SIX:
-        nearest = _nearest_to_columns(values.astype(float)).astype(values.dtype)
+        nearest = _nearest_to_columns(values)
         return nearest if form == "6d" else inverse(nearest)
     halves = values * (math.pi / turn)
     if form == "rotvec":
         half = np.maximum(_length(halves), 1e-15)[None]
         return np.concatenate([halves * (np.sin(half) / half), np.cos(half)])
-    waves = np.empty((3, 2, *halves.shape[1:]), halves.dtype)
-    np.sin(halves, out=waves[:, 0])
-    np.cos(halves, out=waves[:, 1])
-    return _summed(_euler_table(form), waves[0][:, None, None] * (waves[1][:, None] * waves[2]))
+    return _euler_quaternions(halves, form)
 
 
 def from_quaternion(quaternions: np.ndarray, form: str, turn: float = RADIANS) -> np.ndarray:
     """Unit quaternions in a form, each in its shortest spelling."""
     if form in _SIX:
-        return _summed(_SIX[form], quaternions[:, None] * quaternions)
+        return _matrix_columns(quaternions if form == "6d" else inverse(quaternions), count=2)
     if len(form) == 3:
         return _euler_angles(quaternions, form) * (turn / RADIANS)
     quaternions = quaternions * np.copysign(1, quaternions[3])
@@ -66,7 +46,15 @@ def from_quaternion(quaternions: np.ndarray, form: str, turn: float = RADIANS) -
 
 def compose(second: np.ndarray, first: np.ndarray) -> np.ndarray:
     """The quaternions of turning by `first` and then by `second`, both about fixed axes."""
-    return _summed(_PRODUCT, second[:, None] * first)
+    (a, b, c, d), (x, y, z, w) = second, first
+    return np.array(
+        [
+            d * x + a * w + b * z - c * y,
+            d * y + b * w + c * x - a * z,
+            d * z + c * w + a * y - b * x,
+            d * w - a * x - b * y - c * z,
+        ]
+    )
 
 
 def inverse(quaternions: np.ndarray) -> np.ndarray:
@@ -74,7 +62,7 @@ def inverse(quaternions: np.ndarray) -> np.ndarray:
 
 
 def rotate(quaternions: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-    columns = _summed(_MATRIX, quaternions[:, None] * quaternions)
+    columns = _matrix_columns(quaternions)
     return columns[:3] * vectors[0] + columns[3:6] * vectors[1] + columns[6:] * vectors[2]
 
 
@@ -123,10 +111,24 @@ def is_beyond_lock(angles: np.ndarray, form: str, turn: float) -> np.ndarray:
     return wave(angles[1] * (RADIANS / turn)) < -1e-5
 
 
-def _summed(table: np.ndarray, products: np.ndarray) -> np.ndarray:
-    """The table's weighted sums of the products, as one matrix multiplication."""
-    rows = table.reshape(len(table), -1).astype(products.dtype)
-    return (rows @ products.reshape(rows.shape[1], -1)).reshape(len(table), *products.shape[table.ndim - 1 :])
+def _matrix_columns(quaternions: np.ndarray, count: int = 3) -> np.ndarray:
+    """The entries of each matrix's first columns, column after column."""
+    x, y, z, w = quaternions * math.sqrt(2)
+    xx, yy, zz, xy, xz, yz, wx, wy, wz = x * x, y * y, z * z, x * y, x * z, y * z, w * x, w * y, w * z
+    first_two = [1 - yy - zz, xy + wz, xz - wy, xy - wz, 1 - xx - zz, yz + wx]
+    return np.array(first_two if count == 2 else [*first_two, xz + wy, yz - wx, 1 - xx - yy])
+
+
+def _agreement(x: np.ndarray, y: np.ndarray, z: np.ndarray) -> np.ndarray:
+    """Davenport's matrix K: `q K q` is how well the matrix of q agrees with the one that has these columns."""
+    return np.array(
+        [
+            [x[0] - y[1] - z[2], x[1] + y[0], x[2] + z[0], y[2] - z[1]],
+            [x[1] + y[0], y[1] - x[0] - z[2], y[2] + z[1], z[0] - x[2]],
+            [x[2] + z[0], y[2] + z[1], z[2] - x[0] - y[1], x[1] - y[0]],
+            [y[2] - z[1], z[0] - x[2], x[1] - y[0], x[0] + y[1] + z[2]],
+        ]
+    )
 
 
 def _length(vectors: np.ndarray) -> np.ndarray:
@@ -138,21 +140,30 @@ def _main_axis(matrices: np.ndarray) -> np.ndarray:
     return np.linalg.eigh(matrices.T)[1][..., -1].T
 
 
-@cache
-def _euler_table(form: str) -> np.ndarray:
-    """How the sines and cosines of three half angles multiply into a quaternion."""
-    first, second, third = (np.eye(4)[["xyz".index(axis), 3]] for axis in form.lower())
-    order = "ai,bj,cl" if form.isupper() else "al,bj,ci"
-    return np.einsum(f"kml,mij,{order}->kabc", _PRODUCT, _PRODUCT, first, second, third)
+def _euler_axes(form: str) -> tuple[int, int, int, int]:
+    """About fixed axes: the first axis, the second, the remaining one, and 1 if they are right-handed or else -1."""
+    i, j, _ = ("xyz".index(axis) for axis in (form.lower()[::-1] if form.isupper() else form))
+    return i, j, 3 - i - j, 1 if (j - i) % 3 == 1 else -1
+
+
+def _euler_quaternions(halves: np.ndarray, form: str) -> np.ndarray:
+    i, j, k, sign = _euler_axes(form)
+    halves = halves[::-1] if form.isupper() else halves
+    (sin_a, sin_b, sin_c), (cos_a, cos_b, cos_c) = np.sin(halves), np.cos(halves)
+    cc, cs, sc, ss, signed = cos_a * cos_c, cos_a * sin_c, sin_a * cos_c, sin_a * sin_c, sign * sin_b
+    if form[0] == form[2]:
+        parts = {i: cos_b * (cs + sc), j: sin_b * (cc + ss), k: signed * (cs - sc), 3: cos_b * (cc - ss)}
+    else:
+        parts = {i: cos_b * sc - signed * cs, j: sign * cos_b * ss + sin_b * cc, k: cos_b * cs - signed * sc}
+        parts[3] = cos_b * cc + signed * ss
+    return np.array([parts[axis] for axis in range(4)], halves.dtype)
 
 
 def _euler_angles(quaternions: np.ndarray, form: str) -> np.ndarray:
     """By the method of Bernardes and Viollet (2022), which stays exact at the gimbal lock."""
-    i, j, last = ("xyz".index(axis) for axis in (form.lower()[::-1] if form.isupper() else form))
-    k = 3 - i - j
-    sign = (i - j) * (j - k) * (k - i) // 2
+    i, j, k, sign = _euler_axes(form)
     a, b, c, d = quaternions[3], quaternions[i], quaternions[j], quaternions[k] * sign
-    if last != i:
+    if form[0] != form[2]:
         a, b, c, d = a - c, b + d, c + a, d - b
     outer, inner = np.sqrt(a * a + b * b), np.sqrt(c * c + d * d)
     half_sum, half_difference = np.arctan2(b, a), np.arctan2(d, c)
@@ -161,25 +172,26 @@ def _euler_angles(quaternions: np.ndarray, form: str) -> np.ndarray:
     half_difference = np.where(inner < noise, side * half_sum, half_difference)
     half_sum = np.where(outer < noise, side * half_difference, half_sum)
     angles = [half_sum - half_difference, 2 * np.arctan2(inner, outer), half_sum + half_difference]
-    if last != i:
+    if form[0] != form[2]:
         angles = [angles[0], angles[1] - math.pi / 2, angles[2] * sign]
     return nearest_angle(np.stack(angles[::-1] if form.isupper() else angles), 0, RADIANS)
 
 
 def _nearest_to_columns(six: np.ndarray) -> np.ndarray:
     """The quaternions of the rotations whose first two columns have the least squared distance from these."""
-    flat = six.reshape(6, -1) / np.maximum(np.abs(six).max(axis=0).ravel(), 1e-300)
+    flat = six.reshape(6, -1) / np.maximum(np.abs(six).max(axis=0).ravel(), 1e-30)
     z = _cross(flat[:3], flat[3:])
-    is_flat = _length(z) < 1e-6  # the two are parallel, and span no plane
-    z /= np.maximum(_length(z), 1e-300)
+    is_flat = _length(z) < 1e-3  # the two are parallel, and span no plane
+    z /= np.maximum(_length(z), 1e-30)
     x = flat[:3] + _cross(flat[3:], z)
-    x /= np.maximum(_length(x), 1e-300)
+    x /= np.maximum(_length(x), 1e-30)
     # This is 4 q qᵀ, of which the column with the largest diagonal entry is the most exact.
-    outer = _summed(_MATRIX.reshape(9, 16).T, np.concatenate([x, _cross(z, x), z])).reshape(4, 4, -1)
-    outer += np.eye(4)[..., None]
-    quaternions = outer[:, outer.diagonal().argmax(axis=1), np.arange(flat.shape[1])]
+    outer = _agreement(x, _cross(z, x), z) + np.eye(4, dtype=x.dtype)[..., None]
+    quaternions, largest = outer[0], outer[0, 0]
+    for n in (1, 2, 3):
+        quaternions, largest = np.where(outer[n, n] > largest, outer[n], quaternions), np.maximum(outer[n, n], largest)
     if is_flat.any():
-        quaternions[:, is_flat] = _main_axis(np.tensordot(_SIX["6d"], flat[:, is_flat], (0, 0)))
+        quaternions[:, is_flat] = _main_axis(_agreement(flat[:3], flat[3:], 0 * z)[..., is_flat])
     return (quaternions / _length(quaternions)).reshape(4, *six.shape[1:])
 
 

@@ -1,7 +1,9 @@
 """The actions that a tokenizer is fitted to or audited on, from a dataset or from arrays."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from copy import copy
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -9,9 +11,10 @@ from gymnasium import spaces
 
 from ..support.arguments import flag, name_list, whole_number
 from ..support.errors import ConfigError, option, unknown
-from .layout import MAX_HORIZON, ActionLayout, chunk_extremes, joint_names, padded_chunk
-from .offsets import Offsets
+from .evidence import Steps, with_rotations
+from .layout import MAX_HORIZON, ActionLayout, chunk_extremes, joint_names, padded_chunk, shapes
 from .quantities import Quantities, Quantity, is_gripper_name
+from .recoding import Offsets, Recoding
 
 
 def is_dataset(data: Any) -> bool:
@@ -27,20 +30,24 @@ def recorded_names(dataset: Any) -> list[str] | None:
 
 # Fits look at an even sample of about this many numbers, so that their memory does not grow with the dataset.
 _MOST_NUMBERS = 8_000_000
+_MOST_RECODED, _RECODED_AT_ONCE = 100_000_000, 1 << 18  # numbers, for the bounds of chunks with rotations
+
+Survey = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 class Samples:
     """Episodes of actions, read only when they are needed.
 
     `data` is a dataset, an (N, A) array, a (B, T, A) array or list of episodes, a dict of arrays with one row a step,
-    or a space, which has bounds and no episodes.
+    or a space, which has bounds and no episodes. `start` is the offset of a chunk's first action from its state.
     """
 
     def __init__(
-        self, data: Any, state: Any = None, space: spaces.Space | None = None, names: Sequence[str] | None = None
+        self, data: Any, state: Any = None, space: spaces.Space | None = None, names: Any = None, start: int = 0
     ) -> None:
         self.dataset: Any = data if is_dataset(data) else None
-        self._state = state
+        self._state, self._start = state, start
+        self._source: tuple[Samples, ActionLayout, Recoding] | None = None  # see `recoded`
         self._arrays: list[Any] = []
         if self.dataset is not None:
             if state is not None:
@@ -74,17 +81,59 @@ class Samples:
         for actions, state in pairs:
             flat = layout.flatten(actions).reshape(-1, layout.width)
             layout.require_finite(flat)
+            if with_state and self._start and state is not None:
+                state = state.take(np.arange(len(flat)) - self._start, axis=0, mode="clip")
             if len(flat):
                 yield flat, state if with_state else None
+
+    def recoded(self, layout: ActionLayout, recoding: Recoding) -> "Samples":
+        """The same chunks after a recoding, to fit a tokenizer that comes after it."""
+        _, low, high = self.survey(layout, recoding)
+        samples = copy(self)
+        samples._source = self, layout, recoding
+        if len(recoding.sources) == layout.width:
+            samples.space = narrowed(self.space, layout.structure(low), layout.structure(high))
+        else:
+            samples.space = spaces.Box(low.astype(layout.dtype), high.astype(layout.dtype), dtype=layout.dtype.type)
+        samples.names = self.names and recoding.names(self.names)
+        return samples
 
     def quantities(self, layout: ActionLayout) -> Quantities:
         """What the actions' columns mean. Those of arrays are taken for targets, with a state of the same columns."""
         if self.dataset is not None:
-            return self.dataset.schema.action
+            recorded = self.dataset.action_layout
+            is_same = layout.width == recorded.width and list(shapes(layout.space)) == list(shapes(recorded.space))
+            return self.dataset.schema.action if is_same else Quantities.plain(layout.labels)
         names = enumerate(layout.labels)
-        return Quantities(tuple(Quantity(name, "target", is_gripper_name(name), position=n) for n, name in names))
+        named = Quantities(tuple(Quantity(name, "target", is_gripper_name(name), position=n) for n, name in names))
+        if not self.lengths or layout.whole.all():
+            return named
+        stride = 1 + len(self.lengths) // 200
+        most = _MOST_NUMBERS // (8 * layout.width * min(200, len(self.lengths)))
+        episodes = [actions[: max(2, most)] for actions, _ in islice(self.episodes(layout), 0, None, stride)]
+        return with_rotations(named, Steps(episodes))
 
-    def offsets(self, layout: ActionLayout, relative: Any, horizon: int | None = None) -> Offsets | None:
+    def recoding(
+        self,
+        layout: ActionLayout,
+        relative: Any = False,
+        horizon: int | None = None,
+        are_chunks: bool = False,
+        rotation: str | None = None,
+        frame: str | None = None,
+    ) -> Recoding | None:
+        """What these options of a fit stand for. None where the robot's numbers are coded as they are."""
+        if self._source:
+            return None
+        action = self.quantities(layout)
+        offsets = self._offsets(layout, action, relative, horizon)
+        if rotation or frame:
+            _check_poses(action, offsets, layout, frame)
+        if not action.has_rotations:
+            return Recoding(offsets) if offsets else None
+        return Recoding.fit(action, self.survey(layout)[0], offsets, rotation, frame, horizon if are_chunks else None)
+
+    def _offsets(self, layout: ActionLayout, action: Quantities, relative: Any, horizon: int | None) -> Offsets | None:
         """What `relative=` stands for: every target but the grippers, or the joints that it names.
 
         Constant and whole-numbered joints are left out, so that they stay exact.
@@ -92,7 +141,6 @@ class Samples:
         is_list = relative in layout.labels if isinstance(relative, str) else np.iterable(relative)
         if not (chosen := name_list("relative", relative) if is_list else flag("relative", relative)):
             return None
-        action = self.quantities(layout)
         positions = action.positions
         placed = np.array([column is not None for column in positions])
         asked = _named(layout, chosen) if isinstance(chosen, list) else placed & ~action.grippers
@@ -105,12 +153,20 @@ class Samples:
                 f"of {lacking}. Actions that are moves or speeds are relative already: leave {option('relative')} out"
             )
         width = layout.width if self.dataset is None else len(self.dataset.state_names)
-        joints = asked & (layout.low < layout.high) & ~layout.whole
+        varies = layout.low < layout.high
+        for rotation in action.rotations:  # a pose is relative as a whole
+            varies[list(rotation.position + rotation.columns)] = True
+        joints = asked & varies & ~layout.whole
         length = 1 if horizon is None else whole_number("horizon", horizon, 1, MAX_HORIZON)
         return Offsets(layout, joints, [column or 0 for column in positions], width, length)
 
-    def survey(self, layout: ActionLayout, offsets: Offsets | None = None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """An even sample of the rows of all chunks, without padding, and the exact least and greatest of them all."""
+    def survey(self, layout: ActionLayout, recoding: Recoding | None = None) -> Survey:
+        """An even sample of the rows of all chunks, without padding, and the least and greatest of them all."""
+        if self._source:
+            return self._source[0].survey(*self._source[1:])
+        if recoding and recoding.quantities:
+            return self._survey_chunk_by_chunk(layout, recoding)
+        offsets = recoding and recoding.offsets
         horizon, seen, rows = offsets.chunk_length if offsets else 1, 0, []
         stride = _stride(sum(self.lengths) * horizon * layout.width, _MOST_NUMBERS)
         while math.gcd(stride, horizon) > 1:  # or it would miss some steps ahead altogether
@@ -127,11 +183,24 @@ class Samples:
             seen += len(values) * horizon
         return np.concatenate(rows), low, high
 
+    def _survey_chunk_by_chunk(self, layout: ActionLayout, recoding: Recoding) -> Survey:
+        """Rotations allow no short cut to the bounds. In a very large dataset, not every chunk is looked at."""
+        horizon, width = recoding.chunk_length, len(recoding.sources)
+        numbers = sum(self.lengths) * horizon * width
+        stride, keep = _stride(numbers, _MOST_RECODED), _stride(min(numbers, _MOST_RECODED), _MOST_NUMBERS)
+        rows, low, high, seen = [], np.full(width, np.inf), np.full(width, -np.inf), 0
+        for chunks, is_real in self._chunks(layout, recoding, horizon, stride, to_the_end=True):
+            low, high = np.minimum(low, chunks.min(axis=(0, 1))), np.maximum(high, chunks.max(axis=(0, 1)))
+            kept = slice(-seen % keep, None, keep)
+            rows.append(chunks[kept][is_real[kept]])
+            seen += len(chunks)
+        return np.concatenate(rows), low, high
+
     def percentiles(
-        self, layout: ActionLayout, offsets: Offsets | None = None, farthest: float = np.inf
+        self, layout: ActionLayout, recoding: Recoding | None = None, farthest: float = np.inf
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each joint's q01 and q99, moved apart where a value lies over `farthest` half-spans from their middle."""
-        rows, low, high = self.survey(layout, offsets)
+        rows, low, high = self.survey(layout, recoding)
         q01, q99 = np.quantile(rows, [0.01, 0.99], axis=0).astype(float)
         # A rare class is no outlier.
         q01, q99 = np.where(layout.whole, low, q01), np.where(layout.whole, high, q99)
@@ -139,17 +208,26 @@ class Samples:
         lacking = np.maximum(np.maximum(high - middle, middle - low) / farthest - (q99 - middle), 0)
         return q01 - lacking, q99 + lacking
 
-    def chunks(self, layout: ActionLayout, horizon: int, most: int, offsets: Offsets | None = None) -> np.ndarray:
+    def chunks(self, layout: ActionLayout, horizon: int, most: int, recoding: Recoding | None = None) -> np.ndarray:
         """An even sample of chunks, about `most` numbers in all. Only those of a short episode are padded."""
         windows = sum(max(1, length - horizon + 1) for length in self.lengths)
-        stride, seen, chunks = _stride(windows * horizon * layout.width, most), 0, []
-        for actions, state in self.episodes(layout, with_state=offsets is not None):
-            count = max(1, len(actions) - horizon + 1)
-            starts = np.arange(-seen % stride, count, stride)
-            origins = offsets.origin(state)[starts, None] if offsets else 0
-            chunks.append(padded_chunk(actions, starts, horizon)[0] - origins)
+        stride = _stride(windows * horizon * layout.width, most)
+        samples, layout, recoding = self._source or (self, layout, recoding)
+        return np.concatenate([chunks for chunks, _ in samples._chunks(layout, recoding, horizon, stride, False)])
+
+    def _chunks(
+        self, layout: ActionLayout, recoding: Recoding | None, horizon: int, stride: int, to_the_end: bool
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Every `stride`-th chunk, some at a time, with the masks of their steps."""
+        seen, at_once = 0, stride * max(1, _RECODED_AT_ONCE // (horizon * layout.width))
+        for actions, state in self.episodes(layout, with_state=bool(recoding and recoding.offsets)):
+            count = len(actions) if to_the_end else max(1, len(actions) - horizon + 1)
+            for first in range(-seen % stride, count, at_once):
+                starts = np.arange(first, min(first + at_once, count), stride)
+                chunks, is_real = padded_chunk(actions, starts, horizon)
+                origins = None if state is None else np.asarray(state)[starts]
+                yield recoding.encode(chunks, origins, are_chunks=True) if recoding else chunks, is_real
             seen += count
-        return np.concatenate(chunks)
 
     def _covering_space(self) -> spaces.Space:
         if self.dataset is not None:
@@ -161,6 +239,23 @@ class Samples:
         layout = ActionLayout(unbounded, self.names)
         _, low, high = self.survey(layout)
         return narrowed(unbounded, layout.structure(low), layout.structure(high))
+
+
+def _check_poses(action: Quantities, offsets: Offsets | None, layout: ActionLayout, frame: str | None) -> None:
+    """Raise unless `rotation=` or `frame=` has poses to work on, none of them relative only in part."""
+    if not action.poses:
+        raise ConfigError(
+            "rotation= and frame= need a pose, whose convention is never guessed from the numbers: "
+            "state it under poses: in a robot profile"
+        )
+    joints = offsets.joints if offsets else np.zeros(layout.width, bool)
+    if frame and not any(joints[list(pose.columns)].all() for pose in action.poses):
+        raise ConfigError("frame= is about the offsets of a pose from the state: give relative=True, for target poses")
+    for pose in action.poses:
+        columns = [*pose.columns, *(pose.position if frame == "tool" else ())]
+        if joints[columns].any() and not joints[columns].all():
+            absolute = layout.named(np.isin(range(layout.width), columns) & ~joints)
+            raise ConfigError(f"the pose {pose.name} must be relative as a whole or not at all, but {absolute} is not")
 
 
 def _named(layout: ActionLayout, names: list[str]) -> np.ndarray:

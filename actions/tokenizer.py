@@ -14,10 +14,10 @@ from ..support.files import PathLike
 from ..support.json_files import FileFormat, plain, write_json
 from ..support.terminal import table
 from .layout import ActionLayout, described, shapes, space_to_json
-from .offsets import Offsets
+from .recoding import Offsets, Recoding
 from .samples import Samples, is_dataset, recorded_names
 
-TOKENIZER_FILE = FileFormat("gymreel-tokenizer", 1, "a saved tokenizer")
+TOKENIZER_FILE = FileFormat("gymreel-tokenizer", 2, "a saved tokenizer")
 
 
 class RoundTrip(NamedTuple):
@@ -73,6 +73,29 @@ class Audit:
         return f"{summary}\n{rows}"
 
 
+def _on_one_branch(trip: RoundTrip, branches: Recoding) -> RoundTrip:
+    actions = branches.encode(trip.actions)
+    return trip._replace(actions=actions, decoded=branches.quantities.angle_by_angle.nearest(trip.decoded, actions))
+
+
+def recoding_arguments(recoding: Recoding | None) -> dict[str, Any]:
+    """The keywords that give a tokenizer this recoding."""
+    if recoding is None:
+        return {}
+    rotations = recoding.rotations_to_dict()
+    return (recoding.offsets.to_dict() if recoding.offsets else {}) | ({"rotations": rotations} if rotations else {})
+
+
+def token_prefix(prefix: Any, vocabulary: int, longest: int) -> np.ndarray:
+    """The argument of `allowed_tokens`, checked."""
+    tokens = np.asarray(prefix)
+    if tokens.ndim == 0 or tokens.shape[-1] > longest or (tokens.size and tokens.dtype.kind not in "iu"):
+        raise ValueError(f"a prefix is up to {longest} whole numbers, not {tokens.dtype} of shape {tokens.shape}")
+    if tokens.size and not 0 <= tokens.min() <= tokens.max() < vocabulary:
+        raise ValueError(f"the prefix holds tokens outside the vocabulary, which runs from 0 to {vocabulary - 1}")
+    return tokens.astype(np.intp, copy=False)
+
+
 def _audit(kind: str, names: list[str], horizon: int | None, trips: Iterable[RoundTrip]) -> Audit:
     """Sum up episodes one at a time, so that memory does not grow with their number."""
     width = len(names)
@@ -121,11 +144,19 @@ class Tokenizer(ABC):
     horizon: int | None = None
     _may_skip_entries = False  # Whether a dataset may have more entries than the tokenizer. An env never may.
 
-    def __init__(self, space: spaces.Space, names: Sequence[str] | None, one_hot: bool = False, **offsets: Any) -> None:
+    def __init__(
+        self,
+        space: spaces.Space,
+        names: Sequence[str] | None,
+        one_hot: bool = False,
+        rotations: dict[str, Any] | None = None,
+        **offsets: Any,
+    ) -> None:
         self._layout = ActionLayout(space, names, one_hot)
         self.action_space = space
         self.names = None if names is None else self._layout.labels
         self.offsets = Offsets(self._layout, **offsets) if any(v is not None for v in offsets.values()) else None
+        self.recoding = Recoding.from_dict(self.offsets, rotations, self._layout.width)
 
     @classmethod
     @abstractmethod
@@ -149,6 +180,15 @@ class Tokenizer(ABC):
         """For each value of the flat actions, whether it lies outside what the tokens can say."""
 
     @abstractmethod
+    def allowed_tokens(self, prefix: Any, steps: int = 1) -> np.ndarray:
+        """Which tokens may come after `prefix`, as bools of shape (..., vocabulary), so that the whole row decodes.
+
+        Args:
+            prefix: (..., length): the tokens so far. Nothing may follow a full row, or one that cannot decode.
+            steps: For a binned kind, how many actions the row holds, one after the other.
+        """
+
+    @abstractmethod
     def _round_trip(self, actions: np.ndarray, state: Any) -> RoundTrip:
         """What becomes of one episode's flat actions."""
 
@@ -170,8 +210,12 @@ class Tokenizer(ABC):
         """What the tokens cost on `data`: a dataset, or actions as `fit_tokenizer` takes them."""
         if is_dataset(data):
             self._check_names(data)
-        episodes = Samples(data, state, self.action_space).episodes(self._layout, self.relative)
-        trips = (self._round_trip(actions, states) for actions, states in episodes)
+        samples = Samples(data, state, self.action_space)
+        trips = (self._round_trip(*episode) for episode in samples.episodes(self._layout, self.relative))
+        quantities = (self.recoding and self.recoding.quantities) or samples.quantities(self._layout)
+        if quantities.has_rotations:  # +π for -π is no error, and a range across the cut is no full turn
+            branches = Recoding.fit(quantities, samples.survey(self._layout)[0])
+            trips = (_on_one_branch(trip, branches) for trip in trips)
         return _audit(self.kind, self._layout.labels, self.horizon, trips)
 
     def check_fits(self, target: Any) -> None:
@@ -206,9 +250,10 @@ class Tokenizer(ABC):
 
     def to_dict(self) -> dict[str, Any]:
         """What `save` writes."""
-        header = {**TOKENIZER_FILE.header, "kind": self.kind, "names": self.names}
-        offsets = self.offsets.to_dict() if self.offsets else {}
-        return {**header, "space": space_to_json(self.action_space), **self._settings(), **offsets}
+        arguments = recoding_arguments(self.recoding)
+        version = TOKENIZER_FILE.version if "rotations" in arguments else 1  # which earlier releases can read
+        header = {**TOKENIZER_FILE.header, "version": version, "kind": self.kind, "names": self.names}
+        return {**header, "space": space_to_json(self.action_space), **self._settings(), **arguments}
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Tokenizer) and self.to_dict() == other.to_dict()

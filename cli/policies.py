@@ -108,7 +108,7 @@ def for_env(name: str, env: gymnasium.Env, io: PolicyIO | None, seed: int) -> Po
             return _holding(_positions(env.unwrapped.dataset), coding, io)
         seen = io.observation_space if io else env.observation_space
         state = seen.get("state") if isinstance(seen, spaces.Dict) else None
-        if state is not None and (state.shape or ())[bool(io and io.history) :] == (coding.layout.width,):
+        if state is not None and (io.sensor_signals["state"] if io else state).shape == (coding.layout.width,):
             return _holding(tuple(range(coding.layout.width)), coding, io)
     is_array = isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary)
     if io or (coding and coding.tokenizer) or not is_array:
@@ -143,5 +143,4 @@ def _state(batch: Mapping[str, Any], io: PolicyIO | None) -> np.ndarray | None:
         return None
     state = np.asarray(batch["state"], float)
     state = state[:, -1] if io and io.history else state
-    normalizer = io and io.sensor_signals["state"].normalizer
-    return (normalizer.undo(state) if normalizer else state).reshape(len(state), -1)
+    return (io.sensor_signals["state"].for_robot(state) if io else state).reshape(len(state), -1)

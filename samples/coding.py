@@ -10,8 +10,8 @@ from gymnasium import spaces
 
 from ..actions import Tokenizer
 from ..actions.layout import ActionLayout, chunk_space, chunk_steps
-from ..actions.offsets import Offsets
 from ..actions.quantities import Quantities
+from ..actions.recoding import Offsets, Recoding
 from ..episodes import Dataset
 from ..support.errors import ConfigError, listed
 
@@ -42,7 +42,7 @@ class Normalizer:
         return cls(np.where(skipped, 0.0, centre), np.where(is_constant | skipped, 1.0, scale))
 
     def apply(self, values: Any) -> np.ndarray:
-        return np.asarray((values - self.centre) / self.scale, np.float32)
+        return np.asarray((values - self.centre) / self.scale, np.float32, order="C")
 
     def undo(self, values: Any) -> np.ndarray:
         return values * self.scale + self.centre
@@ -60,13 +60,13 @@ class ActionCoding:
     """Flat actions (..., A), or chunks (..., horizon, A), as a policy gives them.
 
     A `state` has the same leading axes, and is that of the observation. The stages that are set apply in the
-    order `offsets`, `normalizer`, `tokenizer`; a relative tokenizer has its own offsets.
+    order `recoding`, `normalizer`, `tokenizer`; a tokenizer may have its own recoding.
     """
 
     layout: ActionLayout
     horizon: int | None = None
     tokenizer: Tokenizer | None = None
-    offsets: Offsets | None = None
+    recoding: Recoding | None = None
     normalizer: Normalizer | None = None
     groups: Mapping[str, list[int]] = field(default_factory=dict)  # the columns of each entry of a dict output
     start: int = 0  # the offset of a chunk's first action from the observation
@@ -75,7 +75,14 @@ class ActionCoding:
     @cached_property
     def relative(self) -> Offsets | None:
         """The offsets, in whichever stage they are taken."""
-        return self.offsets or (self.tokenizer.offsets if self.tokenizer else None)
+        return (self.recoding and self.recoding.offsets) or (self.tokenizer.offsets if self.tokenizer else None)
+
+    @cached_property
+    def coded_layout(self) -> ActionLayout:
+        """The layout of the policy's numbers before any tokens. It is the robot's, unless rotations become 6D."""
+        if self.recoding is None or self.recoding.rotation is None:
+            return self.layout
+        return ActionLayout.recorded((("", (len(self.recoding.sources),), self.layout.dtype.name),))
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
@@ -83,7 +90,7 @@ class ActionCoding:
         steps = () if self.horizon is None else (self.horizon,)
         if self.tokenizer:
             return (*(() if self.tokenizer.horizon else steps), self.tokenizer.tokens_per_action)
-        return steps if self.layout.is_discrete else (*steps, self.layout.width)
+        return steps if self.layout.is_discrete else (*steps, self.coded_layout.width)
 
     @property
     def space(self) -> spaces.Space:
@@ -100,29 +107,35 @@ class ActionCoding:
         return (steps[..., 0], mask[..., 0]) if self.horizon is None else (steps, mask)
 
     def encode(self, actions: np.ndarray, state: Any) -> np.ndarray:
-        values = self._continuous(actions, state)
         if self.tokenizer:
-            return self.tokenizer.encode(self.layout.structure(values, copy=False), self._for_tokenizer(state))
-        return values.copy() if values is actions else values
+            return self.tokenizer.encode(self.untokenized(actions, state), self._for_tokenizer(state))
+        values = self._continuous(actions, state)
+        return values.copy() if values is actions else np.asarray(values, order="C")
+
+    def untokenized(self, actions: np.ndarray, state: Any) -> Any:
+        """What the tokenizer is given."""
+        return self.coded_layout.structure(self._continuous(actions, state), copy=False)
 
     def clipped(self, actions: np.ndarray, state: Any) -> np.ndarray:
         """For each joint of each step, whether the tokens cannot say its action."""
         if self.tokenizer is None:
             return np.zeros((*actions.shape, 1) if self.layout.is_discrete else actions.shape, bool)
-        values = self.layout.structure(self._continuous(actions, state), copy=False)
-        return self.tokenizer.clipped(values, self._for_tokenizer(state))
+        clipped = self.tokenizer.clipped(self.untokenized(actions, state), self._for_tokenizer(state))
+        if self.recoding and self.recoding.rotation:
+            return clipped @ np.eye(self.layout.width, dtype=bool)[self.recoding.sources]
+        return clipped
 
     def decode(self, output: Any, state: Any, rest: np.ndarray | None = None) -> np.ndarray:
         """Flat actions. Entries that a tokenizer leaves out, as RT-1's `order` may, are those of `rest`."""
         if self.tokenizer is None:
-            values = self.checked(self.joined(output))
+            values = self._checked(self.joined(output), self.coded_layout)
         else:
             decoded = self.tokenizer.decode(output, self._for_tokenizer(state))
             if rest is not None and isinstance(decoded, dict):
                 decoded = {**self.layout.structure(rest), **decoded}
-            values = self.layout.flatten(decoded)
+            values = self.coded_layout.flatten(decoded)
         values = self.normalizer.undo(values) if self.normalizer else values
-        return values + self._origin(self.offsets, state) if self.offsets else values
+        return self.recoding.decode(values, state, self.horizon is not None) if self.recoding else values
 
     def valid(self, output: Any) -> np.ndarray:
         """Whether each output decodes."""
@@ -133,6 +146,17 @@ class ActionCoding:
 
     def joined(self, output: Any) -> np.ndarray:
         """An output as one array. It may be a dict of the named groups, whose keys may start with `action.`."""
+        if self.recoding and self.recoding.rotation and isinstance(output, Mapping):
+            sources = list(enumerate(self.recoding.sources))
+            groups = {name: [n for n, source in sources if source in own] for name, own in self.groups.items()}
+            return ActionCoding(self.coded_layout, groups=groups).joined(output)
+        return self._joined(output)
+
+    def flat(self, actions: Any) -> np.ndarray:
+        """The robot's actions as one array, if they have the right shape and are finite."""
+        return self._checked(self._joined(actions), self.layout)
+
+    def _joined(self, output: Any) -> np.ndarray:
         if not isinstance(output, Mapping):
             return np.asarray(output)
         given = {str(key).removeprefix("action."): np.asarray(values) for key, values in output.items()}
@@ -155,24 +179,20 @@ class ActionCoding:
         return joined
 
     def _continuous(self, actions: np.ndarray, state: Any) -> np.ndarray:
-        values = actions - self._origin(self.offsets, state) if self.offsets else actions
+        values = self.recoding.encode(actions, state, self.horizon is not None) if self.recoding else actions
         return self.normalizer.apply(values) if self.normalizer else values
-
-    def _origin(self, offsets: Offsets, state: Any) -> np.ndarray:
-        return offsets.origin(state) if self.horizon is None else offsets.origin(state)[..., None, :]
 
     def _for_tokenizer(self, state: Any) -> Any:
         has_step_axis = state is not None and len(self.shape) == 2
         return np.asarray(state)[..., None, :] if has_step_axis else state
 
-    def checked(self, values: np.ndarray) -> np.ndarray:
-        """Flat actions, if they have the right shape and are finite."""
+    def _checked(self, values: np.ndarray, layout: ActionLayout) -> np.ndarray:
         steps = () if self.horizon is None else (self.horizon,)
-        expected = steps if self.layout.is_discrete else (*steps, self.layout.width)
+        expected = steps if layout.is_discrete else (*steps, layout.width)
         if values.dtype.kind not in "fiub" or values.shape[values.ndim - len(expected) :] != expected:
             raise ValueError(f"got {values.dtype} of shape {values.shape}; expected actions of shape {expected}")
-        if not self.layout.is_discrete:
-            self.layout.require_finite(values)
+        if not layout.is_discrete:
+            layout.require_finite(values)
         return values
 
 

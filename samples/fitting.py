@@ -9,9 +9,10 @@ from typing import Any, overload
 import numpy as np
 
 from ..actions import FASTTokenizer, as_tokenizer, fit_tokenizer
+from ..actions.fast import with_one_vocabulary
 from ..actions.layout import ActionLayout
 from ..actions.loading import is_kind, options_of, requested
-from ..actions.offsets import Offsets
+from ..actions.recoding import Recoding, pose_options
 from ..actions.samples import Samples, narrowed, recorded_names
 from ..episodes import Dataset, open_dataset
 from ..episodes.statistics import column_statistics
@@ -27,6 +28,7 @@ from .mixture import MIXTURE_IO_FILE, Mixture, MixtureIO
 from .policy_io import PolicyIO, Signal, are_named, as_action_start, as_horizon
 
 _ROOM = 0.25  # of a joint's range, at each end, for new episodes to go further
+_MOST_SAMPLED = 1_000_000  # numbers, for a state's centre or a shared vocabulary
 
 
 @overload
@@ -46,6 +48,8 @@ def fit_io(  # type: ignore[misc]
     *,
     sensors: Sequence[str] | None = None,
     action_start: int = 0,
+    rotation: str | None = None,
+    frame: str | None = None,
 ) -> PolicyIO | MixtureIO:
     """Describe what a policy sees and gives, with statistics from the episodes in `train` alone.
 
@@ -62,11 +66,16 @@ def fit_io(  # type: ignore[misc]
         tokenizer: A kind, a dict of `kind` and its options, a saved file, or an object.
         sensors: The sensors that the policy sees; by default all. A simulator often gives only `["state"]`.
         action_start: The offset of a chunk's first action. lerobot's Diffusion Policy, with a history of 2, has -1.
+        rotation: "6d" gives each pose's rotation, in the action and the state, as its matrix's first two columns.
+        frame: With `relative`, a pose's offset is a true rotation and translation in the "base" or the "tool" frame.
     """
+    rotation, frame = pose_options(rotation, frame)
     if isinstance(train, Mixture):
         shared = {"image_size": image_size, "resize": resize, "history": history, "horizon": horizon}
         fit: Any = partial(fit_io, normalize=normalize, tokenizer=tokenizer, action_start=action_start, **shared)
-        return _fit_mixture_io(train, fit, cameras, sensors, relative)
+        fit = _with_poses_where_they_are(fit, train, rotation, frame)
+        mixed, (kind, options) = _fit_mixture_io(train, fit, cameras, sensors, relative), requested(tokenizer)
+        return _with_one_vocabulary(mixed, train) if kind == "fast" and not options.get("pretrained") else mixed
     dataset = train if isinstance(train, Dataset) else open_dataset(train)
     if not len(dataset):
         raise ConfigError(f"no episode of {dataset.path} is selected")
@@ -76,12 +85,13 @@ def fit_io(  # type: ignore[misc]
     horizon = as_horizon(horizon)
     start, meaning = as_action_start(action_start, horizon), dataset.schema.action
     plain = replace(io.coding, horizon=horizon, start=start, quantities=meaning)
+    coding = _action_coding(dataset, plain, normalize, relative, tokenizer, rotation, frame)
     return replace(
         io,
         resize=one_of("resize", resize, RESIZE_MODES),
         normalize=normalize,
-        sensor_signals={name: _normalized(dataset, name, of, normalize) for name, of in io.sensor_signals.items()},
-        coding=_action_coding(dataset, plain, normalize, relative, tokenizer),
+        sensor_signals={name: _fitted_sensor(dataset, name, normalize, coding) for name in io.sensors},
+        coding=coding,
         classes=_classes(dataset),
         instruction=instructions.pop() if io.has_instruction and len(instructions) == 1 else io.instruction,
     )
@@ -138,14 +148,38 @@ def as_io(io: PolicyIO | MixtureIO | PathLike) -> PolicyIO:
     return found
 
 
-def _normalized(dataset: Dataset, name: str, sensor: Signal, method: str | None) -> Signal:
+def _fitted_sensor(dataset: Dataset, name: str, method: str | None, coding: ActionCoding) -> Signal:
     """The sensor with its normaliser, if it is a quantity. Whole numbers are codes, unless they are joints."""
-    column = dataset.sensor_columns[name]
-    is_quantity = column.dtype.kind == "f" or (name == "state" and column.shape and column.dtype.kind != "b")
-    if not (method and is_quantity):
-        return sensor
-    statistics = column_statistics(column.blocks(), int(dataset.lengths.sum()))
-    return sensor._replace(normalizer=Normalizer.fit(method, statistics))
+    column, steps = dataset.sensor_columns[name], int(dataset.lengths.sum())
+    blocks, recoding, normalizer = column.blocks(), None, None
+    if name == "state" and len(column.shape) == 1 and column.dtype.kind == "f" and dataset.schema.state.has_rotations:
+        recoding = _state_recoding(
+            dataset, coding.recoding or (coding.tokenizer.recoding if coding.tokenizer else None)
+        )
+        blocks = map(recoding.encode, blocks)
+    if method and (column.dtype.kind == "f" or (name == "state" and column.shape and column.dtype.kind != "b")):
+        normalizer = Normalizer.fit(method, column_statistics(blocks, steps))
+    return Signal(tuple(column.shape), column.dtype.name, normalizer, recoding)
+
+
+def _state_recoding(dataset: Dataset, of_action: Recoding | None) -> Recoding:
+    """The state's rotations as the action has them: in the same form, and on the same side of each cut."""
+    state = dataset.schema.state
+    rows = dataset.sensor_columns["state"].at(*_spread_steps(dataset, _MOST_SAMPLED // len(state)))
+    recoding = Recoding.fit(state, rows, rotation=of_action.rotation if of_action else None)
+    wanted = np.array(recoding.centre)
+    for position, centre in zip(dataset.schema.action.positions, of_action.centre if of_action else (), strict=False):
+        if position is not None:
+            wanted[position] = centre
+    return replace(recoding, centre=state.angle_by_angle.nearest(recoding.centre, wanted).tolist())
+
+
+def _spread_steps(dataset: Dataset, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """The episodes and the steps of up to so many samples, evenly spaced."""
+    ends = dataset.lengths.cumsum()
+    rows = np.linspace(0, ends[-1] - 1, min(ends[-1], max(1, most))).astype(int)
+    episodes = ends.searchsorted(rows, side="right")
+    return episodes, rows - (ends - dataset.lengths)[episodes]
 
 
 def _classes(dataset: Dataset) -> range | None:
@@ -156,28 +190,37 @@ def _classes(dataset: Dataset) -> range | None:
 
 
 def _action_coding(
-    dataset: Dataset, plain: ActionCoding, normalize: str | None, relative: Any, tokenizer: Any
+    dataset: Dataset,
+    plain: ActionCoding,
+    normalize: str | None,
+    relative: Any,
+    tokenizer: Any,
+    rotation: str | None,
+    frame: str | None,
 ) -> ActionCoding:
-    horizon = plain.horizon
     if plain.layout.is_discrete:
-        if tokenizer is not None:
-            raise ConfigError(f"{dataset.path}: its actions are discrete already, so leave tokenizer= out")
+        if (tokenizer, rotation, frame) != (None, None, None):
+            raise ConfigError(
+                f"{dataset.path}: its actions are discrete, so leave tokenizer=, rotation= and frame= out"
+            )
         return plain
-    samples = Samples(dataset)
+    samples, horizon = Samples(dataset, start=plain.start), plain.horizon
     bounded = ActionLayout(samples.space, dataset.action_names)
-    offsets = samples.offsets(bounded, relative, horizon)
+    recoding = samples.recoding(bounded, relative, horizon, True, rotation, frame)
     source, options = requested(tokenizer)
     if is_kind(source):
-        return _with_fitted_tokens(plain, samples, bounded, offsets, source, options)
+        return _with_fitted_tokens(plain, samples, bounded, recoding, source, options)
     given = None if source is None else as_tokenizer(source, dataset, **options)
     if given is None or (isinstance(given, FASTTokenizer) and given.takes_normalized_actions):
-        normalizer = _action_normalizer(dataset, samples, bounded, offsets, normalize) if normalize else None
-        plain = replace(plain, offsets=offsets, normalizer=normalizer)
-    elif offsets and not given.relative:
+        normalizer = _action_normalizer(dataset, samples, bounded, recoding, normalize) if normalize else None
+        plain = replace(plain, recoding=recoding, normalizer=normalizer)
+    elif rotation or frame:
+        raise ConfigError("rotation= and frame= need a tokenizer that is fitted to them: give its kind")
+    elif recoding and recoding.offsets and not given.relative:
         raise ConfigError("relative= needs a tokenizer that was fitted to offsets: give its kind, to be fitted here")
     if given is None:
         return plain
-    given.check_fits(dataset)
+    given.check_fits(plain.coded_layout.space if rotation else dataset)
     if given.horizon and horizon not in (None, given.horizon):
         raise ConfigError(f"horizon is {horizon}, but the tokenizer's chunks have {given.horizon} steps")
     coding = replace(plain, horizon=given.horizon or horizon, tokenizer=given)
@@ -186,33 +229,76 @@ def _action_coding(
 
 
 def _action_normalizer(
-    dataset: Dataset, samples: Samples, layout: ActionLayout, offsets: Offsets | None, method: str
+    dataset: Dataset, samples: Samples, layout: ActionLayout, recoding: Recoding | None, method: str
 ) -> Normalizer:
     statistics = column_statistics(dataset.action_column.blocks(), int(dataset.lengths.sum()))
-    if offsets:
-        rows, low, high = samples.survey(layout, offsets)
-        of_offsets = column_statistics([rows], len(rows)) | {"min": low, "max": high}
-        statistics = {name: np.where(offsets.joints, of_offsets[name], statistics[name]) for name in statistics}
-    return Normalizer.fit(method, statistics, skipped=layout.whole)
+    if recoding is None:
+        return Normalizer.fit(method, statistics, skipped=layout.whole)
+    rows, low, high = samples.survey(layout, recoding)
+    recoded = column_statistics([rows], len(rows)) | {"min": low, "max": high}
+    statistics = {
+        name: np.where(recoding.is_changed, recoded[name], statistics[name][recoding.sources]) for name in recoded
+    }
+    return Normalizer.fit(method, statistics, skipped=layout.whole[recoding.sources])
 
 
 def _with_fitted_tokens(
-    plain: ActionCoding, samples: Samples, layout: ActionLayout, offsets: Offsets | None, kind: str, options: dict
+    plain: ActionCoding, samples: Samples, layout: ActionLayout, recoding: Recoding | None, kind: str, options: dict
 ) -> ActionCoding:
     known = options_of(kind)
     if misplaced := sorted({"relative", "horizon"} & options.keys()):
         raise ConfigError(f"give {misplaced[0]}= to fit_io itself, and not among the tokenizer's options")
-    if "relative" not in known:  # a published scheme, which knows only bounds; the offsets are taken before it
-        low, high = layout.widened(*samples.survey(layout, offsets)[1:], options.pop("room", _ROOM))
-        space = narrowed(samples.space, *map(plain.layout.structure, (low, high)))
-        return replace(plain, offsets=offsets, tokenizer=fit_tokenizer(kind, space, names=samples.names, **options))
-    options = ({"room": _ROOM} if "room" in known else {"clip": True}) | options
-    if offsets or kind == "fast":
-        joints = np.compress(offsets.joints, layout.labels).tolist() if offsets else []
-        options |= {"relative": joints, "horizon": plain.horizon if joints or kind == "fast" else None}
     if kind == "fast" and plain.horizon is None:
         raise ConfigError("the tokenizer fast codes chunks: give horizon=")
-    return replace(plain, tokenizer=fit_tokenizer(kind, samples.dataset, **options))
+    # A published scheme knows only bounds, and no tokenizer knows poses. The recoding then comes before it.
+    if recoding and ("relative" not in known or recoding.rotation or recoding.frame):
+        plain, samples = replace(plain, recoding=recoding), samples.recoded(layout, recoding)
+    elif recoding and recoding.offsets:
+        options |= {"relative": np.compress(recoding.offsets.joints, layout.labels).tolist(), "horizon": plain.horizon}
+    if "relative" not in known:
+        fitted = ActionLayout(samples.space)
+        bounds = fitted.widened(*samples.survey(fitted)[1:], options.pop("room", _ROOM))
+        space = narrowed(samples.space, *map(plain.coded_layout.structure, bounds))
+        return replace(plain, tokenizer=fit_tokenizer(kind, space, names=samples.names, **options))
+    defaults = {"clip": True, "horizon": plain.horizon} if kind == "fast" else {"room": _ROOM}
+    given = {name: options.pop(name) for name in ("space", "names") if name in options}
+    samples = Samples(samples.dataset, start=plain.start, **given) if given and not plain.recoding else samples
+    return replace(plain, tokenizer=fit_tokenizer(kind, samples, **defaults | options))
+
+
+def _with_poses_where_they_are(
+    fit: Callable[..., PolicyIO], mixture: Mixture, rotation: str | None, frame: str | None
+) -> Callable[..., PolicyIO]:
+    """`fit`, with `rotation` and `frame` for the sources that have such poses. If none has, the first refuses them."""
+
+    def has_targets(dataset: Dataset) -> bool:
+        return any(dataset.schema.action[pose.columns[0]].kind == "target" for pose in dataset.schema.action.poses)
+
+    def fit_source(dataset: Dataset, **options: Any) -> PolicyIO:
+        others = mixture.datasets
+        takes_rotation = dataset.schema.action.poses or not any(other.schema.action.poses for other in others)
+        takes_frame = has_targets(dataset) or not any(map(has_targets, others))
+        return fit(
+            dataset, rotation=rotation if takes_rotation else None, frame=frame if takes_frame else None, **options
+        )
+
+    return fit_source
+
+
+def _with_one_vocabulary(mixed: MixtureIO, mixture: Mixture) -> MixtureIO:
+    """The sources' FAST tokens with one vocabulary, which is trained on each one's share of the chunks."""
+    ios, chunks = mixed.sources, []
+    for io, dataset, weight in zip(ios, mixture.datasets, mixture.weights, strict=True):
+        numbers = _MOST_SAMPLED * weight
+        episodes, steps = _spread_steps(dataset, int(numbers / (io.coding.coded_layout.width * (io.horizon or 1))))
+        actions = dataset.action_column.at(
+            episodes[:, None], io.coding.label_steps(steps, dataset.lengths[episodes])[0]
+        )
+        state = dataset.sensor_columns["state"].at(episodes, steps) if io.coding.relative else None
+        chunks.append((io.coding.untokenized(actions, state), state))
+    tokenizers = with_one_vocabulary([io.tokenizer for io in ios], chunks)  # type: ignore[misc]
+    sources = (replace(io, coding=replace(io.coding, tokenizer=each)) for io, each in zip(ios, tokenizers, strict=True))
+    return MixtureIO(tuple(sources), mixed.keys)
 
 
 def _fit_mixture_io(

@@ -11,6 +11,7 @@ from gymnasium import spaces
 from numpy.typing import DTypeLike
 
 from ..actions.layout import chunk_space, unbounded_box
+from ..actions.tokenizer import token_prefix
 from ..episodes import Dataset, open_dataset
 from ..episodes.windows import History
 from ..frames.resize import Framing
@@ -225,13 +226,32 @@ class SourceIO(PolicyIO):
     def valid(self, output: Any) -> np.ndarray:
         return super().valid(self.narrowed_output(output))
 
+    def allowed_tokens(self, prefix: Any) -> np.ndarray:
+        """In the mixture's wider rows, where this robot's padding is token 0."""
+        space, width = self.mixture._output_space, self.coding.shape[-1]
+        if self.tokenizer is None:
+            return super().allowed_tokens(prefix)
+        tokens = token_prefix(prefix, int(space.nvec.max()), space.nvec.size)
+        is_own = np.arange(tokens.shape[-1] + 1) % space.shape[-1] < width
+        allowed = np.zeros((*tokens.shape[:-1], space.nvec.max()), bool)
+        if is_own[-1]:
+            own = super().allowed_tokens(tokens[..., is_own[:-1]])
+            allowed[..., : own.shape[-1]] = own
+        else:
+            allowed[..., 0] = True
+        return allowed
+
     def denormalized(self, observation: Mapping[str, Any]) -> dict[str, np.ndarray]:
-        real: dict[str, Any] = {own: (..., *map(slice, signal.shape)) for own, signal in self.sensor_signals.items()}
+        real: dict[str, Any] = {
+            own: (..., *map(slice, signal.policy_shape)) for own, signal in self.sensor_signals.items()
+        }
         return super().denormalized({own: np.asarray(observation[self.policy_names[own]])[real[own]] for own in real})
 
     def assemble(self, sensors: Mapping[str, Any], instruction: Any, leading: tuple[int, ...] = ()) -> dict[str, Any]:
         ours = {self.policy_names[own]: values for own, values in self.normalized(sensors).items()}
-        real = {self.policy_names[own]: np.ones(signal.shape, bool) for own, signal in self.sensor_signals.items()}
+        real = {
+            self.policy_names[own]: np.ones(signal.policy_shape, bool) for own, signal in self.sensor_signals.items()
+        }
         real |= {self.policy_names[own]: np.ones((), bool) for own in self.cameras}
         observation: dict[str, Any] = {}
         for name, signal in self.mixture.signals.items():
@@ -301,7 +321,7 @@ def _common_signals(ios: Sequence[PolicyIO], keys: Sequence[Mapping[str, str]]) 
         if len({renamed.get(name, name) for name in own}) < len(own):
             raise ConfigError(f"keys gives two of source {number}'s {listed(own)} one name")
         for name, of in own.items():
-            signal = CommonSignal(of.shape, of.policy_dtype, name in io.cameras)
+            signal = CommonSignal(of.policy_shape, of.policy_dtype, name in io.cameras)
             found.setdefault(renamed.get(name, name), []).append(signal)
     common = {name: _common(name, signals, len(ios)) for name, signals in found.items()}
     for name, signal in common.items():

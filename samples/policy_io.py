@@ -15,8 +15,8 @@ from gymnasium.vector.utils import create_shared_memory, read_from_shared_memory
 from ..actions import Tokenizer
 from ..actions.layout import MAX_HORIZON, ActionLayout, chunk_space, described, shapes, unbounded_box
 from ..actions.loading import tokenizer_from_dict
-from ..actions.offsets import Offsets
 from ..actions.quantities import Quantities
+from ..actions.recoding import Offsets, Recoding
 from ..actions.samples import recorded_names
 from ..episodes import Dataset
 from ..episodes.windows import History, as_history, history_offsets
@@ -39,14 +39,32 @@ class Signal(NamedTuple):
     shape: tuple[int, ...]
     dtype: str
     normalizer: Normalizer | None = None
+    recoding: Recoding | None = None  # for a state with rotations, before the normalizer
 
     def to_dict(self) -> dict[str, Any]:
-        return {"shape": list(self.shape), "dtype": self.dtype, "normalizer": plain(self.normalizer)}
+        rotations = {"rotations": self.recoding.rotations_to_dict()} if self.recoding else {}
+        return {"shape": list(self.shape), "dtype": self.dtype, "normalizer": plain(self.normalizer), **rotations}
 
     @classmethod
     def from_dict(cls, fields: Mapping[str, Any]) -> "Signal":
         shape, normalizer = tuple(map(int, fields["shape"])), fields["normalizer"]
-        return cls(shape, np.dtype(fields["dtype"]).name, normalizer and Normalizer.from_dict(normalizer, shape))
+        recoding = Recoding.from_dict(None, fields.get("rotations"), math.prod(shape))
+        signal = cls(shape, np.dtype(fields["dtype"]).name, None, recoding)
+        return signal._replace(normalizer=normalizer and Normalizer.from_dict(normalizer, signal.policy_shape))
+
+    def for_policy(self, values: Any) -> np.ndarray:
+        """A new array, from values in the robot's units."""
+        values = self.recoding.encode(np.asarray(values, self.dtype)) if self.recoding else values
+        return self.normalizer.apply(values) if self.normalizer else np.array(values, self.dtype, order="C")
+
+    def for_robot(self, values: Any) -> np.ndarray:
+        """The way back from `for_policy`."""
+        values = self.normalizer.undo(values) if self.normalizer else np.array(values)
+        return self.recoding.decode(values) if self.recoding else values
+
+    @property
+    def policy_shape(self) -> tuple[int, ...]:
+        return (len(self.recoding.sources),) if self.recoding else self.shape
 
     @property
     def policy_dtype(self) -> np.dtype:
@@ -55,7 +73,7 @@ class Signal(NamedTuple):
     @property
     def nbytes(self) -> int:
         """As the policy has it."""
-        return math.prod(self.shape) * self.policy_dtype.itemsize
+        return math.prod(self.policy_shape) * self.policy_dtype.itemsize
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -144,7 +162,7 @@ class PolicyIO:
         """One observation as the policy has it."""
         entries: dict[str, spaces.Space] = {"instruction": Instruction()} if self.has_instruction else {}
         for name, signal in {**self.sensor_signals, **self.frame_signals}.items():
-            entries[name] = unbounded_box((*self.history_axis, *signal.shape), signal.policy_dtype)
+            entries[name] = unbounded_box((*self.history_axis, *signal.policy_shape), signal.policy_dtype)
         return spaces.Dict(entries)
 
     @property
@@ -162,7 +180,7 @@ class PolicyIO:
             state: (..., S) in the robot's units, of each chunk's newest observation. Only relative actions need it.
         """
         layout = self.coding.layout
-        flat = self.coding.checked(self.joined(actions))
+        flat = self.coding.flat(actions)
         return self.coding.encode(flat.astype(np.int64 if self.classes else layout.dtype, copy=False), state)
 
     def decode(self, output: Any, state: Any = None) -> Any:
@@ -173,23 +191,27 @@ class PolicyIO:
         """Whether each output, along the leading axes, can be decoded."""
         return self.coding.valid(output)
 
+    def allowed_tokens(self, prefix: Any) -> np.ndarray:
+        """Which tokens may come next, as bools of shape (..., vocabulary). A row that keeps to this always decodes.
+
+        Args:
+            prefix: (..., length): the tokens so far. Those of a binned kind run step by step, as one flat row.
+        """
+        if self.tokenizer is None:
+            raise ConfigError("allowed_tokens is for an io with a tokenizer")
+        return self.tokenizer.allowed_tokens(prefix, self.horizon or 1)
+
     def joined(self, output: Any) -> np.ndarray:
         """An output as one array, where it is a dict of named groups such as GR00T's."""
         return self.coding.joined(output)
 
     def normalized(self, sensors: Mapping[str, Any]) -> dict[str, np.ndarray]:
         """The policy's sensors, as new arrays, from those in the robot's units. They may have any leading axes."""
-        return {
-            name: normalizer.apply(sensors[name]) if normalizer else np.array(sensors[name], dtype)
-            for name, (_, dtype, normalizer) in self.sensor_signals.items()
-        }
+        return {name: signal.for_policy(sensors[name]) for name, signal in self.sensor_signals.items()}
 
     def denormalized(self, observation: Mapping[str, Any]) -> dict[str, np.ndarray]:
         """The sensors of the policy's observation, or of a batch, in the robot's units again."""
-        return {
-            name: normalizer.undo(observation[name]) if normalizer else np.array(observation[name])
-            for name, (*_, normalizer) in self.sensor_signals.items()
-        }
+        return {name: signal.for_robot(observation[name]) for name, signal in self.sensor_signals.items()}
 
     def assemble(self, sensors: Mapping[str, Any], instruction: Any, leading: tuple[int, ...] = ()) -> dict[str, Any]:
         """The policy's observation without its cameras, from the robot's sensors. A batch has `leading` axes."""
@@ -278,7 +300,7 @@ class PolicyIO:
 
     def to_dict(self) -> dict[str, Any]:
         """What `save` writes."""
-        coding = self.coding
+        coding, offsets = self.coding, self.coding.recoding and self.coding.recoding.offsets
         settings = ["image_size", "resize", "history", "horizon", "normalize", "instruction"]
         settings += ["action_names", "state_names"]
         parts = [("".join(part.path), part.space.shape, part.space.dtype.name) for part in coding.layout.parts]
@@ -286,6 +308,7 @@ class PolicyIO:
             "fps": self.fps,
             "action": coding.quantities and coding.quantities.to_dict(),
             "action_start": coding.start,
+            "rotations": coding.recoding and coding.recoding.rotations_to_dict(),
         }
         added = {name: value for name, value in since_version_2.items() if value}
         return {
@@ -298,7 +321,7 @@ class PolicyIO:
             "action_parts": plain(parts),
             "action_groups": plain(coding.groups),
             "classes": self.classes and [self.classes.start, self.classes.stop],
-            "offsets": coding.offsets and coding.offsets.to_dict(),
+            "offsets": offsets and offsets.to_dict(),
             "action_normalizer": plain(coding.normalizer),
             "tokenizer": coding.tokenizer and coding.tokenizer.to_dict(),
         }
@@ -312,12 +335,15 @@ class PolicyIO:
         """The io whose `to_dict` gave `document`."""
         fields = IO_FILE.content(document)
         layout = ActionLayout.recorded(tuple((name, tuple(shape), of) for name, shape, of in fields["action_parts"]))
+        offsets = fields["offsets"] and Offsets(layout, **fields["offsets"])
+        recoding = Recoding.from_dict(offsets, fields.get("rotations"), layout.width)
+        width = len(recoding.sources) if recoding else layout.width
         coding = ActionCoding(
             layout,
             as_horizon(fields["horizon"]),
             fields["tokenizer"] and tokenizer_from_dict(fields["tokenizer"]),
-            fields["offsets"] and Offsets(layout, **fields["offsets"]),
-            fields["action_normalizer"] and Normalizer.from_dict(fields["action_normalizer"], (layout.width,)),
+            recoding,
+            fields["action_normalizer"] and Normalizer.from_dict(fields["action_normalizer"], (width,)),
             fields["action_groups"],
             as_action_start(fields.get("action_start", 0), fields["horizon"]),
             fields.get("action") and Quantities.from_dict(fields["action"]),

@@ -34,3 +34,11 @@ def test_the_robot_policy_beats_the_baselines_and_runs_in_the_simulator(samples,
     assert "over 3 paired episodes" in printed
     assert gymreel.load_io(tmp_path / "io.json").relative == ["action_0", "action_1"]
     assert (tmp_path / "videos/best.mp4").stat().st_size
+
+
+def test_the_token_policy_always_decodes_with_the_mask(samples):
+    pytest.importorskip("torch")
+    command = [sys.executable, EXAMPLES / "token_policy.py", samples / "zarr-pusht", "--steps", "30"]
+    printed = subprocess.run(command, capture_output=True, text=True, timeout=900, check=True).stdout
+    assert "With the mask: 0.0% of the rows do not decode" in printed
+    assert "Without the mask: 0.0%" not in printed

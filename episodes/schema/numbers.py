@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from ...actions import evidence
+from ...actions.evidence import Steps
 from ...actions.layout import ActionLayout
 from ...actions.quantities import (
     SPATIAL_WORDS,
@@ -23,8 +25,6 @@ from ...actions.quantities import (
 )
 from ...actions.rotations import DEGREES, QUATERNIONS, RADIANS
 from ...configs.robot import RobotProfile
-from . import evidence
-from .evidence import Steps
 
 
 def _any_word(pattern: str) -> re.Pattern[str]:

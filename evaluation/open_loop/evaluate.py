@@ -203,7 +203,7 @@ class Predictions:
         coding = self.scoring.coding
         array, width = (
             as_numbers(coding.joined(output) if isinstance(output, Mapping) else output, rows),
-            coding.layout.width,
+            coding.coded_layout.width,
         )
         if not coding.layout.whole.any():
             refuse_integers(array)

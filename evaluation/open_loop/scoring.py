@@ -113,7 +113,7 @@ class EpisodeScorer:
                 raise ValueError(
                     f"the policy returned NaN or infinity in {self._episode.id}, at step {steps[broken][0]}"
                 )
-            if not (coding.offsets or coding.normalizer):
+            if not (coding.recoding or coding.normalizer):
                 return outputs.astype(float)
         outputs = outputs[:, : self._scoring.horizon]
         coding = replace(coding, horizon=(coding.tokenizer and coding.tokenizer.horizon) or outputs.shape[1])

@@ -58,7 +58,7 @@ def test_a_file_may_pass_through_an_editor_or_a_formatter(tmp_path, encoding):
         ("[1]", "no JSON object"),
         ('{"model": 3}', "neither a saved tokenizer"),
         ("version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
-        (edited("uniform", version=2), "upgrade gymreel"),
+        (edited("uniform", version=3), "upgrade gymreel"),
         (edited("uniform", kind="even"), "unknown kind"),
         (edited("uniform", vocab_size=...), "'vocab_size' is missing"),
         (edited("uniform_relative", relative_joints=...), "'relative_joints' is missing"),

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...actions.quantities import Quantities, Rotation
-from ...actions.rotations import DEGREES, QUATERNIONS, RADIANS, is_beyond_lock, nearest_angle, nearest_spelling
+from .quantities import Quantities, Rotation
+from .rotations import DEGREES, QUATERNIONS, RADIANS, is_beyond_lock, nearest_angle, nearest_spelling
 
 _FEWEST_STEPS = 16  # for a correlation or a share of the steps to mean something
 _MOST_STEPS, _MOST_COLUMNS = 2000, 512  # that are compared with each other
@@ -34,6 +34,21 @@ class Steps:
         """These columns at each step, and at the next."""
         values = self.rows[:, columns].astype(float)
         return values[self.starts], values[self.starts + 1]
+
+
+def with_rotations(quantities: Quantities, steps: Steps) -> Quantities:
+    """These plain columns, with the rotations and the angles that wrap which the steps show."""
+    free = np.flatnonzero(~quantities.grippers).tolist()
+    seen = [Rotation("rotation", run, "quaternion") for run in quaternions(steps, free, lambda run: False)]
+    seen += [Rotation("rotation", run, "rotvec", turn=turn) for run, turn in rotation_vectors(steps, free)]
+    columns, rotations = list(quantities), []
+    for rotation in seen:
+        if set(rotation.columns) <= set(free):
+            rotations.append(with_range(steps, rotation))
+            free = [column for column in free if column not in rotation.columns]
+    for column, turn in wrapping_angles(steps, free):
+        columns[column] = replace(columns[column], turn=turn, low=start_of_range(steps, column, turn))
+    return Quantities(tuple(columns), tuple(rotations))
 
 
 def wrapping_angles(steps: Steps, columns: Sequence[int]) -> Iterator[tuple[int, float]]:
