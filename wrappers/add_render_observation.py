@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from ..support.arguments import flag
 from ..support.errors import ConfigError, require
-from .parts.base import Wrapper, WrapperTraits, rendered
+from .parts.base import Wrapper, WrapperTraits, close_env, rendered
 
 
 class AddRenderObservation(Wrapper, gymnasium.ObservationWrapper):
@@ -47,6 +47,9 @@ class AddRenderObservation(Wrapper, gymnasium.ObservationWrapper):
         if self.render_only:
             return frame
         return {**(observation if self._is_dict else {self.obs_key: observation}), self.render_key: frame}
+
+    def close(self) -> None:
+        close_env(self.env)
 
 
 def _aim_mujoco_camera(bare: Any) -> None:

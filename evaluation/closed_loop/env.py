@@ -19,7 +19,7 @@ from ...samples.coding import ActionCoding, groups_of
 from ...samples.playback import Playback
 from ...support.success import is_number, success_in
 from ...wrappers.coded_actions import ActionPlayer, StepListener, playback_of
-from ...wrappers.parts.base import Info, Step
+from ...wrappers.parts.base import Info, Step, close_env
 from ...wrappers.parts.layers import WrapperTraits, layers
 from ..journal import EpisodeRecord, checksum
 from ..policies.outputs import failed_step_errors
@@ -120,7 +120,7 @@ class EvaluationEnv(gymnasium.Wrapper):
         try:
             self._undo.close()
         finally:
-            super().close()
+            close_env(self.env)
 
     def _prepare_recorder(self, folder: Path | None) -> None:
         if self._recorder is None and folder is not None:

@@ -105,7 +105,7 @@ class ClosedLoop:
     def __init__(self, options: Options) -> None:
         self._options = options
         self._executor = Executor(options.executor, options.workers, options.ray_options)
-        with closing(options.make_env()) as env:
+        with options.trial_env() as env:
             _refuse_fitted_tokenizer(env)
             coding = output_coding(options.viewed(env))
             self._dataset = env.unwrapped.dataset if isinstance(env.unwrapped, ReplayEnv) else None
@@ -196,7 +196,7 @@ class ClosedLoop:
         return 0 if stays_here and self._options.workers is None else self._options.workers
 
     def _require_rendering(self) -> None:
-        with closing(self._options.make_env(renders=True)) as env:
+        with self._options.trial_env(renders=True) as env:
             if env.render_mode != "rgb_array":
                 raise ConfigError(f'videos need an env with render_mode="rgb_array", not {env.render_mode!r}')
 

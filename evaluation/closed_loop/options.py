@@ -5,7 +5,8 @@ not at its default is saved with the result and the journal.
 """
 
 import inspect
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any
 
@@ -17,6 +18,7 @@ from ...samples import as_io
 from ...support.arguments import as_path, share, whole_number
 from ...support.errors import ConfigError, option
 from ...wrappers import PolicyView
+from ...wrappers.parts.base import close_env
 from ...wrappers.parts.normalizer_files import require_statistics
 from ..journal import checked_name
 
@@ -77,6 +79,15 @@ class Options(SimpleNamespace):
             raise ConfigError(f"evaluate needs a Gymnasium env, not {env!r}; GymToGymnasium adapts a Gym one")
         require_statistics(env)
         return env
+
+    @contextmanager
+    def trial_env(self, renders: bool = False) -> Iterator[gymnasium.Env]:
+        """An env to look at, which is never stepped."""
+        env = self.make_env(renders)
+        try:
+            yield env
+        finally:
+            close_env(env)
 
     def viewed(self, env: gymnasium.Env) -> gymnasium.Env:
         """`env` as the policy sees it."""

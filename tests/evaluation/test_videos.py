@@ -111,10 +111,11 @@ def test_mujoco_from_pixels_works_with_the_default_workers(tmp_path):
     if not ctypes.util.find_library("OSMesa"):
         pytest.skip("needs OSMesa")
     program = """
-import numpy as np, gymreel
+import gc, numpy as np, gymreel
+gc.disable()  # closed envs are then collected while others play
 def run(**options):
     seen = []
-    policy = lambda frames: seen.append(int(frames.sum())) or np.zeros((len(frames), 1))
+    policy = lambda frames: seen.append(0 * gc.collect() + int(frames.sum())) or np.zeros((len(frames), 1))
     env = {"env_id": "InvertedPendulum-v5", "width": 32, "height": 32}
     return seen, gymreel.evaluate(policy, "pixels", 2, 2, max_steps=2, **env, **options)
 (default, result), (here, _) = run(videos="videos"), run(workers=0)

@@ -98,3 +98,17 @@ def rendered(env: gymnasium.Env) -> Any:
     if renderer is not None and renderer.viewer is not None:
         renderer.viewer.make_context_current()
     return env.render()
+
+
+def close_env(env: gymnasium.Env) -> None:
+    """`env.close()`, after freeing the OpenGL objects of a MuJoCo env in its own context.
+
+    Else the garbage collector frees them in whichever context is current, and that env draws black from then on.
+    """
+    renderer = vars(env.unwrapped).get("mujoco_renderer")
+    viewer = getattr(renderer, "viewer", None)
+    if viewer is not None and viewer.con is not None:
+        viewer.make_context_current()
+        viewer.con.free()
+        viewer.con = None
+    env.close()
