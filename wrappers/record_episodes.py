@@ -1,20 +1,20 @@
 """Rollouts as a LeRobot set."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import cycle
 from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
-from gymnasium.vector.utils import iterate
+from gymnasium.vector import VectorEnv, VectorWrapper
 
-from ..episodes.export.lerobot.recorder import INFO_KEYS, Recorders
+from ..episodes.export.lerobot.recorder import Recorders
 from ..frames.rates import checked_fps
 from ..support.arguments import as_path
 from ..support.files import PathLike
 from .parts.base import Info, Reset, Step, Wrapper
 from .parts.layers import WrapperTraits
+from .parts.vector_steps import StepReader, row_of, to_numpy
 
 
 class RecordEpisodes(Wrapper):
@@ -89,7 +89,7 @@ class RecordEpisodes(Wrapper):
 
 
 class RecordVectorEpisodes(VectorWrapper):
-    """`RecordEpisodes` for a vector env, in any autoreset mode. Episodes are numbered as they end."""
+    """`RecordEpisodes` for any Gymnasium vector env, in any autoreset mode. Episodes are numbered as they end."""
 
     def __init__(
         self,
@@ -106,59 +106,51 @@ class RecordVectorEpisodes(VectorWrapper):
         fps = checked_fps(fps, env.metadata.get("render_fps"))
         self._recorders = Recorders(env.num_envs, *spaces, folder, task, fps, lossless, keep_unfinished)
         self.folder = self._recorders.folder
-        self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
-        self._is_resetting = np.zeros(env.num_envs, bool)  # at the next step
+        self._reader = StepReader(env)
 
     def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Any, Info]:
-        chosen = np.array((options or {}).get("reset_mask", np.ones(self.num_envs, bool)))
-        for row in np.flatnonzero(chosen).tolist():
+        mask = (options or {}).get("reset_mask")
+        chosen = range(self.num_envs) if mask is None else np.flatnonzero(to_numpy(mask)).tolist()
+        for row in chosen:
             self._recorders.interrupt(row)
         observations, infos = self.env.reset(seed=seed, options=options)
-        for row, observation in enumerate(iterate(self.observation_space, observations)):
-            if chosen[row]:
-                own_seed = None if seed is None else seed[row] if np.ndim(seed) else seed + row
-                self._recorders[row].begin(observation, _info_of(row, infos), own_seed)
-        self._is_resetting &= ~chosen
+        steps = self._reader.after_reset(observations, infos, mask)
+        has_own_seeds = seed is not None and hasattr(self.unwrapped, "get_attr")  # a native one holds no single envs
+        for row in chosen:
+            own_seed = (seed[row] if np.ndim(seed) else seed + row) if has_own_seeds else None
+            self._recorders[row].begin(steps.first_observation(row), steps.first_info(row), own_seed)
         return observations, infos
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, Info]:
-        taken = [self._recorders.flat_action(action) for action in iterate(self.action_space, actions)]
-        observations, rewards, terminated, truncated, infos = self.env.step(actions)
-        for row, observation in enumerate(iterate(self.observation_space, observations)):
-            recorder, info = self._recorders[row], _info_of(row, infos)
-            has_ended = bool(terminated[row] or truncated[row])
-            if self._is_resetting[row]:
-                recorder.begin(observation, info, None)
-            elif has_ended and self._mode is AutoresetMode.SAME_STEP:
-                recorder.add(taken[row], infos["final_obs"][row], rewards[row], _info_of(row, infos["final_info"]))
-                recorder.save(bool(terminated[row]))
-                recorder.begin(observation, info, None)
-            else:
-                recorder.add(taken[row], observation, rewards[row], info)
-                if has_ended:
-                    recorder.save(bool(terminated[row]))
-            self._is_resetting[row] = has_ended and self._mode is AutoresetMode.NEXT_STEP
-        return observations, rewards, terminated, truncated, infos
+        batch, space = to_numpy(actions), self.single_action_space
+        taken = [self._recorders.flat_action(row_of(space, batch, row)) for row in range(self.num_envs)]
+        outcome = self.env.step(actions)
+        steps = self._reader.after_step(*outcome)
+        for row, has_ended in enumerate(steps.ended.tolist()):
+            recorder = self._recorders[row]
+            if steps.stepped[row]:
+                recorder.add(taken[row], steps.observation(row), steps.rewards[row], steps.info(row))
+            if has_ended:
+                recorder.save(bool(steps.terminated[row]))
+            if steps.began[row]:
+                recorder.begin(steps.first_observation(row), steps.first_info(row), None)
+        return outcome
 
     def get_snapshot(self, env_ids: Sequence[int] | None = None) -> dict[int, bool]:
         """Which envs only reset at their next step. Files are not rewound."""
         return {
-            int(row): bool(self._is_resetting[row]) for row in (range(self.num_envs) if env_ids is None else env_ids)
+            int(row): bool(self._reader.awaits_reset[row])
+            for row in (range(self.num_envs) if env_ids is None else env_ids)
         }
 
     def set_snapshot(self, state: dict[int, bool], env_ids: Sequence[int] | None = None) -> None:
         """End these envs' episodes as a reset would, so that they show no jump. One saved env may go to many."""
         for row, is_resetting in zip(state if env_ids is None else env_ids, cycle(state.values())):
             self._recorders.interrupt(row)
-            self._is_resetting[row] = is_resetting
+            self._reader.awaits_reset[row] = is_resetting
 
     def close(self, **options: Any) -> None:
         try:
             self._recorders.close()
         finally:
             self.env.close(**options)
-
-
-def _info_of(row: int, infos: Mapping[str, Any]) -> Info:
-    """What the recorder reads of one env's info."""
-    return {key: infos[key][row] for key in INFO_KEYS if key in infos and infos.get(f"_{key}", {row: True})[row]}

@@ -19,14 +19,12 @@ from ....support.errors import ConfigError, require
 from ....support.files import PathLike
 from ....support.json_files import loading, plain, read_json, write_json
 from ....support.spaces import KeyPath, leaves, value_at
-from ....support.success import SUCCESS_KEYS, success_in
+from ....support.success import success_in
 from ...formats.lerobot.extension import EXTENSION_FILE, EpisodeNote, Extension, Feature, Role
 from ..output import Scratch
 from .encoding import Encoding, EpisodeBuffer, FrameEncoder, is_photographic
 from .features import ACTION, DONE, REWARD, SMALLEST_VIDEO, STATE, TRUNCATED, FeatureList, declared_features
 from .writer import INFO_FILE, STATISTICS_FILE, DatasetWriter, new_info
-
-INFO_KEYS = ("instruction", *SUCCESS_KEYS)  # all that is read of an info
 
 _LOCK = ".gymreel.lock"
 _OBSERVED = ("sensor", "camera", "text")
@@ -271,13 +269,13 @@ class EpisodeRecorder:
         self._seen, self._instruction = self._look(observation), self._instruction_in(observation, info) or ""
 
     def add(self, action: np.ndarray, observation: Any, reward: SupportsFloat, info: Mapping[str, Any]) -> None:
-        """Take one step, unless no episode is under way."""
+        """Take one step, unless no episode is under way. `observation` is None where the env gives no final one."""
         if (seen := self._seen) is None:
             return
         try:
             if not self._tasks:
                 self._start(seen)
-            following, reward = self._look(observation), np.asarray(reward, float).item()
+            following, reward = {} if observation is None else self._look(observation), np.asarray(reward, float).item()
             if fault := self._fault(action, reward, [following] if self._tasks else [seen, following]):
                 self._cut_short(fault)
                 return
@@ -313,7 +311,9 @@ class EpisodeRecorder:
         return {name: leaf.pick(observation) for name, leaf in self._env.observed.items()}
 
     def _instruction_in(self, observation: Any, info: Mapping[str, Any]) -> str | None:
-        instruction = self._env.task.pick(observation) if self._env.task else info.get("instruction")
+        instruction = (
+            self._env.task.pick(observation) if self._env.task and observation is not None else info.get("instruction")
+        )
         return instruction if isinstance(instruction, str) else None
 
     def _start(self, first: dict[str, Any]) -> None:
@@ -342,7 +342,7 @@ class EpisodeRecorder:
             return f"its reward is {reward}"
         if action.dtype.kind == "f" and not np.isfinite(action).all():
             return "its action is NaN or infinite"
-        broken = [name for seen in observations for name in self._state if np.isnan(seen[name]).any()]
+        broken = [name for seen in observations for name in self._state if seen and np.isnan(seen[name]).any()]
         return f"{broken[0]} is NaN" if broken else None
 
     def _cut_short(self, fault: str) -> None:
@@ -357,10 +357,10 @@ class EpisodeRecorder:
         columns = {key: rows if key in texts else np.array(rows) for key, rows in self._columns.items()}
         is_last = np.arange(len(self._tasks)) == len(self._tasks) - 1
         columns |= {DONE: is_last & terminated, TRUNCATED: is_last & (not terminated)}
-        numbers = {f.key: final[f.name].tolist() for f in self._observed if f.storage == "numbers"}
+        numbers = {f.key: final[f.name].tolist() for f in self._observed if f.storage == "numbers"} if final else None
         buffer = EpisodeBuffer(self._tasks, EpisodeNote(plain(self._facts | self.metadata), final=numbers), columns)
         for feature, encoder in self._encoders.items():
-            encoder.finish(buffer, final[feature.name])
+            encoder.finish(buffer, final.get(feature.name))
         return buffer
 
 
