@@ -104,9 +104,9 @@ class Observer:
         self._step, self.instruction = 0, ""
 
     @property
-    def state(self) -> np.ndarray:
-        """The newest state, in the robot's units."""
-        return self._readings[self._step % len(self._readings)]["state"]
+    def state(self) -> np.ndarray | None:
+        """The newest state in the robot's units, if the policy sees it or its offsets start from it."""
+        return self._readings[self._step % len(self._readings)].get("state")
 
     def reset(self, observation: Any, info: Mapping[str, Any]) -> None:
         """Begin an episode."""
@@ -125,6 +125,12 @@ class Observer:
         self._readings[self._step % len(self._readings)] = readings
         own = entries.get("instruction", info.get("instruction"))
         self.instruction = self._given_instruction or (self.instruction if own is None else own)
+
+    def repeat(self) -> None:
+        """Take a step in which the env gave nothing new."""
+        ring = self._readings
+        ring[(self._step + 1) % len(ring)] = ring[self._step % len(ring)]
+        self._step += 1
 
     def observation(self) -> dict[str, Any]:
         """What the policy sees now."""

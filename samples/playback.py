@@ -1,9 +1,11 @@
-"""Playing a policy's outputs in one env: which actions they stand for, and when each is played."""
+"""Playing a policy's outputs in one env: the actions that they stand for, and when and how fast each is played."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from fractions import Fraction
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -12,9 +14,11 @@ from gymnasium import spaces
 from ..actions import Tokenizer, as_tokenizer
 from ..actions.layout import ActionLayout
 from ..actions.loading import is_kind, options_of, requested
+from ..actions.quantities import Quantities
 from ..episodes import Dataset
-from ..support.arguments import share, whole_number
-from ..support.errors import ConfigError
+from ..support.arguments import positive_number, share, whole_number
+from ..support.errors import ConfigError, listed, unknown
+from ..support.terminal import counted
 from .coding import ActionCoding
 from .labels import Labeller, warn_of_clipping
 
@@ -30,18 +34,31 @@ class Playback:
     Args:
         execute: How many actions are played for each output; by default all.
         ensemble: The decay of ACT's temporal ensembling.
+        delay: An output takes over this many steps after its observation, unless it is the episode's first.
     """
 
     is_fitted = False  # whether the tokenizer was fitted to the env's recording
     _STATE = ("invalid_outputs", "_state", "_plan", "_votes", "_played")
 
-    def __init__(self, coding: ActionCoding, execute: int | None = None, ensemble: float | None = None) -> None:
+    def __init__(
+        self, coding: ActionCoding, execute: int | None = None, ensemble: float | None = None, delay: int = 0
+    ) -> None:
         self.coding, self.labeller = coding, Labeller(coding)
         self.ensemble = None if ensemble is None else share("ensemble", ensemble)
         if ensemble is not None and (coding.horizon is None or coding.layout.is_discrete or execute not in (None, 1)):
             raise ConfigError("ensemble needs an io with chunks of continuous actions, and plays one action a step")
-        most = 1 if ensemble is not None else coding.horizon or 1
-        self.execute = most if execute is None else whole_number("execute", execute, 1, most)
+        self.delay = whole_number("delay", delay, 0)
+        self._takeover = max(self.delay, coding.start)  # the first step that an output decides
+        self._reach = coding.start + (coding.horizon or 1)  # the step after its last
+        if self._takeover >= self._reach:
+            raise ConfigError(f"delay is {delay}, but the io's chunks reach only {counted(self._reach, 'step')} ahead")
+        most = 1 if ensemble is not None else self._reach - self._takeover
+        self.execute = most if execute is None else whole_number("execute", execute, 1, None if self.delay else most)
+        if self.execute > most:
+            raise ConfigError(
+                f"execute={execute} and delay={delay} need chunks that reach {self.execute + self._takeover} steps "
+                f"ahead, since one plays on until the next takes over. The io's reach {self._reach}"
+            )
         self.tolerates_invalid = False
         self.chunk_state: np.ndarray | None = None  # set while a chunk is played one step at a time
         self._state: np.ndarray | None = None
@@ -49,7 +66,8 @@ class Playback:
 
     def reset(self) -> None:
         self.invalid_outputs = 0
-        self._plan = self._played = np.zeros(0)  # the actions from the coming step on, and those handed out last
+        self._plan: Any = ()  # the actions from the coming step on
+        self._played: Any = ()  # those that were handed out last
         self._votes = np.zeros(0, int)  # how many outputs each planned action is the ensemble of
 
     def observe(self, state: Any) -> None:
@@ -71,27 +89,45 @@ class Playback:
     def take(self, output: Any) -> bool:
         """Plan an output's actions, and say whether it was valid. Before the first valid one, nothing is planned."""
         actions = self.decode(output)
-        if actions is not None:
-            self._lay(actions[None] if self.coding.horizon is None else actions)
-        elif len(self._played):
-            self._lay(self._played[-1:].repeat(self.coding.horizon or 1, axis=0))
-        return actions is not None
+        if actions is None:
+            if len(self._played):
+                last = self._plan[self._takeover - 1] if self._takeover else self._played[-1]
+                self._lay(np.stack([last] * self._reach))
+            return False
+        if self.coding.horizon is None:
+            self._plan = (actions,)
+        else:  # one row for each step from the observation's on
+            start = self.coding.start
+            self._lay(actions[np.maximum(np.arange(self._reach) - start, 0)] if start else actions)
+        return True
 
-    def advance(self, steps: int) -> np.ndarray:
+    def advance(self, steps: int) -> Sequence[np.ndarray]:
         """The actions of the next steps."""
         self._played, self._plan = self._plan[:steps], self._plan[steps:]
         return self._played
 
-    def _lay(self, chunk: np.ndarray) -> None:
-        self._plan = chunk if self.ensemble is None else self._ensembled(chunk, self.ensemble)
+    @property
+    def committed(self) -> Sequence[np.ndarray]:
+        """The next actions that no output can change any more, because of the delay."""
+        return self._plan[: self.delay]
 
-    def _ensembled(self, chunk: np.ndarray, decay: float) -> np.ndarray:
+    def _lay(self, chunk: np.ndarray) -> None:
+        kept = self._takeover if len(self._played) else 0
+        if self.ensemble is not None:
+            chunk = self._ensembled(chunk, kept, self.ensemble)
+        if self._takeover:  # also a copy, since the policy may write into its output again
+            chunk = np.concatenate([self._plan[:kept], chunk[kept:]]) if kept else chunk.copy()
+        self._plan = chunk
+
+    def _ensembled(self, chunk: np.ndarray, kept: int, decay: float) -> np.ndarray:
         """A running mean for each step, in which the ith oldest prediction weighs `exp(-decay * i)`."""
-        plan, votes = np.array(chunk, float), np.ones(len(chunk), int)
-        if known := len(self._plan):
-            earlier, weights = self._votes[-known:], np.exp(-decay * np.arange(len(chunk)))
-            shares = (weights / weights.cumsum())[earlier, None]
-            plan[:known], votes[:known] = self._plan + shares * (plan[:known] - self._plan), earlier + 1
+        plan, votes, known = np.array(chunk, float), np.ones(len(chunk), int), len(self._plan)
+        votes[:known] += self._votes[len(self._votes) - known :]
+        votes[:kept] -= 1
+        if known > kept:
+            weights = np.exp(-decay * np.arange(len(chunk)))
+            shares = (weights / weights.cumsum())[votes[kept:known] - 1, None]
+            plan[kept:known] = meaning_of(self.coding).interpolate(self._plan[kept:], plan[kept:known], shares)
         self._votes = votes
         return plan
 
@@ -165,3 +201,121 @@ class TokenPlayback(Playback):
                 stacklevel=4,
             )
         return coding
+
+
+class Pacer:
+    """Makes a policy's actions into an env's commands: at the env's own rate, and with no jump beyond `max_move`.
+
+    An action covers one of the io's steps. A command is due when one of the env's steps ends within that time.
+
+    Args:
+        ratio: The env's steps in one of the io's.
+        max_move: The most that a target may change from one command to the next: one number, or by joint.
+    """
+
+    _STATE = ("_steps", "_commands", "_unsent", "_last_action", "_last_command", "_positions")
+
+    def __init__(self, coding: ActionCoding, ratio: float, max_move: Any) -> None:
+        self._meaning = meaning = meaning_of(coding)
+        self._ratio = Fraction(ratio).limit_denominator(1000)
+        self._is_same_rate = self._ratio == 1
+        self._rates = meaning.of_kind("move", "velocity")
+        self._smooth = meaning.of_kind("target") & ~meaning.grippers & ~coding.layout.whole
+        is_unknown = meaning.of_kind(None) & ~meaning.grippers & ~coding.layout.whole
+        if not self._is_same_rate and is_unknown.any():
+            raise ConfigError(
+                f"env_fps interpolates targets and divides moves, but the recording does not tell which of these "
+                f"{listed(np.compress(is_unknown, meaning.names))} are. Say it in a robot profile, and fit the io again"
+            )
+        self._limits = None if max_move is None else _move_limits(max_move, meaning, self._smooth | is_unknown)
+        self.reset(None)
+
+    def reset(self, state: np.ndarray | None) -> None:
+        """Begin an episode. The first targets start from their positions in `state`, if it is known."""
+        self._steps = self._commands = 0
+        self._unsent: list[np.ndarray] = []  # the parts of earlier actions that fall within the coming command
+        self._last_action: Any = None
+        self._last_command: Any = None
+        self._positions = None if state is None else state.ravel()
+
+    def commands(self, action: np.ndarray) -> list[np.ndarray]:
+        """The commands for the next action. There may be none, where the env is slower than the io."""
+        if self._limits is None and self._is_same_rate:
+            return [action]
+        if self._last_action is None:
+            self._last_action = self._last_command = self._start_of(action)
+        commands = [action] if self._is_same_rate else self._at_env_rate(action)
+        self._last_action = np.array(action)
+        return commands if self._limits is None else [self._limited(command, self._limits) for command in commands]
+
+    def held(self, action: np.ndarray) -> np.ndarray:
+        """The action that stays where this one leads: the same targets, and no move or velocity."""
+        if not self._rates.any():
+            return action
+        return np.where(self._meaning.of_kind("velocity"), 0, self._meaning.divided(action, np.inf))
+
+    def get_snapshot(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self._STATE}
+
+    def set_snapshot(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+
+    def _start_of(self, action: np.ndarray) -> np.ndarray:
+        start = np.array(action, float)
+        for joint, column in enumerate(self._meaning.positions):
+            if column is not None and self._positions is not None:
+                start[joint] = self._positions[column]
+        return start
+
+    def _at_env_rate(self, action: np.ndarray) -> list[np.ndarray]:
+        meaning, commands = self._meaning, []
+        begin = time = Fraction(self._steps)  # times count the io's steps
+        self._steps += 1
+        while (due := (self._commands + 1) / self._ratio) <= self._steps:
+            rates = meaning.combined(np.stack([*self._unsent, meaning.divided(action, float(1 / (due - time)))]))
+            targets = meaning.interpolate(self._last_action, action, float(due - begin))
+            commands.append(np.where(self._rates, rates, np.where(self._smooth, targets, action)))
+            self._commands, self._unsent, time = self._commands + 1, [], due
+        if time < self._steps:
+            self._unsent.append(meaning.divided(np.array(action), float(1 / (self._steps - time))))
+        return commands
+
+    def _limited(self, command: np.ndarray, limits: np.ndarray) -> np.ndarray:
+        meaning, last = self._meaning, self._last_command
+        change = meaning.difference(command, last)
+        is_over = np.abs(change) > limits
+        limited = np.where(is_over, meaning.in_range(last + change.clip(-limits, limits)), command)
+        for rotation in meaning.rotations:
+            own = list(rotation.columns)
+            if is_over[own].any() and not rotation.is_euler:  # its columns cannot move one by one
+                part = (limits[own] / np.maximum(np.abs(change[own]), 1e-12)).min()
+                limited[own] = meaning.interpolate(last, command, part)[own]
+        self._last_command = limited
+        return limited
+
+
+def meaning_of(coding: ActionCoding) -> Quantities:
+    """What the flat actions' columns mean. Where that is not known, they are plain numbers."""
+    return coding.quantities or Quantities.plain(coding.layout.labels)
+
+
+def _move_limits(max_move: Any, meaning: Quantities, usual: np.ndarray) -> np.ndarray:
+    """A limit for each joint. One number holds for the `usual` ones, so that a gripper may still jump."""
+    is_rate = meaning.of_kind("move", "velocity", "class")
+    if not np.iterable(max_move) or isinstance(max_move, str):
+        if not usual.any():
+            raise ConfigError("max_move limits how fast targets change, and the io's actions hold none")
+        return np.where(usual, positive_number("max_move", max_move), np.inf)
+    if not isinstance(max_move, Mapping):
+        if len(max_move) != len(meaning):
+            raise ConfigError(f"max_move must be one number, a dict by joint, or a list of {len(meaning)} numbers")
+        max_move = dict(compress(zip(meaning.names, max_move, strict=True), ~is_rate))
+    limits = np.full(len(meaning), np.inf)
+    for name, most in max_move.items():
+        if name not in meaning.names:
+            raise ConfigError(f"max_move: {unknown('joint', name, meaning.names)}")
+        if is_rate[column := meaning.names.index(name)]:
+            raise ConfigError(f"max_move limits how fast targets change, and {name} is a {meaning[column].kind}")
+        if most is not None and most != np.inf:
+            limits[column] = positive_number(f"max_move of {name}", most)
+    return limits

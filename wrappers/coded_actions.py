@@ -45,9 +45,9 @@ class ActionPlayer(Wrapper):
             listener.on_reset(*start)
         return start
 
-    def _play(self, actions: Iterable[Any], step: Callable[[Any], Step] | None = None) -> Step:
+    def _play(self, actions: Iterable[Any]) -> Step:
         """Step until the actions or the episode end, and sum the rewards."""
-        total, step = 0.0, step or (self._step_env if self.listeners else self.env.step)
+        total, step = 0.0, self._step_env if self.listeners else self.env.step
         for action in actions:
             observation, reward, terminated, truncated, info = step(action)
             total += float(reward)
@@ -158,7 +158,7 @@ class CodedActions(ActionPlayer):
     def _begin(self, seed: int | None, options: Info | None) -> Reset:
         raise NotImplementedError
 
-    def _execute(self, actions: np.ndarray) -> Step:
+    def _execute(self, actions: Any) -> Step:
         """Step the env with these flat actions."""
         raise NotImplementedError
 
@@ -209,7 +209,7 @@ class TokenizedActions(CodedActions):
         self._observe(start[0])
         return start
 
-    def _execute(self, actions: np.ndarray) -> Step:
+    def _execute(self, actions: Any) -> Step:
         if self._env_takes_chunks or len(actions) == 1:
             step = self._step_env(self._for_env(actions if self._env_takes_chunks else actions[0]))
         else:
