@@ -61,6 +61,7 @@ def main():
     parser.add_argument("--output", type=Path, default=Path("run"), help="a folder for the io, the weights and videos")
     parser.add_argument("--steps", type=int, default=20_000, help="training steps")
     parser.add_argument("--episodes", type=int, default=100, help="episodes in the simulator")
+    parser.add_argument("--delays", type=int, nargs="*", default=[], help="latencies to try as well, in steps")
     options = parser.parse_args()
 
     # 1. Check and clean.
@@ -98,6 +99,11 @@ def main():
     random = np.random.default_rng(0)
     baseline = gymreel.evaluate(lambda batch: random.uniform(0, 512, (len(batch), 2)), simulator, options.episodes)
     print(f"Trained policy\n{result}\n\nRandom policy\n{baseline}\n\nDifference in return: {result.compare(baseline)}")
+
+    # 6. See what it costs if the policy takes some steps to answer, as it will on a robot.
+    for delay in options.delays:
+        late = gymreel.evaluate(policy, simulator, options.episodes, io=io, execute=EXECUTE, delay=delay)
+        print(f"\nWith a delay of {delay} steps\n{late}\nDifference in return: {late.compare(result)}")
 
 
 if __name__ == "__main__":

@@ -318,11 +318,19 @@ def _fit_mixture_io(
         mixture.datasets,
         _shared_out("camera", cameras, all_cameras),
         _shared_out("sensor", sensors, all_sensors),
-        _shared_out("joint", relative, joints),
+        _where_targets(mixture.datasets)
+        if relative is True or relative is np.True_
+        else _shared_out("joint", relative, joints),
         strict=True,
     )
     ios = (fit(dataset, cameras=seen, sensors=felt, relative=offsets) for dataset, seen, felt, offsets in chosen)
     return MixtureIO(tuple(ios), mixture.keys)
+
+
+def _where_targets(datasets: Sequence[Dataset]) -> list[bool]:
+    """Which sources `relative=True` applies to. If to none, then to all, so that the first says why it cannot."""
+    found = [any(of.position is not None and not of.gripper for of in data.schema.action) for data in datasets]
+    return found if any(found) else [True] * len(datasets)
 
 
 def _by_policy_name(names: Collection[str], keys: Mapping[str, str]) -> dict[str, str]:

@@ -15,12 +15,12 @@ from ..actions.tokenizer import token_prefix
 from ..episodes import Dataset, open_dataset
 from ..episodes.windows import History
 from ..frames.resize import Framing
-from ..support.arguments import real_number, whole_number
+from ..support.arguments import positive_number, real_number, whole_number
 from ..support.errors import ConfigError, listed
 from ..support.files import PathLike
 from ..support.json_files import FileFormat, write_json
 from ..support.lazy import lazy_property
-from .policy_io import Instruction, PolicyIO
+from .policy_io import Instruction, PolicyIO, is_same_rate
 
 MIXTURE_IO_FILE = FileFormat("gymreel.mixture_io", 1, "a saved MixtureIO")
 
@@ -50,6 +50,8 @@ def mix(
     datasets: Sequence[Dataset | PathLike],
     weights: Sequence[float] | None = None,
     keys: Sequence[Mapping[str, str] | None] | None = None,
+    *,
+    fps: float | None = None,
 ) -> Mixture:
     """Datasets to train on together. Their robots and cameras may differ.
 
@@ -57,6 +59,7 @@ def mix(
         datasets: Datasets, or their paths.
         weights: `[3, 1]` draws three samples from the first for one from the second. By default all steps count alike.
         keys: For each dataset, its names for the policy's, such as `{"wrist": "cam_left_wrist"}`, or None.
+        fps: Resamples each dataset to this rate. Without it they must have one rate, or a chunk would span other times.
     """
     if not isinstance(datasets, list | tuple) or not datasets:
         raise ConfigError(f"mix takes a list of datasets or of their paths, not {datasets!r:.200}")
@@ -64,10 +67,22 @@ def mix(
     for dataset in opened:
         if not len(dataset):
             raise ConfigError(f"no episode of {dataset.path} is selected")
+    opened = _at_one_rate(opened, fps)
     amounts = _checked_weights(
         [dataset.lengths.sum() for dataset in opened] if weights is None else weights, len(opened)
     )
     return Mixture(opened, tuple((amounts / amounts.sum(dtype=float)).tolist()), _checked_keys(keys, len(opened)))
+
+
+def _at_one_rate(datasets: tuple[Dataset, ...], fps: float | None) -> tuple[Dataset, ...]:
+    if fps is not None:
+        fps = positive_number("fps", fps)
+        return tuple(data if data.fps and is_same_rate(data.fps, fps) else data.resample(fps) for data in datasets)
+    rates = [data.fps for data in datasets if data.fps]
+    if rates and not is_same_rate(min(rates), max(rates)):
+        each = listed(f"{data.path} at {data.fps:g} Hz" for data in datasets if data.fps)
+        raise ConfigError(f"the datasets run at different rates ({each}): give mix fps={min(rates):g}")
+    return datasets
 
 
 def _checked_weights(weights: Any, count: int) -> np.ndarray:

@@ -18,6 +18,7 @@ from ..support.spaces import KeyPath, leaves, value_at
 from .policy_io import PolicyIO
 
 _DIGESTED_STEPS = 8
+_OPTIONAL = ("state", "instruction")  # entries of an env that are of use even where the io does not need them
 
 
 class Source:
@@ -70,7 +71,19 @@ def episodes_digest(dataset: Dataset) -> str:
     return digest.hexdigest()[:16]
 
 
-class Observer:
+class HasState:
+    """A part of an env or a wrapper, whose snapshot is the attributes in `_STATE`."""
+
+    _STATE: tuple[str, ...]
+
+    def get_snapshot(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self._STATE}
+
+    def set_snapshot(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+
+
+class Observer(HasState):
     """Follows one running env, and keeps as many of its steps as the policy's history needs.
 
     Args:
@@ -96,8 +109,9 @@ class Observer:
         if instruction is not None and not isinstance(instruction, str):
             raise ConfigError(f"instruction must be one text, not {instruction!r:.200}")
         self._io, self._given_instruction, self._copies_frames = io, instruction, copies_frames
-        self._numbers = list(dict.fromkeys([*io.sensors, *["state"] * bool(io.relative)]))
-        found = _find_entries(space, [*self._numbers, *io.cameras], keys)
+        needed = dict.fromkeys([*io.sensors, *["state"] * bool(io.relative), *io.cameras])
+        found = _find_entries(space, list(needed), keys)
+        self._numbers = [name for name in found if name != "instruction" and name not in io.cameras]
         self._paths = {name: path for name, (path, _) in found.items()}
         self.spaces = {name: leaf for name, (_, leaf) in found.items()}
         self._readings: list[Any] = [None] * (1 - history_offsets(io.history)[0])  # a ring, by step
@@ -105,7 +119,7 @@ class Observer:
 
     @property
     def state(self) -> np.ndarray | None:
-        """The newest state in the robot's units, if the policy sees it or its offsets start from it."""
+        """The newest state in the robot's units, if the env has one, whether the policy sees it or not."""
         return self._readings[self._step % len(self._readings)].get("state")
 
     def reset(self, observation: Any, info: Mapping[str, Any]) -> None:
@@ -142,23 +156,17 @@ class Observer:
             seen = {name: np.stack([readings[name] for readings in window]) for name in window[0]}
         return io.assemble(seen, self.instruction) | io.assemble_frames(seen)
 
-    def get_snapshot(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self._STATE}
-
-    def set_snapshot(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-
 
 def _find_entries(
     space: Space, names: Sequence[str], keys: Mapping[str, str] | None
 ) -> dict[str, tuple[KeyPath, Space]]:
-    """For each of `names`, and any instruction: the keys that lead to it in an observation, and its space."""
+    """For each of `names`, and any state or instruction: the keys that lead to it in an observation, and its space."""
     if not isinstance(keys or {}, Mapping):
         raise ConfigError(f'keys must map the io\'s names to the env\'s, as {{"state": "agent_pos"}}, not {keys!r}')
     keys = dict(keys or {})
     entries = {".".join(map(str, path)): (path, leaf) for path, leaf in leaves(space)}
     for name, key in keys.items():
-        if name not in (*names, "instruction"):
+        if name not in (*names, *_OPTIONAL):
             raise ConfigError(f"keys: {unknown('name in the io', name, names)}")
         if key not in entries:
             raise ConfigError(f"keys: {unknown('key of the env', key, entries)}")
@@ -170,4 +178,4 @@ def _find_entries(
             f"{listed(key or 'one array' for key in entries)}. Map the names with {option('keys')}, or fit "
             "the io with the cameras= and sensors= that the env has"
         )
-    return {name: entries[key] for name in (*names, "instruction") if (key := keys.get(name, name)) in entries}
+    return {name: entries[key] for name in (*names, *_OPTIONAL) if (key := keys.get(name, name)) in entries}

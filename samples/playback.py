@@ -21,9 +21,10 @@ from ..support.errors import ConfigError, listed, unknown
 from ..support.terminal import counted
 from .coding import ActionCoding
 from .labels import Labeller, warn_of_clipping
+from .observations import HasState
 
 
-class Playback:
+class Playback(HasState):
     """Turns one output after another into flat actions. It steps no env, so any env or row of a vector env can use it.
 
     `take` lays an output's actions over those that are planned, and `advance` hands out the next ones.
@@ -38,12 +39,12 @@ class Playback:
     """
 
     is_fitted = False  # whether the tokenizer was fitted to the env's recording
-    _STATE = ("invalid_outputs", "_state", "_plan", "_votes", "_played")
+    _STATE = ("invalid_outputs", "_state", "_plan", "_predictions", "_played")
 
     def __init__(
         self, coding: ActionCoding, execute: int | None = None, ensemble: float | None = None, delay: int = 0
     ) -> None:
-        self.coding, self.labeller = coding, Labeller(coding)
+        self.coding, self.labeller, self._meaning = coding, Labeller(coding), _meaning_of(coding)
         self.ensemble = None if ensemble is None else share("ensemble", ensemble)
         if ensemble is not None and (coding.horizon is None or coding.layout.is_discrete or execute not in (None, 1)):
             raise ConfigError("ensemble needs an io with chunks of continuous actions, and plays one action a step")
@@ -68,7 +69,7 @@ class Playback:
         self.invalid_outputs = 0
         self._plan: Any = ()  # the actions from the coming step on
         self._played: Any = ()  # those that were handed out last
-        self._votes = np.zeros(0, int)  # how many outputs each planned action is the ensemble of
+        self._predictions: list[np.ndarray] = []  # to ensemble, oldest first, each from the latest takeover on
 
     def observe(self, state: Any) -> None:
         """Note the state that the policy sees, which its offsets start from."""
@@ -112,24 +113,18 @@ class Playback:
         return self._plan[: self.delay]
 
     def _lay(self, chunk: np.ndarray) -> None:
-        kept = self._takeover if len(self._played) else 0
+        takeover = self._takeover
         if self.ensemble is not None:
-            chunk = self._ensembled(chunk, kept, self.ensemble)
-        if self._takeover:  # also a copy, since the policy may write into its output again
-            chunk = np.concatenate([self._plan[:kept], chunk[kept:]]) if kept else chunk.copy()
+            chunk = np.concatenate([chunk[:takeover], [self._ensembled(chunk[takeover:], self.ensemble)]])
+        if takeover:  # it also makes a copy, which is needed since the policy may write into its output again
+            chunk = np.concatenate([(self._plan if len(self._played) else chunk)[:takeover], chunk[takeover:]])
         self._plan = chunk
 
-    def _ensembled(self, chunk: np.ndarray, kept: int, decay: float) -> np.ndarray:
-        """A running mean for each step, in which the ith oldest prediction weighs `exp(-decay * i)`."""
-        plan, votes, known = np.array(chunk, float), np.ones(len(chunk), int), len(self._plan)
-        votes[:known] += self._votes[len(self._votes) - known :]
-        votes[:kept] -= 1
-        if known > kept:
-            weights = np.exp(-decay * np.arange(len(chunk)))
-            shares = (weights / weights.cumsum())[votes[kept:known] - 1, None]
-            plan[kept:known] = meaning_of(self.coding).interpolate(self._plan[kept:], plan[kept:known], shares)
-        self._votes = votes
-        return plan
+    def _ensembled(self, chunk: np.ndarray, decay: float) -> np.ndarray:
+        """The mean of all predictions for this chunk's first step. The ith oldest weighs `exp(-decay * i)`."""
+        self._predictions = [*(rest[1:] for rest in self._predictions if len(rest) > 1), chunk.copy()]
+        weights = np.exp(-decay * np.arange(len(self._predictions)))
+        return self._meaning.mean([rest[0] for rest in self._predictions], weights)
 
     @contextmanager
     def one_chunk(self) -> Iterator[None]:
@@ -143,12 +138,6 @@ class Playback:
     def chunked(self, horizon: int) -> ActionCoding:
         """The coding of `horizon` outputs that are played as one chunk."""
         raise ConfigError("ActionChunks: PolicyView plays chunks itself; fit the io with horizon=")
-
-    def get_snapshot(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self._STATE}
-
-    def set_snapshot(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
 
 
 class TokenPlayback(Playback):
@@ -203,7 +192,7 @@ class TokenPlayback(Playback):
         return coding
 
 
-class Pacer:
+class Pacer(HasState):
     """Makes a policy's actions into an env's commands: at the env's own rate, and with no jump beyond `max_move`.
 
     An action covers one of the io's steps. A command is due when one of the env's steps ends within that time.
@@ -216,7 +205,7 @@ class Pacer:
     _STATE = ("_steps", "_commands", "_unsent", "_last_action", "_last_command", "_positions")
 
     def __init__(self, coding: ActionCoding, ratio: float, max_move: Any) -> None:
-        self._meaning = meaning = meaning_of(coding)
+        self._meaning = meaning = _meaning_of(coding)
         self._ratio = Fraction(ratio).limit_denominator(1000)
         self._is_same_rate = self._ratio == 1
         self._rates = meaning.of_kind("move", "velocity")
@@ -236,7 +225,7 @@ class Pacer:
         self._unsent: list[np.ndarray] = []  # the parts of earlier actions that fall within the coming command
         self._last_action: Any = None
         self._last_command: Any = None
-        self._positions = None if state is None else state.ravel()
+        self._positions = np.zeros(0) if state is None else state.ravel()
 
     def commands(self, action: np.ndarray) -> list[np.ndarray]:
         """The commands for the next action. There may be none, where the env is slower than the io."""
@@ -254,16 +243,10 @@ class Pacer:
             return action
         return np.where(self._meaning.of_kind("velocity"), 0, self._meaning.divided(action, np.inf))
 
-    def get_snapshot(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self._STATE}
-
-    def set_snapshot(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-
     def _start_of(self, action: np.ndarray) -> np.ndarray:
         start = np.array(action, float)
         for joint, column in enumerate(self._meaning.positions):
-            if column is not None and self._positions is not None:
+            if column is not None and column < len(self._positions):
                 start[joint] = self._positions[column]
         return start
 
@@ -294,7 +277,7 @@ class Pacer:
         return limited
 
 
-def meaning_of(coding: ActionCoding) -> Quantities:
+def _meaning_of(coding: ActionCoding) -> Quantities:
     """What the flat actions' columns mean. Where that is not known, they are plain numbers."""
     return coding.quantities or Quantities.plain(coding.layout.labels)
 

@@ -70,6 +70,7 @@ class PolicyView(CodedActions):
     ) -> None:
         control = {"execute": execute, "ensemble": ensemble, "keys": keys, "instruction": instruction}
         timing: dict[str, Any] = {"delay": delay, "overlap": overlap, "env_fps": env_fps, "max_move": max_move}
+        # Defaults are left out, so that a journal from before these options knows the same view.
         given = {name: value for name, value in timing.items() if value is not None and np.any(value)}
         super().__init__(env, io=io, **control, **given)
         self.io = io = as_io(io)
@@ -186,7 +187,7 @@ class PolicyView(CodedActions):
         assert self._replay and self._labels is not None
         (episode, step), labeller = self._replay.replayed_step(), self.playback.labeller
         if self._labels is not self._replay.dataset:
-            episode, is_over = self._labels[self._labels.ids.index(episode.id)], step == len(episode)
+            episode, is_over = self._labels[info["episode_index"]], step == len(episode)
             step = len(episode) if is_over else min(round(step / self._controller.ratio), len(episode) - 1)
         output = self.io.widened_output(labeller.at(episode, step)[2])
         return info | labeller.info(episode, step) | {"recorded_action": output}

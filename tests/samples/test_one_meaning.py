@@ -20,7 +20,7 @@ def io_options(draw):
         "cameras": draw(st.sampled_from([None, [], ["wrist"]])),
         "image_size": draw(st.sampled_from([None, (16, 16), (20, 36)])),
         "resize": draw(st.sampled_from(["stretch", "pad", "crop"])),
-        "history": draw(st.sampled_from([None, 1, 3])),
+        "history": draw(st.sampled_from([None, 1, 3, [-7, -2, 0]])),
         "horizon": draw(st.sampled_from([1, 4, 13] if tokenizer == "fast" else [None, 1, 4, 13])),
         "normalize": draw(st.sampled_from(["mean_std", "min_max", "quantile", None])),
         "relative": draw(st.sampled_from([False, True, ["left_elbow", "right_gripper"]])),

@@ -32,7 +32,7 @@ def io(dataset):
     batch_size=st.integers(1, 40),
     world_size=st.integers(1, 5),
     memory_mb=st.sampled_from([0.01, 0.3, 0.6, 100]),
-    history=st.sampled_from([None, 1, 5]),
+    history=st.sampled_from([None, 1, 5, [-12, -3, 0]]),
     shuffle=st.booleans(),
 )
 def test_ranks_share_an_epoch_in_equally_many_batches(dataset, batch_size, world_size, memory_mb, history, shuffle):
@@ -47,7 +47,8 @@ def test_ranks_share_an_epoch_in_equally_many_batches(dataset, batch_size, world
     for batch in given_batches:
         histories = batch.observation["top"] if history else batch.observation["top"][:, None]
         for (episode, step), frames in zip(drawn([batch]), histories, strict=True):
-            expected = [firsts[episode] + max(0, seen) for seen in range(step + 1 - len(frames), step + 1)]
+            offsets = history if isinstance(history, list) else range(1 - len(frames), 1)
+            expected = [firsts[episode] + max(0, step + offset) for offset in offsets]
             assert [*map(number_in, frames)] == expected
 
 
