@@ -87,20 +87,17 @@ class Playback(HasState):
             raise ValueError(f"got {output.dtype} of shape {output.shape}; expected {noun} of shape {coding.shape}")
         return coding.decode(output, self._state if self.chunk_state is None else self.chunk_state, rest)
 
-    def take(self, output: Any) -> bool:
-        """Plan an output's actions, and say whether it was valid. Before the first valid one, nothing is planned."""
-        actions = self.decode(output)
+    def take(self, actions: np.ndarray | None) -> None:
+        """Plan what `decode` gave. None holds the last action, or plans nothing if there has been none."""
         if actions is None:
             if len(self._played):
                 last = self._plan[self._takeover - 1] if self._takeover else self._played[-1]
                 self._lay(np.stack([last] * self._reach))
-            return False
-        if self.coding.horizon is None:
+        elif self.coding.horizon is None:
             self._plan = (actions,)
         else:  # one row for each step from the observation's on
             start = self.coding.start
             self._lay(actions[np.maximum(np.arange(self._reach) - start, 0)] if start else actions)
-        return True
 
     def advance(self, steps: int) -> Sequence[np.ndarray]:
         """The actions of the next steps."""

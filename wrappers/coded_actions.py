@@ -137,8 +137,8 @@ class CodedActions(ActionPlayer):
         if self._start is None:
             raise gymnasium.error.ResetNeeded(f"{type(self).__name__}: call reset before step")
         playback = self.playback
-        is_valid = playback.take(action)
-        actions = playback.advance(playback.execute)
+        playback.take(decoded := playback.decode(action))
+        actions, is_valid = playback.advance(playback.execute), decoded is not None
         if not len(actions):
             is_given_up = playback.invalid_outputs >= _MOST_FAILED_STARTS
             return self._start[0], 0.0, False, is_given_up, self._start[1] | {"invalid_tokens": True}
