@@ -199,7 +199,7 @@ class Pacer(HasState):
         max_move: The most that a target may change from one command to the next: one number, or by joint.
     """
 
-    _STATE = ("_steps", "_commands", "_unsent", "_last_action", "_last_command", "_positions")
+    _STATE = ("_steps", "_commands", "_unsent", "_last_action", "_last_command", "_first_state")
 
     def __init__(self, coding: ActionCoding, ratio: float, max_move: Any) -> None:
         self._meaning = meaning = _meaning_of(coding)
@@ -222,14 +222,14 @@ class Pacer(HasState):
         self._unsent: list[np.ndarray] = []  # the parts of earlier actions that fall within the coming command
         self._last_action: Any = None
         self._last_command: Any = None
-        self._positions = np.zeros(0) if state is None else state.ravel()
+        self._first_state = state
 
     def commands(self, action: np.ndarray) -> list[np.ndarray]:
         """The commands for the next action. There may be none, where the env is slower than the io."""
         if self._limits is None and self._is_same_rate:
             return [action]
         if self._last_action is None:
-            self._last_action = self._last_command = self._start_of(action)
+            self._last_action = self._last_command = self._placed(action, self._first_state)
         commands = [action] if self._is_same_rate else self._at_env_rate(action)
         self._last_action = np.array(action)
         return commands if self._limits is None else [self._limited(command, self._limits) for command in commands]
@@ -240,12 +240,17 @@ class Pacer(HasState):
             return action
         return np.where(self._meaning.of_kind("velocity"), 0, self._meaning.divided(action, np.inf))
 
-    def _start_of(self, action: np.ndarray) -> np.ndarray:
-        start = np.array(action, float)
+    def at_rest(self, state: np.ndarray | None) -> np.ndarray:
+        """The action that stays at `state`, as far as that is known. Its other numbers are 0."""
+        return self._placed(np.zeros(len(self._meaning)), state)
+
+    def _placed(self, action: np.ndarray, state: np.ndarray | None) -> np.ndarray:
+        """The action with its targets at their positions in the state."""
+        placed = np.array(action, float)
         for joint, column in enumerate(self._meaning.positions):
-            if column is not None and column < len(self._positions):
-                start[joint] = self._positions[column]
-        return start
+            if column is not None and state is not None and column < state.size:
+                placed[joint] = state.flat[column]
+        return placed
 
     def _at_env_rate(self, action: np.ndarray) -> list[np.ndarray]:
         meaning, commands = self._meaning, []

@@ -5,11 +5,13 @@ import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.vector import VectorEnv, VectorWrapper
+from gymnasium.vector.utils import batch_space, concatenate, create_empty_array
 
 from ..episodes import Dataset
 from ..episodes.containers.decoders import shared_decoders
@@ -24,6 +26,7 @@ from ..support.files import PathLike
 from .coded_actions import CodedActions, env_actions
 from .parts.base import Info, Reset, Step, layers
 from .parts.layers import WrapperTraits, traits_of
+from .parts.vector_steps import FINAL_OBSERVATION_KEYS, StepReader, VectorSteps, to_numpy
 
 MoveLimits = float | Sequence[float | None] | Mapping[str, float]
 
@@ -34,7 +37,8 @@ _LONGEST_HOLD = 10  # seconds. After that, a view that was forgotten sends no mo
 class PolicyView(CodedActions):
     """Gives the observations that a policy was trained on, and takes its outputs: in a simulator, a robot or a replay.
 
-    Over a replay env, `info["recorded_action"]` is the label as the policy should give it.
+    Over a replay env, `info["recorded_action"]` is the label as the policy should give it. Given a vector env, this
+    makes a `VectorPolicyView`.
 
     Args:
         io: What `fit_io` returned, or its saved file.
@@ -68,7 +72,7 @@ class PolicyView(CodedActions):
         env_fps: float | None = None,
         max_move: MoveLimits | None = None,
     ) -> None:
-        control = {"execute": execute, "ensemble": ensemble, "keys": keys, "instruction": instruction}
+        control: dict[str, Any] = {"execute": execute, "ensemble": ensemble, "keys": keys, "instruction": instruction}
         timing: dict[str, Any] = {"delay": delay, "overlap": overlap, "env_fps": env_fps, "max_move": max_move}
         # Defaults are left out, so that a journal from before these options knows the same view.
         given = {name: value for name, value in timing.items() if value is not None and np.any(value)}
@@ -99,6 +103,10 @@ class PolicyView(CodedActions):
         self._outcome: tuple[float, bool, bool, Info] = (0.0, False, False, {})  # since the last observation
         self._counts: Info = {}
         self._meanwhile: _Meanwhile | None = None
+
+    @wraps(__init__)  # so that the class keeps that signature
+    def __new__(cls, env: Any = None, *arguments: Any, **options: Any) -> Any:  # type: ignore[misc]
+        return VectorPolicyView(env, *arguments, **options) if isinstance(env, VectorEnv) else super().__new__(cls)
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> Reset:
         self._stop_thread()
@@ -193,6 +201,138 @@ class PolicyView(CodedActions):
         return info | labeller.info(episode, step) | {"recorded_action": output}
 
 
+class VectorPolicyView(VectorWrapper):
+    """`PolicyView` over any Gymnasium vector env, in its own autoreset mode. It gives tensors if the env does.
+
+    Each env gets the very actions that it would get alone. The envs step together, so a step ends as soon as one of
+    them needs an output or ends its episode. Another may then be in mid-chunk: its row of the next outputs is ignored,
+    and `info["needs_output"]` is false for it.
+
+    Attributes:
+        playbacks: Each env's `Playback`.
+    """
+
+    traits = WrapperTraits(place=8.3)
+
+    def __init__(
+        self,
+        env: VectorEnv,
+        io: PolicyIO | PathLike,
+        execute: int | None = None,
+        ensemble: float | None = None,
+        keys: Mapping[str, str] | None = None,
+        instruction: str | None = None,
+        *,
+        overlap: bool = False,
+        **timing: Any,
+    ) -> None:
+        super().__init__(env)
+        self.io = io = as_io(io)
+        if flag("overlap", overlap):
+            raise ConfigError("overlap is for one robot; in a vector env, delay alone gives the same actions")
+        spaces = env.single_observation_space, env.single_action_space
+        options = {"execute": execute, "ensemble": ensemble, "keys": keys, "instruction": instruction, **timing}
+        self._controllers = [_Controller(io, *spaces, **options) for _ in range(env.num_envs)]
+        if self._controllers[0].ratio < 1:
+            raise ConfigError(f"a vector env may not be slower than its io, which runs at {io.fps:g} Hz")
+        self.playbacks = [controller.playback for controller in self._controllers]
+        self._reader, self._seen = StepReader(env), list[Any]([None] * env.num_envs)
+        self.single_observation_space, self.single_action_space = io.observation_space, io.action_space
+        self.observation_space = batch_space(self.single_observation_space, env.num_envs)
+        self.action_space = batch_space(self.single_action_space, env.num_envs)
+
+    def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Any, Info]:
+        mask = (options or {}).get("reset_mask")
+        steps = self._reader.after_reset(*self.env.reset(seed=seed, options=options), mask)
+        return self._observations(steps), self._infos(steps.infos, {})
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, Info]:
+        if not all(self._seen):
+            raise gymnasium.error.ResetNeeded("PolicyView: call reset before step")
+        is_invalid, rewards = self._take(actions), np.zeros(self.num_envs)
+        while True:
+            steps = self._step_envs()
+            rewards += steps.rewards
+            if steps.ended.any() or steps.began.any() or any(controller.is_idle for controller in self._controllers):
+                break
+        finals = np.full(self.num_envs, None)
+        for row in np.flatnonzero(steps.stepped & steps.began):
+            if steps.observation(row) is not None:
+                finals[row] = self._reader.like_env(self._controllers[row].observation())
+        observations = self._observations(steps)
+        added = {"final_obs": (finals, np.not_equal(finals, None)), "invalid_tokens": (is_invalid, is_invalid)}  # type: ignore[call-overload]
+        outcome = self._reader.like_env((rewards, steps.terminated, steps.truncated))
+        return observations, *outcome, self._infos(steps.infos, added)
+
+    def get_snapshot(self) -> Any:
+        envs = [(of.get_snapshot(), of.playback.get_snapshot()) for of in self._controllers]
+        return envs, self._seen, self._reader.awaits_reset
+
+    def set_snapshot(self, state: Any) -> None:
+        envs, self._seen, self._reader.awaits_reset = state
+        for controller, (own, playback) in zip(self._controllers, envs, strict=True):
+            controller.set_snapshot(own)
+            controller.playback.set_snapshot(playback)
+
+    def _needs_output(self) -> np.ndarray:
+        return np.array([controller.is_idle for controller in self._controllers]) & ~self._reader.awaits_reset
+
+    def _take(self, outputs: Any) -> np.ndarray:
+        """Queue the outputs that are needed, all or none, and say which of them were invalid."""
+        outputs = self.io.narrowed_output(to_numpy(outputs))
+        outputs = self.io.joined(outputs) if isinstance(outputs, Mapping) else outputs
+        if not np.iterable(outputs) or len(outputs) != self.num_envs:
+            raise ValueError(f"got outputs of shape {np.shape(outputs)}; expected shape {self.action_space.shape}")
+        decoded = {row: self.playbacks[row].decode(outputs[row]) for row in np.flatnonzero(self._needs_output())}
+        is_invalid = np.zeros(self.num_envs, bool)
+        for row, actions in decoded.items():
+            playback, is_invalid[row] = self.playbacks[row], actions is None
+            playback.take(actions)
+            planned = playback.advance(playback.execute)
+            self._controllers[row].queue(planned if len(planned) else [self._controllers[row].resting_action()])
+        return is_invalid
+
+    def _step_envs(self) -> VectorSteps:
+        # An env that awaits its reset ignores its action, but needs one.
+        commands = [of.resting_command() if of.is_idle else of.next_command() for of in self._controllers]
+        space = self.env.single_action_space
+        batch = concatenate(space, commands, create_empty_array(space, self.num_envs))  # type: ignore[arg-type]
+        steps = self._reader.after_step(*self.env.step(self._reader.like_env(batch)))
+        for row in np.flatnonzero(steps.stepped):
+            if (observation := steps.observation(row)) is not None:
+                self._controllers[row].record(
+                    observation, steps.info(row), steps.terminated[row] or steps.truncated[row]
+                )
+        return steps
+
+    def _observations(self, steps: VectorSteps) -> Any:
+        """The policy's batch, after starting the episodes that began."""
+        for row, controller in enumerate(self._controllers):
+            if steps.began[row]:
+                controller.playback.reset()
+                controller.reset(steps.first_observation(row), steps.first_info(row), warns=row == 0)
+            if steps.began[row] or steps.stepped[row]:
+                self._seen[row] = controller.observation()
+        if not all(self._seen):
+            raise gymnasium.error.ResetNeeded("PolicyView: reset all envs before some of them")
+        columns = {name: [seen[name] for seen in self._seen] for name in self._seen[0]}
+        batch = {name: tuple(rows) if name == "instruction" else np.stack(rows) for name, rows in columns.items()}
+        return self._reader.like_env(batch)
+
+    def _infos(self, infos: Any, added: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> Info:
+        """The env's infos without its own final observations, and with these entries, each with its mask."""
+        if not isinstance(infos, Mapping):
+            raise ConfigError("PolicyView needs a vector env whose infos are a dict: put DictInfoToList above it")
+        infos = {key: value for key, value in infos.items() if str(key).removeprefix("_") not in FINAL_OBSERVATION_KEYS}
+        for key, (values, mask) in {
+            **added,
+            "needs_output": (self._needs_output(), np.ones(self.num_envs, bool)),
+        }.items():
+            if mask.any():
+                infos |= {key: values, f"_{key}": mask}
+        return infos
+
+
 def _at_rate_of(io: PolicyIO, dataset: Dataset, env_fps: float | None) -> Dataset:
     """The recording of a replay env as the policy meets it, which is where its labels come from."""
     if env_fps is None:
@@ -221,14 +361,16 @@ class _Controller:
         delay: int = 0,
         env_fps: float | None = None,
         max_move: MoveLimits | None = None,
-        **options: Any,
+        *,
+        execute: int | None,
+        ensemble: float | None,
+        keys: Mapping[str, str] | None,
+        instruction: str | None,
     ) -> None:
         self._io, self.ratio = io, _rate_ratio(io, env_fps)
-        self.playback = Playback(io.coding, options.get("execute"), options.get("ensemble"), delay)
+        self.playback = Playback(io.coding, execute, ensemble, delay)
         self.pacer = Pacer(io.coding, self.ratio, max_move)
-        self._observer = Observer(
-            io, observation_space, options.get("keys"), options.get("instruction"), not sees_recording
-        )
+        self._observer = Observer(io, observation_space, keys, instruction, not sees_recording)
         io.check_fits_env(action_space, self._observer.spaces, any_size=sees_recording)
         self._for_env = env_actions(io.coding.layout, action_space)
         self._actions: deque[np.ndarray] = deque()  # one for each of the io's steps
@@ -241,6 +383,19 @@ class _Controller:
         if warns and self._io.has_instruction and not self._observer.instruction:
             advice = f"give {option('instruction')}"
             warnings.warn(f"the policy was trained with instructions, and gets none: {advice}", stacklevel=5)
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether all queued actions have been played."""
+        return not (self._actions or self._commands)
+
+    def resting_action(self) -> np.ndarray:
+        """For an env that must be stepped with no output: its targets are where it is, and all else is 0."""
+        io = self._io
+        return np.array(io.classes.start) if io.classes else self.pacer.at_rest(self._observer.state)
+
+    def resting_command(self) -> Any:
+        return self._for_env(self.resting_action())
 
     def queue(self, actions: Iterable[np.ndarray]) -> None:
         """Have these actions played next, in place of any that an error or the episode's end left over."""
@@ -256,7 +411,9 @@ class _Controller:
 
     def record(self, observation: Any, info: Info, is_over: bool) -> None:
         """Take what the env answered. The history counts the io's steps, so it keeps only the last answer of each."""
-        if is_over or not self._commands:
+        if is_over:
+            self.queue(())
+        if not self._commands:
             self._observer.add(observation, info)
 
     def observation(self) -> dict[str, Any]:
