@@ -10,6 +10,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from ...actions.quantities import Quantities
 from ...episodes.containers.decoders import MOST_DECODERS, Decoders
 from ...episodes.dataset import Dataset
 from ...episodes.decoding.pool import thread_count
@@ -178,6 +179,10 @@ class ReplayEnv(gymnasium.Env[Observation, Any]):
         self._reader.close()
 
     @lazy_property
+    def _meaning(self) -> Quantities:
+        return self.dataset.schema.action
+
+    @lazy_property
     def _digest(self) -> str:
         return episodes_digest(self.dataset)
 
@@ -217,11 +222,15 @@ class ReplayEnv(gymnasium.Env[Observation, Any]):
             raise ValueError(f"the action {action!r} is not in {self.action_space}")
         if flat.shape != recorded.shape:
             raise ValueError(f"an action has shape {recorded.shape}, not {flat.shape}")
-        errors = self.errors_of(np.subtract(flat, recorded, dtype=float))
+        errors = self.errors_of(self._misses(flat, recorded))
         if not math.isfinite(errors["action_error"]):
             joints = np.compress(~np.isfinite(flat), self.dataset.action_names)
             raise ValueError(f"the action is NaN or infinite at {listed(joints)}")
         return flat[None], self._layout.is_discrete - errors["action_error"], errors
+
+    def _misses(self, actions: np.ndarray, recorded: np.ndarray) -> np.ndarray:
+        """How far flat actions are off. An angle or a rotation goes the short way round."""
+        return np.subtract(self._meaning.nearest(actions, recorded), recorded, dtype=float)
 
     def _labels(self, row: int) -> Info:
         actions = self._episode.actions

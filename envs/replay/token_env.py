@@ -82,9 +82,9 @@ class BimanualReplayEnv(ReplayEnv):
             penalty = float(start - stop) if coding.horizon else 0.0
             return None, penalty, dict.fromkeys(self._error_names, 1.0) | {"invalid_tokens": True}  # a whole range off
         if coding.horizon:
-            errors = self.errors_of(np.subtract(flat, recorded, dtype=float)[: stop - start])
+            errors = self.errors_of(self._misses(flat, recorded)[: stop - start])
             return flat[: stop - start], -errors["action_error"] * (stop - start), {**errors, "invalid_tokens": False}
         if self.playback.chunk_state is not None:
             label = coding.encode(recorded, self.playback.chunk_state)
-        errors = self.errors_of(np.subtract(flat, recorded, dtype=float))
+        errors = self.errors_of(self._misses(flat, recorded))
         return flat[None], np.count_nonzero(tokens == label) / len(label), errors

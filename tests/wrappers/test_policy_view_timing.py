@@ -229,6 +229,13 @@ def test_an_angle_goes_the_short_way_round(tmp_path):
         np.testing.assert_allclose(np.ravel(robot.received), expected, atol=1e-5)
 
 
+def test_a_replay_scores_an_angle_the_short_way_round(tmp_path):
+    roll = (np.pi + 0.3 * np.sin(np.arange(61)[:, None] / 5) + np.pi) % (2 * np.pi) - np.pi
+    env = gymnasium.make("gymreel/Replay-v0", dataset=recording(tmp_path, roll[1:], roll[:-1]))
+    env.reset()
+    assert -env.step([3.13])[1] == pytest.approx((roll[1, 0] + 2 * np.pi - 3.13) / np.ptp(roll[1:]), rel=1e-3)
+
+
 def test_quaternions_are_ensembled_and_interpolated_as_rotations(tmp_path):
     profile = "joints: [x, y, z, a, b, c, d]\nposes: [{position: [x, y, z], rotation: [a, b, c, d], form: xyzw}]\n"
     turns = Rotation.from_rotvec(motion(61, 3)[0])
