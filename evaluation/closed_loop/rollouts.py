@@ -69,7 +69,7 @@ class Rollouts:
 
     def run(self, waiting: deque[int]) -> EpisodeRecords:
         has_io = self.options.io is not None
-        driver = Driver(self.policy, has_io, self.single_steps, None if has_io else self.options.execute)
+        driver = Driver(self.policy, self.options.io, self.single_steps, None if has_io else self.options.execute)
         rows = driver.rows(self.capacity if self.options.executor == "local" else min(self.capacity, len(waiting)))
         envs = self.envs.get(rows)
         wishes = {"info": driver.wants_info, "task": driver.wants_task, "record": self.record}

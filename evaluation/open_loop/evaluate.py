@@ -144,7 +144,7 @@ class Predictions:
     def run(self, waiting: deque[int]) -> EpisodeRecords:
         positions = list(waiting)
         waiting.clear()
-        driver, events = Driver(self.policy, has_io=self.io is not None), WorstEvents()
+        driver, events = Driver(self.policy, self.io), WorstEvents()
         rows = driver.rows(min(self.batch_size, len(positions)))
         scorers: dict[int, EpisodeScorer] = {}
         steps = (self.io.horizon or 1) if self.io else None

@@ -10,6 +10,7 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 
 from ...envs.vector.batching import batch_infos
+from ...samples import PolicyIO
 from ...support.errors import ConfigError, option
 from .lerobot import LeRobotPolicy
 from .openpi import OpenPIPolicy, is_address
@@ -98,11 +99,13 @@ class Driver:
     """Asks a policy for one batch after another. Make it in the process that runs the policy.
 
     Args:
-        has_io: An io normalises what the policy sees and gives.
+        io: Normalises what the policy sees and gives, if there is one.
         single_steps: The env takes one action a step, so a `ChunkPolicy` plays `execute` actions of each chunk.
     """
 
-    def __init__(self, policy: Policy, has_io: bool, single_steps: bool = False, execute: int | None = None) -> None:
+    def __init__(
+        self, policy: Policy, io: PolicyIO | None, single_steps: bool = False, execute: int | None = None
+    ) -> None:
         self._seat = policy if isinstance(policy, Seated) else None
         policy = policy if self._seat is None else self._seat.policy
         while isinstance(policy, LazyPolicy):
@@ -111,10 +114,12 @@ class Driver:
             raise ConfigError(
                 f"{option('execute')} needs {option('io')}, or an OpenPIPolicy in an env that takes single actions"
             )
-        if isinstance(policy, LeRobotPolicy) and not has_io:
+        if isinstance(policy, LeRobotPolicy) and io is None:
             policy.require_normalization()
         self.wants_task = isinstance(policy, LeRobotPolicy) and not policy.task
-        if isinstance(policy, ChunkPolicy):
+        if isinstance(policy, LeRobotPolicy) and io is not None and not single_steps:
+            policy = policy.chunks_for(io)
+        elif isinstance(policy, ChunkPolicy):
             policy = policy.steps(execute) if single_steps else policy.chunks()
         self._policy = policy
         self.wants_info = policy.asks_for_info() if isinstance(policy, PerObservation) else takes_info(policy)

@@ -3,11 +3,14 @@
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ...episodes.windows import history_offsets
+from ...samples import Batch, MixtureIO, PolicyIO
 from ...support.errors import ConfigError, listed, option, unknown
 from ...support.files import PathLike
 from .policy import ChunkPolicy, Lockstep, Policy, entries_of, is_image
@@ -64,6 +67,32 @@ class LeRobotPolicy(ChunkPolicy):
     def chunks(self) -> Policy:
         return self._predict_chunk
 
+    def chunks_for(self, io: PolicyIO) -> Policy:
+        """`chunks`, laid out as the io's. Some policies, such as Diffusion, train on chunks that start in the past."""
+        trained = self.policy.config.action_delta_indices or ()
+        if io.horizon == len(trained) or io.action_start:
+            self._check_action_steps(io)
+        return partial(self._whole_chunk, io) if io.action_start < 0 else self._predict_chunk
+
+    def training_batch(self, batch: Batch, io: PolicyIO | MixtureIO) -> dict[str, Any]:
+        """A batch from `gymreel.batches` as the policy's `forward` takes it, after the preprocessor if there is one.
+
+        Args:
+            io: That of the batch. It is refused unless its steps are those that the policy's config asks for.
+        """
+        self._check_action_steps(io)
+        seen, offsets = self.policy.config.observation_delta_indices, list(history_offsets(io.history))
+        if offsets != list(seen or [0]):
+            raise ConfigError(f"the lerobot policy trains on the observations {seen or [0]}, and the io on {offsets}")
+        inputs = self._inputs(batch.observation, io.history and len(offsets))
+        tensors = self._tensors(inputs | {"action": batch.action})
+        pads = {"action_is_pad": ~batch.mask.reshape(*batch.action.shape[:-1], -1).any(axis=-1)}
+        for name in inputs.keys() - {"task"} if seen else ():
+            tensors[name] = tensors[name] if io.history else tensors[name][:, None]
+            pads[f"{name}_is_pad"] = batch.step[:, None] + offsets < 0
+        tensors |= {name: tensor.bool() for name, tensor in self._tensors(pads).items()}
+        return tensors if self.preprocessor is None else self.preprocessor(tensors)
+
     def steps(self, execute: int | None) -> Policy:
         if execute is not None:
             raise ConfigError(f"{option('execute')} does not apply to a lerobot policy: set its config.n_action_steps")
@@ -117,6 +146,29 @@ class LeRobotPolicy(ChunkPolicy):
             self._predicts_from_queues = True
             return chunk
 
+    def _whole_chunk(self, io: PolicyIO, batch: Any) -> Any:
+        """lerobot gives `n_action_steps` from the present step on. Earlier rows are never played: they repeat it."""
+        config, usual = self.policy.config, getattr(self.policy.config, "n_action_steps", None)
+        if usual is None:
+            chunk = self._predict_chunk(batch)
+        else:
+            config.n_action_steps = (io.horizon or 1) + io.action_start
+            try:
+                chunk = self._predict_chunk(batch)
+            finally:
+                config.n_action_steps = usual
+                self.forget()  # its queues have that length
+        return chunk[:, [0] * -io.action_start + [*range(chunk.shape[1])]]
+
+    def _check_action_steps(self, io: PolicyIO | MixtureIO) -> None:
+        trained = list(self.policy.config.action_delta_indices or [0])
+        if trained != [*range(io.action_start, io.action_start + (io.horizon or 1))]:
+            raise ConfigError(
+                f"the lerobot policy's chunk has the actions from step {trained[0]} to {trained[-1]}, and the io's "
+                f"those from {io.action_start} to {io.action_start + (io.horizon or 1) - 1}. Fit the io with "
+                f"horizon={len(trained)} and action_start={trained[0]}, and train with that"
+            )
+
     def _queued_actions(self, inputs: dict[str, Any]) -> list[Any]:
         """Show `select_action` the history step by step, and take all the actions that it plans at the last."""
         self.forget()
@@ -151,13 +203,18 @@ class LeRobotPolicy(ChunkPolicy):
             for module, was_training in modes:
                 module.training = was_training
 
-    def _run(self, method: Callable[[Any], Any], inputs: Mapping[str, Any]) -> Any:
+    def _tensors(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """Floats on the policy's device, with images from 0 to 1 and channels first. The task stays text."""
         import torch
 
-        batch = {"task": inputs["task"]}
-        for name in inputs.keys() - batch.keys():
+        batch = dict(inputs)
+        for name in inputs.keys() - {"task"}:
             tensor = torch.tensor(inputs[name], device=self.policy.config.device).float()
             batch[name] = (tensor / 255).movedim(-1, -3).contiguous() if is_image(inputs[name]) else tensor
+        return batch
+
+    def _run(self, method: Callable[[Any], Any], inputs: Mapping[str, Any]) -> Any:
+        batch = self._tensors(inputs)
         output = method(batch if self.preprocessor is None else self.preprocessor(batch))
         action = output["action"] if isinstance(output, Mapping) else output  # some also predict video or text
         return action if self.postprocessor is None else self.postprocessor(action)
