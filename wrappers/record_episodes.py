@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import VectorEnv, VectorWrapper
 
-from ..episodes.export.lerobot.recorder import Recorders
+from ..episodes.export.lerobot.recorder import Labels, Recorders
 from ..frames.rates import checked_fps
 from ..support.arguments import as_path
 from ..support.files import PathLike
@@ -28,6 +28,9 @@ class RecordEpisodes(Wrapper):
         fps: Steps a second; by default the env's `render_fps`, else 30.
         lossless: True stores colour images as PNG, and False as video. By default only those like a camera's are video.
         keep_unfinished: Whether an episode that a reset or `close` cuts short is saved, as truncated.
+        labels: Keys of each step's info to keep as labels. A dict gives the value for steps that lack the key.
+        executed_action: The key of the info that holds the action that really ran, such as a person's. It is saved as
+            the action, with the labels `policy_action` and `intervened`.
     """
 
     traits = WrapperTraits(place=3.3, records=True)
@@ -44,11 +47,14 @@ class RecordEpisodes(Wrapper):
         *,
         lossless: bool | None = None,
         keep_unfinished: bool = True,
+        labels: Labels = (),
+        executed_action: str | None = None,
     ) -> None:
         options = {"task": task, "fps": fps, "lossless": lossless, "keep_unfinished": keep_unfinished}
+        options |= {"labels": labels, "executed_action": executed_action}
         super().__init__(env, folder=str(as_path("folder", folder)), **options)
         spaces, fps = (env.observation_space, env.action_space), checked_fps(fps, env.metadata.get("render_fps"))
-        self._recorders = Recorders(1, *spaces, folder, task, fps, lossless, keep_unfinished)
+        self._recorders = Recorders(1, *spaces, folder, task, fps, lossless, keep_unfinished, labels, executed_action)
         self.folder = self._recorders.folder
 
     @property
@@ -100,11 +106,15 @@ class RecordVectorEpisodes(VectorWrapper):
         *,
         lossless: bool | None = None,
         keep_unfinished: bool = True,
+        labels: Labels = (),
+        executed_action: str | None = None,
     ) -> None:
         super().__init__(env)
         spaces = env.single_observation_space, env.single_action_space
         fps = checked_fps(fps, env.metadata.get("render_fps"))
-        self._recorders = Recorders(env.num_envs, *spaces, folder, task, fps, lossless, keep_unfinished)
+        self._recorders = Recorders(
+            env.num_envs, *spaces, folder, task, fps, lossless, keep_unfinished, labels, executed_action
+        )
         self.folder = self._recorders.folder
         self._reader = StepReader(env)
 

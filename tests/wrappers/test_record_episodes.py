@@ -345,3 +345,48 @@ def test_lerobot_gets_a_state_and_the_replay_the_envs_own_names(tmp_path, names,
         true = [np.concatenate([observation[name] for name in joined]) for observation in seen[:-1]]
         np.testing.assert_array_equal(np.reshape(state, (4, -1)), true)
         np.testing.assert_equal(replayed(folder)[0][0], seen)
+
+
+class Helped(Sampled):
+    """A person takes over at the second step. `force` is 0 at first, and absent at the third step."""
+
+    def step(self, action):
+        step = len(self.played[-1][1])
+        helped = {"human": {"arm": np.float32([1, 1, 1])}, "bumped": True} if step == 1 else {}
+        *outcome, info = super().step(helped.get("human", action))
+        force = {} if step == 2 else {"force": [0.0, 0.5, None, 2.0][step]}
+        return *outcome, info | helped | {"sensors": {"tip": np.float32([step, 7]), **force}}
+
+
+@pytest.mark.parametrize("mode", [None, "NextStep", "SameStep"])
+def test_info_entries_become_labels_and_the_action_is_the_one_that_ran(tmp_path, mode):
+    make, given = partial(Helped, JOINTS, spaces.Dict(arm=JOINTS)), np.zeros((2, 3) if mode else 3, np.float32)
+    env = gymnasium.vector.SyncVectorEnv([make, make], autoreset_mode=mode) if mode else make()
+    labels = {"bumped": False, "sensors.tip": [0, 0], "sensors.force": np.nan}
+    env = RecordEpisodes(env, tmp_path / "set", labels=labels, executed_action="human")
+    env.reset()
+    for _ in range(4):
+        env.step({"arm": given})
+    env.close()
+    for episode in gymreel.open_dataset(export_lerobot(gymreel.open_dataset(env.folder), tmp_path / "copy")):
+        assert episode.actions[:, 0].tolist() == [0, 1, 0, 0]
+        assert episode.labels["intervened"].tolist() == episode.labels["bumped"].tolist() == [False, True, False, False]
+        np.testing.assert_array_equal(episode.labels["policy_action"], np.zeros((4, 3)))
+        np.testing.assert_array_equal(episode.labels["sensors.force"], [0, 0.5, np.nan, 2])
+        assert (episode.labels["sensors.tip"][3].tolist(), list(episode.observations)) == ([3, 7], ["state"])
+
+
+def test_labels_that_cannot_be_kept_are_named(tmp_path):
+    def record(folder, **options):
+        return play(RecordEpisodes(Helped(JOINTS, spaces.Dict(arm=JOINTS)), tmp_path / folder, **options), 1)
+
+    force = gymreel.open_dataset(record("set", labels="sensors.force").folder)[0].labels["sensors.force"]
+    np.testing.assert_array_equal(force, [0, 0.5, np.nan, 2])
+    for words, options in {
+        "other spaces, labels": {"folder": "set"},
+        "no bumped.*'bumped': False": {"folder": "a", "labels": ["bumped"]},
+        "sensors must be a flag": {"folder": "b", "labels": ["sensors"]},
+        "sensors.force is .*0.5.* bool": {"folder": "c", "labels": {"sensors.force": False}},
+    }.items():
+        with pytest.raises(ValueError, match=words):
+            record(**options)

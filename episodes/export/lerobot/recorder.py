@@ -3,7 +3,7 @@
 import math
 import os
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, SupportsFloat
@@ -14,8 +14,8 @@ from gymnasium import spaces
 
 from ....actions.layout import ActionLayout, stored_parts
 from ....frames.pictures import camera_shape
-from ....support.arguments import as_path, flag
-from ....support.errors import ConfigError, require
+from ....support.arguments import as_path, flag, name_list
+from ....support.errors import ConfigError, listed, require
 from ....support.files import PathLike
 from ....support.json_files import loading, plain, read_json, write_json
 from ....support.spaces import KeyPath, leaves, value_at
@@ -26,6 +26,9 @@ from .encoding import Encoding, EpisodeBuffer, FrameEncoder, is_photographic
 from .features import ACTION, DONE, REWARD, SMALLEST_VIDEO, STATE, TRUNCATED, FeatureList, declared_features
 from .writer import INFO_FILE, STATISTICS_FILE, DatasetWriter, new_info
 
+Labels = str | Iterable[str] | Mapping[str, Any]
+
+_POLICY_ACTION, _INTERVENED = "policy_action", "intervened"
 _LOCK = ".gymreel.lock"
 _OBSERVED = ("sensor", "camera", "text")
 _TASK_KEYS = ("instruction", "mission", "task")
@@ -62,11 +65,47 @@ class SpaceLeaf(NamedTuple):
         return array.reshape(shape)
 
 
+class InfoLabels:
+    """The entries of each step's info that are kept. The arguments are those of `RecordEpisodes`."""
+
+    def __init__(self, labels: Labels, executed_action: str | None) -> None:
+        if not isinstance(executed_action, str | None):
+            raise ConfigError(f"executed_action must be a key of the info, as text, not {executed_action!r}")
+        self._executed_action = executed_action
+        self._defaults = (
+            {name: _label(name, value) for name, value in labels.items()} if isinstance(labels, Mapping) else {}
+        )
+        self._asked = name_list("labels", list(labels) if isinstance(labels, Mapping) else labels)
+        self.names = {*self._asked, *((_POLICY_ACTION, _INTERVENED) if executed_action else ())}
+
+    def read(
+        self, info: Mapping[str, Any], given: np.ndarray, flat: Callable[[Any], np.ndarray]
+    ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """The action that ran in place of the one that was `given`, and those labels that the step has."""
+        action, labels = given, dict(self._defaults)
+        if self._executed_action:
+            action = given if (executed := _entry(info, self._executed_action)) is None else flat(executed)
+            labels |= {_POLICY_ACTION: given, _INTERVENED: np.array(not np.array_equal(action, given))}
+        found = {name: _entry(info, name) for name in self._asked}
+        return action, labels | {name: _label(name, value) for name, value in found.items() if value is not None}
+
+    def examples(self, labels: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """A value with each label's shape and type: its default, or else that in a new set's first step."""
+        if absent := [name for name in self._asked if name not in labels]:
+            raise ConfigError(
+                f"labels: the first step's info has no {listed(absent)}. For an entry that only some steps have, give "
+                f"the value of the others, as in labels={{{absent[0]!r}: False}}"
+            )
+        return {**labels, **self._defaults}
+
+
 class EnvFeatures:
     """An env's spaces as features. Nested names are joined with dots, and a bare observation is `state` or `image`."""
 
-    def __init__(self, observation_space: spaces.Space, action_space: spaces.Space, lossless: bool | None) -> None:
-        self._lossless = lossless
+    def __init__(
+        self, observation_space: spaces.Space, action_space: spaces.Space, lossless: bool | None, labels: InfoLabels
+    ) -> None:
+        self._lossless, self.labels = lossless, labels
         self._acted = {leaf.name: leaf for leaf in _leaves(action_space)}
         for leaf in self._acted.values():
             if leaf.role == "text":
@@ -88,8 +127,8 @@ class EnvFeatures:
         by_name = {name: leaf.pick(action) for name, leaf in self._acted.items()}
         return self._layout.flatten(by_name) if self._layout.is_dict else by_name[""]
 
-    def extension(self, first: Mapping[str, Any] | None = None) -> Extension:
-        """Those of a new set. Unless the user has said, its `first` observation tells which cameras become video."""
+    def extension(self, first: Mapping[str, Any], labels: Mapping[str, np.ndarray]) -> Extension:
+        """That of a new set with these labels. By default its `first` observation tells which cameras become video."""
         features = FeatureList()
         features.add_action(self._action_parts)
         for name, leaf in self.observed.items():
@@ -101,6 +140,8 @@ class EnvFeatures:
         features.add_state(must_be_clear=False)
         features.add_reward("float64")
         features.add_ends()
+        for name, value in labels.items():
+            features.add("label", name, value.shape, value.dtype.name)
         return Extension(features.finished(), self._action_parts, self._action_space, is_growing=True)
 
     def fits(self, extension: Extension) -> bool:
@@ -111,7 +152,8 @@ class EnvFeatures:
             videos = self._lossless is not None and {f.name for f in observed if f.storage == "video"}
             return {(f.name, f.shape, f.dtype) for f in observed}, videos, of.action_parts, of.action_space
 
-        return facts(extension) == facts(self.extension())
+        labels = {feature.name for feature in extension.features if feature.role == "label"}
+        return labels == self.labels.names and facts(extension) == facts(self.extension({}, {}))
 
 
 class SharedDataset:
@@ -130,13 +172,13 @@ class SharedDataset:
         except OSError as error:
             raise ConfigError(f"cannot record to {self.folder}: {error.strerror}") from error
 
-    def features(self, first: Mapping[str, Any]) -> tuple[Feature, ...]:
-        """The set's features. The `first` observation that any env records settles them."""
+    def features(self, first: Mapping[str, Any], labels: Mapping[str, np.ndarray]) -> tuple[Feature, ...]:
+        """The set's features. The `first` observation that any env records settles them, with that step's labels."""
         if self._extension is None:
             with self._locked() as scratch:
                 self._check_folder()
                 if self._extension is None:
-                    extension = self._env.extension(first)
+                    extension = self._env.extension(first, self._env.labels.examples(labels))
                     write_json(scratch.stage(self.folder / EXTENSION_FILE), extension.to_dict())
                     scratch.commit()
                     self._extension = extension
@@ -197,7 +239,7 @@ class SharedDataset:
                 raise ConfigError(f"{self.folder} holds an exported set, which is never written to; name a new folder")
             if not self._env.fits(found):
                 raise ConfigError(
-                    f"{self.folder} holds episodes with other spaces, or another setting of lossless; name a new folder"
+                    f"{self.folder} holds episodes with other spaces, labels or setting of lossless; name a new folder"
                 )
             self._check_rate()
             self._extension = found
@@ -222,12 +264,17 @@ class Recorders:
         fps: float,
         lossless: bool | None,
         keep_unfinished: bool,
+        labels: Labels = (),
+        executed_action: str | None = None,
     ) -> None:
         if not isinstance(task, str):
             raise ConfigError(f"task must be text, not {task!r}")
         self._keeps_unfinished = flag("keep_unfinished", keep_unfinished)
         self._env = EnvFeatures(
-            observation_space, action_space, None if lossless is None else flag("lossless", lossless)
+            observation_space,
+            action_space,
+            None if lossless is None else flag("lossless", lossless),
+            InfoLabels(labels, executed_action),
         )
         self._target = SharedDataset(folder, self._env, fps)
         self._recorders = [EpisodeRecorder(self._target, self._env, task) for _ in range(count)]
@@ -273,14 +320,17 @@ class EpisodeRecorder:
         if (seen := self._seen) is None:
             return
         try:
+            action, labels = self._env.labels.read(info, action, self._env.flat_action)
             if not self._tasks:
-                self._start(seen)
+                self._start(seen, labels)
             following, reward = {} if observation is None else self._look(observation), np.asarray(reward, float).item()
             if fault := self._fault(action, reward, [following] if self._tasks else [seen, following]):
                 self._cut_short(fault)
                 return
             for name, add in self._stores.items():
                 add(seen[name])
+            for feature in self._labels:
+                self._columns.setdefault(feature.key, []).append(_as_feature(feature, labels.get(feature.name)))
             self._columns[ACTION].append(action)
             self._columns[REWARD].append(reward)
             self._tasks.append(self._task or self._instruction)
@@ -316,9 +366,10 @@ class EpisodeRecorder:
         )
         return instruction if isinstance(instruction, str) else None
 
-    def _start(self, first: dict[str, Any]) -> None:
+    def _start(self, first: dict[str, Any], labels: dict[str, np.ndarray]) -> None:
         """Give each part of the observation its store: a list, or an encoder for frames."""
-        features = self._target.features(first)
+        features = self._target.features(first, labels)
+        self._labels = [feature for feature in features if feature.role == "label"]
         self._observed = [feature for feature in features if feature.role in _OBSERVED]
         state = [key for feature in features if feature.key == STATE for key in feature.parts or [STATE]]
         self._state = [f.name for f in self._observed if f.key in state and f.storage == "numbers"]
@@ -362,6 +413,33 @@ class EpisodeRecorder:
         for feature, encoder in self._encoders.items():
             encoder.finish(buffer, final.get(feature.name))
         return buffer
+
+
+def _entry(info: Any, name: str) -> Any:
+    """An info's entry, or None. Dots lead into nested dicts."""
+    if not isinstance(info, Mapping) or name in info:
+        return info[name] if isinstance(info, Mapping) else None
+    outer, is_nested, inner = name.partition(".")
+    return _entry(info.get(outer), inner) if is_nested else None
+
+
+def _label(name: str, value: Any) -> np.ndarray:
+    """Whole numbers become floats, since an env that gives 0 at one step may give 0.5 at the next."""
+    array = np.array(value)
+    if array.dtype.kind not in "biuf" or not array.size:
+        raise ConfigError(f"labels: {name} must be a flag, a number or an array of them, not {value!r:.80}")
+    return array.astype(float) if array.dtype.kind in "iu" else array
+
+
+def _as_feature(feature: Feature, value: np.ndarray | None) -> np.ndarray:
+    """A step's label in the set's shape and type. One that is absent is False or NaN."""
+    if value is None:
+        return np.full(feature.shape, feature.dtype != "bool" and np.nan, feature.dtype)
+    if value.size != math.prod(feature.shape) or (feature.dtype == "bool" and (value != value.astype(bool)).any()):
+        raise ValueError(
+            f"the label {feature.name} is {value!r:.80}, but was {feature.dtype} of shape {feature.shape} before"
+        )
+    return value.astype(feature.dtype).reshape(feature.shape)
 
 
 def _leaves(space: spaces.Space) -> Iterator[SpaceLeaf]:
