@@ -74,6 +74,7 @@ def _findings(result: "CheckResult", most: int | None) -> Iterator[str]:
         if most and len(findings) > most:
             lines.append(f"  and {len(findings) - most:,} more; --all lists them")
         yield "\n".join(lines)
+    yield _wrapped(f"Lag: {result.lag}") if result.lag else ""
     yield "\n".join(f"Note: {printable(note)}" for note in result.notes)
 
 

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
+from statistics import median_low
 from typing import Any, Literal, NamedTuple
 
 from ...support.errors import listed
@@ -44,7 +45,8 @@ KINDS = {
     "not_finite": Kind("NaN or infinity", "One such value makes a loss or a statistic NaN.", "drop", "review", True),
     "action_equals_state": Kind(
         "Action equal to state",
-        "A policy learns to copy its input. It scores perfectly on the recording, and the robot stands still.",
+        "A policy learns to copy its input. It scores perfectly on the recording, and the robot stands still. "
+        "ds.shift(1) gives each observation the next action.",
         "review",
         "review",
     ),
@@ -126,7 +128,8 @@ KINDS = {
     ),
     "lag": Kind(
         "Lag between action and state",
-        "A slow joint does no harm, and the other checks allow for it. But the two may have been logged out of step.",
+        "A slow joint does no harm, and the other checks allow for it. "
+        "If the two were logged out of step, ds.shift lines them up.",
         "keep",
         "keep",
     ),
@@ -148,6 +151,15 @@ KINDS = {
 def episode_name(episode_id: str) -> str:
     """An id for a sentence: "episode 3", but just "episode_3.hdf5"."""
     return episode_id if "episode" in episode_id.lower() else f"episode {episode_id}"
+
+
+def lag_in_words(lags: Collection[int], fps: float | None) -> str:
+    """Such as "the state trails the action by 3 to 5 steps (0.1 to 0.17 s)"."""
+    is_ahead = max(lags) < 0
+    ends = sorted({abs(lag) if is_ahead else lag for lag in (min(lags), max(lags))})
+    steps = " to ".join([*map(str, ends[:-1]), counted(ends[-1], "step")])
+    seconds = f" ({' to '.join(figure(end / fps, 2) for end in ends)} s)" if fps else ""
+    return f"the state {'is ahead of' if is_ahead else 'trails'} the action by {steps}{seconds}"
 
 
 @dataclass(frozen=True)
@@ -340,6 +352,15 @@ class CheckResult:
         """The findings, with those about the whole recording taken apart by episode."""
         return [case for finding in self.findings for case in finding.cases or [finding]]
 
+    @property
+    def lag(self) -> str | None:
+        """The measured lag in words, with the shift after which a typical joint answers its action in the next step."""
+        if not self.lags:
+            return None
+        shift = 1 - median_low(self.lags.values())
+        advice = f" If the logging causes that, and not the robot, ds.shift({shift}) mends it." if shift else ""
+        return f"{lag_in_words(self.lags.values(), self.fps)}.{advice}"
+
     def by_kind(self) -> dict[str, list[Finding]]:
         """The findings of each kind that occurs, the most harmful kind first."""
         groups = defaultdict(list)
@@ -399,7 +420,10 @@ class CheckResult:
         return {
             "ok": not self.damage,
             "verdict": asdict(self.verdict),
-            **{name: getattr(self, name) for name in ("episodes", "steps", "frames", "notes", "empty_cameras", "lags")},
+            **{
+                name: getattr(self, name)
+                for name in ("episodes", "steps", "frames", "notes", "empty_cameras", "lags", "lag")
+            },
             "verdicts": self.verdicts,
             "findings": [{**finding.to_dict(), "why": KINDS[finding.kind].why} for finding in self.findings],
         }

@@ -1,15 +1,15 @@
 """How the state follows the action: late, not at all, as a copy, in other units, or with the other sign."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ...support.errors import listed
-from ...support.terminal import counted, figure
-from .findings import Finding
+from ...support.terminal import figure
+from .findings import Finding, lag_in_words
 from .motion import FEWEST_STEPS, Motion, Reference, runs
 
 _FOLLOWS, _FOLLOWS_CLOSELY = 0.6, 0.8  # correlations
@@ -227,15 +227,6 @@ class Tracking:
             if joints:
                 message = f"{text}: {listed(joints.values())}"
                 yield Finding(kind, message, episode, joints=tuple(joints), pattern=message if is_throughout else None)
-
-
-def lag_in_words(lags: Collection[int], fps: float | None) -> str:
-    """Such as "the state trails the action by 3 to 5 steps (0.1 to 0.17 s)"."""
-    is_ahead = max(lags) < 0
-    ends = sorted({abs(lag) if is_ahead else lag for lag in (min(lags), max(lags))})
-    steps = " to ".join([*map(str, ends[:-1]), counted(ends[-1], "step")])
-    seconds = f" ({' to '.join(figure(end / fps, 2) for end in ends)} s)" if fps else ""
-    return f"the state {'is ahead of' if is_ahead else 'trails'} the action by {steps}{seconds}"
 
 
 def _measure_lags(sample: Sequence[Pairs], longest: int) -> dict[int, int]:

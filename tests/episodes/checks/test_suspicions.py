@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -401,3 +403,42 @@ def test_each_finding_names_its_evidence(tmp_path):
     cases = check_recording(write_episodes(tmp_path, episodes)).cases
     assert len({case.kind for case in cases}) == 7
     assert all(case.joints or case.camera or case.column for case in cases)
+
+
+def turning(seed, turn, wait=0):
+    """Two joints, a roll that crosses its cut, and a quaternion whose sign is the logger's whim."""
+    random, columns = np.random.default_rng(seed), []
+    for name in ("actions", "state"):
+        motion = sound_episode(seed)[name][np.r_[[0] * wait, 1 : STEPS - wait + 1] % STEPS, :7].astype(float)
+        roll = motion[:, 2] - motion[0, 2] * bool(wait) + random.normal(0, 1e-4, STEPS)  # it waits on the cut
+        quaternion = motion[:, 3:] + [0, 0, 0, 1.5]
+        quaternion *= (
+            random.choice([-1, 1], STEPS // 20).repeat(20)[:, None] / np.linalg.norm(quaternion, axis=1)[:, None]
+        )
+        columns.append(np.c_[motion[:, :2], (roll / (2 * np.pi) % 1 - 0.5) * turn, quaternion])
+    return dict(zip(("actions", "state"), columns, strict=True))
+
+
+@pytest.mark.parametrize("turn", [2 * np.pi, 360])
+def test_a_wrap_or_a_change_of_sign_is_no_jump_stall_or_motion(tmp_path, turn):
+    episodes = [turning(0, turn, 1), turning(1, turn, 60), turning(2, turn, 1), turning(3, turn, 1)]
+    episodes[2]["state"][50, 2] = (episodes[2]["state"][50, 2] + 0.8 * turn) % turn - turn / 2
+    for number, episode in enumerate(episodes):
+        write_hdf5(tmp_path / f"{number}.h5", episode)
+    result = check_recording(tmp_path)
+    assert places(result.findings) == [("jump", "2.h5", 50, 51), ("idle_start", "1.h5", 0, 59)]
+    assert list(result.lags.values()) == [2] * 7
+
+
+def test_a_real_roll_that_lies_on_its_cut(samples):
+    result = check_dataset(open_dataset(samples / "groot-franka"), cameras=[])
+    assert set(result.by_kind()) <= {"missing_camera", "lag"}
+
+
+@pytest.mark.parametrize("late", [-4, 3])
+def test_the_shift_that_check_names_lines_the_action_up(tmp_path, late):
+    episodes = [sound_episode(seed) for seed in range(3)]
+    episodes = [{"actions": e["actions"][5:-5], "state": np.roll(e["state"], late, axis=0)[5:-5]} for e in episodes]
+    dataset = open_dataset(write_episodes(tmp_path, episodes))
+    shift = int(re.search(r"ds\.shift\((-?\d+)\)", check_dataset(dataset).lag)[1])
+    assert check_dataset(dataset.shift(shift)).lag == "the state trails the action by 1 step (0.02 s)."
