@@ -56,12 +56,15 @@ def _are_jumps(motion: Motion, joints: Joints, reference: Reference) -> np.ndarr
     usual, positions = reference.usual[joints.column], reference.schema.action.positions
     is_jump = joints.steps > _JUMP_SHARE * np.maximum(np.maximum(joints.ranges, usual.range), _TICK * usual.floor)
     is_jump &= ~(usual.is_rate | usual.is_gripper | usual.is_class)
+    if is_jump.any():
+        brisk = np.sort(joints.steps, axis=0)[3 * len(is_jump) // 4]
+        is_jump &= joints.steps > _JUMP_RATIO * brisk
     for joint in np.flatnonzero(is_jump.any(axis=0)).tolist():
         values, steps = joints.values[:, joint], np.flatnonzero(is_jump[:, joint])
         sizes = joints.steps[steps, joint]
         # The largest step of a window is the jump itself. The next may be its way back, but no step onward.
         windows = sliding_window_view(np.pad(joints.steps[:, joint], _AROUND), 2 * _AROUND + 1)
-        around = np.maximum(np.sort(windows[steps], axis=1)[:, -3], np.quantile(joints.steps[:, joint], 0.75))
+        around = np.maximum(np.sort(windows[steps], axis=1)[:, -3], brisk[joint])
         moves = np.pad(np.diff(values), 1)
         around = np.maximum(around, (moves[[steps, steps + 2]] * np.sign(moves[steps + 1])).max(axis=0))
         is_sudden, is_rare = sizes > _SUDDEN_RATIO * around, sizes > _RARE_RATIO * usual.leap[joint]
@@ -112,6 +115,9 @@ def idleness(motion: Motion, reference: Reference, first_step: int) -> Iterator[
     fewest, steps = reference.in_steps(_IDLE_SECONDS, _IDLE_STEPS), len(motion) - first_step
     if steps < FEWEST_STEPS or reference.usual["action"].is_class.all():  # a button that is held may do anything
         return
+    start, own_range = motion.action.values[first_step:][:fewest], reference.usual["action"].range
+    if (np.abs(start - start[0]) > _most_noise(own_range, motion.action)).any():  # the usual case, at little cost
+        return
     wait, is_driven = steps, False
     for joints, own_range, is_rate in _signs_of_motion(motion, reference):
         values = joints.values[first_step:]
@@ -159,11 +165,15 @@ def _noise(start: np.ndarray, own_range: np.ndarray, joints: Joints) -> np.ndarr
     """How far each column strays while it rests, by the steps at its `start`."""
     noise = _NOISE_BAND * np.median(np.abs(np.diff(start, 2, axis=0)), axis=0)
     if joints.column == "action":  # a sensor may be all noise, but a command that jitters widely is a command
-        noise *= noise <= np.maximum(_MOST_NOISE * own_range, _MOST_NOISE_BESIDE_OTHERS * joints.usual_range)
+        noise *= noise <= _most_noise(own_range, joints)
     # An encoder at rest flickers by one tick, and comes straight back.
     ticks = np.where(joints.steps > 0, joints.steps, np.inf).min(axis=0)
     flickers = ((joints.values[2:] == joints.values[:-2]) & (joints.steps[1:] > 0)).any(axis=0)
     return np.maximum(noise, np.where(flickers & (ticks <= _TICK * joints.usual_range), 2.5 * ticks, 0))
+
+
+def _most_noise(own_range: np.ndarray, action: Joints) -> np.ndarray:
+    return np.maximum(_MOST_NOISE * own_range, _MOST_NOISE_BESIDE_OTHERS * action.usual_range)
 
 
 def _first_move(values: np.ndarray, tolerance: np.ndarray) -> int:

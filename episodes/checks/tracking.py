@@ -134,9 +134,12 @@ class Tracking:
     def _stalls(self, pairs: Pairs) -> dict[int, slice]:
         """By joint, the longest stretch in which it stands still, far from all that it was lately told."""
         fewest, found = self._reference.in_steps(_STALL_SECONDS), {}
-        is_far = np.abs(pairs.asked - pairs.reached) > _FAR * pairs.scales
-        moves = (np.ptp(pairs.asked, axis=0) > 0) & (np.ptp(pairs.reached, axis=0) > 0)
-        for joint in np.flatnonzero((is_far.sum(axis=0) >= fewest) & moves & self._is_position).tolist():
+        gaps_now, ranges = np.abs(pairs.asked - pairs.reached), np.ptp(pairs.asked, axis=0)
+        is_far = gaps_now > _FAR * pairs.scales
+        moves = (ranges > 0) & (np.ptp(pairs.reached, axis=0) > 0)
+        # A gripper that ever reaches its command only holds something in between.
+        is_suspect = (is_far.sum(axis=0) >= fewest) & ~(self._is_gripper & (gaps_now.min(axis=0) <= _FAR * ranges))
+        for joint in np.flatnonzero(is_suspect & moves & self._is_position).tolist():
             asked, reached, scale = pairs.asked[:, joint], pairs.reached[:, joint], pairs.scales[joint]
             gaps = _gaps(asked, reached, self._lags.get(joint, 0)) / scale
             if not self._is_gripper[joint]:
@@ -200,6 +203,8 @@ class Tracking:
         if not moves.any():
             return {}
         ratios, together = np.where(moves, spreads[0], 1) / np.where(moves, spreads[1], 1), _correlation(asked, reached)
+        if (together[moves] > 0).all() and (np.maximum(ratios, 1 / ratios) <= factor).all():  # the usual case
+            return {}
         reach = np.array([np.abs(asked).max(axis=0), np.abs(reached).max(axis=0)])
         is_out = (np.maximum(ratios, 1 / ratios) > factor) & (reach.max(axis=0) > _SAME_REACH * reach.min(axis=0))
         is_out &= (together > follows) | (np.median(ratios[moves]) > _UNRELATED)
@@ -270,6 +275,8 @@ def _is_left_behind(asked: np.ndarray, reached: np.ndarray, gaps: np.ndarray, sp
 
 def _beyond_usual_error(spans: list[slice], gaps: np.ndarray, margin: int) -> list[slice]:
     """The stretches whose gap is twice what a loose joint has at its worst elsewhere."""
+    if not spans:
+        return []
     is_elsewhere = np.ones(len(gaps), bool)
     for span in spans:
         is_elsewhere[max(0, span.start - margin) : span.stop + margin] = False
@@ -281,8 +288,7 @@ def _is_stall(asked: np.ndarray, reached: np.ndarray, span: slice, is_gripper: b
     """A gap that lasts is not enough: other units leave one too, and so does an object in a gripper."""
     if is_gripper:
         is_between = asked.min() < reached.mean() < asked.max()
-        never_arrives = is_between and np.abs(asked - reached).min() > _FAR * np.ptp(asked)
-        return bool(never_arrives and abs(_correlation(asked, reached)) < _FOLLOWS_CLOSELY)
+        return bool(is_between and abs(_correlation(asked, reached)) < _FOLLOWS_CLOSELY)
     follows = abs(_correlation(asked[span], reached[span])) > _FOLLOWS_CLOSELY
     ignores_command = np.ptp(asked[span]) > _FAR / 2 * np.ptp(asked) and not follows
     # At the same command, a joint in other units would stand in the same place.
