@@ -12,7 +12,7 @@ from ..support.errors import DatasetError
 from .drawing import CARD, GAP, INK, PAGE, Colour, blank, paste, scaled, shortened, text_width, write
 
 _UNKNOWN_RATE = 10
-_DAMAGE = (150, 24, 24)
+_DAMAGE, _GRAY = (150, 24, 24), (56, 56, 56)
 
 
 def playable_cameras(dataset: Dataset) -> list[str]:
@@ -58,6 +58,11 @@ class CameraStrip:
         only_shrinks = len(sizes) == 1 and all(high >= height for high, _ in recorded.values())
         self._decoded_size = sizes.pop() if only_shrinks else None  # shrinking while decoding is cheaper
         self._labels = {name: _label(name, place[3]) for name, place in self._places.items() if min(place[2:]) > 60}
+
+    @classmethod
+    def for_player(cls, dataset: Dataset, cameras: Sequence[str], width: int, tallest: int) -> "CameraStrip":
+        """Few cameras to a row, so that they stay large on a phone, and on gray, so that a black one shows."""
+        return cls(dataset, cameras, width, tallest, most_in_a_row=2 if len(cameras) <= 4 else 3, background=_GRAY)
 
     def frames(self, steps: Sequence[int], mark_damage: bool = False) -> Generator[np.ndarray, None, None]:
         """The strip at each step. It is one array every time. A frame that does not decode raises, or is marked."""

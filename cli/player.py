@@ -1,31 +1,25 @@
-"""The report's player: a scene for each finding, worst moment and episode, with its video and its plots."""
+"""What the player shows: a scene, which is some steps of an episode with their plots."""
 
-import base64
 import math
-import tempfile
 from collections.abc import Mapping, Sequence
-from contextlib import closing
-from dataclasses import dataclass
-from itertools import chain, islice, zip_longest
-from pathlib import Path
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from ..episodes import Dataset, Episode
-from ..episodes.checks import KINDS, CheckResult, Finding
+from ..episodes.checks import KINDS, Finding
 from ..episodes.checks.findings import episode_name
 from ..evaluation import Moment, Trace
-from ..frames import VideoWriter
-from ..support.terminal import figure, progress
-from .camera_strip import CameraStrip, playable_cameras, playing_rate
+from ..support.terminal import figure
+from .camera_strip import playable_cameras, playing_rate
 from .suggestions import replay_command
-from .traces import JointPlots, JointTrace
+from .traces import JointPlots, JointTrace, column_trace
 
-MOST_FINDINGS = 40
-_FRAMES_OF_A_CLIP, _FRAMES_OF_THE_MAIN_EPISODE = 100, 1200
+FRAMES_OF_A_CLIP = 100
 _MOST_AROUND = 24  # steps before and after an event, where a second has more
-_MOST_OTHER_EPISODES = 7
+_MOST_JOINTS, _MOST_JOINTS_OF_A_CLIP, _POINTS_A_FRAME = 48, 24, 2
+_Lines = dict[str, tuple[np.ndarray, np.ndarray]]  # by name, steps and values
 
 
 @dataclass(frozen=True)
@@ -42,150 +36,84 @@ class Scene:
 
 
 class Scenes:
-    """Collects scenes. Each `add_` method gives the scene's number, by which the page links to it."""
+    """Makes the scenes of a dataset, and describes them for the player's script. `traces` are a policy's."""
 
-    def __init__(self, dataset: Dataset) -> None:
-        self.all: list[Scene] = []
-        self.whole: dict[str, int] = {}  # by episode id
-        self._dataset = dataset
-        self._positions = {name: position for position, name in enumerate(dataset.ids)}
-        self._around = min(_MOST_AROUND, math.ceil(playing_rate(dataset)))
+    def __init__(self, dataset: Dataset, traces: Mapping[int, Trace] | None = None) -> None:
+        self.dataset = dataset
+        self.positions = {name: position for position, name in enumerate(dataset.ids)}
+        self._traces = traces or {}
+        self._plots = JointPlots(dataset)
 
-    def add_finding(self, finding: Finding) -> int | None:
-        """None for an episode that cannot be read. A finding about the whole recording is shown in one episode."""
+    def of_episode(self, position: int, most_frames: int | None = None) -> Scene:
+        length = len(self.dataset[position])
+        return Scene(position, range(0, length, math.ceil(length / (most_frames or length))))
+
+    def of_finding(self, finding: Finding) -> Scene | None:
+        """None where there is nothing to see. A finding about the whole recording is shown in one episode."""
         case = finding.cases[0] if finding.cases else finding
-        position = 0 if case.episode is None else self._positions.get(case.episode)
-        if position is None:
+        if case.episode is None:
+            position = 0 if case.joints or case.column else None
+        else:
+            position = self.positions.get(case.episode)
+        if position is None or (case.camera and case.camera not in playable_cameras(self.dataset.select([position]))):
             return None
         event = None if case.step is None else range(case.step, (case.last_step or case.step) + 1)
-        return self._add(position, event, title=KINDS[case.kind].title, caption=case.message, finding=case)
+        return replace(self._around(position, event), title=KINDS[case.kind].title, caption=case.message, finding=case)
 
-    def add_moment(self, moment: Moment) -> int:
+    def of_moment(self, moment: Moment) -> Scene:
         event = range(moment.step, moment.step + max(1, len(moment.chunk)))
         caption = f"{moment.joint} is furthest off"
         if moment.joint_error is not None:
             values = {"recorded": moment.recorded, "predicted": moment.predicted, **moment.baseline_values}
-            when = f" at step {moment.step + moment.ahead}, as predicted at step {moment.step}" * bool(moment.ahead)
-            caption = f"{moment.joint}{when}: " + ", ".join(f"{name} {figure(value)}" for name, value in values.items())
-        position = self._positions[moment.episode]
-        return self._add(position, event, moment.ahead, title="Worst moment", caption=caption, moment=moment)
+            when = f" at step {moment.step + moment.ahead}, as predicted at step {moment.step}" if moment.ahead else ""
+            shown = ", ".join(f"{name} {figure(value)}" for name, value in values.items())
+            caption = f"{moment.joint} is off by {figure(moment.joint_error)}{when}: {shown}"
+        scene = self._around(self.positions[moment.episode], event, moment.ahead)
+        return replace(scene, title="Worst moment", caption=caption, moment=moment)
 
-    def add_episodes(self, main: int, others: list[str]) -> None:
-        """The episode at `main` in full, and the first few `others` thinned out."""
-        rest = (self._positions[name] for name in others if self._positions[name] != main)
-        for position in [main, *islice(rest, _MOST_OTHER_EPISODES)]:
-            length = len(self._dataset[position])
-            stride = math.ceil(length / (_FRAMES_OF_THE_MAIN_EPISODE if position == main else _FRAMES_OF_A_CLIP))
-            self.whole[self._dataset.ids[position]] = len(self.all)
-            self.all.append(Scene(position, range(0, length, stride)))
-
-    def _add(self, position: int, event: range | None, ahead: int = 0, **about: Any) -> int:
-        length = len(self._dataset[position])
-        event = event and range(min(event.start, length - 1), min(event.stop, length))  # not the final observation
-        start, stop = (event.start - self._around, event.stop + self._around) if event else (0, length)
-        start, stop = max(0, start), min(length, stop)
-        stride = math.ceil((stop - start) / _FRAMES_OF_A_CLIP)
-        start += (event.start + ahead - start) % stride if event else 0
-        self.all.append(Scene(position, range(start, stop, stride), event=event, **about))
-        return len(self.all) - 1
-
-
-def shown_findings(checked: CheckResult) -> dict[str, list[Finding]]:
-    """By kind, as many findings as there is room to film. The kinds take turns, so that each has some."""
-    in_turns = chain.from_iterable(zip_longest(*checked.by_kind().values()))
-    shown: dict[str, list[Finding]] = {}
-    for finding in islice(filter(None, in_turns), MOST_FINDINGS):
-        shown.setdefault(finding.kind, []).append(finding)
-    return shown
-
-
-VIDEO_BYTES = 6 << 20  # with Plotly's 5 MB and the tables, this keeps a page under 20 MB
-
-# Two cameras to a row stay large enough on a phone. At this width the usual ones are halved, which is fast.
-_WIDTH, _TALLEST, _IN_A_ROW, _MOST_CAMERAS = 648, 360, 2, 6
-_BACKGROUND, _SMALLEST_SCALE = (56, 56, 56), 0.05  # gray, so that a black camera shows
-
-
-def film(dataset: Dataset, scenes: Sequence[Scene]) -> list[str | None]:
-    """Each scene's cameras as an inlined MP4, or None where it has none. What one clip leaves, the later ones share."""
-    room, frames_left, scale = VIDEO_BYTES, sum(len(scene.steps) for scene in scenes), 1.0
-    videos: list[str | None] = []
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "clip.mp4")
-        for scene in progress(scenes, "Filming", "clip"):
-            share = room * len(scene.steps) / frames_left
-            frames_left -= len(scene.steps)
-            episode = dataset.select([scene.position])
-            if not (cameras := _cameras(episode, scene)):
-                videos.append(None)
-                continue
-            # A clip may take up to twice its share, since filming it again is slow.
-            most = min(2 * share, share + (room - share) / 4)
-            while (size := _write(path, episode, cameras, scene.steps, scale)) > most and scale > _SMALLEST_SCALE:
-                scale *= 0.85 * math.sqrt(share / size)
-            scale = min(1, scale * 1.25) if size < share / 2 else scale
-            room = max(1, room - size)
-            videos.append(inlined(path))
-    return videos
-
-
-def _cameras(episode: Dataset, scene: Scene) -> list[str]:
-    """The camera in question comes first."""
-    wanted = scene.finding and scene.finding.camera
-    return sorted(playable_cameras(episode), key=lambda name: name != wanted)[:_MOST_CAMERAS]
-
-
-def _write(path: Path, episode: Dataset, cameras: list[str], steps: range, scale: float) -> int:
-    in_a_row = _IN_A_ROW + (len(cameras) > _IN_A_ROW**2)
-    strip = CameraStrip(episode, cameras, int(_WIDTH * scale), int(_TALLEST * scale), in_a_row, _BACKGROUND)
-    rate = playing_rate(episode) / steps.step
-    with VideoWriter(path, rate, crf=28) as video, closing(strip.frames(steps, mark_damage=True)) as frames:
-        for frame in frames:
-            video.write(frame)
-    return path.stat().st_size
-
-
-def inlined(video: Path) -> str:
-    return f"data:video/mp4;base64,{base64.b64encode(video.read_bytes()).decode()}"
-
-
-_MOST_JOINTS, _MOST_JOINTS_OF_A_CLIP, _POINTS_A_FRAME = 48, 24, 2
-_Lines = dict[str, tuple[np.ndarray, np.ndarray]]  # by name, steps and values
-
-
-def describe_scenes(dataset: Dataset, scenes: Sequence[Scene], traces: Mapping[int, Trace]) -> list[dict[str, Any]]:
-    plots = JointPlots(dataset)
-    described = []
-    for scene, video in zip(scenes, film(dataset, scenes), strict=True):
-        episode, steps = dataset[scene.position], scene.steps
-        joints = plots.of(episode)
+    def describe(self, scene: Scene) -> dict[str, Any]:
+        """All that the script needs, but for the cameras."""
+        episode, steps, trace = self.dataset[scene.position], scene.steps, self._traces.get(scene.position)
+        joints = self._plots.of(episode)
         focus = _focus(scene, joints)
+        if scene.finding and (evidence := column_trace(episode, scene.finding)):
+            focus = [len(joints), *focus]
+            joints.append(evidence)
         most = _MOST_JOINTS_OF_A_CLIP if scene.finding or scene.moment else _MOST_JOINTS
         ranking = _ranking(joints, focus, steps)
         shown = sorted(ranking[:most])
-        remarks = [f"The video shows one step in {steps.step}."] if steps.step > 1 else []
+        remarks = [f"One step in {steps.step} is shown."] if steps.step > 1 else []
         remarks += [f"The {most} busiest of {len(joints)} joints are plotted."] if len(joints) > most else []
-        described.append(
-            {
-                "episode": episode.id,
-                "title": f"{scene.title} · {episode_name(episode.id)}",
-                "caption": scene.caption[:700],
-                "first": steps.start,
-                "stride": steps.step,
-                "frames": len(steps),
-                "rate": playing_rate(dataset) / steps.step,
-                "event": scene.event and [scene.event[0], scene.event[-1]],
-                "step": scene.event.start + (scene.moment.ahead if scene.moment else 0) if scene.event else None,
-                "video": video,
-                "instructions": _instructions(episode, steps),
-                "joints": [_joint(scene, joints[number], number, traces.get(scene.position)) for number in shown],
-                "focus": shown.index(ranking[0]),
-                "flagged": [place for place, number in enumerate(shown) if number in focus],
-                "remarks": " ".join(remarks),
-                "command": replay_command(episode.id),
-            }
-        )
-    return described
+        return {
+            "episode": episode.id,
+            "title": f"{scene.title} · {episode_name(episode.id)}",
+            "caption": scene.caption[:700],
+            "first": steps.start,
+            "stride": steps.step,
+            "frames": len(steps),
+            "rate": playing_rate(self.dataset) / steps.step,
+            "event": scene.event and [scene.event[0], scene.event[-1]],
+            "step": scene.event.start + (scene.moment.ahead if scene.moment else 0) if scene.event else None,
+            "video": None,
+            "instructions": _instructions(episode, steps),
+            "joints": [_joint(scene, joints[number], number, trace) for number in shown],
+            "focus": shown.index(ranking[0]),
+            "flagged": [place for place, number in enumerate(shown) if number in focus],
+            "remarks": " ".join(remarks),
+            "command": replay_command(episode.id),
+        }
+
+    def _around(self, position: int, event: range | None, ahead: int = 0) -> Scene:
+        """A clip of the event, which has a frame at `ahead` steps after its start."""
+        if event is None:
+            return self.of_episode(position, FRAMES_OF_A_CLIP)
+        length = len(self.dataset[position])
+        event = range(min(event.start, length - 1), min(event.stop, length))  # not the final observation
+        around = min(_MOST_AROUND, math.ceil(playing_rate(self.dataset)))
+        start, stop = max(0, event.start - around), min(length, event.stop + around)
+        stride = math.ceil((stop - start) / FRAMES_OF_A_CLIP)
+        start += (event.start + ahead - start) % stride
+        return Scene(position, range(start, stop, stride), event=event)
 
 
 def _focus(scene: Scene, joints: Sequence[JointTrace]) -> list[int]:

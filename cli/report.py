@@ -1,8 +1,11 @@
 """The HTML report on a recording, an open-loop evaluation or a closed-loop one: one file that works offline."""
 
-from collections import Counter, defaultdict
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cache
 from importlib.metadata import version
-from itertools import islice
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -13,23 +16,25 @@ from plotly.offline import get_plotlyjs
 
 from ..actions import Tokenizer, fit_tokenizer
 from ..episodes import Dataset
-from ..episodes.checks import KINDS, CheckResult, check_dataset
-from ..episodes.checks.findings import episode_name
+from ..episodes.checks import KINDS, CheckResult, Finding, check_dataset
+from ..episodes.checks.findings import VERDICTS, episode_name
 from ..evaluation import Errors, OpenLoopReport, Result
 from ..evaluation.open_loop.report import CAVEAT
 from ..support.files import atomic_path
 from ..support.json_files import plain
 from ..support.terminal import counted, figure
+from .clips import VIDEO_BYTES, described_scenes, inlined
 from .comparison import compare_kinds, spread_sample
-from .player import VIDEO_BYTES, Scenes, describe_scenes, inlined, shown_findings
+from .player import Scene, Scenes
 from .suggestions import clean_command, replay_command
 from .summary import duration, facts, range_tables
 
 MOST_ROWS = 5000
+_MOST_FINDINGS, _MOST_BARS = 40, 48
 
 
-def write_page(path: Path, template: str, plots: dict[str, Any], **context: Any) -> None:
-    """`plots` goes to the page's script, and `context` to the template."""
+@cache
+def _templates() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("gymreel.cli"),
         autoescape=True,
@@ -38,20 +43,27 @@ def write_page(path: Path, template: str, plots: dict[str, Any], **context: Any)
         lstrip_blocks=True,
     )
     environment.filters |= {"figure": figure, "counted": counted, "episode_name": episode_name, "breakable": _breakable}
+    environment.globals |= {"version": version("gymreel"), "most_rows": MOST_ROWS, "kinds": KINDS, "verdicts": VERDICTS}
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    page = environment.get_template(template).render(
-        plots=plain(plots), plotly=Markup(get_plotlyjs()), version=version("gymreel"), most_rows=MOST_ROWS, **context
-    )
+    return environment
+
+
+def render(template: str, **context: Any) -> bytes:
+    return (
+        _templates().get_template(template).render(**context).encode(errors="replace")
+    )  # file names need not be Unicode
+
+
+def write_page(path: Path, template: str, plots: dict[str, Any], **context: Any) -> None:
+    """`plots` goes to the page's script, and `context` to the template."""
+    page = render(template, plots=plain(plots), plotly=Markup(get_plotlyjs()), **context)
     with atomic_path(path) as draft:
-        draft.write_bytes(page.encode(errors="replace"))  # a file's name need not be Unicode
+        draft.write_bytes(page)
 
 
 def _breakable(name: object) -> Markup:
-    """A name that a narrow column wraps at its underscores."""
-    return Markup("_<wbr>").join(str(name).split("_"))
-
-
-_MOST_BARS = 48
+    """A name that a narrow column wraps between its parts."""
+    return Markup("<wbr>").join(re.split(r"(?<=[_./])(?=\D)", str(name)))
 
 
 def write_recording_report(
@@ -65,17 +77,35 @@ def write_recording_report(
 ) -> None:
     """`played` is the position of the episode to open on; by default that of the worst moment or finding."""
     checked = check_dataset(dataset, cameras=[] if quick else None)
-    scenes = Scenes(dataset)
-    moments = [(moment, scenes.add_moment(moment)) for moment in scores.worst_moments] if scores else []
-    findings = {kind: [(f, scenes.add_finding(f)) for f in shown] for kind, shown in shown_findings(checked).items()}
-    opens_on_an_event = played is None and bool(scenes.all)
-    main = scenes.all[0].position if opens_on_an_event else played or 0
-    scenes.add_episodes(main, scores.worst_episodes if scores else dataset.ids)
-    player = {
-        "scenes": describe_scenes(dataset, scenes.all, scores.traces if scores else {}),
-        "opening": 0 if opens_on_an_event else scenes.whole[dataset.ids[main]],
-        "whole": scenes.whole,
+    scenes = Scenes(dataset, scores.traces if scores else None)
+    events: list[Scene] = []
+
+    def numbered(scene: Scene | None) -> int | None:
+        """The number by which the page links to a scene."""
+        if scene is None:
+            return None
+        events.append(scene)
+        return len(events) - 1
+
+    moments = [(moment, numbered(scenes.of_moment(moment))) for moment in scores.worst_moments] if scores else []
+    findings = {
+        kind: [(finding, numbered(scenes.of_finding(finding))) for finding in shown]
+        for kind, shown in _shown_findings(checked).items()
     }
+    worst_first = sorted(checked.verdicts, key=lambda name: VERDICTS.index(checked.verdicts[name]))
+    order = [
+        scenes.positions[name]
+        for name in (scores.worst_episodes if scores else worst_first)
+        if name in scenes.positions
+    ]
+    if played is not None:
+        order.insert(0, played)
+    elif events:
+        order.insert(0, events[0].position)
+    described = described_scenes(scenes, events, list(dict.fromkeys(order))[:MOST_ROWS])
+    whole = {scene["episode"]: number for number, scene in enumerate(described) if number >= len(events)}
+    player = {"scenes": described, "opening": 0 if played is None else len(events), "whole": whole}
+
     errors: dict[str, Errors] = {"policy": scores, **{n: e for n, e in scores.baselines.items() if e}} if scores else {}
     tokens, token_plots = _tokens(dataset, tokenizer)
     write_page(
@@ -88,11 +118,10 @@ def write_recording_report(
         facts=facts(summary),
         ranges=range_tables(summary),
         checked=checked,
-        verdict_counts=Counter(checked.verdicts.values()),
+        by_verdict={name: [e for e in worst_first if checked.verdicts[e] == name] for name in VERDICTS},
         command=clean_command(checked, dataset.split_name if len(dataset.splits) > 1 else None),
-        kinds=KINDS,
         findings=findings,
-        episodes=_episode_rows(dataset, checked, scenes),
+        episodes=_episode_rows(scenes, checked, worst_first[:MOST_ROWS], described),
         tokens=tokens,
         scores=scores,
         moments=moments,
@@ -101,25 +130,53 @@ def write_recording_report(
     )
 
 
-def _episode_rows(dataset: Dataset, checked: CheckResult, scenes: Scenes) -> list[dict[str, Any]]:
-    """A row plays its episode's worst moment or finding, or else the whole episode."""
+def _shown_findings(checked: CheckResult) -> dict[str, list[Finding]]:
+    """By kind, as many findings as there is room to film. The kinds take turns, so that each has some."""
+    in_turns = chain.from_iterable(zip_longest(*checked.by_kind().values()))
+    shown: dict[str, list[Finding]] = {}
+    for finding in islice(filter(None, in_turns), _MOST_FINDINGS):
+        shown.setdefault(finding.kind, []).append(finding)
+    return shown
+
+
+def cases_by_episode(checked: CheckResult) -> dict[str, list[Finding]]:
     cases = defaultdict(list)
     for case in checked.cases:
-        cases[case.episode].append(case)
-    first_scenes = {scene.position: number for number, scene in reversed([*enumerate(scenes.all)])}
-    return [
-        {
-            "id": episode.id,
-            "steps": len(episode),
-            "task": episode.instruction,
-            "verdict": checked.verdicts[episode.id],
-            "kinds": list(dict.fromkeys(case.kind.replace("_", " ") for case in cases[episode.id])),
-            "words": " ".join(dict.fromkeys((case.pattern or case.message)[:60] for case in cases[episode.id][:20])),
-            "scene": first_scenes.get(position),
-            "command": replay_command(episode.id),
-        }
-        for position, episode in enumerate(islice(dataset, MOST_ROWS))
-    ]
+        if case.episode is not None:
+            cases[case.episode].append(case)
+    return dict(cases)
+
+
+def search_words(cases: Sequence[Finding]) -> str:
+    """What a reader may type to find an episode with these findings: all that the page says of them."""
+    words = (word for case in cases[:20] for word in (KINDS[case.kind].title, case.kind, case.message[:200]))
+    return " ".join(dict.fromkeys(words))
+
+
+def _episode_rows(
+    scenes: Scenes, checked: CheckResult, ids: list[str], described: list[dict[str, Any]]
+) -> list[dict[str, Any]]:
+    """A row plays its episode's worst moment or finding, or else the whole episode. A damaged one has a row too."""
+    cases = cases_by_episode(checked)
+    first_scenes: dict[str, int] = {}
+    for number, scene in enumerate(described):
+        first_scenes.setdefault(scene["episode"], number)
+    rows = []
+    for name in ids:
+        episode = scenes.dataset[scenes.positions[name]] if name in scenes.positions else None
+        rows.append(
+            {
+                "id": name,
+                "steps": None if episode is None else len(episode),
+                "task": "" if episode is None else episode.instruction,
+                "verdict": checked.verdicts[name],
+                "kinds": list(dict.fromkeys(KINDS[case.kind].title for case in cases.get(name, ()))),
+                "words": search_words(cases.get(name, ())),
+                "scene": first_scenes.get(name),
+                "command": None if episode is None else replay_command(name),
+            }
+        )
+    return rows
 
 
 def _score_plots(scores: OpenLoopReport, errors: dict[str, Errors]) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..episodes import Dataset, Episode
+from ..episodes.checks import Finding
 
 
 class JointTrace(NamedTuple):
@@ -44,6 +45,23 @@ class JointPlots:
                 name, limits = self._state[column].name, _limits([state[:, column]], self._state_ranges[column])
                 traces.append(JointTrace(name, {"state": state[:, column]}, limits, name))
         return traces
+
+
+def column_trace(episode: Episode, finding: Finding) -> JointTrace | None:
+    """The column that a finding is about, if that is neither the action nor the state."""
+    name = finding.column
+    columns = {"reward": episode.rewards, **episode.labels, **episode.observations}
+    if name is None or name == "state" or (stored := columns.get(name)) is None or stored.dtype.kind not in "biuf":
+        return None
+    values = stored.reshape(len(episode), -1).astype(float)
+    is_broken = ~np.isfinite(values)
+    shown = int(is_broken.any(axis=0).argmax() if is_broken.any() else np.ptp(values, axis=0).argmax())
+    line = np.where(is_broken[:, shown], np.nan, values[:, shown])
+    name = name if values.shape[1] == 1 else f"{name}[{shown}]"
+    if finding.kind == "clock" and len(line) > 1:  # a gap or a drift is too small to see in the time itself
+        name, line = f"{name} since the step before", np.diff(line, prepend=2 * line[0] - line[1])
+    known = line[np.isfinite(line)]
+    return JointTrace(name, {"value": line}, _limits([known if len(known) else np.zeros(1)], 0), None)
 
 
 def _ranges(dataset: Dataset, vector: str) -> np.ndarray:

@@ -33,6 +33,8 @@ def inspect(
     from ..summary import paragraphs, summarize
 
     options.check_report_options(report, play, quick)
+    if report is not None:
+        reading["on_error"] = "skip"  # damage is what the report is to show
     dataset = opened(path, reading)
     summary = summarize(dataset)
     if report is not None:

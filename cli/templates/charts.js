@@ -3,7 +3,7 @@ const plots = JSON.parse(byId("plots").textContent);
 // Each colour reads on both themes. The style sheet colours the charts' text.
 const COLOURS = {
   action: "#3b82f6", state: "#ea8c1e", policy: "#e8347c", hold: "#9b6ef3", previous: "#12a594", mean: "#94a3b8",
-  RMS: "#3b82f6", worst: "#3b82f655",
+  value: "#3b82f6", RMS: "#3b82f6", worst: "#3b82f655",
 };
 const CONFIG = { displayModeBar: false, responsive: true };
 // Nothing zooms or pans, so that a finger on a chart scrolls the page.

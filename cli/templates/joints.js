@@ -9,12 +9,12 @@ const fromTemplate = (id) => byId(id).content.firstElementChild.cloneNode(true);
 
 function valueAt(line, step) {
   const value = line.x ? line.y.find((y, index) => line.x[index] === step && y !== null) : line.y[(step - line.x0) / line.dx];
-  return value === undefined ? "–" : String(value);
+  return value === undefined || value === null ? "–" : String(value);
 }
 
 function sparkline(scene, { lines, limits: [low, high] }) {
   const across = (step) => (100 * (step - scene.first)) / (lastStepOf(scene) - scene.first);
-  return ["state", "action", "policy"].filter((name) => name in lines).map((name) => {
+  return ["state", "action", "value", "policy"].filter((name) => name in lines).map((name) => {
     const { y } = lines[name];
     const points = stepsOf(lines[name]).map((step, index) => {
       const point = `${across(step)} ${94 - (88 * (y[index] - low)) / (high - low)}`;
@@ -30,7 +30,10 @@ function drawCards(scene, choose) {
     card.firstElementChild.textContent = card.title = joint.name;
     card.classList.toggle("flagged", scene.flagged.includes(index));
     card.querySelector("svg").innerHTML = sparkline(scene, joint);
-    card.onclick = () => choose(index);
+    card.onclick = () => {
+      choose(index);
+      byId("focus").scrollIntoView({ block: "nearest" });
+    };
     return card;
   }));
 }
@@ -72,6 +75,6 @@ function showValues(scene, index, step) {
     label.lastElementChild.value = valueAt(scene.joints[index].lines[label.dataset.line], step);
   }
   scene.joints.forEach(({ lines }, place) => {
-    byId("joints").children[place].querySelector("output").value = valueAt(lines.action ?? lines.state, step);
+    byId("joints").children[place].querySelector("output").value = valueAt(lines.action ?? lines.state ?? lines.value, step);
   });
 }

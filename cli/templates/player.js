@@ -1,31 +1,31 @@
 // Plays one scene at a time. The video is the clock that the plots follow.
-{
-  const { scenes, opening, whole } = plots.player;
-  const video = document.querySelector("#screen video");
-  let number, scene, clock, focus, restsOn;
+// Stands in for the video of a scene without cameras.
+function silentClock(duration) {
+  let position = 0, since = null;
+  const running = () => Math.min(duration, position + (since === null ? 0 : (performance.now() - since) / 1000));
+  return {
+    get currentTime() { return running(); },
+    set currentTime(time) { position = time; since = this.paused ? null : performance.now(); },
+    get ended() { return running() >= duration; },
+    get paused() { return since === null || this.ended; },
+    play() { position = running() % duration; since = performance.now(); },
+    pause() { position = running(); since = null; },
+  };
+}
 
-  // Stands in for the video of a scene without cameras.
-  function silentClock(duration) {
-    let position = 0, since = null;
-    const running = () => Math.min(duration, position + (since === null ? 0 : (performance.now() - since) / 1000));
-    return {
-      get currentTime() { return running(); },
-      set currentTime(time) { position = time; since = this.paused ? null : performance.now(); },
-      get ended() { return running() >= duration; },
-      get paused() { return since === null || this.ended; },
-      play() { position = running() % duration; since = performance.now(); },
-      pause() { position = running(); since = null; },
-    };
-  }
+const player = (() => {
+  const video = document.querySelector("#screen video");
+  let scene, clock, focus, restsOn;
+
+  const frame = () => Math.min(scene.frames - 1, Math.floor(clock.currentTime * scene.rate + 1e-3));
+  const step = () => scene.first + frame() * scene.stride;
 
   function show() {
-    const frame = Math.min(scene.frames - 1, Math.floor(clock.currentTime * scene.rate + 1e-3));
-    const step = scene.first + frame * scene.stride;
-    byId("scrub").value = frame;
-    byId("step").value = `step ${step}`;
+    byId("scrub").value = frame();
+    byId("step").value = `step ${step()}`;
     byId("play").textContent = clock.paused ? "Play" : "Pause";
-    byId("instruction").textContent = scene.instructions.findLast(([start]) => start <= step)[1];
-    showValues(scene, focus, step);
+    byId("instruction").textContent = scene.instructions.findLast(([start]) => start <= step())[1];
+    showValues(scene, focus, step());
   }
 
   function goTo(step) {
@@ -63,13 +63,11 @@
     byId("remarks").textContent = remarks;
     byId("replay-command").textContent = command;
     byId("scene").hidden = !hasScene;
-    byId("whole").hidden = !hasScene || !Object.hasOwn(whole, scene.episode) || whole[scene.episode] === number;
   }
 
   // A scene that the reader chose plays once, and then rests on the step in question.
   function open(chosen, plays = !matchMedia("(prefers-reduced-motion: reduce)").matches) {
-    scene = scenes[(number = (chosen + scenes.length) % scenes.length)];
-    describe(scene, true);
+    describe((scene = chosen), true);
     byId("screen").classList.toggle("blind", !scene.video);
     if (scene.video) video.src = scene.video;
     clock = scene.video ? video : silentClock(scene.frames / scene.rate);
@@ -99,17 +97,8 @@
     takeOver(scene.first + share * (lastStepOf(scene) - scene.first));
   };
   byId("values").onchange = () => choose(focus);
-  byId("whole").onclick = () => open(whole[scene.episode]);
-  byId("previous").onclick = () => open(number - 1);
-  byId("next").onclick = () => open(number + 1);
-  byId("previous").hidden = byId("next").hidden = scenes.length < 2;
   Object.assign(video, { onplay: follow, onended: follow, onpause: show, ontimeupdate: show });
-  for (const link of document.querySelectorAll("[data-scene]")) link.onclick = () => open(Number(link.dataset.scene));
-  for (const link of document.querySelectorAll("[data-command]")) {
-    const caption = "This report has no clip of that episode.";
-    link.onclick = () => describe({ ...link.dataset, caption, remarks: "" }, false);
-  }
   byId("focus").style.setProperty("--left", `${PLOT_MARGIN.l}px`);
   byId("focus").style.setProperty("--right", `${PLOT_MARGIN.r}px`);
-  open(opening, false);
-}
+  return { open, describe };
+})();

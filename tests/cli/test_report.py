@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from gymreel.episodes import Dataset
+from gymreel.episodes.checks import KINDS
 from helpers.browsers import BROWSERS, Page, start
 from helpers.checked_recordings import sound_episode, spoiled_episodes, write_episodes
 from helpers.lerobot_sets import edit_info, episodes_of, write_v2, write_v3
@@ -23,6 +24,18 @@ SHOWN_NUMBER = f"""(() => {{
     const isSet = (bit) => canvas.getImageData(2 * bit, 1, 1, 1).data[1] > 127;
     return [0, 1, 2, 3, 4, 5, 6, 7].reduce((sum, bit) => sum + isSet(bit) * 2 ** bit, 0);
 }})()"""
+
+# The words that begin on one line and end on the next.
+BROKEN_WORDS = """(() => {
+    const texts = document.createTreeWalker(document.querySelector("main"), NodeFilter.SHOW_TEXT), broken = [];
+    for (let node; (node = texts.nextNode()); ) for (const word of node.data.matchAll(/[A-Za-z]+/g)) {
+        const range = document.createRange();
+        range.setStart(node, word.index);
+        range.setEnd(node, word.index + word[0].length);
+        if ([...range.getClientRects()].filter((box) => box.width).length > 1) broken.push(word[0]);
+    }
+    return broken;
+})()"""
 
 
 @pytest.fixture(scope="module", params=BROWSERS)
@@ -125,7 +138,7 @@ def test_the_table_sorts_filters_and_leads_to_a_clip_or_a_command(report, gymree
         assert page.text("#episode-count") == f"{len(ids)} of 24 episodes"
 
     page.click(f"{ROWS} .name")
-    assert not page.one("#scene").is_displayed()
+    assert page.text("#scene-title") == "Whole episode · episode 15"
     assert gymreel.json(shlex.join(shlex.split(page.text("#replay-command"))[1:]))["episode"] == "15"
     page.click("#verdict .watch")
     page.click("#whole")
@@ -184,7 +197,7 @@ def test_the_player_opens_on_the_worst_moment_with_its_values(report, horizon):
         "    return chunk\n"
     )
     page, step = report("evaluate set -p mine:act"), 33 + horizon - 1
-    assert re.search(r"has \d+\.\d times the error of the best baseline", page.text("#verdict"))
+    assert re.search(r"has \d+\.\d times the error of the best baseline", page.text("#policy-verdict"))
     assert (page.text("#scene-title"), page.text("#focus h3")) == ("Worst moment · episode_2.hdf5", "left_wrist_rotate")
     rests_on(page, step, frame=step)
     expected = {"recorded action": actions[step, 5], "predicted": 90, "hold": state[33, 5], "previous": actions[32, 5]}
@@ -202,12 +215,15 @@ def test_a_phone_shows_every_column_and_a_large_video(report):
     for episode in episodes:
         episode["cameras"] = dict.fromkeys(["top", "left", "right"], episode["cameras"]["top"])
     write_episodes(Path("set"), episodes)
-    page = report("evaluate set -p hold", width=390)
+    page = report("evaluate set -p hold", width=320)
     page.wait(f"{VIDEO}.readyState >= 1")
-    assert page.one("video").rect["height"] > 200
-    assert page.run("document.documentElement.scrollWidth") <= 390
-    assert page.run("[...document.querySelectorAll('td')].every((cell) => cell.getBoundingClientRect().right < 390)")
+    assert page.one("video").rect["height"] > 180
+    assert page.run("document.documentElement.scrollWidth") <= 320
+    assert page.run("[...document.querySelectorAll('td')].every((cell) => cell.getBoundingClientRect().right < 320)")
     assert page.run("[...document.querySelectorAll('.js-plotly-plot')].every((plot) => !plot.layout.dragmode)")
+    assert page.run(BROKEN_WORDS) == []
+    page.all(".joint")[-1].click()
+    assert 0 <= page.run("document.getElementById('focus').getBoundingClientRect().top + 1") < 500
 
 
 @pytest.mark.parametrize("theme", ["light", "dark"])
@@ -234,7 +250,7 @@ def test_a_thousand_episodes_stay_under_20_mb(gymreel):
 
 
 def test_clips_that_do_not_compress_are_made_to_fit(gymreel, monkeypatch):
-    monkeypatch.setattr("gymreel.cli.player.VIDEO_BYTES", 200_000)
+    monkeypatch.setattr("gymreel.cli.clips.VIDEO_BYTES", 200_000)
     noise = np.random.default_rng(0).integers(0, 256, (20, 150, 200, 3), np.uint8)
     write_episodes(Path("noise"), [sound_episode(0, 20) | {"cameras": {"top": noise}}] * 3)
     gymreel("inspect noise --report report.html")
@@ -256,3 +272,65 @@ def test_a_report_on_some_episodes_reads_no_others(gymreel, recording, monkeypat
     monkeypatch.setattr(Dataset, "whole", property(lambda _: pytest.fail("the whole recording was read")))
     gymreel("inspect recording --episodes 1 --report report.html")
     assert [scene["episode"] for scene in scenes()] == ["episode_1.hdf5"]
+
+
+def test_a_damaged_file_has_a_row_and_is_named_at_the_top(report):
+    write_episodes(Path("set"), [sound_episode(seed, 30) for seed in range(3)])
+    Path("set/episode_1.hdf5").write_bytes(Path("set/episode_1.hdf5").read_bytes()[:900])
+    page = report("inspect set")
+    assert page.texts(f"{ROWS} .name") == [f"episode_{number}.hdf5" for number in (1, 0, 2)]
+    assert page.texts(f"{ROWS} .badge") == ["drop", "keep", "keep"]
+    assert page.text("#summary .tile") == "3episodes, 1 damaged"
+    assert "To drop episode_1.hdf5" in page.text("#verdict")
+
+
+def test_the_summary_names_the_files_that_were_ignored(gymreel):
+    folder = write_v2(Path("set"), episodes_of([12, 12], cameras=()))
+    stray = folder / "data/chunk-000/episode_000007.parquet"
+    stray.write_bytes(stray.with_name("episode_000000.parquet").read_bytes())
+    gymreel("inspect set --report report.html")
+    verdict = Path("report.html").read_text(encoding="utf-8").partition('id="verdict"')[2].partition("</section>")[0]
+    assert stray.name in verdict.replace("<wbr>", "")
+
+
+def test_flagged_episodes_are_filmed_first_and_the_others_have_plots(gymreel, monkeypatch):
+    monkeypatch.setattr("gymreel.cli.clips._FRAMES_OF_ALL_EPISODES", 200)
+    episodes = [sound_episode(seed, 100) for seed in range(6)]
+    for number in (3, 5):
+        episodes[number]["actions"][70, 3] += 2
+    write_episodes(Path("set"), episodes)
+    gymreel("inspect set --report report.html")
+    whole = [(scene["episode"][8], bool(scene["video"])) for scene in scenes() if scene["event"] is None]
+    assert whole == [("3", True), ("5", True), ("0", False), ("1", False), ("2", False), ("4", False)]
+
+
+def test_without_cameras_every_episode_is_plotted_at_every_step(gymreel):
+    write_v3(Path("set"), episodes_of([150] * 50, cameras=()))
+    gymreel("inspect set --report report.html")
+    whole = [scene for scene in scenes() if scene["title"].startswith("Whole episode")]
+    assert sorted((int(scene["episode"]), scene["frames"]) for scene in whole) == [(n, 150) for n in range(50)]
+
+
+def test_each_finding_shows_its_own_evidence_and_the_filter_knows_its_title(report):
+    episodes = episodes_of([40, 40, 40, 40])
+    episodes[1]["timestamp"][20:] += 0.5
+    folder = write_v2(Path("set"), episodes)
+    next(folder.glob("videos/*/*/episode_000002.mp4")).unlink()
+    page = report("inspect set")
+    missing = page.all("#findings tr")[next(n for n, text in enumerate(page.texts("#findings tr")) if ".mp4" in text)]
+    assert "Watch" not in missing.text
+    page.click("#findings td", "gap")
+    rests_on(page, 20)
+    assert page.text("#focus h3") == "timestamp since the step before"
+    ticks = np.diff(episodes[1]["timestamp"])
+    assert values(page) == {"value": pytest.approx(ticks[19], abs=1e-3)}
+    page.one("input[type=search]").send_keys(KINDS["clock"].title)
+    assert page.texts(f"{ROWS} .name") == ["1"]
+
+
+def test_a_policys_page_opens_with_its_verdict_and_its_worst_joint(report, recording):
+    Path("mine.py").write_text("def act(batch):\n    return batch['state'] + [0, 0, 9, *[0] * 11]\n")
+    page = report("evaluate recording -p mine:act --quick")
+    assert re.fullmatch(r"The policy has [\d.]+ times the error of .*", page.text("main > :first-child h2"))
+    assert "Worst joint left_elbow" in page.text("main > :first-child")
+    assert "unusable" in page.one("main > :first-child").get_attribute("class")
