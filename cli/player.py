@@ -62,8 +62,8 @@ class Scenes:
 
     def of_moment(self, moment: Moment) -> Scene:
         event = range(moment.step, moment.step + max(1, len(moment.chunk)))
-        caption = f"{moment.joint} is furthest off"
-        if moment.joint_error is not None:
+        caption = "The policy's tokens do not decode." if moment.failed else f"{moment.joint} is furthest off"
+        if moment.joint_error is not None and not moment.failed:
             values = {"recorded": moment.recorded, "predicted": moment.predicted, **moment.baseline_values}
             when = f" at step {moment.step + moment.ahead}, as predicted at step {moment.step}" if moment.ahead else ""
             shown = ", ".join(f"{name} {figure(value)}" for name, value in values.items())
@@ -74,7 +74,10 @@ class Scenes:
     def describe(self, scene: Scene) -> dict[str, Any]:
         """All that the script needs, but for the cameras."""
         episode, steps, trace = self.dataset[scene.position], scene.steps, self._traces.get(scene.position)
-        joints = self._plots.of(episode)
+        step = scene.event.start + (scene.moment.ahead if scene.moment else 0) if scene.event else None
+        joints = self._plots.of(episode, step or 0)
+        if self.dataset.schema.action.has_rotations:
+            scene, trace = self._beside(self._plots.actions(episode, step or 0), scene, trace)
         focus = _focus(scene, joints)
         if scene.finding and (evidence := column_trace(episode, scene.finding)):
             focus = [len(joints), *focus]
@@ -93,7 +96,7 @@ class Scenes:
             "frames": len(steps),
             "rate": playing_rate(self.dataset) / steps.step,
             "event": scene.event and [scene.event[0], scene.event[-1]],
-            "step": scene.event.start + (scene.moment.ahead if scene.moment else 0) if scene.event else None,
+            "step": step,
             "video": None,
             "instructions": _instructions(episode, steps),
             "joints": [_joint(scene, joints[number], number, trace) for number in shown],
@@ -102,6 +105,18 @@ class Scenes:
             "remarks": " ".join(remarks),
             "command": replay_command(episode.id),
         }
+
+    def _beside(self, actions: np.ndarray, scene: Scene, trace: Trace | None) -> tuple[Scene, Trace | None]:
+        """With each predicted angle and rotation written as near to the plotted `actions` as it can be."""
+        nearest = self.dataset.schema.action.nearest
+        if (moment := scene.moment) and moment.chunk:
+            chunk = nearest(np.array(moment.chunk, float), actions[moment.step + moment.ahead])
+            scene = replace(scene, moment=replace(moment, chunk=chunk.tolist()))
+        if trace:
+            recorded = actions[trace.steps]
+            baselines = {name: nearest(values, recorded) for name, values in trace.baselines.items()}
+            trace = replace(trace, predicted=nearest(trace.predicted, recorded[:, None]), baselines=baselines)
+        return scene, trace
 
     def _around(self, position: int, event: range | None, ahead: int = 0) -> Scene:
         """A clip of the event, which has a frame at `ahead` steps after its start."""

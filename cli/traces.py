@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..actions.quantities import Quantities
 from ..episodes import Dataset, Episode
 from ..episodes.checks import Finding
 
@@ -28,11 +29,18 @@ class JointPlots:
         self._state_ranges = _ranges(dataset, "state") if self._has_state else np.zeros(0)
         self._partners = [joint.follower if joint.kind in ("target", None) else None for joint in self._action]
 
-    def of(self, episode: Episode) -> list[JointTrace]:
-        action = episode.actions.reshape(len(episode), -1).astype(float)
-        state = np.zeros((len(episode), 0))
+    def actions(self, episode: Episode, anchor: int = 0) -> np.ndarray:
+        """The actions as they are plotted: as recorded at step `anchor`, and from there on without wrapping."""
+        return _unwrapped(self._action, episode.actions, anchor)
+
+    def of(self, episode: Episode, anchor: int = 0) -> list[JointTrace]:
+        action, state = self.actions(episode, anchor), np.zeros((len(episode), 0))
         if self._has_state:
-            state = episode.observations["state"].reshape(len(episode), -1).astype(float)
+            state = _unwrapped(self._state, episode.observations["state"], anchor)
+            paired = [joint for joint, column in enumerate(self._action.positions) if column is not None]
+            columns, positions = [self._action[joint].position for joint in paired], action.copy()
+            positions[:, paired] = state[:, columns]
+            state[:, columns] = self._action.nearest(positions, action)[:, paired]
         traces = []
         for joint, column in enumerate(self._partners):
             lines, span, state_name = {"action": action[:, joint]}, self._action_ranges[joint], None
@@ -65,7 +73,13 @@ def column_trace(episode: Episode, finding: Finding) -> JointTrace | None:
 
 
 def _ranges(dataset: Dataset, vector: str) -> np.ndarray:
-    return np.ptp(np.array(dataset.bounds(vector), float), axis=0)
+    """Zero for an angle that wraps, whose bounds say nothing of how far it moves."""
+    return np.where(getattr(dataset.schema, vector).turning, 0, np.ptp(np.array(dataset.bounds(vector), float), axis=0))
+
+
+def _unwrapped(quantities: Quantities, stored: np.ndarray, anchor: int) -> np.ndarray:
+    values = stored.reshape(len(stored), -1).astype(float)
+    return np.concatenate([quantities.continuous(values[anchor::-1])[:0:-1], quantities.continuous(values[anchor:])])
 
 
 def _limits(lines: list[np.ndarray], range_in_recording: float) -> tuple[float, float]:

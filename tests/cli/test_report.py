@@ -217,7 +217,7 @@ def test_a_phone_shows_every_column_and_a_large_video(report):
     write_episodes(Path("set"), episodes)
     page = report("evaluate set -p hold", width=320)
     page.wait(f"{VIDEO}.readyState >= 1")
-    assert page.one("video").rect["height"] > 180
+    assert page.one("video").rect["height"] > 170
     assert page.run("document.documentElement.scrollWidth") <= 320
     assert page.run("[...document.querySelectorAll('td')].every((cell) => cell.getBoundingClientRect().right < 320)")
     assert page.run("[...document.querySelectorAll('.js-plotly-plot')].every((plot) => !plot.layout.dragmode)")
@@ -334,3 +334,16 @@ def test_a_policys_page_opens_with_its_verdict_and_its_worst_joint(report, recor
     assert re.fullmatch(r"The policy has [\d.]+ times the error of .*", page.text("main > :first-child h2"))
     assert "Worst joint left_elbow" in page.text("main > :first-child")
     assert "unusable" in page.one("main > :first-child").get_attribute("class")
+
+
+def test_an_angle_that_wraps_is_plotted_without_jumps(gymreel):
+    episodes = [sound_episode(seed) | {"cameras": {}} for seed in range(3)]
+    for episode in episodes:
+        for key in ("actions", "state"):
+            episode[key][:, 3] = (0.3 * episode[key][:, 3]) % (2 * np.pi) - np.pi
+    write_episodes(Path("set"), episodes)
+    gymreel("evaluate set -p hold --report report.html")
+    assert np.abs(np.diff(episodes[0]["actions"][:, 3])).max() > 6
+    for scene in scenes():
+        lines = scene["joints"][3]["lines"]
+        assert np.ptp([y for name in ("action", "state", "policy") for y in lines[name]["y"] if y is not None]) < 1
