@@ -10,7 +10,7 @@ import numpy as np
 
 from ..actions.layout import ActionLayout
 from ..frames.resize import Size
-from ..support.arguments import whole_number
+from ..support.arguments import flag, whole_number
 from ..support.errors import DatasetError
 from ..support.process import torch_worker
 from .containers.decoders import shared_decoders
@@ -88,14 +88,18 @@ class Transitions(Sequence[Any]):
     ) -> None:
         self._episodes, self._layout = episodes, layout
         counts = episodes.lengths
-        if next_observation:
+        if next_observation := flag("next_observation", next_observation):
             counts = transition_counts(
                 counts, episodes.has_final_observation, episodes.terminated, episodes.last_rewards
             )
         self._starts = np.append(0, np.cumsum(counts))
         self._horizon = None if horizon is None else whole_number("horizon", horizon, most=100_000)
-        self._with_next, self._with_instruction = next_observation, instruction_in_observation
+        self._with_next, self._with_instruction = (
+            next_observation,
+            flag("instruction_in_observation", instruction_in_observation),
+        )
         self._cameras, self._image_size = cameras, image_size
+        seed = None if seed is None else whole_number("seed", seed, least=0)
         self._seed, self._owner, self._random = seed, os.getpid(), np.random.default_rng(seed)
         self._decoders = shared_decoders()
 
@@ -118,7 +122,7 @@ class Transitions(Sequence[Any]):
         """A batch drawn with replacement, stacked along a first axis. Without `seed`, the buffer's own goes on."""
         if not len(self):
             raise DatasetError("there is no transition to sample: no step has a next observation")
-        random = self._own_random() if seed is None else np.random.default_rng(seed)
+        random = self._own_random() if seed is None else np.random.default_rng(whole_number("seed", seed, least=0))
         batch = self.__getitems__(random.integers(len(self), size=whole_number("batch_size", batch_size)).tolist())
         return type(batch[0])(*(_stack(values) for values in zip(*batch, strict=True)))
 

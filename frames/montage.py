@@ -1,10 +1,12 @@
 """Pictures put together for people to look at."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from .resize import resize
+from ..support.arguments import whole_number
+from ..support.errors import ConfigError
+from .resize import MAX_SIDE, resize
 
 
 def as_rgb(image: np.ndarray) -> np.ndarray:
@@ -13,10 +15,14 @@ def as_rgb(image: np.ndarray) -> np.ndarray:
     return image[..., :3] if image.shape[2] >= 3 else np.repeat(image[..., :1], 3, axis=2)
 
 
-def side_by_side(images: Iterable[np.ndarray], height: int | None = None) -> np.ndarray:
+def side_by_side(images: Iterable[np.ndarray] | Mapping[str, np.ndarray], height: int | None = None) -> np.ndarray:
     """Images from left to right at one height, by default the tallest's. The result is a new RGB array."""
-    tiles = [as_rgb(image) for image in images]
-    height = height or max(len(tile) for tile in tiles)
+    tiles = list(images.values() if isinstance(images, Mapping) else images)
+    is_one_image = getattr(images, "ndim", 0) == 3 and np.shape(tiles)[-1] <= 4
+    if is_one_image or not tiles or any(np.ndim(tile) not in (2, 3) for tile in tiles):
+        raise ConfigError("images must be a list of one or more images, each (H, W) or (H, W, C)")
+    tiles = list(map(as_rgb, tiles))
+    height = max(map(len, tiles)) if height is None else whole_number("height", height, most=MAX_SIDE)
     return np.hstack([resize(tile, (height, max(1, round(tile.shape[1] * height / len(tile))))) for tile in tiles])
 
 

@@ -1,21 +1,16 @@
 """The rate at which frames are written."""
 
 from fractions import Fraction
-from numbers import Real
 from typing import Any
 
-from ..support.errors import ConfigError
+from ..support.arguments import real_number
 
 DEFAULT_FPS = 30
 
 
 def checked_fps(asked: Any, known: float | None) -> float:
     """The rate that the user asked for, else the source's own, else the default."""
-    if asked is not None and (
-        isinstance(asked, bool) or not isinstance(asked, Real) or not 0.01 <= float(asked) <= 1000
-    ):
-        raise ConfigError(f"fps must be from 0.01 to 1000, not {asked!r}")
-    return float(asked or known or DEFAULT_FPS)
+    return float(known or DEFAULT_FPS) if asked is None else real_number("fps", asked, 0.01, 1000)
 
 
 def frame_rate(fps: float) -> Fraction:

@@ -1,6 +1,6 @@
-"""Resizing."""
+"""Resizing frames, and fitting them to a size by stretching, padding or cropping."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -20,12 +20,12 @@ def as_size(name: str, value: Any) -> Size | None:
     """A user's (height, width), checked. One number stands for a square."""
     if value is None:
         return None
-    sides = [value] * 2 if np.ndim(value) == 0 else list(value)
+    is_pair = (isinstance(value, Sequence) and not isinstance(value, str | bytes)) or getattr(value, "ndim", 0)
+    sides = list(value) if is_pair else [value, value]
     if len(sides) != 2:
         raise ConfigError(f"{name} must be (height, width), not {value!r}")
-    return whole_number(f"{name}'s height", sides[0], 1, MAX_SIDE), whole_number(
-        f"{name}'s width", sides[1], 1, MAX_SIDE
-    )
+    height = whole_number(f"{name}'s height", sides[0], most=MAX_SIDE)
+    return height, whole_number(f"{name}'s width", sides[1], most=MAX_SIDE)
 
 
 def resize(image: np.ndarray, size: Size | None, bilinear: bool = False) -> np.ndarray:
@@ -108,7 +108,7 @@ Sizing: TypeAlias = Size | Framing | Mapping[str, Size | Framing | None] | None 
 
 def as_framing(size: Any, name: str = "image_size") -> Framing | None:
     """A user's size, checked. A bare (height, width) stretches, and None keeps the recorded size."""
-    if isinstance(size, Framing):
+    if size is None or isinstance(size, Framing):
         return size
     sides = as_size(name, size)
     return Framing(sides) if sides else None

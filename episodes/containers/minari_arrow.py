@@ -46,6 +46,8 @@ class ArrowTrack(ChunkedTrack):
     def load_chunk(self, column: int, number: int, /) -> np.ndarray | EncodedRows:
         files, name, shape = json.loads(self.key)
         values = arrow_columns(self.file, files, {name: shape})[name].read()
+        for file in files:
+            self.check_member_unchanged(file)
         return EncodedRows(values) if values.dtype.hasobject else values
 
     def fingerprint(self) -> str:

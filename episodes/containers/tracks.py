@@ -11,8 +11,9 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 
 from ...frames.images import check_size, decode_channels, decode_exact, decode_image, image_size
-from ...frames.resize import Framing, Size, resize, resize_nearest
+from ...frames.resize import Framing, Size, as_framing, resize, resize_nearest
 from ...support.errors import DatasetError
+from ...support.files import PathLike
 from ..files import CHANGED, LOCAL, File, Storage, local_file, reading
 from . import memory
 from .decoders import Decoders
@@ -49,12 +50,17 @@ class Track:
         Track.kinds[cls.kind] = cls
 
     def __post_init__(self) -> None:
+        vars(self).update(  # a user's reader may give a Path, lists, or NumPy's type
+            path=os.fspath(self.path),
+            shape=tuple(map(int, self.shape)),
+            places=np.asarray(self.places, np.int64),
+            dtype=self.dtype if isinstance(self.dtype, str) else np.dtype(self.dtype).name,
+            version=self.version or self.storage.fingerprint(os.fspath(self.path)),
+        )
         if len(self.shape) == 3 and self.shape[2] in (1, 3):
             check_size((self.shape[0], self.shape[1]))
         if not 0 < self.frame_bytes <= MAX_FRAME_BYTES:
             raise ValueError(f"an array of shape {self.shape} is outside the limit of {MAX_FRAME_BYTES >> 30} GiB")
-        object.__setattr__(self, "path", os.fspath(self.path))
-        object.__setattr__(self, "version", self.version or self.storage.fingerprint(self.path))
 
     @classmethod
     def inside(cls: type[AnyTrack], file: File, *fields: Any, **named: Any) -> AnyTrack:
@@ -88,6 +94,13 @@ class Track:
         """Refuse to pair the frames of a changed file with the numbers that were read before."""
         self.file.check_unchanged()
 
+    def check_member_unchanged(self, name: str) -> None:
+        """The same for a file below the folder `path`, whose changes the folder's fingerprint does not show."""
+        while not (file := self.file.child(name)).exists and "/" in name:  # its removal changed the folder above it
+            name = name.rpartition("/")[0]
+        if self.opened_ns and file.exists and self.storage.was_written_since(file, self.opened_ns):
+            raise DatasetError(f"{file}: {CHANGED}")
+
     def builds_on(self, step: int, other: "Track", other_step: int) -> bool:
         """Whether a frame is much cheaper to read once that other frame has been read."""
         return False
@@ -104,7 +117,7 @@ class Track:
         Without `decoders`, a video is opened for this read alone.
         """
         self.check_unchanged()
-        framing = Framing(size) if isinstance(size, tuple) else size
+        framing = as_framing(size, "size")
         if framing and framing.size == self.shape[:2]:
             framing = None
         scaled = framing.scaled_size((self.shape[0], self.shape[1])) if framing else None
@@ -172,19 +185,19 @@ class ImageFiles(Track):
     """A JPEG or PNG file a frame. `path` is their folder, `key` their name with a `%d`, and the places are numbers."""
 
     @classmethod
-    def numbered(cls, pattern: str, numbers: Iterable[int]) -> "ImageFiles":
+    def numbered(cls, pattern: PathLike, numbers: Iterable[int]) -> "ImageFiles":
         """The files such as `frames/%04d.jpg`."""
         (folder, name), places = os.path.split(pattern), np.fromiter(numbers, np.int64)
+        if "%" not in name or not len(places):
+            raise ValueError(f"{pattern}: a pattern such as frames/%04d.jpg and at least one number are needed")
+        folder = folder or "."
         first, *_ = (local_file(f"{folder}/{name % number}").checked() for number in places)
         return cls(folder, colour_shape(first.read()), places, name)
 
     def fetch(self, places: list, size: Size | None) -> Iterator[bytes]:
         for number in places:
-            name = self.key % number
-            image = self.file.child(name).read()
-            file = self.file.child(name)  # as it is after the read
-            if self.opened_ns and self.storage.was_written_since(file, self.opened_ns):  # `version` is the folder's
-                raise DatasetError(f"{file}: {CHANGED}")
+            image = self.file.child(self.key % number).read()
+            self.check_member_unchanged(self.key % number)
             yield image
 
     def fingerprint(self) -> str:

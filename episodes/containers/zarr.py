@@ -57,6 +57,7 @@ class ZarrArray(ArrayColumn):
 
     def __init__(self, home: File, prefix: str, version: Callable[[], str]) -> None:
         self._home, self._prefix, self._version = home, prefix, version
+        self.is_zipped = bool(prefix)
         self.name = "/".join(f"{home}/{prefix}".rstrip("/").split("/")[-2:])
         self._metadata = {file: text for file in METADATA_FILES if (text := self._read(file))}
         if not self._metadata:
@@ -125,7 +126,7 @@ class ZarrArray(ArrayColumn):
         return (separator or usual).join([*start, *map(str, index)]) or "0"
 
     def _read(self, name: str) -> bytes | None:
-        data = _read_member(self._home, self._prefix + name, is_zip=bool(self._prefix))
+        data = _read_member(self._home, self._prefix + name, self.is_zipped)
         if data and data.startswith(LFS_POINTER):
             raise ValueError(f"{self.name}/{name} is {LFS_ADVICE}")
         return data
@@ -155,7 +156,10 @@ class ZarrTrack(ChunkedTrack):
 
     def load_chunk(self, column: int, number: int, /) -> np.ndarray:
         array = _array(self.file, self.key)
-        chunk = array.load(range(len(array))[number * array.chunk_rows :][: array.chunk_rows])
+        chunk = array.load(rows := range(len(array))[number * array.chunk_rows :][: array.chunk_rows])
+        if not array.is_zipped:
+            for name in array.chunk_names(rows):
+                self.check_member_unchanged(name)
         if chunk.dtype.name != self.dtype and not holds_pixels(chunk):
             raise ValueError(f"{array.name} starts with whole numbers from 0 to 255, but later holds others")
         return chunk.astype(self.dtype, copy=False)

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
@@ -12,6 +12,7 @@ import numpy as np
 
 from ...frames.buffers import Buffers
 from ...frames.resize import Sizing, framed_shape, framing_of
+from ...support.arguments import name_list, real_number
 from ...support.errors import DatasetError
 from ...support.process import ForkSafeLock
 from ..containers.decoders import Decoders
@@ -30,7 +31,7 @@ class FrameCache:
     def __init__(self, megabytes: float) -> None:
         self._megabytes = megabytes
         self._room = megabytes * 2**20
-        self._frames: dict[tuple[str, str, bytes], np.ndarray] = {}
+        self._frames: dict[Hashable, np.ndarray] = {}
         self._lock = ForkSafeLock()
 
     def __reduce__(self) -> tuple[type, tuple[float]]:
@@ -51,8 +52,8 @@ class FrameCache:
                     self._room -= frame.nbytes + 400  # its key and Python's objects
 
 
-def _key(track: Track, step: int) -> tuple[str, str, bytes]:
-    return track.path, track.key, track.places[step].tobytes()
+def _key(track: Track, step: int) -> Hashable:
+    return track.path, track.version, track.key, track.swapped, track.upside_down, track.places[step].tobytes()
 
 
 EpisodeStep = tuple[Episode, int]
@@ -93,11 +94,11 @@ class ObservationStream(Iterator[dict[str, Any]]):
         into: Mapping[str, Iterator[np.ndarray]] | None = None,
         decoders: Decoders | None = None,
     ) -> None:
-        self._into = into or {}
+        self._into, ahead_mb = into or {}, real_number("ahead_mb", ahead_mb, least=0)
         self._pool, self._buffers = shared_pool(), Buffers(ahead_mb)
         self._decoders, self._owns_decoders = decoders or Decoders(self._pool.threads + _DECODERS), decoders is None
         self._moments = iter(moments)
-        self._cameras, self._cache = cameras, cache
+        self._cameras, self._cache = None if cameras is None else name_list("cameras", cameras), cache
         self._framing = lru_cache(partial(framing_of, image_size))
         self._most_bytes = ahead_mb * 2**20
         self._waiting = next(self._moments, None)

@@ -97,6 +97,14 @@ class Update:
             return not self._fatal_damage(part, store.parts[part.name])
 
         scan_parts(self._reader, outdated, keep)
+        self._forget_removed(store)
+
+    def _forget_removed(self, store: MemoryStore) -> None:
+        """Drop the scans of files that are gone. Those that were only not chosen this time stay."""
+        unchosen = store.parts.keys() - self._files.keys()
+        if gone := {name for name in unchosen if not self._reader.tree.fingerprint(name)}:
+            for name in gone - {part.name for part in self._reader.parts()}:  # a part need not be named for a file
+                del store.parts[name]
 
     def _keep(self, store: MemoryStore, part: Part, scan: Iterator[bytes | Outcome]) -> None:
         chunks = []
@@ -266,12 +274,13 @@ class Index:
         if not update.outdated(store):
             with suppress(FileNotFoundError):  # another process has just rewritten or removed it
                 return store, self._contents_of(update, store)
-        with store.writing():
-            update.apply(store)
-            store.tidy()
-            contents = self._contents_of(update, store)
-        prune_cache(in_use=store.folder)
-        return store, contents
+        try:
+            with store.writing():
+                update.apply(store)
+                store.tidy()
+                return store, self._contents_of(update, store)
+        finally:  # a scan that ends in an error has filled the cache too
+            prune_cache(in_use=store.folder)
 
     def _contents_of(self, update: Update, store: MemoryStore) -> _Contents:
         update.raise_fatal_damage(store)

@@ -255,11 +255,15 @@ def prune_cache(in_use: Path) -> None:
     """Remove the indexes of recordings that are gone, then the least recently used ones past the limit."""
     indexes = cached_indexes()
     room = cache_limit() - sum(index.size for index in indexes if index.folder == in_use)
-    for index in indexes:
-        if index.folder != in_use and (index.is_orphan or index.size > room):
+    others = [index for index in indexes if index.folder != in_use]
+    for index in others:
+        if index.is_orphan:
             remove_index(index)
-        elif index.folder != in_use:
-            room -= index.size
+    kept = [index for index in others if not index.is_orphan]
+    room -= sum(index.size for index in kept)
+    for index in reversed(kept):
+        if room < 0 and remove_index(index):
+            room += index.size
     remove_seek_points(beyond=room)
 
 
