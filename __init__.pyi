@@ -18,6 +18,7 @@ from .envs import wrap_deepmind_mr as wrap_deepmind_mr
 from .envs import wrap_lightzero as wrap_lightzero
 from .episodes import Dataset as Dataset
 from .episodes import Episode as Episode
+from .episodes import concat as concat
 from .episodes import open_dataset as open_dataset
 from .evaluation import Evaluator as Evaluator
 from .evaluation import evaluate as evaluate

@@ -9,7 +9,9 @@ from .containers.tracks import RawTrack as RawTrack
 from .containers.tracks import Track as Track
 from .containers.video import VideoTrack as VideoTrack
 from .dataset import Dataset as Dataset
+from .dataset import concat as concat
 from .decoding.stream import ObservationStream as ObservationStream
+from .edits import Edits as Edits
 from .episode import Episode as Episode
 from .episode import Frames as Frames
 from .export.lerobot import export_lerobot as export_lerobot

@@ -1,11 +1,11 @@
 """A sequence of episodes, and views of it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, fields, replace
-from itertools import compress
+from itertools import chain, compress
 from pathlib import Path
-from typing import Any, overload
+from typing import Any, TypeVar, overload
 
 import numpy as np
 from easydict import EasyDict
@@ -24,12 +24,16 @@ from .episode import Episode
 from .formats.reader import Damage, Reader
 from .index.checking import ACTION, CAMERA, OBSERVATION, REWARD
 from .index.shapes import arms_by_name
+from .joining import Joined
 from .schema.numbers import DatasetSchema
 from .selection import as_positions, kept_steps, positions_of
 from .statistics import column_bounds, column_statistics
 from .store import INSTRUCTION, Column, Description, Spans
 from .transitions import Transitions
-from .views import Resampled, Shifted, View
+from .views import Relabelled, Renamed, Resampled, Shifted, View
+
+Value = TypeVar("Value")
+ByEpisode = Mapping[Any, Value | None] | Callable[[Episode], Value | None] | Value
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -43,6 +47,7 @@ class Dataset(Sequence[Episode]):
     skipped: list[Damage]
     splits: list[str]  # of the whole recording
     split_name: str | None  # the one that is open, or "all"; None where there are none
+    _joined_paths: tuple[Path, ...] = ()
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -73,6 +78,11 @@ class Dataset(Sequence[Episode]):
     @property
     def format(self) -> str:
         return self._description.format
+
+    @property
+    def paths(self) -> list[Path]:
+        """`path`, and after `concat` that of each further recording."""
+        return list(dict.fromkeys([self.path, *self._joined_paths]))
 
     @property
     def readers(self) -> list[Reader]:
@@ -311,12 +321,22 @@ class Dataset(Sequence[Episode]):
         """All readable episodes of the recording, untrimmed, whatever was selected. Every file is scanned for it."""
         if self.is_whole:
             return self
-        return Dataset(*self._spans.store.whole(), self.path, True, [], self.splits, "all" if self.splits else None)
+        spans, ids = self._spans.store.whole()
+        return replace(
+            self, _spans=spans, ids=ids, is_whole=True, skipped=[], split_name="all" if self.splits else None
+        )
 
     def select(self, positions: Iterable[int] | Iterable[bool] | slice) -> "Dataset":
         """The episodes at these positions, in this order. A bool for each episode is a mask."""
         chosen = as_positions(positions, len(self))
         return replace(self, ids=[self.ids[n] for n in chosen], _spans=self._spans.take(chosen), is_whole=False)
+
+    def where(self, condition: Callable[[Episode], Any]) -> "Dataset":
+        """The episodes for which `condition(episode)` is true, or those that a mask marks."""
+        answers = [condition(episode) for episode in self] if callable(condition) else condition
+        if not callable(condition) and np.asarray(answers).dtype != bool:
+            raise ConfigError(f"where takes a function of an episode, or a bool for each, not {condition!r:.80}")
+        return self.select([bool(answer) for answer in answers])
 
     def without(self, ids: Iterable[int | str]) -> "Dataset":
         """All episodes but those with these ids, or those that a mask marks."""
@@ -346,6 +366,31 @@ class Dataset(Sequence[Episode]):
             starts[position], stops[position] = kept.start, kept.stop
         return replace(self, _spans=self._spans._replace(starts=starts, stops=stops), is_whole=False)
 
+    def rename(self, names: Mapping[str, str]) -> "Dataset":
+        """A view with new names for cameras, sensors, arrays, labels and joints, from `{old: new}`."""
+        if not isinstance(names, Mapping) or not all(isinstance(name, str) and name for name in chain(*names.items())):
+            raise ConfigError(f"rename takes a dict from old names to new ones, not {names!r:.80}")
+        view = Renamed(self._spans, {str(old): str(new) for old, new in names.items()})
+        view.check()
+        return self._viewed(view) if names else self
+
+    def relabel(
+        self, instructions: ByEpisode[str] | None = None, *, success: ByEpisode[bool] | None = None
+    ) -> "Dataset":
+        """A view in which some episodes have another instruction, or another `metadata["success"]`.
+
+        Each is a dict by episode id, a function of the episode, or one value for all. None leaves an episode as it is.
+        A new instruction holds for all steps, and has no rewordings.
+        """
+        changes: dict[int, dict[str, Any]] = {}
+        for position, text in self._per_episode(instructions).items():
+            if not isinstance(text, str):
+                raise ConfigError(f"the instruction of episode {self.ids[position]} must be a text, not {text!r:.80}")
+            changes[position] = {INSTRUCTION: str(text)}
+        for position, mark in self._per_episode(success).items():
+            changes.setdefault(position, {})["success"] = flag(f"success of episode {self.ids[position]}", mark)
+        return replace(self, _spans=Relabelled.of(self._spans, changes)) if changes else self
+
     def resample(self, fps: float) -> "Dataset":
         """A view at a lower rate, in which each step stands for an interval of the recorded ones.
 
@@ -373,6 +418,18 @@ class Dataset(Sequence[Episode]):
     def _viewed(self, view: View) -> "Dataset":
         return replace(self, _spans=Spans.entire(view))
 
+    def _per_episode(self, values: Any) -> dict[int, Any]:
+        """A `ByEpisode` as values by position."""
+        if values is None:
+            return {}
+        if isinstance(values, Mapping):
+            found = self._by_position(values) if values else {}
+        elif callable(values):
+            found = dict(enumerate(map(values, self)))
+        else:
+            found = dict.fromkeys(range(len(self)), values)
+        return {position: value for position, value in found.items() if value is not None}
+
     def _by_position(self, by_id: Mapping[Any, Any]) -> dict[int, Any]:
         """A dict by the user's episode ids as one by position. An episode may have been selected twice."""
         if any(isinstance(key, bool | np.bool_) for key in by_id):
@@ -392,3 +449,44 @@ class Dataset(Sequence[Episode]):
     @lazy_property
     def _instructions(self) -> Column:
         return Column(self._spans, INSTRUCTION)
+
+
+def concat(datasets: Iterable[Dataset], *, only_shared: bool = False) -> Dataset:
+    """Recordings of one robot, in any formats, as one dataset. Nothing is copied.
+
+    Joints are matched by name. Whatever else differs, such as a rate or a camera, is a DatasetError that names it.
+    Episodes keep their ids unless two would be the same; then each gets its folder's name first, as in `monday/0`.
+
+    Args:
+        only_shared: Leave out the cameras, sensors and rewards that some lack or have in another shape.
+    """
+    is_list = isinstance(datasets, Iterable) and not isinstance(datasets, Dataset | str | Mapping)
+    parts = list(datasets) if is_list else []
+    if not parts or not all(isinstance(part, Dataset) for part in parts):
+        raise ConfigError(f"concat takes a list of datasets as open_dataset gives them, not {datasets!r:.80}")
+    if len(parts) == 1:
+        return parts[0]
+    return join(parts, _short_names([part.path for part in parts]), flag("only_shared", only_shared))
+
+
+def join(parts: Sequence[Dataset], names: Sequence[str], only_shared: bool, folder: Path | None = None) -> Dataset:
+    """`concat` of datasets with these names. Those of one `folder` always have them in their ids."""
+    store = Joined([part._spans for part in parts], names, only_shared, has_long_ids=folder is not None)
+    ids, skipped = [], []
+    every = store.ids([[*part.ids, *(damage.id for damage in part.skipped)] for part in parts])
+    for part, own in zip(parts, every, strict=True):
+        ids += own[: len(part)]
+        skipped += [replace(damage, id=name) for damage, name in zip(part.skipped, own[len(part) :], strict=True)]
+    splits = list(dict.fromkeys(chain(*(part.splits for part in parts))))
+    split = parts[0].split_name if all(part.split_name == parts[0].split_name for part in parts) else "all"
+    is_whole, paths = all(part.is_whole for part in parts), tuple(chain(*(part.paths for part in parts)))
+    return Dataset(Spans.entire(store), ids, folder or parts[0].path, is_whole, skipped, splits, split, paths)
+
+
+def _short_names(paths: Sequence[Path]) -> list[str]:
+    """The last part of each path, or as many as keep them apart. The same path twice gets numbers."""
+    for count in range(1, max(len(path.parts) for path in paths)):
+        names = ["/".join(path.parts[1:][-count:]) for path in paths]
+        if len(set(names)) == len(names):
+            return names
+    return [f"{path.name}.{number}" for number, path in enumerate(paths)]

@@ -1,6 +1,6 @@
 """`open_dataset`: from a path to the episodes that were asked for."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import accumulate, compress
@@ -12,16 +12,17 @@ from ..configs.robot import load_robot
 from ..support.arguments import flag, name_list, one_of
 from ..support.errors import ConfigError, DatasetError
 from ..support.files import PathLike
-from .dataset import Dataset
+from .dataset import Dataset, join
+from .edits import Edits, set_prefix
 from .files import FileTree
-from .formats import find_reader
-from .formats.reader import Damage, DamageError, Part
+from .formats import find_readers
+from .formats.reader import Damage, DamageError, Part, Reader
 from .hub import fetch_episodes, fetch_metadata, is_hub_id
 from .index.index import Index
 from .index.shapes import CommonShapes
 from .recording import Recording
 from .schema.roles import ColumnKeys
-from .selection import ChosenEpisodes
+from .selection import ChosenEpisodes, positions_of
 from .store import Spans
 
 
@@ -37,11 +38,13 @@ def open_dataset(
     state_key: str | Sequence[str] | None = None,
     format: str | None = None,
     mirror: bool | Sequence[str] | None = None,
+    edits: PathLike | Edits | None = None,
 ) -> Dataset:
     """Open a recording in any known format. It is never written to.
 
     Args:
-        path: A folder, one episode's file, or the hub id of a LeRobot set.
+        path: A folder, one episode's file, or the hub id of a LeRobot set. A folder of several LeRobot sets
+            opens as their union.
         robot: A profile's name or YAML file, or "raw" for the numbers as stored.
         split: A split's name, or "all". By default the training split, where files are stored by split.
         episodes: Ids to keep, in this order. Where ids are file names, whole numbers are positions.
@@ -52,17 +55,83 @@ def open_dataset(
         state_key: Likewise for the state.
         format: The format's name, for a folder that holds several.
         mirror: Whether to exchange left and right in frames, or the names of the cameras in whose.
+        edits: An edits file, whose decisions to drop, trim and relabel episodes are applied.
     """
     skip = one_of("on_error", on_error, ("raise", "skip")) == "skip"
     profile = None if robot is None else load_robot(robot)
     keys = ColumnKeys(_column_names("action_key", action_key), _column_names("state_key", state_key))
+    changes = edits if isinstance(edits, Edits) else Edits() if edits is None else Edits.load(edits)
     location = fetch_metadata(str(path)) if is_hub_id(path) else _existing(path)
-    reader = find_reader(FileTree.walk(location), keys, format)
-    chosen = ChosenEpisodes(reader, split, episodes)
-    if is_hub_id(path):
-        reader = fetch_episodes(str(path), reader, chosen.stored_ids())
-        chosen = ChosenEpisodes(reader, split, None if episodes is None else chosen.ids)
+    readers = find_readers(FileTree.walk(location), keys, format)
+    changes.check_ids(readers, location, split)
 
+    def as_recording(index: Index, shapes: CommonShapes) -> Recording:
+        frame_options = {}
+        if swap_red_blue is not None:
+            frame_options["swapped"] = _named_cameras("swap_red_blue", swap_red_blue, shapes.colour_cameras)
+        if mirror is not None:
+            frame_options["mirrored"] = _named_cameras("mirror", mirror, list(shapes.cameras))
+        recording = Recording(index, shapes, profile, frame_options)
+        return _with_usual_robot(recording) if robot is None else recording
+
+    def open_one(reader: Reader, ids: Iterable[int | str] | None, dropped: Collection[str] = ()) -> Dataset:
+        chosen = ChosenEpisodes(reader, split, ids)
+        if dropped:  # they are not even scanned, so their damage does no harm
+            chosen = ChosenEpisodes(reader, split, ids := _kept(chosen.ids, dropped, location))
+        if is_hub_id(path):
+            reader = fetch_episodes(str(path), reader, chosen.stored_ids())
+            chosen = ChosenEpisodes(reader, split, None if ids is None else chosen.ids)
+        return _open(reader, chosen, location, skip, as_recording)
+
+    if len(readers) == 1:
+        return changes.apply(open_one(readers[0], episodes, changes.dropped))
+    return changes.apply(_union(readers, location, split, episodes, changes.dropped, open_one))
+
+
+def _union(
+    readers: list[Reader],
+    folder: Path,
+    split: str | None,
+    episodes: Iterable[int | str] | None,
+    dropped: Collection[str],
+    open_one: Callable[[Reader, list[str] | None], Dataset],
+) -> Dataset:
+    """The LeRobot sets in a folder as one dataset, with ids such as `monday/0`."""
+    prefixes = {reader: set_prefix(reader, folder) for reader in readers if reader.parts()}
+    own_ids = {reader: ChosenEpisodes(reader, split, None).ids for reader in prefixes}
+    every = [prefixes[reader] + name for reader, ids in own_ids.items() for name in ids]
+    wanted = every if episodes is None else [every[position] for position in positions_of(every, episodes, folder)]
+    wanted = _kept(wanted, dropped, folder)
+    parts, names, is_wanted = [], [], set(wanted)
+    for reader, ids in own_ids.items():
+        if chosen := [name for name in ids if prefixes[reader] + name in is_wanted]:
+            parts.append(open_one(reader, None if chosen == ids else chosen))
+            names.append(prefixes[reader].removesuffix("/"))
+    try:
+        union = join(parts, names, only_shared=False, folder=folder)
+    except DatasetError as error:
+        raise DatasetError(f"{folder} holds several recordings; open one of them, since {error}") from None
+    if wanted == every:
+        return union
+    positions = {name: position for position, name in enumerate(union.ids)}
+    return union.select([positions[name] for name in wanted if name in positions])
+
+
+def _kept(ids: list[str], dropped: Collection[str], location: Path) -> list[str]:
+    gone = set(dropped)
+    if kept := [name for name in ids if name not in gone]:
+        return kept
+    raise DatasetError(f"{location}: " + ("the edits keep none of these episodes" if ids else "it has no episodes"))
+
+
+def _open(
+    reader: Reader,
+    chosen: ChosenEpisodes,
+    location: Path,
+    skip: bool,
+    as_recording: Callable[[Index, CommonShapes], Recording],
+) -> Dataset:
+    """Scan the chosen episodes of one recording, and sort out those that cannot be used."""
     index = Index(reader, chosen.parts, None if skip else _is_among(chosen))
     is_readable = index.rows["steps"][chosen.rows] > 0
     damage = {n: index.damage[chosen.rows[n]] for n in np.flatnonzero(~is_readable).tolist()}
@@ -70,13 +139,7 @@ def open_dataset(
     if not is_readable.any():
         raise _nothing_readable(location, list(skipped.values()))
     shapes = CommonShapes(index, chosen.rows[is_readable])
-    frame_options = {}
-    if swap_red_blue is not None:
-        frame_options["swapped"] = _named_cameras("swap_red_blue", swap_red_blue, shapes.colour_cameras)
-    if mirror is not None:
-        frame_options["mirrored"] = _named_cameras("mirror", mirror, list(shapes.cameras))
-    recording = Recording(index, shapes, profile, frame_options)
-    recording = _with_usual_robot(recording) if robot is None else recording
+    recording = as_recording(index, shapes)
 
     for position, reason in _unfit(recording, chosen.rows, is_readable, skip).items():
         skipped[position] = Damage(chosen.ids[position], reason)

@@ -40,7 +40,8 @@ class ChosenEpisodes:
             self.split = self._spelled(split)
             chosen = self._in_split(everything, self.split)
         self.ids = [self._stored_ids[number] for number in chosen]
-        if len(stored) > 1 and len(set(self.ids)) < len(chosen):  # each split counts from 0
+        self.ids_depend_on_split = len(stored) > 1 and len(set(self._stored_ids)) < len(self._stored_ids)
+        if self.ids_depend_on_split and len(set(self.ids)) < len(chosen):  # each split counts from 0
             self.ids = [f"{self._stored_splits[number]}/{self._stored_ids[number]}" for number in chosen]
         if episodes is not None:
             positions = positions_of(self.ids, episodes, self._root)

@@ -4,19 +4,20 @@
 which name of the source stand behind its own, and how values are made from those that are read.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
+from ..actions.quantities import Quantities
 from ..configs.robot import RobotProfile
-from ..support.errors import ConfigError, listed, option
+from ..support.errors import ConfigError, listed, option, unknown
 from ..support.lazy import lazy_property
 from .containers.tracks import Track
 from .formats.reader import Reader
-from .index.checking import ACTION, CAMERA, LABEL, REWARD
+from .index.checking import ACTION, CAMERA, LABEL, OBSERVATION, REWARD
 from .schema.endings import OUTCOME_FLAGS
 from .schema.numbers import DatasetSchema
 from .store import INSTRUCTION, ColumnReader, Description, EpisodeOrigin, EpisodeStore, Spans
@@ -340,3 +341,103 @@ class Shifted(_Retimed):
         if name == ACTION:
             return read(rows, steps + max(self._offset, 0))
         return super().values(name, source, read, rows, steps)
+
+
+class Relabelled(View):
+    """With the `changes` of some episodes, by row."""
+
+    def __init__(self, source: Spans, changes: Mapping[int, Mapping[str, Any]]) -> None:
+        super().__init__(source)
+        self._changes, self._instructions = changes, np.full(len(self.steps), None, object)
+        for row, changed in changes.items():
+            if INSTRUCTION in changed:
+                self._instructions[row], self.has_instruction[row] = changed[INSTRUCTION], bool(changed[INSTRUCTION])
+
+    @classmethod
+    def of(cls, spans: Spans, changes: Mapping[int, Mapping[str, Any]]) -> Spans:
+        """Spans with changes by position. Changes to changes are merged, so a loop of them builds no tower of views."""
+        if not isinstance(earlier := spans.store, Relabelled) or len(np.unique(spans.rows)) < len(spans.rows):
+            return Spans.entire(cls(spans, changes))
+        merged = {int(spans.rows[n]): {**earlier.changes(int(spans.rows[n])), **each} for n, each in changes.items()}
+        return spans._replace(store=cls(earlier.sources[0], {**earlier._changes, **merged}))
+
+    def over(self, *sources: Spans) -> View:
+        return Relabelled(sources[0], self._changes)
+
+    def whole(self) -> tuple[Spans, list[str]]:
+        return self.sources[0].store.whole()
+
+    def changes(self, row: int) -> Mapping[str, Any]:
+        return self._changes.get(row, {})
+
+    def values(self, name: str, source: int, read: Read, rows: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        values = read(rows, steps)
+        if name != INSTRUCTION:
+            return values
+        own = self._instructions[rows, None][..., 0]  # an array, also for one row
+        return np.where(own == np.array(None), values, own)
+
+
+class Renamed(View):
+    """With new `names` for cameras, sensors, arrays, labels and joints. A name changes wherever it occurs."""
+
+    def __init__(self, source: Spans, names: Mapping[str, str]) -> None:
+        super().__init__(source)
+        self.names = names
+
+    def check(self) -> None:
+        """Refuse names that are not there, and those that would no longer be told apart."""
+        source, lacking = self.sources[0].store.description, self.sources[0].store.lacking(self.sources[0].rows)
+        observed = [*{*source.cameras, *source.unrecorded_cameras, *lacking}, *source.sensors, *source.arrays]
+        kinds = observed, source.labels, source.action_names, source.state_names
+        for old, new in self.names.items():
+            if "state" in (old, new):
+                raise ConfigError(f"rename cannot change which sensor is the state; {option('state_key')} does")
+            if not any(old in names for names in kinds):
+                raise ConfigError(f"rename: {unknown('name', old, [name for names in kinds for name in names])}")
+            if any(old in names and len({*self._new(names)}) < len({*names}) for names in kinds):
+                raise ConfigError(f"rename: {new!r} would be the name of {old!r} and of another")
+
+    def over(self, *sources: Spans) -> View:
+        return Renamed(sources[0], self.names)
+
+    def shown_name(self, name: str) -> str:
+        kind, slash, own = name.partition("/")
+        return kind + slash + self.names.get(own, own)
+
+    def source_name(self, name: str) -> str:
+        return self._source_names.get(name, name)
+
+    @lazy_property
+    def description(self) -> Description:
+        source = self.sources[0].store.description
+        lists = ("action_names", "state_names", "depth_cameras", "unrecorded_cameras", "arrays", "labels")
+        changed: dict[str, Any] = {field: self._new(getattr(source, field)) for field in lists}
+        for field, shapes in (("sensors", source.sensors), ("cameras", source.cameras)):
+            changed[field] = dict(zip(self._new(shapes), shapes.values(), strict=True))
+        return replace(
+            source, dtypes={self.shown_name(name): dtype for name, dtype in source.dtypes.items()}, **changed
+        )
+
+    @lazy_property
+    def schema(self) -> DatasetSchema:
+        source, names = self.sources[0].store.schema, self.description
+        roles = {role: own if role == "reward" else self._new(own) for role, own in source.roles.items()}
+        action, state = named(source.action, names.action_names), named(source.state, names.state_names)
+        return replace(source, action=action, state=state, roles=roles)
+
+    @lazy_property
+    def _source_names(self) -> dict[str, str]:
+        """Only of what is there, since a joint's new name may be a camera's old one."""
+        source, spans = self.sources[0].store.description, self.sources[0]
+        cameras = [*source.cameras, *source.unrecorded_cameras, *spans.store.lacking(spans.rows)]
+        kinds = {CAMERA: cameras, OBSERVATION: source.sensors, LABEL: source.labels}
+        return {self.shown_name(kind + name): kind + name for kind, names in kinds.items() for name in names}
+
+    def _new(self, names: Iterable[str]) -> list[str]:
+        return [self.names.get(name, name) for name in names]
+
+
+def named(quantities: Quantities, names: Sequence[str]) -> Quantities:
+    """The same quantities under these names."""
+    return replace(quantities, columns=tuple(replace(q, name=name) for q, name in zip(quantities, names, strict=True)))

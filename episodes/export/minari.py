@@ -82,7 +82,7 @@ def _target(minari: Any, dataset: Dataset, dataset_id: str, root: PathLike | Non
     except (ValueError, TypeError):
         raise ConfigError(f"a Minari id looks like name-v0 or group/name-v0, not {dataset_id!r}") from None
     home = minari.storage.get_dataset_path() if root is None else as_path("root", root)
-    return check_new_folder(Path(home, dataset_id), dataset.path)
+    return check_new_folder(Path(home, dataset_id), *dataset.paths)
 
 
 def _new_storage(

@@ -25,12 +25,14 @@ def cameras_to_write(dataset: Dataset, cameras: Sequence[str] | None) -> list[st
     return dataset.choose_cameras([*dataset.cameras, *dataset.depth_cameras] if cameras is None else cameras)
 
 
-def check_new_folder(folder: PathLike, source: Path) -> Path:
-    """Where `folder` really is. It must be absent or empty, and outside the recording at `source`."""
+def check_new_folder(folder: PathLike, *sources: Path) -> Path:
+    """Where `folder` really is. It must be absent or empty, and outside the recordings at `sources`."""
     given = as_path("folder", folder).absolute()
     target = given.resolve()
-    if any(place.resolve().is_relative_to(source) for place in (given, *Path(os.path.normpath(given)).parents)):
-        raise ConfigError(f"{given} lies inside the recording {source}, which is never written to")
+    places = [place.resolve() for place in (given, *Path(os.path.normpath(given)).parents)]
+    for source in sources:
+        if any(place.is_relative_to(source) for place in places):
+            raise ConfigError(f"{given} lies inside the recording {source}, which is never written to")
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise FileExistsError(f"{given} exists already; choose another name, or remove it")
     return target

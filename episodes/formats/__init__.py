@@ -2,7 +2,7 @@
 
 from ...support.arguments import one_of
 from ...support.errors import DatasetError, listed, option
-from ..files import FileTree, reading
+from ..files import FileTree, natural_order, reading
 from ..schema.roles import ColumnKeys
 from .agilex import AgileX
 from .aloha import Aloha
@@ -32,8 +32,8 @@ def register_format(reader: type[Reader]) -> type[Reader]:
     return reader
 
 
-def find_reader(tree: FileTree, keys: ColumnKeys, name: str | None = None) -> Reader:
-    """The reader for the one recording in `tree`."""
+def find_readers(tree: FileTree, keys: ColumnKeys, name: str | None = None) -> list[Reader]:
+    """The reader for the one recording in `tree`, or one for each of the LeRobot sets in its subfolders."""
     names = [reader.name for reader in READERS]
     candidates = READERS if name is None else [READERS[names.index(one_of("format", name, names))]]
     found: list[tuple[type[Reader], str]] = []
@@ -48,11 +48,13 @@ def find_reader(tree: FileTree, keys: ColumnKeys, name: str | None = None) -> Re
             f"{tree.root}: found no recording among its {len(tree.files)} files ({listed(tree.files[:5])}). "
             f"Formats looked for: {listed(reader.name for reader in candidates)}"
         )
-    if len(found) > 1:
+    if len(found) > 1 and not all(reader is LeRobot and folder for reader, folder in found):
         recordings = listed(f"{folder or './'} ({reader.name})" for reader, folder in found)
         raise DatasetError(
             f"{tree.root} holds several recordings; open one of them, or name its {option('format')}: {recordings}"
         )
-    reader, folder = found[0]
-    with reading(tree.path(folder).removesuffix("/")):
-        return reader(tree.below(folder), keys)
+    readers = []
+    for reader, folder in sorted(found, key=lambda each: natural_order(each[1])):
+        with reading(tree.path(folder).removesuffix("/")):
+            readers.append(reader(tree.below(folder), keys))
+    return readers

@@ -32,7 +32,11 @@ def policy():
         },
         output_features={"action": PolicyFeature(FeatureType.ACTION, (2,))},
         normalization_mapping=dict.fromkeys(["VISUAL", "STATE", "ACTION"], NormalizationMode.IDENTITY),
-        horizon=8, n_action_steps=4, n_obs_steps=2, down_dims=(16, 32), crop_shape=None,
+        horizon=8,
+        n_action_steps=4,
+        n_obs_steps=2,
+        down_dims=(16, 32),
+        crop_shape=None,
         pretrained_backbone_weights=None,
         device="cpu",
     )

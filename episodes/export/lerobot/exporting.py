@@ -72,7 +72,7 @@ def export_lerobot(
     lossless, encodes_all = None if lossless is None else flag("lossless", lossless), (codec, crf) != (None, None)
     if lossless and encodes_all:
         raise ConfigError(f"{option('lossless')} encodes no video, and takes no {option('codec')} or {option('crf')}")
-    target = check_new_folder(folder, dataset.path)
+    target = check_new_folder(folder, *dataset.paths)
     if not len(dataset):
         raise DatasetError(f"{dataset.path}: no episode is chosen, so there is nothing to export")
     export = Export(dataset, version, rate, is_rate_known=bool(fps or dataset.fps))
