@@ -44,15 +44,12 @@ class VectorSteps:
     rewards: np.ndarray
     terminated: np.ndarray
     truncated: np.ndarray
+    ended: np.ndarray
     stepped: np.ndarray
     began: np.ndarray
     infos: Any
     _space: Space = field(repr=False)
     _rows: np.ndarray | None = field(default=None, repr=False)  # each env's row, where only some envs have one
-
-    @property
-    def ended(self) -> np.ndarray:
-        return self.terminated | self.truncated
 
     def observation(self, env: int) -> Any:
         """What the action of an env that `stepped` led to. None if that was a final one, and the env does not tell."""
@@ -109,9 +106,9 @@ class StepReader:
         # After a reset of some envs, ALE and EnvPool give the rows of only those.
         is_partial = isinstance(infos, Mapping) and len(infos.get("env_id", began)) < count
         rows = began.cumsum() - 1 if is_partial else None
-        terminated, truncated, stepped = np.zeros((3, count), bool)
+        terminated, truncated, ended, stepped = np.zeros((4, count), bool)
         batch, rewards = to_numpy(observations), np.zeros(count)
-        return VectorSteps(batch, rewards, terminated, truncated, stepped, began, infos, self._space, rows)
+        return VectorSteps(batch, rewards, terminated, truncated, ended, stepped, began, infos, self._space, rows)
 
     def after_step(self, observations: Any, rewards: Any, terminated: Any, truncated: Any, infos: Any) -> VectorSteps:
         rewards = np.asarray(to_numpy(rewards), float)
@@ -123,15 +120,18 @@ class StepReader:
         terminated, truncated = np.asarray(to_numpy(terminated), bool), np.asarray(to_numpy(truncated), bool)
         if isinstance(infos, Mapping) and not infos.keys().isdisjoint(FINAL_OBSERVATION_KEYS):
             self.mode = AutoresetMode.SAME_STEP  # whatever its metadata says
-        stepped, began = ~self.awaits_reset, self.awaits_reset
+        stepped = ~self.awaits_reset
         if self.mode is AutoresetMode.SAME_STEP:
-            began = terminated | truncated
+            began = ended = terminated | truncated
         else:
             rewards, terminated, truncated = np.where(stepped, rewards, 0), terminated & stepped, truncated & stepped
-            self.awaits_reset = terminated | truncated
-            if self.mode is AutoresetMode.DISABLED:  # an env that steps on past its end
-                self.awaits_reset, began = self.awaits_reset | began, np.zeros_like(began)
-        return VectorSteps(to_numpy(observations), rewards, terminated, truncated, stepped, began, infos, self._space)
+            ended = terminated | truncated
+            if self.mode is AutoresetMode.NEXT_STEP:
+                began, self.awaits_reset = self.awaits_reset, ended
+            else:  # an env may step on past its end
+                began, self.awaits_reset = np.zeros_like(ended), self.awaits_reset | ended
+        batch = to_numpy(observations)
+        return VectorSteps(batch, rewards, terminated, truncated, ended, stepped, began, infos, self._space)
 
     def like_env(self, arrays: Any) -> Any:
         """Arrays, such as actions, as tensors on the env's device if its observations were; else as they are."""
