@@ -25,6 +25,7 @@ TASKS = ("HalfCheetah", "Hopper", "Walker2d", "Ant", "Humanoid")
 NUM_ENVS = 16
 TURNS = 10
 STEPS_A_TURN = 25
+LONG_TURNS = (3, 400)  # where a step is quick: threads need time to spread over the cores
 TARGET = 1.1
 DEFAULTS = ("EnvPool", "ALE's vector env")
 MATCHED = tuple(f"{name}, matched" for name in DEFAULTS)
@@ -118,7 +119,7 @@ def task_speeds(task):
     for envs in contenders.values():
         envs.reset()
     space = contenders[SB3].action_space
-    actions = np.random.default_rng(0).uniform(space.low, space.high, (TURNS, 2 * STEPS_A_TURN, NUM_ENVS, *space.shape))
+    actions = np.random.default_rng(0).uniform(space.low, space.high, (*LONG_TURNS, NUM_ENVS, *space.shape))
     speeds = race(contenders, actions.astype(np.float32), play_in_lockstep)
     for envs in contenders.values():
         envs.close()
@@ -147,7 +148,7 @@ def against_native_cartpoles(num_envs=256):
     }
     for envs in contenders.values():
         envs.reset()
-    actions = np.random.default_rng(0).integers(2, size=(TURNS, 2 * STEPS_A_TURN, num_envs))
+    actions = np.random.default_rng(0).integers(2, size=(*LONG_TURNS, num_envs))
     speeds = race(contenders, actions, play_in_lockstep)
     for envs in contenders.values():
         envs.close()

@@ -14,7 +14,7 @@ from ..frames.rates import checked_fps
 from ..support.arguments import as_path
 from ..support.errors import ConfigError
 from ..support.files import PathLike
-from .parts.base import Info, Reset, Step, Wrapper, WrapperTraits, rendered
+from .parts.base import Info, Reset, Step, Wrapper, WrapperTraits, close_env, rendered
 
 
 class RecordVideo(Wrapper):
@@ -79,7 +79,7 @@ class RecordVideo(Wrapper):
         try:
             self._finish()
         finally:
-            self.env.close()
+            close_env(self.env)
 
     def get_snapshot(self) -> None:
         """Files are not rewound."""

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import accumulate, chain, repeat
+from itertools import accumulate, chain, compress, repeat
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,9 @@ _MISFITS = (ValueError, TypeError, LookupError)
 Column = np.ndarray | tuple[Any, ...]
 Form = tuple[str, tuple[int, ...], bool]  # of an info's value: dtype, shape, and whether it is Python's own number
 PackedInfos = dict[Any, tuple[bytes, Form | None, Any]]  # by key: who gave it, the form, and the bytes or the values
-_SCALAR_FORMS: dict[type, Form] = {
+_DICTS: Form = ("dict", (), False)  # they are packed in turn
+_FORMS: dict[type, Form] = {
+    dict: _DICTS,
     **{np.dtype(code).type: (code, (), False) for code in "?bBhHiIlLefd"},
     **{kind: (np.dtype(kind).char, (), True) for kind in (bool, int, float)},
 }
@@ -149,21 +151,33 @@ def pack_infos(infos: Sequence[dict[Any, Any]]) -> PackedInfos:
     packed: PackedInfos = {}
     for key, values, given in _by_key(infos):
         form = None if key == "final_obs" else _common_form(values)
-        packed[key] = given, form, np.array(values).tobytes() if form else values
+        if form is _DICTS:
+            packed[key] = given, form, (pack_infos(values), len(values))
+        else:
+            packed[key] = given, form, np.array(values).tobytes() if form else values
     return packed
 
 
-def join_infos(parts: Sequence[PackedInfos], counts: Sequence[int]) -> dict[Any, Any]:
-    """What `batch_infos` gives, from the packed infos of workers that have `counts` envs."""
+def join_infos(parts: Sequence[PackedInfos], counts: Sequence[int], within: np.ndarray | None = None) -> dict[Any, Any]:
+    """What `batch_infos` gives, from the packed infos of workers that have `counts` envs.
+
+    For the dicts under a key, `within` is the mask of the envs that gave one.
+    """
     batch: dict[Any, Any] = {}
     for key in dict.fromkeys(chain.from_iterable(parts)):
-        entries = [part.get(key) or (bytes(count), None, ()) for part, count in zip(parts, counts, strict=True)]
-        given, forms, contents = zip(*entries, strict=True)
+        given = [part[key][0] if key in part else bytes(count) for part, count in zip(parts, counts, strict=True)]
         mask = np.frombuffer(bytearray().join(given), bool)
-        if forms[0] and forms.count(forms[0]) == len(forms):
-            column = _spread(_unpacked(forms[0], bytearray().join(contents)), mask)
-        else:
+        if within is not None:
+            mask = _spread(mask, within)
+        _, forms, contents = zip(*[part[key] for part in parts if key in part], strict=True)
+        column: Any
+        if forms[0] is None or forms.count(forms[0]) < len(forms):
             column = _column(key, list(chain.from_iterable(map(_values, forms, contents))), mask)
+        elif forms[0] == _DICTS:
+            dicts, sizes = zip(*contents, strict=True)
+            column = join_infos(dicts, sizes, mask)
+        else:
+            column = _spread(_unpacked(forms[0], bytearray().join(contents)), mask)
         batch[key], batch[f"_{key}"] = column, mask
     return batch
 
@@ -186,7 +200,7 @@ def _common_form(values: Sequence[Any]) -> Form | None:
     if others or (kind is int and not -(2**63) <= min(values) <= max(values) < 2**63):
         return None
     if kind is not np.ndarray:
-        return _SCALAR_FORMS.get(kind)
+        return _FORMS.get(kind)
     (dtype, shape), *other_forms = {(value.dtype, value.shape) for value in values}
     is_plain = dtype.kind in "biuf" and dtype.isnative and shape and all(shape)
     return (dtype.char, shape, False) if is_plain and not other_forms else None
@@ -200,6 +214,13 @@ def _unpacked(form: Form, data: bytearray) -> np.ndarray:
 def _values(form: Form | None, content: Any) -> Iterable[Any]:
     if form is None:
         return content
+    if form == _DICTS:
+        packed, count = content
+        dicts: list[dict[Any, Any]] = [{} for _ in range(count)]
+        for key, (given, *entry) in packed.items():
+            for info, value in zip(compress(dicts, given), _values(*entry), strict=True):
+                info[key] = value
+        return dicts
     array = _unpacked(form, bytearray(content))
     return array.tolist() if form[2] else array
 

@@ -16,6 +16,7 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces.utils import is_space_dtype_shape_equiv
 
 from ...support.errors import ConfigError
+from ...wrappers.parts.base import close_env
 from ...wrappers.parts.snapshots import restore, snapshot
 from .batching import ObservationLayout, batch_infos
 
@@ -166,7 +167,7 @@ class EnvGroup:
         """Close every env, even if one of them raises."""
         with ExitStack() as closing:
             while self.envs:
-                closing.callback(self.envs.pop().close)
+                closing.callback(close_env, self.envs.pop())
 
 
 def call_attribute(name: str, args: Sequence[Any], kwargs: Mapping[str, Any], env: gymnasium.Env) -> Any:

@@ -5,6 +5,7 @@ env is made of. An unknown one goes to workers: a slow env gains a factor there,
 """
 
 import inspect
+import io
 import multiprocessing
 import os
 import pickle
@@ -23,6 +24,7 @@ from gymnasium.vector import AutoresetMode
 from ...support.arguments import flag, one_of, whole_number
 from ...support.errors import ConfigError, listed, unknown
 from ...support.process import usable_cores
+from ...wrappers.parts.copies import set_attributes
 from ...wrappers.parts.foreign_state import CLASSIC_CONTROL
 from ...wrappers.parts.layers import declared_traits, layers
 from ..config import VECTOR_KEYS
@@ -30,6 +32,7 @@ from ..factory import make, wrap_ready_made, wrap_vector_env
 from ..recipe import layers_of, resolve, settings_for
 from ..registration import REPLAY_ENVS
 from ..replay import ReplayEnv
+from .batching import ARRAY_SPACES
 from .group import APPLY, EnvFunction, EnvGroup, ObservationMode
 from .pool import WorkerPool
 from .vector_env import VectorEnv
@@ -254,8 +257,27 @@ def fetch_if_quicker_here(pool: WorkerPool, num_envs: int) -> Sequence[gymnasium
     ids, orders = range(num_envs), [APPLY] * num_envs
     if all(pool.run(ids, orders, [partial(is_quicker_here, num_envs=num_envs)] * num_envs)):
         with suppress(Exception):  # a wrapper was given something that cannot move
-            return [pickle.loads(env) for env in pool.run(ids, orders, [dumps] * num_envs)]
+            return [pickle.loads(env) for env in pool.run(ids, orders, [_pickled] * num_envs)]
     return []
+
+
+class _EnvPickler(pickle.Pickler):
+    """Has attributes set one by one. Once pickle has filled an object's `__dict__`, CartPole steps a sixth slower."""
+
+    def reducer_override(self, value: Any) -> Any:
+        is_plain_env = isinstance(value, gymnasium.Env) and not hasattr(type(value), "__setstate__")
+        if is_plain_env or type(value) in ARRAY_SPACES:
+            return *value.__reduce_ex__(pickle.HIGHEST_PROTOCOL)[:3], None, None, set_attributes
+        return NotImplemented
+
+
+def _pickled(env: gymnasium.Env) -> bytes:
+    file = io.BytesIO()
+    try:
+        _EnvPickler(file, pickle.HIGHEST_PROTOCOL).dump(env)
+    except (pickle.PicklingError, AttributeError):  # it holds a lambda
+        return dumps(env)
+    return file.getvalue()
 
 
 def _arguments_that_reuse(replay: Any) -> dict[str, Any]:

@@ -34,12 +34,18 @@ class CopiesWholeStack:
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        if simulator := vars(self).pop("_simulator", None):
+        set_attributes(self, {name: value for name, value in state.items() if name != "_simulator"})
+        if simulator := state.get("_simulator"):
             bare = self.env.unwrapped
             bare.spec, saved = simulator
             if saved is not None:
                 restore(bare, saved)
+
+
+def set_attributes(target: Any, state: dict[str, Any]) -> None:
+    """Python reads attributes faster if they were set this way, and not through `__dict__`."""
+    for name, value in state.items():
+        object.__setattr__(target, name, value)
 
 
 def needs_help_to_copy(bare: gymnasium.Env) -> bool:

@@ -62,10 +62,11 @@ def test_large_seeds_are_not_rounded():
 def test_a_step_gives_the_same_infos_with_and_without_workers():
     draw = np.random.default_rng(0)
     kinds = [1, 2**63, 0.5, True, np.True_, np.float32(2), np.float64(3), np.int8(4), "a", None, {"r": np.float32(1)}]
+    kinds += [{}, {"r": 2, "game": {"l": np.ones(2)}}, {"game": 1}]
     kinds += [np.ones(2), np.ones(3), np.ones(2, np.int16), np.ones(()), np.ones(0), np.ones(2, ">f4")]
     here, there = (make_vec(Scripted, 5, workers=workers) for workers in (0, 2))
     with there:
-        for _ in range(300):
+        for _ in range(600):
             few = [kinds[index] for index in draw.integers(len(kinds), size=draw.integers(1, 3))]
             infos = [{key: few[draw.integers(len(few))] for key in "ab" if draw.random() < 0.9} for _ in range(5)]
             for envs in (here, there):
