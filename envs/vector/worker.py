@@ -47,7 +47,7 @@ MORE_TO_SEND = -1  # set while other workers still await their requests
 IS_AT_WORK = -2  # set while worker 0 carries out an order; the other workers' bytes come before it
 
 _ORPHAN_SECONDS = 3
-_AWAKE_SECONDS = 500e-6
+_AWAKE_SECONDS = 0.001
 
 
 class WorkerError(RuntimeError):
