@@ -189,9 +189,8 @@ class Pairing:
         self._loose_misfit = 1 - np.median([correlation(commands[rows], before[rows]) ** 2 for rows in groups], axis=0)
         self._with_change = correlation(commands, changes) * (len(at) >= _FEWEST_STEPS)
         tells_the_change = 1 - self._with_change**2 < 0.9 * (1 - correlation(commands, before + changes) ** 2)
-        is_zero_nearer = (
-            errors > np.median([np.square(commands[rows]).mean(axis=0) for rows in groups], axis=0)[:, None]
-        )
+        sizes = np.median([np.square(commands[rows]).mean(axis=0) for rows in groups], axis=0)[:, None]
+        is_zero_nearer, self._is_near = errors > sizes, errors < 0.01 * sizes
         self._is_move = (np.abs(self._with_change) > _FOLLOWS) & tells_the_change & is_zero_nearer
         may_be_target = action.of_kind("target")[:, None] | (action.of_kind(None)[:, None] & ~self._is_move)
         is_stated = action.of_kind("target")[:, None] & (np.array(action.names)[:, None] == np.array(state.names))
@@ -204,7 +203,7 @@ class Pairing:
             # With its sign reversed, a joint may look like its mirror image on the other arm. It keeps its place.
             is_worse = self._loose_misfit >= self._loose_misfit.diagonal()[:, None]
             misfit = np.where(is_worse & in_place[:, None] & ~np.eye(len(misfit), dtype=bool), np.inf, misfit)
-        return self._paired(misfit)
+        return self._extended(self._paired(misfit))
 
     def on_other_scales(self) -> dict[int, int]:
         """Further pairs, whose state has another scale, offset or sign.
@@ -241,7 +240,9 @@ class Pairing:
         matched = _best_pairs(misfit)
         unsettled = np.flatnonzero(self._action.of_kind("target", None)).tolist()
         moving = {joint for joint in unsettled if self._spread[joint]} or set(unsettled)
-        if 2 * len(moving & {*found, *matched}) >= len(moving):  # a lone match, such as a gripper, says little
+        in_line = Counter(k - j for j, k in matched.items() if j in moving and self._misfit[j, k] < _PLAIN_MATCH)
+        # A lone match, such as a gripper, says little.
+        if 2 * len(moving & {*found, *matched}) >= len(moving) or max(in_line.values(), default=0) > 2:
             found |= matched
         in_order = {joint for joint, column in found.items() if joint == column}
         if misfit.shape[0] == misfit.shape[1] and 2 * len(moving & in_order) > len(moving):
@@ -249,6 +250,22 @@ class Pairing:
             free = {*range(len(misfit))} - {*found, *found.values()}
             found |= {joint: joint for joint in free if not self._is_barred[joint, joint]}
         return found
+
+    def _extended(self, pairs: dict[int, int]) -> dict[int, int]:
+        """With the next joints of a run of pairs that are held almost still, as the angles of a hand often are.
+
+        Such a joint misses its target by more than it moves. It is still near it, or lies between two that are.
+        """
+        joints, columns = self._is_near.shape
+        for joint in range(2, joints):
+            if joint in pairs or pairs.get(joint - 2, -2) + 1 != pairs.get(joint - 1):
+                continue
+            run = [(joint + n, pairs[joint - 1] + 1 + n) for n in range(2)]
+            run = [(j, k) for j, k in run if j < joints and k < columns and not self._is_barred[j, k]]
+            is_free = bool(run) and run[0][0] == joint and run[0][1] not in pairs.values()
+            if is_free and any(self._is_near[j, k] for j, k in run):
+                pairs[joint] = run[0][1]
+        return pairs
 
     def _squared_errors(self, actions: np.ndarray, states: np.ndarray) -> np.ndarray:
         """The mean squared error of taking each state column for each joint, the short way round."""

@@ -117,8 +117,8 @@ class Recording(EpisodeStore):
     def schema(self) -> DatasetSchema:
         shapes, declared = self.shapes, self.index.reader.declared_groups
         actions, states = self._sample()
-        action = Findings(self.action_names, actions, shapes.action_groups, declared("action"))
-        state = Findings(self.state_names, states, shapes.state_groups, declared("state"))
+        action = Findings(self.action_names, shapes.action_names, actions, shapes.action_groups, declared("action"))
+        state = Findings(self.state_names, shapes.state_names, states, shapes.state_groups, declared("state"))
         roles = {
             "sensors": list(shapes.sensors),
             "cameras": list(shapes.colour_cameras),

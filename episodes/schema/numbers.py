@@ -75,6 +75,7 @@ class Findings:
     """The facts about one vector so far. The first source to state a fact settles it.
 
     Args:
+        stored_names: The names in the files, which a profile's `joints` may have replaced.
         episodes: A sample, each of shape (steps, columns).
         groups: Named sets of columns.
         declared: For each group, its entry in GR00T's modality.json.
@@ -83,6 +84,7 @@ class Findings:
     def __init__(
         self,
         names: Sequence[str],
+        stored_names: Sequence[str],
         episodes: Sequence[np.ndarray],
         groups: Mapping[str, list[int]],
         declared: Mapping[str, Mapping[str, Any]],
@@ -90,6 +92,7 @@ class Findings:
         self.names, self.steps, self.groups = list(names), Steps(episodes), groups
         self.declared = {name: entry for name, entry in declared.items() if name in groups}
         self.words = [words_of(name) for name in names]
+        self.stored_names = [*stored_names, *names[len(stored_names) :]]
         self.facts: list[dict[str, Any]] = [{} for _ in names]
         self.known: list[dict[str, str]] = [{} for _ in names]
         self.rotations: list[Rotation] = []
@@ -208,7 +211,8 @@ def _position_beside(vector: Findings, rotation: str) -> tuple[int, ...]:
 
 def _from_names(vector: Findings, is_action: bool) -> None:
     for column, words in enumerate(vector.words):
-        if (kind := _named_kind(words)) and (is_action or kind != "move"):
+        kind = _named_kind(words) or _named_kind(words_of(vector.stored_names[column]))
+        if kind and (is_action or kind != "move"):
             vector.settle([column], "kind", kind, "names")
     for first in range(len(vector.names) - 2):
         triple = tuple(range(first, first + 3))
@@ -254,9 +258,17 @@ def _rotations_from_data(vector: Findings) -> None:
 
 def _pair(action: Findings, state: Findings, fps: float | None) -> None:
     """Which state column answers each action column, and so whether the action is a target, a move or a velocity."""
-    pairing = evidence.Pairing(action.steps, state.steps, action.quantities(), state.quantities())
+    # A profile that renames only the action's joints must not part them from the state's columns of the same name.
+    in_state = dict(zip(state.stored_names, state.names, strict=True))
+    names = [
+        own if own in state.names else in_state.get(stored, own)
+        for own, stored in zip(action.names, action.stored_names, strict=True)
+    ]
+    known = action.quantities()
+    known = replace(known, columns=tuple(replace(each, name=name) for each, name in zip(known, names, strict=True)))
+    pairing = evidence.Pairing(action.steps, state.steps, known, state.quantities())
     for joint, column in _with_whole_rotations(pairing.positions(), action, state).items():
-        source = "names" if action.names[joint] == state.names[column] else "data"
+        source = "names" if names[joint] == state.names[column] else "data"
         for fact, value in (("position", column), ("follower", column), ("kind", "target")):
             action.settle([joint], fact, value, source)
     for joint, column in pairing.on_other_scales().items():
@@ -266,9 +278,9 @@ def _pair(action: Findings, state: Findings, fps: float | None) -> None:
         if action.facts[joint].get("kind") != "target" and not action.facts[joint].get("gripper"):
             action.settle([joint], "follower", column, "data")
             action.settle([joint], "kind", kind, "data")
-    for facts, known in zip(action.facts, action.known, strict=True):
+    for facts, sources in zip(action.facts, action.known, strict=True):
         if "follower" in facts:
-            state.settle([facts["follower"]], "kind", "position", known["follower"])
+            state.settle([facts["follower"]], "kind", "position", sources["follower"])
 
 
 def _with_whole_rotations(pairs: dict[int, int], action: Findings, state: Findings) -> dict[int, int]:

@@ -201,3 +201,14 @@ def test_a_real_set_with_every_kind_of_action(samples):
         assert column.position == (state.names.index(column.name) if column.name in state.names else None)
     assert not action.poses
     assert np.abs(np.diff(action.continuous(ds[0].actions), axis=0))[:, ~action.grippers].max() < 0.03
+
+
+@pytest.mark.parametrize("state_key", [None, ["state.eef_position", "state.eef_rotation"]])
+def test_a_hand_that_is_held_still_keeps_its_positions_under_other_names_or_none(samples, tmp_path, state_key):
+    (tmp_path / "robot.yaml").write_text(json.dumps(profile_of("xyz")))
+    keys = ["action.eef_position", "action.eef_rotation", "action.gripper_close"]
+    ds = open_dataset(samples / "groot-franka", tmp_path / "robot.yaml", action_key=keys, state_key=state_key)
+    first = ds.state_names.index("eef_position_0")
+    unnamed = recording_of(tmp_path, [(episode.actions, episode.observations["state"]) for episode in ds])
+    assert ds.position_columns() == unnamed.position_columns() == (*range(first, first + 6), None)
+    assert [pose.position[0] for pose in ds.schema.state.poses] == [first]
