@@ -11,6 +11,7 @@ from .closed_loop.suite import evaluate_suite as evaluate_suite
 from .evaluator import Evaluator as Evaluator
 from .loading import load_result as load_result
 from .open_loop.evaluate import evaluate_open_loop as evaluate_open_loop
+from .open_loop.mixture import MixtureReport as MixtureReport
 from .open_loop.report import Errors as Errors
 from .open_loop.report import Labelled as Labelled
 from .open_loop.report import Metric as Metric

@@ -7,15 +7,18 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..episodes import Dataset
+from ..samples.mixture import Mixture
 from ..support.arguments import flag, one_of, real_number, whole_number
 from ..support.errors import ConfigError
 from .closed_loop.evaluate import ClosedLoop, options_from
 from .closed_loop.result import Result
 from .journal import logger
 from .open_loop.evaluate import checked_metrics, evaluate_open_loop
+from .open_loop.mixture import MixtureReport
 from .open_loop.report import Metric, OpenLoopReport, name_of
 from .policies.driver import as_policy
 
+_AnyResult = Result | OpenLoopReport | MixtureReport
 Better = Callable[[float, float], bool]
 
 # The first of each is the default.
@@ -28,6 +31,7 @@ _OPEN_LOOP: dict[str, Better] = {
     "gain": operator.gt,
     "token_accuracy": operator.gt,
 }
+_MIXTURE: dict[str, Better] = dict.fromkeys(("gain", "token_accuracy"), operator.gt)
 
 
 class Evaluator:
@@ -36,10 +40,11 @@ class Evaluator:
     Its envs stay open from one call to the next, until `close` or the end of a `with` block.
 
     Args:
-        target: A `Dataset`, for `evaluate_open_loop`; else a config or env function, for `evaluate`.
+        target: A `Dataset` or a mixture, for `evaluate_open_loop`; else a config or env function, for `evaluate`.
         every: Iterations from one evaluation to the next.
         stop_value: `should_stop` turns true once `metric` is at least this good, but never at iteration 0.
-        metric: The name of the result's figure to judge by, by default "mean" or "mae"; or in open loop a `Metric`.
+        metric: The name of the result's figure to judge by, by default "mean", "mae" or a mixture's "gain"; or
+            for a dataset a `Metric`.
         keep_envs: False builds new envs for each evaluation. Envs that normalise observations always are.
         options: The other arguments of the evaluation, such as `io`. `videos` and `record` get a subfolder for each
             iteration.
@@ -55,17 +60,17 @@ class Evaluator:
         keep_envs: bool = True,
         **options: Any,
     ) -> None:
-        is_open = isinstance(target, Dataset)
+        is_open = isinstance(target, Dataset | Mixture)
         self._better: Better
         if "output" in options:
             raise ConfigError("output= would give every evaluation the first one's episodes; save each result instead")
-        if is_open and isinstance(metric, Metric):
+        if isinstance(target, Dataset) and isinstance(metric, Metric):
             others = [other for other in checked_metrics(options.get("metrics", ())) if other != metric]
             options["metrics"] = [*others, metric]
             self._name, self._better = name_of(metric), metric.better
             self._read = lambda result: result.metrics[name_of(metric)]
         else:
-            figures = _OPEN_LOOP if is_open else _CLOSED_LOOP
+            figures = _MIXTURE if isinstance(target, Mixture) else _OPEN_LOOP if is_open else _CLOSED_LOOP
             self._name = one_of("metric", metric or next(iter(figures)), figures)
             self._better, self._read = figures[self._name], operator.attrgetter(self._name)
         # They are read at every evaluation, and a generator would be empty at the second.
@@ -78,7 +83,7 @@ class Evaluator:
         is_endless = stop_value in (None, math.inf, -math.inf)
         self.stop_value = stop_value if is_endless else real_number("stop_value", stop_value)
         self.last_iteration: int | None = None
-        self.best: Result | OpenLoopReport | None = None
+        self.best: _AnyResult | None = None
         self.best_value: float | None = None
         self.best_iteration: int | None = None
         self.improved = False
@@ -88,13 +93,13 @@ class Evaluator:
         """Whether a call at `iteration` would evaluate."""
         return self.last_iteration is None or iteration - self.last_iteration >= self.every
 
-    def __call__(self, policy: Any, iteration: int) -> Result | OpenLoopReport | None:
+    def __call__(self, policy: Any, iteration: int) -> _AnyResult | None:
         """The result if an evaluation is due, else None. `improved` then says whether this call found a new best."""
         self.improved, iteration = False, whole_number("iteration", iteration, least=-1)
         if not self.due(iteration):
             return None
-        if isinstance(self._target, Dataset):
-            result: Result | OpenLoopReport = evaluate_open_loop(policy, self._target, **self._options)
+        if isinstance(self._target, Dataset | Mixture):
+            result: _AnyResult = evaluate_open_loop(policy, self._target, **self._options)
         else:
             result = self._play(policy, iteration)
         value = self._read(result)
@@ -150,8 +155,8 @@ class Evaluator:
         logger.info("iteration %d: %s %.6g (%s)%s", iteration, self._name, value, standing, stop)
 
 
-def _omitted(result: Result | OpenLoopReport) -> float:
+def _omitted(result: _AnyResult) -> float:
     """The share that the metric does not judge: predictions that failed, or episodes without one valid output."""
-    if isinstance(result, OpenLoopReport):
+    if not isinstance(result, Result):
         return result.failure_rate
     return sum(episode.failed_steps == episode.length for episode in result.episodes) / len(result.episodes)

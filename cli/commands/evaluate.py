@@ -31,6 +31,19 @@ def _keys(_context: click.Context, _option: click.Parameter, given: tuple[str, .
     return {name.strip(): entry.strip() for name, _, entry in pairs} or None
 
 
+def _max_move(_context: click.Context, _option: click.Parameter, text: str | None) -> Any:
+    if text is None:
+        return None
+    parts = [part.rpartition("=") for part in text.split(",")]
+    try:
+        limits = {joint.strip(): float(limit) for joint, _, limit in parts}
+    except ValueError:
+        limits = {}
+    if len(limits) != len(parts) or ("" in limits and len(parts) > 1):
+        raise click.BadParameter("write one number, or one for each joint to limit, such as waist=0.05,elbow=0.1")
+    return limits.get("", limits)
+
+
 @click.command(short_help="Score a policy on a recording, or in an env.")
 @click.argument("target")
 @click.option(
@@ -78,6 +91,15 @@ def _keys(_context: click.Context, _option: click.Parameter, given: tuple[str, .
     "--keys", multiple=True, callback=_keys, metavar="NAME=ENTRY", help="Env, with --io: the env's names for the io's."
 )
 @click.option("--instruction", metavar="TEXT", help="Env, with --io: the task in words.")
+@click.option("--delay", type=click.IntRange(min=0), default=0, help="Env, with --io: the policy's latency in steps.")
+@click.option("--overlap", is_flag=True, help="Env, with --delay: play those steps while the policy thinks.")
+@click.option("--env-fps", type=float, help="Env, with --io: the env's rate, where it differs from the io's.")
+@click.option(
+    "--max-move",
+    callback=_max_move,
+    metavar="LIMIT",
+    help="Env, with --io: the most that a target may change in a step: one number, or JOINT=NUMBER with commas.",
+)
 def evaluate(as_json: bool, **given: Any) -> None:
     """Score a policy on TARGET: open loop on a recording, closed loop on a preset, a YAML config or an env id.
 

@@ -27,6 +27,7 @@ from .options import Options
 from .whole_games import Tally, WholeGames, either, listening
 
 _CHECKSUM_PERIOD = 7
+_LATENESS = ("late_outputs", "held_steps")  # in the info of a view with overlap
 
 
 class EvaluationEnv(gymnasium.Wrapper):
@@ -40,6 +41,7 @@ class EvaluationEnv(gymnasium.Wrapper):
         env = options.make_env(renders)
         quicken_resets(env)
         env = options.viewed(env if options.record is None else _Recorded(env))
+        self._overlapping_view: Any = env if options.overlap else None
         self._games = WholeGames(env, registered_wrappers)
         super().__init__(self._games)
         self._options, self._undo = options, ExitStack()
@@ -83,6 +85,8 @@ class EvaluationEnv(gymnasium.Wrapper):
             self._dice = np.random.default_rng([seed, 1])
             self._random_actions.seed(int(self._dice.integers(2**32)))
         self._prepare_recorder(options.get("record"))
+        if self._overlapping_view:
+            self._overlapping_view.overlap = True
         recording = None if self._replay is None else {"episode": self._index % len(self._replay.dataset)}
         observation, self._info = self.env.reset(seed=self._seed, options=recording)
         self._single_steps.start_episode()
@@ -101,6 +105,8 @@ class EvaluationEnv(gymnasium.Wrapper):
             action = _sample(self._random_actions, self._info.get("action_mask"))
         if "label_clipped" in self._info:
             self._clipped_labels += bool(np.any(self._info["label_clipped"]))
+        if self._overlapping_view and self._length - self._idle_steps + 1 == options.max_steps:
+            self._overlapping_view.overlap = False  # or it would play on after the episode's last step
         taken = deepcopy(action) if self._listeners else action  # an env may change it in place
         step = self.env.step(action) if self._playback is None else self._coded_step(self._playback, action)
         for listener in self._listeners:
@@ -139,9 +145,11 @@ class EvaluationEnv(gymnasium.Wrapper):
         if playback.invalid_outputs == invalid_outputs:
             return step
         self._failed_steps += 1
-        self._idle_steps += tally.steps == steps  # no output has been valid yet, so the env has not moved
-        is_given_up = tally.steps == steps and truncated
-        if self._replay is not None and playback is not playback_of(self._replay):
+        is_token_env = self._replay is not None and playback is playback_of(self._replay)
+        is_idle = self._failed_steps > self._length and not is_token_env  # an env waits for the first valid output
+        self._idle_steps += is_idle
+        is_given_up = is_idle and truncated
+        if self._replay is not None and not is_token_env:
             # The held action may well be nearer to the recording than what the policy would have said.
             missed = len(self._replay.replayed_step()[0]) if is_given_up else tally.steps - steps
             tally.score = min(tally.score, score - missed * self._failed_replay_errors["action_error"])
@@ -164,7 +172,8 @@ class EvaluationEnv(gymnasium.Wrapper):
         return {"seen": self._info} if self._shows_info else {}
 
     def _record(self, truncated: bool) -> EpisodeRecord:
-        info, succeeded = self._info, self._succeeded
+        info, succeeded = dict(self._info), self._succeeded
+        lateness = {name: info.pop(name) for name in _LATENESS if name in info}
         if self._single_steps.steps > self._length:  # a chunk's info is that of its last step
             succeeded = either(succeeded, self._single_steps.succeeded)
         if self._replay is not None:  # the rest, "success" too, describes the recording, not the policy
@@ -179,6 +188,7 @@ class EvaluationEnv(gymnasium.Wrapper):
             "any_success": succeeded,
             "failed_steps": self._failed_steps,
             "clipped_labels": self._clipped_labels,
+            **lateness,
             "info": final_numbers(info),
             "turn": self._episodes,
         }

@@ -2,7 +2,7 @@
 
 import inspect
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
@@ -44,6 +44,10 @@ def evaluate(
     ensemble: float | None = None,
     keys: Mapping[str, str] | None = None,
     instruction: str | None = None,
+    delay: int = 0,
+    overlap: bool = False,
+    env_fps: float | None = None,
+    max_move: float | Sequence[float] | Mapping[str, float] | None = None,
     seeds: Iterable[int] | None = None,
     epsilon: float = 0.0,
     workers: int | None = None,
@@ -70,6 +74,10 @@ def evaluate(
         ensemble: `PolicyView`'s temporal ensembling, such as 0.01.
         keys: Where the env's observation has each of the io's names, such as {"state": "agent_pos"}.
         instruction: The task in words, for an io with instructions; by default the env's own.
+        delay: The policy's latency: an output takes over this many steps after its observation.
+        overlap: Those steps are played on a thread while the policy thinks. The result counts its late outputs.
+        env_fps: The env's rate, where it differs from the io's.
+        max_move: The most that a target may change in one of the env's steps, as one number or by joint.
         seeds: Each episode's env seed, given directly.
         epsilon: The probability of a random action at each step, drawn from the episode's seed.
         workers: Processes that step the envs, as for `make_vec`. On Ray: workers, each with `num_envs` envs.
@@ -158,7 +166,7 @@ class ClosedLoop:
             played = self._play(self._rollouts(policy, record=record), journal)
             if options.videos is None or journal is None:
                 return Result(played, self._game, self._settings)
-            env = EvaluationEnv(options, self._registered_wrappers, renders=True)
+            env = EvaluationEnv(Options(**vars(options) | {"overlap": False}), self._registered_wrappers, renders=True)
             return Result(played, self._game, self._settings, film(env, played, journal, videos))
 
     def close(self) -> None:

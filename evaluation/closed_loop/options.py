@@ -15,7 +15,7 @@ import numpy as np
 
 from ...envs.factory import make
 from ...samples import as_io
-from ...support.arguments import as_path, share, whole_number
+from ...support.arguments import as_path, flag, share, whole_number
 from ...support.errors import ConfigError, option
 from ...wrappers import PolicyView
 from ...wrappers.parts.base import close_env
@@ -41,6 +41,7 @@ class Options(SimpleNamespace):
         self.seed = whole_number("seed", self.seed, least=0)
         self.seeds = _checked_seeds(self.seeds, self.episodes)
         self.epsilon = share("epsilon", self.epsilon, most=1)
+        self.delay, self.overlap = whole_number("delay", self.delay, least=0), flag("overlap", self.overlap)
         self.policy_name = checked_name(self.policy_name)
         for name in ("videos", "record", "output"):
             if (path := getattr(self, name)) is not None:

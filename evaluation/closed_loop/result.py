@@ -3,7 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import MISSING, dataclass, field, fields
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -33,7 +33,7 @@ RESULT_FILE = FileFormat("gymreel.closed_loop", 1, "a closed-loop result")
 _SUMMARY = (
     *("mean", "std", "min", "max", "iqm", "iqm_interval", "success_rate", "success_interval", "any_success_rate"),
     *("any_success_interval", "truncated", "failure_rate", "clipped_label_rate", "human_normalized", "info"),
-    "seeded",
+    *("seeded", "late_outputs", "held_steps"),
 )
 
 # Arguments of an env that change what a policy is shown, and not what it has to do.
@@ -62,11 +62,13 @@ class EpisodeResult:
     info: Mapping[str, float]
     any_success: bool | None = None
     clipped_labels: int = 0
+    late_outputs: int = 0
+    held_steps: int = 0
 
     @classmethod
     def from_dict(cls, entry: Mapping[str, Any]) -> "EpisodeResult":
-        entry = {"any_success": entry["success"] or None, "clipped_labels": 0, **entry}
-        known = {part.name: entry[part.name] for part in fields(cls)}
+        entry = {"any_success": entry["success"] or None, **entry}
+        known = {part.name: entry[part.name] for part in fields(cls) if part.default is MISSING or part.name in entry}
         info = {key: number(value) for key, value in entry["info"].items()}
         never_played = entry["score"] is None and entry["failed_steps"] == entry["length"]  # JSON has no infinity
         return cls(**{**known, "score": -math.inf if never_played else number(entry["score"]), "info": info})
@@ -197,6 +199,16 @@ class Result:
         return sum(episode.clipped_labels for episode in self.episodes) / int(self.lengths.sum())
 
     @property
+    def late_outputs(self) -> int:
+        """With `overlap`, how many outputs came later than `delay` allows."""
+        return sum(episode.late_outputs for episode in self.episodes)
+
+    @property
+    def held_steps(self) -> int:
+        """How many steps the robot held still, waiting for those outputs."""
+        return sum(episode.held_steps for episode in self.episodes)
+
+    @property
     def info(self) -> dict[str, float]:
         """The mean of each number in the last step's info, over the episodes that have it."""
         values = defaultdict(list)
@@ -279,6 +291,8 @@ class Result:
             rows.append(("never played", f"{never_played} episodes had no valid output, and score -inf"))
         if self.failure_rate:
             rows.append(("failed steps", f"{self.failure_rate:.2%} (invalid tokens)"))
+        if self.settings.get("overlap") or self.late_outputs:
+            rows.append(("late outputs", f"{self.late_outputs} of {self.lengths.sum()}; {self.held_steps} steps held"))
         if self.clipped_label_rate:
             rows.append(("clipped labels", f"{self.clipped_label_rate:.2%} (outside the tokenizer's range)"))
         if self.human_normalized is not None:

@@ -102,7 +102,7 @@ class WholeGames(gymnasium.Wrapper):
             listener.on_step(action, step)
         if not terminated:
             return step
-        if tally.endings > endings:  # the task's own end
+        if tally.endings > endings or tally.terminated or tally.truncated:  # the task's own end
             terminated = tally.last_ending_terminated
         elif truncated:
             terminated = False

@@ -2,10 +2,10 @@
 
 import os
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
@@ -14,8 +14,9 @@ from ...actions.loading import is_kind
 from ...episodes import Dataset, open_dataset
 from ...samples import PolicyIO, as_io
 from ...samples.coding import ActionCoding, groups_of
-from ...samples.fitting import plain_io
-from ...support.arguments import whole_number
+from ...samples.fitting import as_any_io, plain_io
+from ...samples.mixture import Mixture, MixtureIO
+from ...support.arguments import as_path, whole_number
 from ...support.errors import ConfigError, listed, option
 from ...support.files import PathLike
 from ..executors import EpisodeRecords, Executor
@@ -25,6 +26,7 @@ from ..policies.lerobot import LeRobotPolicy
 from ..policies.outputs import as_numbers, as_tokens, refuse_integers, wrong_output
 from ..policies.policy import Policy
 from .batches import walk_rows
+from .mixture import MixtureReport
 from .report import Metric, OpenLoopReport, name_of
 from .scoring import Baselines, EpisodeScorer, Scoring, WorstEvents
 from .totals import summarize
@@ -33,9 +35,36 @@ from .totals import summarize
 _EPISODES_PER_ROW = 4
 
 
+@overload
+def evaluate_open_loop(policy: Any, ds: Mixture, *arguments: Any, **options: Any) -> MixtureReport: ...
+
+
+@overload
 def evaluate_open_loop(
     policy: Any,
     ds: Dataset | PathLike,
+    horizon: int | None = ...,
+    stride: int = ...,
+    history: int | None = ...,
+    cameras: Sequence[str] | None = ...,
+    image_size: Any = ...,
+    tokenizer: Tokenizer | PathLike | None = ...,
+    *,
+    io: PolicyIO | PathLike | None = ...,
+    batch_size: int = ...,
+    metrics: Iterable[Metric] = ...,
+    traces: Iterable[int] = ...,
+    output: PathLike | None = ...,
+    policy_name: str | None = ...,
+    executor: str = ...,
+    workers: int | None = ...,
+    ray_options: Mapping[str, Any] | None = ...,
+) -> OpenLoopReport: ...
+
+
+def evaluate_open_loop(  # type: ignore[misc]
+    policy: Any,
+    ds: Dataset | Mixture | PathLike,
     horizon: int | None = None,
     stride: int = 1,
     history: int | None = None,
@@ -43,7 +72,7 @@ def evaluate_open_loop(
     image_size: Any = None,
     tokenizer: Tokenizer | PathLike | None = None,
     *,
-    io: PolicyIO | PathLike | None = None,
+    io: PolicyIO | MixtureIO | PathLike | None = None,
     batch_size: int = 8,
     metrics: Iterable[Metric] = (),
     traces: Iterable[int] = (),
@@ -52,13 +81,13 @@ def evaluate_open_loop(
     executor: str = "local",
     workers: int | None = None,
     ray_options: Mapping[str, Any] | None = None,
-) -> OpenLoopReport:
+) -> OpenLoopReport | MixtureReport:
     """Score a policy's predictions against recorded actions, beside baselines that have learned nothing.
 
     Args:
         policy: A function from a batch of observations to (B, A) or (B, horizon, A) actions or their tokens, with
             an optional `reset(mask)`.
-        ds: A dataset, or the path of one.
+        ds: A dataset, or the path of one. A mixture is scored by source, and gives a `MixtureReport`.
         horizon: How many steps of each prediction are scored; by default all.
         stride: The policy is asked at every `stride`th step.
         history: Gives observations a second axis with this many consecutive steps, oldest first. A lerobot policy
@@ -78,6 +107,8 @@ def evaluate_open_loop(
         ray_options: Ray's options for each worker, such as {"num_gpus": 1}.
     """
     policy = as_policy(policy)
+    if isinstance(ds, Mixture):
+        return _by_source(**locals())
     runner = Executor(executor, workers, ray_options)
     if workers and executor == "local":
         raise ConfigError('workers needs executor="ray"; frames are decoded on every core without it')
@@ -101,9 +132,10 @@ def evaluate_open_loop(
         io = as_io(io)
         io.check_fits(dataset)
         coding, view = io.coding, io
-    if horizon and (io or coding.horizon) and horizon > (coding.horizon or 1):
+    if horizon and (io or coding.horizon) and horizon > coding.start + (coding.horizon or 1):
         whose = "io" if io else "tokenizer"
-        raise ConfigError(f"horizon is {horizon}, but the {whose}'s chunks have {coding.horizon or 1} steps")
+        reach = coding.start + (coding.horizon or 1)
+        raise ConfigError(f"horizon is {horizon}, but the {whose}'s chunks have {reach} steps from the observation on")
     scoring = Scoring(dataset, horizon, stride, coding, checked_metrics(metrics), Baselines(dataset), kept)
     settings = describe(
         {
@@ -124,6 +156,25 @@ def evaluate_open_loop(
     job = Predictions(policy, scoring, view, batch_size, io)
     with closing(runner.records(job, len(dataset), journal)) as records:
         return summarize(records, scoring, settings)
+
+
+def _by_source(policy: Policy, ds: Mixture, io: Any, output: PathLike | None, **options: Any) -> MixtureReport:
+    """Each source under its own io, and with a journal of its own."""
+    io = None if io is None else as_any_io(io)
+    if isinstance(io, MixtureIO) and len(io.sources) != len(ds.datasets):
+        raise ConfigError(f"the io was fitted to {len(io.sources)} datasets, and the mixture has {len(ds.datasets)}")
+    options = {name: list(value) if isinstance(value, Iterator) else value for name, value in options.items()}
+    journal = None if output is None else as_path("output", output)
+    reports = []
+    for number, (dataset, keys) in enumerate(zip(ds.datasets, ds.keys, strict=True)):
+        if isinstance(io, MixtureIO):
+            options["io"] = io.source(number)
+        else:
+            dataset = dataset.rename({own: name for name, own in keys.items()}) if keys else dataset
+            options["io"] = io
+        own_journal = journal and journal.with_stem(f"{journal.stem}-{number}")
+        reports.append(evaluate_open_loop(policy, dataset, output=own_journal, **options))
+    return MixtureReport(tuple(reports), ds.weights)
 
 
 @dataclass(frozen=True)
@@ -182,7 +233,9 @@ class Predictions:
 
     def can_use(self, record: EpisodeRecord) -> bool:
         has_failures = sum(record["sums"]["policy"]["steps"]) < record["labelled_steps"]
-        return "first" in record or not (has_failures and self.scoring.metrics)
+        return "first" in record or not (
+            (has_failures and self.scoring.metrics) or self.scoring.quantities.has_rotations
+        )
 
     def _checked(self, output: Any, rows: int, steps: int | None) -> np.ndarray:
         """A copy of the output as (rows, steps, width). `steps` is None until the first batch has shown it."""
@@ -193,7 +246,7 @@ class Predictions:
             return as_tokens(output, tokenizer, rows, steps=1)
         else:
             predictions = as_tokens(output, tokenizer, rows, steps)
-        if predictions.shape[1] < horizon:
+        if self.scoring.coding.start + predictions.shape[1] < horizon:
             raise ValueError(f"horizon is {horizon}, but the policy predicts {predictions.shape[1]} steps")
         if steps not in (None, predictions.shape[1]):
             raise ValueError(f"the policy predicted {steps} steps at first, and then {predictions.shape[1]}")

@@ -20,7 +20,10 @@ class Metric(Protocol):
     """A measure of predicted against recorded actions. A subclass needs only `score`."""
 
     def score(self, predicted: np.ndarray, recorded: np.ndarray, mask: np.ndarray) -> np.ndarray:
-        """One number per sample, for actions of shape (N, horizon, A). `mask` (N, horizon) is false on padding."""
+        """One number per sample, for actions of shape (N, horizon, A). `mask` (N, horizon) is false on padding.
+
+        Predicted angles and rotations are written as near to the recorded ones as they can be.
+        """
 
     def reduce(self, scores: np.ndarray) -> float:
         """One figure from the scores of all samples, which come in order of episode and step."""
@@ -87,6 +90,9 @@ class Labelled(dict[str, float]):
 class Errors:
     """One predictor's errors, in the recording's units. The `per_` entries are MAE.
 
+    Angles and rotations are compared the short way round. Each of the schema's poses also has the mean distance
+    between its predicted and recorded position, and the mean angle between its two rotations.
+
     `scored_steps` has a digest of each episode's scored steps and their labels. A file of gymreel 0.2 has none.
     """
 
@@ -101,6 +107,8 @@ class Errors:
     mse_per_episode: Labelled
     mse_per_horizon: list[float]
     metrics: dict[str, float]
+    distance_per_hand: Labelled = field(default_factory=Labelled, kw_only=True)
+    degrees_per_hand: Labelled = field(default_factory=Labelled, kw_only=True)
     scored_steps: Mapping[str, str] = field(default_factory=dict, compare=False, kw_only=True)
 
     def __repr__(self) -> str:
@@ -314,12 +322,16 @@ class OpenLoopReport(Errors):
 
     def save(self, path: PathLike) -> None:
         """Write a .json file that `load_result` opens, or a .csv file with a row per episode."""
+        save(path, self.to_dict(), self.episode_rows())
+
+    def episode_rows(self) -> list[dict[str, Any]]:
+        """Each episode's MAE and MSE, and the baselines'."""
         rows: list[dict[str, Any]] = [{"episode": name} for name in self.per_episode]
         for prefix, errors in {"": self, **{f"{name}_": errors for name, errors in self._available.items()}}.items():
             for row in rows:
                 row[f"{prefix}mae"] = errors.per_episode[row["episode"]]
                 row[f"{prefix}mse"] = errors.mse_per_episode[row["episode"]]
-        save(path, self.to_dict(), rows)
+        return rows
 
     def __str__(self) -> str:
         heading = f"Episodes: {len(self.per_episode):,}. Predictions: {self.samples:,}. Horizon: {self.horizon}."
@@ -330,11 +342,14 @@ class OpenLoopReport(Errors):
         columns = {"policy": self, **self._available}
 
         def lines(errors: Errors) -> list[tuple[str, float]]:
-            ends = dict.fromkeys([0, self.horizon - 1] if self.horizon > 1 else [])
+            scored = np.flatnonzero(np.isfinite(self.per_horizon)).tolist()
+            ends = dict.fromkeys([*scored[:1], self.horizon - 1] if self.horizon > 1 else [])
             return [
                 *{"MAE": errors.mae, "MSE": errors.mse}.items(),
                 *errors.metrics.items(),
                 *((f"MAE, {step} steps ahead", errors.per_horizon[step]) for step in ends),
+                *((f"distance, {hand}", distance) for hand, distance in errors.distance_per_hand.items()),
+                *((f"degrees, {hand}", degrees) for hand, degrees in errors.degrees_per_hand.items()),
                 *((f"MAE, {arm} arm", mae) for arm, mae in errors.per_arm.items()),
                 *((f"  {joint}", mae) for joint, mae in errors.per_joint.items()),
             ]
@@ -356,5 +371,6 @@ def _error_fields(entry: Mapping[str, Any], scored_steps: Mapping[str, str]) -> 
             return Labelled({name: number(item) for name, item in value.items()})
         return [number(item) for item in value] if isinstance(value, list) else number(value)
 
-    restored = {part.name: restore(entry[part.name]) for part in fields(Errors) if not part.kw_only}
+    entry = {"distance_per_hand": {}, "degrees_per_hand": {}, **entry}  # gymreel 0.2 did not have them
+    restored = {part.name: restore(entry[part.name]) for part in fields(Errors) if part.name != "scored_steps"}
     return {**restored, "metrics": dict(restored["metrics"]), "scored_steps": scored_steps}

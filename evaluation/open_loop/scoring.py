@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...actions import FASTTokenizer
-from ...actions.quantities import Positions
+from ...actions.quantities import Positions, Quantities
 from ...episodes import Dataset, Episode
 from ...episodes.windows import chunk_steps
 from ...samples.coding import ActionCoding
@@ -42,11 +42,21 @@ class Scoring:
     traces: Collection[int]
 
     @cached_property
+    def quantities(self) -> Quantities:
+        return self.dataset.schema.action
+
+    @cached_property
     def failed_errors(self) -> np.ndarray:
         """Each joint's error in a step whose tokens do not decode."""
         if self.coding.tokenizer is None:
             return np.zeros(self.coding.layout.width)
         return failed_step_errors(self.coding, self.dataset)
+
+    @cached_property
+    def failed_hand_errors(self) -> np.ndarray:
+        """Each hand's distance and degrees in such a step, as (hands, 2)."""
+        errors = [(np.linalg.norm(self.failed_errors[list(pose.position)]), 180) for pose in self.quantities.poses]
+        return np.array(errors, float).reshape(-1, 2)
 
 
 class EpisodeScorer:
@@ -90,32 +100,38 @@ class EpisodeScorer:
         return self._sums_and_scores()
 
     def _score_block(self, outputs: np.ndarray, steps: np.ndarray) -> None:
-        predicted = self._decoded(outputs, steps)[:, : self._scoring.horizon]
+        predicted, start = self._decoded(outputs, steps), self._scoring.coding.start
+        if start:  # row i is then for i steps ahead. Rows for the past go, and those that the chunk skips are NaN
+            skipped = ((0, 0), (max(start, 0), 0), (0, 0))
+            predicted = np.pad(predicted[:, max(-start, 0) :], skipped, constant_values=np.nan)
+        predicted = predicted[:, : self._scoring.horizon]
         recorded, mask = self._score_baselines(steps, predicted.shape[1])
         self._labelled += int(mask.sum())
-        self._note_worst(self._add_errors("policy", predicted, recorded, mask), predicted, mask, steps)
+        nearest = self._scoring.quantities.nearest(predicted, recorded)
+        self._note_worst(self._add_errors("policy", nearest, recorded, mask), nearest, mask, steps)
         if self._position in self._scoring.traces:
             self._trace += predicted.tolist()
 
     def _score_baselines(self, steps: np.ndarray, horizon: int) -> tuple[np.ndarray, np.ndarray]:
         """Returns the recorded chunks at `steps`, and their mask."""
         ahead, mask = chunk_steps(steps, horizon, len(self._actions))
-        recorded = self._actions[ahead]
+        recorded, mask = self._actions[ahead], mask & (np.arange(horizon) >= self._scoring.coding.start)
         for name, actions in self._baselines.items():
-            self._add_errors(name, np.broadcast_to(actions[steps, None], recorded.shape), recorded, mask)
+            held = np.broadcast_to(actions[steps, None], recorded.shape)
+            self._add_errors(name, self._scoring.quantities.nearest(held, recorded), recorded, mask)
         return recorded, mask
 
     def _decoded(self, outputs: np.ndarray, steps: np.ndarray) -> np.ndarray:
         coding = self._scoring.coding
         if coding.tokenizer is None:
-            real = chunk_steps(steps, outputs.shape[1], len(self._actions))[1]
+            real = replace(coding, horizon=outputs.shape[1]).label_steps(steps, len(self._actions))[1]
             if (broken := np.any(real & ~np.isfinite(outputs).all(axis=2), axis=1)).any():
                 raise ValueError(
                     f"the policy returned NaN or infinity in {self._episode.id}, at step {steps[broken][0]}"
                 )
             if not (coding.recoding or coding.normalizer):
                 return outputs.astype(float)
-        outputs = outputs[:, : self._scoring.horizon]
+        outputs = outputs[:, : self._scoring.horizon and self._scoring.horizon - coding.start]
         coding = replace(coding, horizon=(coding.tokenizer and coding.tokenizer.horizon) or outputs.shape[1])
         labels = labels_at(coding, self._episode, steps)
         if coding.tokenizer:
@@ -123,7 +139,7 @@ class EpisodeScorer:
         return _decode_predictions(coding, outputs, labels)
 
     def _add_errors(self, name: str, predicted: np.ndarray, recorded: np.ndarray, mask: np.ndarray) -> np.ndarray:
-        """Returns the absolute errors, which are 0 on padding."""
+        """Returns the absolute errors, which are 0 on padding. `predicted` has its rotations nearest to `recorded`."""
         errors = np.abs(predicted - recorded)
         counted = mask & np.isfinite(errors.sum(axis=2))
         errors[~counted] = 0
@@ -132,35 +148,43 @@ class EpisodeScorer:
         for kind, total in (("absolute", errors.sum(axis=0)), ("squared", np.square(errors).sum(axis=0))):
             sums[f"{kind}_by_joint"] += total.sum(axis=0)
             sums[f"{kind}_by_step"] += total.sum(axis=1)
+        if hands := self._scoring.quantities.pose_errors(predicted[counted], recorded[counted]):
+            distances, degrees = np.array(list(hands.values())).transpose(1, 0, 2)
+            # What spells no rotation, as a quaternion of zeros, is as wrong as can be.
+            sums["hands"] += np.stack([distances.sum(axis=1), np.nan_to_num(degrees, nan=180).sum(axis=1)], axis=1)
         errors[mask & ~counted] = self._scoring.failed_errors
-        for metric in self._scoring.metrics:
+        labelled = mask.any(axis=1)
+        for metric in self._scoring.metrics if labelled.any() else ():
             # Padding matches the label, so that a metric that ignores the mask sees no error there.
             shown = np.where(counted[..., None], predicted, recorded + errors)
-            scores = np.asarray(as_numpy(metric.score(shown, recorded.copy(), mask.copy())), float)
-            if scores.shape != (len(mask),):
+            scores = np.asarray(as_numpy(metric.score(shown[labelled], recorded[labelled], mask[labelled])), float)
+            if scores.shape != (labelled.sum(),):
                 raise ValueError(
-                    f"the metric {name_of(metric)} must score each sample: it gave {scores.shape} for {len(mask)}"
+                    f"the metric {name_of(metric)} must score each sample: it gave {scores.shape} for {labelled.sum()}"
                 )
             self._scores[name][name_of(metric)] += scores.tolist()
         return errors
 
     def _note_worst(self, errors: np.ndarray, predicted: np.ndarray, mask: np.ndarray, steps: np.ndarray) -> None:
-        by_joint = errors.sum(axis=1) / mask.sum(axis=1, keepdims=True)
+        by_joint = errors.sum(axis=1) / mask.sum(axis=1, keepdims=True).clip(min=1)
         self._maes.append(by_joint.mean(axis=1))
         second = self._scoring.dataset.fps or _USUAL_FPS
         self._gap = int(max(second / 2, mask.shape[1]) // self._scoring.stride)
         for row in self._events.peaks(self._maes[-1], self._gap):
             step, joint = int(steps[row]), int(by_joint[row].argmax())
-            ahead, chunk = int(errors[row, :, joint].argmax()), predicted[row, mask[row]]
+            ahead, chunk = int(errors[row, :, joint].argmax()), predicted[row, : len(self._actions) - step]
+            recorded, nearest = self._actions[step + ahead], self._scoring.quantities.nearest
             moment = self._moments[self._scored + row] = {
                 "step": step,
                 "mae": float(self._maes[-1][row]),
                 "joint": self._scoring.dataset.action_names[joint],
-                "recorded": float(self._actions[step + ahead, joint]),
-                "baseline_values": {name: float(actions[step, joint]) for name, actions in self._baselines.items()},
+                "recorded": float(recorded[joint]),
+                "baseline_values": {
+                    name: float(nearest(actions[step], recorded)[joint]) for name, actions in self._baselines.items()
+                },
                 "ahead": ahead,
             }
-            if np.isfinite(chunk).all():
+            if np.isfinite(predicted[row, mask[row]]).all():
                 moment.update(predicted=float(chunk[ahead, joint]), chunk=chunk.tolist())
             else:
                 moment.update(failed=True)
@@ -232,8 +256,12 @@ class Baselines:
     def __init__(self, dataset: Dataset) -> None:
         positions = dataset.position_columns()
         self._positions, self.why_no_hold = np.array(positions), why_no_hold(dataset, positions)
-        sums = [block.reshape(len(block), -1).sum(axis=0, dtype=float) for block in dataset.action_column.blocks()]
-        self._mean = np.sum(sums, axis=0) / dataset.lengths.sum()
+        quantities = dataset.schema.action
+        blocks = (block.reshape(len(block), -1).astype(float) for block in dataset.action_column.blocks())
+        if quantities.has_rotations:
+            self._mean = quantities.mean(*zip(*((quantities.mean(block), len(block)) for block in blocks), strict=True))
+        else:
+            self._mean = np.sum([block.sum(axis=0) for block in blocks], axis=0) / dataset.lengths.sum()
 
     def actions(self, episode: Episode) -> dict[str, np.ndarray]:
         """Each available baseline's prediction at each step, as (T, A)."""

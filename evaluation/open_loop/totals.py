@@ -23,7 +23,8 @@ def summarize(records: Iterable[EpisodeRecord], scoring: Scoring, settings: Mapp
         episode = scoring.dataset[record["index"]]
         if "first" not in record:
             record = _with_todays_baselines(record, scoring)
-        scored_steps[episode.id] = digest(np.arange(0, len(episode), scoring.stride), episode.actions.astype("f4"))
+        steps = np.arange(0, len(episode), scoring.stride)
+        scored_steps[episode.id] = digest(steps, max(scoring.coding.start, 0), episode.actions.astype("f4"))
         for name, sums in record["sums"].items():
             failed = np.subtract(record["sums"]["mean"]["steps"], sums["steps"])
             totals[name].add(episode.id, sums, failed, record["scores"].get(name, {}))
@@ -83,6 +84,8 @@ class _Totals:
         for kind, each in (("absolute", errors), ("squared", errors**2)):
             whole[f"{kind}_by_joint"] = sums[f"{kind}_by_joint"] + each * failed.sum()
             whole[f"{kind}_by_step"] = sums[f"{kind}_by_step"] + each.sum() * failed
+        if "hands" in sums:
+            whole["hands"] = sums["hands"] + self._scoring.failed_hand_errors * failed.sum()
         return whole
 
     def fields(self) -> dict[str, Any]:
@@ -97,6 +100,11 @@ class _Totals:
             fields[f"{prefix}per_arm"] = Labelled(arms)
             fields[f"{prefix}per_episode"] = self._per_episode[kind]
             fields[f"{prefix}per_horizon"] = list(map(_mean, self.sums[f"{kind}_by_step"], steps * self._width))
+        hands = list(zip(self._scoring.quantities.poses, self.sums.get("hands", ()), strict=True))
+        fields["distance_per_hand"] = Labelled(
+            {of.name: _mean(sums[0], steps.sum()) for of, sums in hands if of.position}
+        )
+        fields["degrees_per_hand"] = Labelled({of.name: _mean(sums[1], steps.sum()) for of, sums in hands})
         for metric in self._scoring.metrics:
             fields["metrics"][name_of(metric)] = float(metric.reduce(np.concatenate(self._scores[name_of(metric)])))
         return fields

@@ -158,6 +158,7 @@ def failed_step_errors(coding: ActionCoding, dataset: Dataset) -> np.ndarray:
     """How far off each joint counts in a step whose tokens do not decode, so that valid tokens are never further off.
 
     It is the joint's whole range: from the lowest to the highest value that the recording has or the tokens can say.
+    For an angle that wraps it is half a turn.
     """
     tokenizer, reach = coding.tokenizer, list(dataset.whole.bounds("action"))
     assert tokenizer is not None
@@ -172,4 +173,9 @@ def failed_step_errors(coding: ActionCoding, dataset: Dataset) -> np.ndarray:
         for bound in (fitted.low, fitted.high):
             if bound.shape == reach[0].shape and np.isfinite(bound).all():
                 reach.append(coding.normalizer.undo(bound) if coding.normalizer else bound)
-    return np.ptp(np.array(reach, float), axis=0)
+    errors, quantities = np.ptp(np.array(reach, float), axis=0), dataset.schema.action
+    for rotation in quantities.angle_by_angle.rotations:
+        errors[list(rotation.columns)] = rotation.turn if rotation.form == "rotvec" else 2  # parts of a unit vector
+    for number, column in enumerate(quantities):
+        errors[number] = column.turn / 2 if column.turn else errors[number]
+    return errors

@@ -152,6 +152,18 @@ def test_a_journal_belongs_to_its_seed(gymreel, recording, target):
         assert "other settings" in gymreel.error(f"{line} {other}")
 
 
+def test_latency_and_limits_reach_the_view(gymreel, recording):
+    ds = open_dataset(recording)
+    fit_io(ds, horizon=4).save("io.json")
+    line = "evaluate gymreel/Replay-v0 --set dataset=recording -p hold --io io.json --execute 2 --max-steps 3"
+    settings = gymreel.json(f"{line} --delay 1 --overlap --max-move {ds.action_names[0]}=0.5")["settings"]
+    assert (settings["delay"], settings["overlap"], settings["max_move"]) == (1, True, {ds.action_names[0]: 0.5})
+    assert gymreel.json(f"{line} --max-move 0.25")["settings"]["max_move"] == 0.25
+    assert "--env-fps" in gymreel.error(f"{line} --env-fps 7")
+    assert "one number" in gymreel.error(f"{line} --max-move 1,2")
+    assert "--delay does not apply" in gymreel.error("evaluate recording -p hold --delay 1")
+
+
 def test_compare(gymreel, recording):
     gymreel("evaluate CartPole-v1 -p mine:Lean --seeds 3,10-13 --max-steps 50 -o lean.json")
     gymreel("evaluate CartPole-v1 -p hold --seeds 10-19 --max-steps 50 -o hold.json")
