@@ -7,6 +7,8 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
+import numpy as np
+
 from ..containers import hdf5
 from ..containers.hdf5 import hdf5_columns
 from ..files import File, natural_order, reading
@@ -18,6 +20,7 @@ from .reader import MIRRORING
 _EPISODE = re.compile(r"(demo|traj|trajectory|episode|ep|rollout)[_-]?\d+", re.IGNORECASE)
 _LEAST_UNNAMED_EPISODES = 3  # two groups with an action each may be two arms
 _GROUPS_ASKED = 8
+_MOVES = "arm_delta"
 _LIBERO_CAMERAS = {"agentview_rgb", "eye_in_hand_rgb"}
 
 
@@ -27,6 +30,9 @@ class Robomimic(ManyEpisodesHdf5):
     @classmethod
     def recognises(cls, source: File, file: Any) -> bool:
         return bool(_episode_groups(file)) or "env_args" in getattr(hdf5.lookup(file, "data"), "attrs", ())
+
+    def declared_groups(self, column: str) -> dict[str, dict[str, Any]]:
+        return {_MOVES: {"absolute": False}} if column == "action" else {}
 
     def episode_names(self, name: str, file: Any) -> list[str]:
         return list(_episode_groups(file))
@@ -66,6 +72,8 @@ class Robomimic(ManyEpisodesHdf5):
         scan = self.table(hdf5_columns(source, group)).scan_rows(episode_id, fields=fields)
         scan.instruction = _instruction(fields) or scan.instruction or _task_name(fields)
         scan.fps = scan.fps or _nested_rate(fields)
+        if not self.keys.action and isinstance(scan.actions, np.ndarray):
+            scan.action_groups = _controller_groups(fields, scan.actions)
         convention = as_text(fields.get("macros_image_convention", ""))
         is_libero = scan.cameras.keys() >= _LIBERO_CAMERAS
         if is_libero and not convention:
@@ -147,6 +155,30 @@ def _instruction(fields: Mapping[str, Any]) -> str:
 def _task_name(fields: Mapping[str, Any]) -> str:
     paths = (("env_args", "env_name"), ("env_info", "env_id"), ("env_info", "env_name"), ("env_name",), ("env",))
     return next(filter(None, (as_text(nested(fields, *path)) for path in paths)), "")
+
+
+def _controller_groups(fields: Mapping[str, Any], actions: np.ndarray) -> dict[str, list[int]]:
+    """The columns of one arm's moves and of its gripper, where the controller is said to take moves."""
+    if actions.ndim != 2 or not (moved := _moved_columns(fields)):
+        return {}
+    # Diffusion Policy's files of absolute actions still name the controller that took moves, which end at 1.
+    if actions.shape[1] not in (moved, moved + 1) or not np.abs(actions).max(initial=0) <= 1.001:
+        return {}
+    return {_MOVES: list(range(moved))} | ({"gripper": [moved]} if actions.shape[1] > moved else {})
+
+
+def _moved_columns(fields: Mapping[str, Any]) -> int:
+    """How many of the action's first columns robosuite's, ManiSkill's or Isaac Lab's metadata calls moves."""
+    settings = nested(fields, "env_args", "env_kwargs") or nested(fields, "env_info")
+    if controller := nested(settings, "controller_configs"):
+        arm = nested(controller, "body_parts", "right") or controller
+        if nested(arm, "control_delta") is False or nested(arm, "input_type") == "absolute":
+            return 0
+        return {"OSC_POSE": 6, "IK_POSE": 6, "OSC_POSITION": 3}.get(as_text(nested(arm, "type")), 0)
+    mode = as_text(nested(fields, "control_mode") or nested(fields, "env_info", "env_kwargs", "control_mode"))
+    if mode in ("pd_ee_delta_pose", "pd_ee_delta_pos"):
+        return 6 if mode.endswith("pose") else 3
+    return 6 if "-IK-Rel" in as_text(nested(fields, "env_args", "env_name")) else 0
 
 
 def _nested_rate(fields: Mapping[str, Any]) -> float | None:

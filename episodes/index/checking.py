@@ -42,15 +42,17 @@ def _checked_length(scan: Scan) -> int:
     if not steps or not any(values.size for values in actions.values()):
         raise ValueError("the episode has no steps")
     observed = steps + scan.has_final_observation
-    counts = [("the action ", name, len(values), steps) for name, values in actions.items()]
-    counts += [("", name, len(values), observed) for name, values in scan.observations.items()]
-    counts += [("the camera ", name, len(track.places), observed) for name, track in scan.cameras.items()]
-    counts += [("", name, len(track.places), steps) for name, track in scan.arrays.items() if len(track.places) < steps]
-    counts += [("", name, len(values), steps) for name, values in scan.labels.items()]
-    counts += [] if scan.rewards is None else [("the ", "reward", len(scan.rewards), steps)]
-    for kind, name, found, needed in counts:
-        if found != needed:
-            raise ValueError(f"{kind}{name} has {found} rows, but {steps} actions need {needed}")
+    groups = [("the action ", actions, steps), ("", scan.observations, observed), ("", scan.labels, steps)]
+    if scan.cameras:
+        groups.append(("the camera ", {name: track.places for name, track in scan.cameras.items()}, observed))
+    if scan.arrays:  # they may also have a row for the final observation
+        groups.append(("", {name: track.places[:steps] for name, track in scan.arrays.items()}, steps))
+    if scan.rewards is not None:
+        groups.append(("the ", {"reward": scan.rewards}, steps))
+    for kind, columns, needed in groups:
+        for name, values in columns.items():
+            if len(values) != needed:
+                raise ValueError(f"{kind}{name} has {len(values)} rows, but {steps} actions need {needed}")
     return steps
 
 

@@ -209,3 +209,11 @@ def test_arrays_numbered_by_episode(tmp_path):
     ds = open_dataset(r.write_hdf5(tmp_path / "a.h5", columns))
     assert ds.lengths.tolist() == list(range(3, 14))
     np.testing.assert_array_equal(ds[10].observations["state"], columns["states_10"])
+
+
+@pytest.mark.parametrize(("is_delta", "scale", "are_moves"), [(True, 1, True), (False, 1, False), (True, 3, False)])
+def test_robosuites_controller_says_which_actions_are_moves(tmp_path, is_delta, scale, are_moves):
+    env_args = {"env_kwargs": {"controller_configs": {"type": "OSC_POSE", "control_delta": is_delta}}}
+    groups, attributes = {"data/demo_0": {"actions": scale * r.numbers(9, 7)}}, {"env_args": json.dumps(env_args)}
+    ds = open_dataset(many.write_groups(tmp_path / "a.h5", groups, {"data": attributes}))
+    assert ds.schema.action.of_kind("move").tolist() == [are_moves] * 6 + [False]
