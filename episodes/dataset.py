@@ -22,7 +22,7 @@ from ..support.files import PathLike
 from ..support.lazy import lazy_property
 from .episode import Episode
 from .formats.reader import Damage, Reader
-from .index.checking import ACTION, CAMERA, OBSERVATION, REWARD
+from .index.checking import ACTION, CAMERA, LABEL, OBSERVATION, REWARD
 from .index.shapes import arms_by_name
 from .joining import Joined
 from .schema.numbers import DatasetSchema
@@ -280,6 +280,17 @@ class Dataset(Sequence[Episode]):
         """`state` and the other sensors."""
         return {name: Column(self._spans, OBSERVATION + name) for name in self._description.sensors}
 
+    def label_column(self, name: str) -> Column:
+        """One of `episode.labels`, which every episode must have with one shape. It looks at each to see that."""
+        shapes = set()
+        for episode in self:
+            if name not in episode.labels:
+                raise DatasetError(f"{episode.path}, episode {episode.id}: {unknown('label', name, episode.labels)}")
+            shapes.add(episode.labels[name].shape[1:])
+        if len(shapes) > 1:
+            raise DatasetError(f"{self.path}: the label {name} has different shapes: {sorted(shapes)}")
+        return Column(self._spans, LABEL + name)
+
     def instructions_at(self, episodes: ArrayLike, steps: ArrayLike) -> list[str]:
         """The instruction in force at each of these steps of the episodes at these positions."""
         return self._instructions.at(episodes, steps).tolist()
@@ -309,12 +320,35 @@ class Dataset(Sequence[Episode]):
         image_size: Size | None = None,
         instruction_in_observation: bool = False,
         seed: int | None = None,
+        *,
+        n_step: int | None = None,
+        gamma: float | None = None,
+        history: int | list[int] | None = None,
+        cache: PathLike | None = None,
     ) -> Transitions:
-        """The dataset as a lazy replay buffer; see `Transitions`."""
-        view = self.choose_cameras(cameras), as_size("image_size", image_size), instruction_in_observation
-        return Transitions(self, self.action_layout, horizon, next_observation, *view, seed)
+        """The dataset as a replay buffer, whose frames are decoded when they are drawn.
 
-    # Views, which copy nothing
+        Args:
+            horizon: Makes the action a chunk of so many steps, with a `mask`.
+            next_observation: False keeps every step, and gives an empty dict in that field.
+            n_step: The steps that the reward sums, up to the next observation. By default `horizon`, or 1.
+            gamma: Discounts that sum, and adds the field `discount`: `gamma ** steps taken`, and 0 after a termination.
+            history: Gives each sensor and camera an axis of the last steps, oldest first. A number, or offsets.
+            cache: A folder for decoded frames, which `gymreel.batches` and other runs may share.
+        """
+        return Transitions(
+            self,
+            horizon=horizon,
+            next_observation=next_observation,
+            cameras=self.choose_cameras(cameras),
+            image_size=as_size("image_size", image_size),
+            instruction_in_observation=instruction_in_observation,
+            seed=seed,
+            n_step=n_step,
+            gamma=gamma,
+            history=history,
+            cache=cache,
+        )
 
     @lazy_property
     def whole(self) -> "Dataset":

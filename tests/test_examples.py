@@ -42,3 +42,9 @@ def test_the_token_policy_always_decodes_with_the_mask(samples):
     printed = subprocess.run(command, capture_output=True, text=True, timeout=900, check=True).stdout
     assert "With the mask: 0.0% of the rows do not decode" in printed
     assert "Without the mask: 0.0%" not in printed
+
+
+def test_the_offline_agent_beats_the_policy_that_it_learns_from(tmp_path):
+    pytest.importorskip("torch")
+    run("offline_agent.py", tmp_path, "--steps", "1500", "--episodes", "5")
+    assert load_result(tmp_path / "result.json").mean > 100  # the recorded policy lasts about 40 steps without noise

@@ -4,7 +4,7 @@ import hashlib
 import os
 import shutil
 import sys
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -22,6 +22,8 @@ from ..files import content_version
 _VERSION = 2  # raise it whenever decoding comes to give other bytes
 _CHECKSUM = np.dtype("<u4")
 _NAMES_KEPT = 50_000
+
+_Frames = dict[int, np.ndarray]  # by recorded step
 
 
 class CachedCamera(NamedTuple):
@@ -70,8 +72,9 @@ class DiskCache:
     so a stale frame does not match, and is replaced where it lies. Every trim of an episode shares the one file.
     """
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, block: int | None = None) -> None:
+        """With `block`, a missing frame is decoded and stored with its neighbours, in blocks of so many steps."""
+        self._folder, self._block = folder, block
         self._entries: dict[Hashable, _Entry] = {}
 
     def read(
@@ -95,15 +98,25 @@ class DiskCache:
         frames = dict(zip(episode.recorded_steps[steps].tolist(), into, strict=True))
         with suppress(FileNotFoundError):
             frames = _load(entry, frames)
-        if frames:
-            track.read(list(frames), framing, list(frames.values()), decoders)
+        for missing in self._blocks(episode, steps, frames):
+            track.read(list(missing), framing, list(missing.values()), decoders)
             try:
-                _store(entry, frames)
+                _store(entry, missing)
             except (FileNotFoundError, FileExistsError):
                 pass  # the folder is being deleted
             except OSError as error:
                 message = f"cannot write to the frame cache: {error.strerror}"
                 raise OSError(error.errno, message, str(entry.file)) from error
+
+    def _blocks(self, episode: Episode, steps: list[int], missing: _Frames) -> Iterator[_Frames]:
+        """What to decode for the `missing` frames, with room for those that nobody asked for."""
+        if self._block is None or not missing:
+            yield from filter(None, [missing])
+            return
+        recorded, like = episode.recorded_steps, next(iter(missing.values()))
+        for start in sorted({step - step % self._block for step in steps if recorded.item(step) in missing}):
+            block = recorded[start : start + self._block].tolist()
+            yield {step: missing[step] if step in missing else np.empty_like(like) for step in block}
 
 
 def _file_of(folder: Path, track: Track, framing: Framing) -> Path:
@@ -125,7 +138,7 @@ def _stored_bytes(folder: Path, camera: CachedCamera) -> int:
     return total
 
 
-def _load(entry: _Entry, frames: dict[int, np.ndarray]) -> dict[int, np.ndarray]:
+def _load(entry: _Entry, frames: _Frames) -> _Frames:
     """Fill `frames`, and give those that the file does not hold."""
     (file, header, salt), first, last, missing = entry, min(frames), max(frames), {}
     checksums = np.zeros(last + 1 - first, _CHECKSUM)
@@ -144,7 +157,7 @@ def _load(entry: _Entry, frames: dict[int, np.ndarray]) -> dict[int, np.ndarray]
     return missing
 
 
-def _store(entry: _Entry, frames: dict[int, np.ndarray]) -> None:
+def _store(entry: _Entry, frames: _Frames) -> None:
     file, header, salt = entry
     if not file.parent.is_dir():
         for outdated in file.parent.parent.glob("*"):  # frames of the recording's file before it changed

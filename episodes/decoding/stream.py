@@ -53,7 +53,15 @@ class FrameCache:
 
 
 def _key(track: Track, step: int) -> Hashable:
-    return track.path, track.version, track.key, track.swapped, track.upside_down, track.places[step].tobytes()
+    return (
+        track.path,
+        track.version,
+        track.key,
+        track.swapped,
+        track.upside_down,
+        track.mirrored,
+        track.places[step].tobytes(),
+    )
 
 
 EpisodeStep = tuple[Episode, int]

@@ -5,7 +5,7 @@ import mmap
 import os
 import sys
 import weakref
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import cache
 from itertools import count
@@ -19,7 +19,7 @@ import numpy as np
 from ...episodes import Dataset, open_dataset
 from ...episodes.decoding.disk_cache import CachedCamera, cache_bytes, reserve
 from ...episodes.decoding.pool import thread_count
-from ...support.arguments import as_path, flag, positive_number, whole_number
+from ...support.arguments import as_path, flag, name_list, positive_number, share, whole_number
 from ...support.errors import ConfigError
 from ...support.files import PathLike
 from ...support.json_files import FileFormat, loading
@@ -29,6 +29,7 @@ from ..fitting import as_any_io
 from ..mixture import Mixture, MixtureIO, mix
 from ..observations import Source, episodes_digest
 from ..policy_io import PolicyIO
+from .columns import extra_columns
 from .prefetch import Batch, Prefetcher
 from .sampler import Sampler, Shard, ShuffleBuffer
 
@@ -64,6 +65,8 @@ def batches(
     *,
     drop_last: bool = False,
     threads: int | None = None,
+    columns: str | Sequence[str] | None = None,
+    gamma: float = 1.0,
 ) -> "Loader":
     """Training batches, decoded ahead on all cores. An epoch has every step once, across all ranks.
 
@@ -78,6 +81,9 @@ def batches(
         transform: Runs on each `Batch` ahead of its use. It returns what to give instead, or changes it in place.
         drop_last: Leave out the steps that do not fill a last batch.
         threads: For decoding; by default all cores. With 0, all work is done in the caller's thread.
+        columns: What to give in `batch.columns` over the steps of the action chunk: "reward", "return_to_go",
+            "terminated", "truncated", "mask", or any label. A field of `episode.metadata` has one value a sample.
+        gamma: The discount of "return_to_go".
     """
     data = data if isinstance(data, Dataset | Mixture) else open_dataset(data)
     sources = _sources(data, as_any_io(io))
@@ -86,8 +92,10 @@ def batches(
     batch_size, world_size = whole_number("batch_size", batch_size), whole_number("world_size", world_size)
     shares = (data if isinstance(data, Mixture) else mix([data])).shares
     rank = whole_number("rank", rank, 0, world_size - 1)
+    gamma = share("gamma", gamma, 1)
+    extras = [] if columns is None else extra_columns(sources, name_list("columns", columns), gamma)
     return _loader_class()(
-        Prefetcher(sources, batch_size, positive_number("memory_mb", memory_mb), transform),
+        Prefetcher(sources, batch_size, positive_number("memory_mb", memory_mb), transform, extras),
         Shard(shares, batch_size, rank, world_size, flag("drop_last", drop_last)),
         sources,
         whole_number("seed", seed, 0) if flag("shuffle", shuffle) else None,

@@ -20,6 +20,7 @@ from ...episodes.windows import History, history_offsets, history_steps
 from ...frames.buffers import Buffers
 from ...support.errors import ConfigError
 from ..observations import Source
+from .columns import ExtraColumns
 from .sampler import Block, Shard, ShuffleBuffer
 
 _MB = 2**20
@@ -53,10 +54,31 @@ class Batch(NamedTuple):
     source: np.ndarray
 
 
+class ColumnBatch(NamedTuple):
+    """A `Batch`, and by name the `columns` that were asked for. Texts among them are tuples."""
+
+    observation: dict[str, Any]
+    action: np.ndarray
+    mask: np.ndarray
+    episode: np.ndarray
+    step: np.ndarray
+    source: np.ndarray
+    columns: dict[str, Any]
+
+
 class Prefetcher:
     """Turns blocks of steps into batches. It keeps its memory from one iteration to the next."""
 
-    def __init__(self, sources: list[Source], batch_size: int, memory_mb: float, transform: Callable | None) -> None:
+    def __init__(
+        self,
+        sources: list[Source],
+        batch_size: int,
+        memory_mb: float,
+        transform: Callable | None,
+        columns: list[ExtraColumns],
+    ) -> None:
+        """`columns` has an entry for each source, or none."""
+        self._columns = columns
         self._sources, self._batch_size, self._memory, self._transform = sources, batch_size, memory_mb * _MB, transform
         self._history = sources[0].io.history
         self._offsets = history_offsets(self._history)
@@ -69,6 +91,7 @@ class Prefetcher:
         self._least_job_steps = min(max(_RUN, _BYTES_A_JOB // max(recorded)), _LONGEST_RUN)
         self._useful_threads = max(1, 2 * max(recorded) // TINY_FRAME_BYTES) if self._frames else _NUMBER_THREADS
         self._number_bytes = max(source.io.number_bytes for source in sources)  # of a sample
+        self._number_bytes += max((each.sample_bytes for each in columns), default=0)
         self._batch_frame_bytes = batch_size * len(self._offsets) * sum(self.frame_bytes.values())
         self._batch_bytes = self._batch_frame_bytes + batch_size * self._number_bytes
         if (least := 3 * self._batch_bytes) > self._memory + _ALLOWANCE:  # one in use, the next, and its frames
@@ -159,23 +182,34 @@ class Prefetcher:
         """A block's batches without their cameras. They are worked out together, which is quicker than one by one."""
         most_rows = max(1, _NUMBER_BYTES_AT_ONCE // self._number_bytes)
         if len(self._sources) == 1 and len(block.step) <= most_rows:
-            observation, labels = _samples(self._sources[0], block.episode, block.step)
+            observation, labels, columns = self._samples(0, block.episode, block.step)
         else:
-            observation, labels = {}, {}
-            for number, source in enumerate(self._sources):
+            observation, labels, columns = {}, {}, {}
+            for number in range(len(self._sources)):
                 own = np.flatnonzero(block.source == number)
                 for rows in (own[start : start + most_rows] for start in range(0, len(own), most_rows)):
-                    pieces = _samples(source, block.episode[rows], block.step[rows])
-                    for whole, piece in zip((observation, labels), pieces, strict=True):
+                    pieces = self._samples(number, block.episode[rows], block.step[rows])
+                    for whole, piece in zip((observation, labels, columns), pieces, strict=True):
                         _scatter(piece, rows, whole, len(block.step))
             if "instruction" in observation:
                 observation["instruction"] = tuple(observation["instruction"])
         edges, (episode, step, origin) = block.edges.tolist(), np.array([block.episode, block.step, block.source])
-        made = []
+        columns = {name: tuple(values) if values.dtype.hasobject else values for name, values in columns.items()}
+        made: list[Any] = []
         for at in map(slice, edges, edges[1:]):
             seen = {name: values[at] for name, values in observation.items()}
-            made.append(Batch(seen, labels["action"][at], labels["mask"][at], episode[at], step[at], origin[at]))
+            batch = Batch(seen, labels["action"][at], labels["mask"][at], episode[at], step[at], origin[at])
+            made.append(
+                ColumnBatch(*batch, {name: each[at] for name, each in columns.items()}) if self._columns else batch
+            )
         return made
+
+    def _samples(self, number: int, episode: np.ndarray, step: np.ndarray) -> tuple[dict[str, Any], ...]:
+        """The observations, the labels and the further columns at these steps of one source."""
+        source = self._sources[number]
+        action, mask = source.labels(episode, step)
+        columns = self._columns[number].at(episode, step) if self._columns else {}
+        return source.observations(episode, step), {"action": action, "mask": mask}, columns
 
     def _transformed(self, group: list[Batch]) -> list[Any]:
         if self._transform is None:
@@ -198,17 +232,14 @@ def _keyframe_interval(source: Source) -> int:
     return max(intervals)
 
 
-def _samples(source: Source, episode: np.ndarray, step: np.ndarray) -> tuple[dict[str, Any], dict[str, Any]]:
-    action, mask = source.labels(episode, step)
-    return source.observations(episode, step), {"action": action, "mask": mask}
-
-
 def _scatter(piece: dict[str, Any], rows: np.ndarray, whole: dict[str, Any], count: int) -> None:
     """Put each entry of `piece` into these rows of the entry in `whole`, which has `count` rows."""
     for name, values in piece.items():
         values = np.array(values, object) if isinstance(values, tuple) else values
         if name not in whole:
             whole[name] = np.empty((count, *values.shape[1:]), values.dtype)
+        elif whole[name].dtype != values.dtype:  # one source may store as floats what another has as flags
+            whole[name] = whole[name].astype(np.result_type(whole[name], values))
         whole[name][rows] = values
 
 

@@ -1,10 +1,14 @@
+import pickle
+from unittest import mock
+
 import h5py
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gymreel import open_dataset
+from gymreel import ConfigError, batches, fit_io, open_dataset
+from gymreel.episodes import Track
 from helpers.recordings import (
     RLDS_FEATURES,
     number_in,
@@ -116,3 +120,90 @@ def test_stats_equal_numpys_over_the_real_rows(tmp_path, lengths):
     for name, values in expected.items():
         np.testing.assert_allclose(stats["action"][name], values, atol=1e-12)
         np.testing.assert_allclose(stats.state[name], values * 2, atol=1e-12)
+
+
+def plain_transition(episode, step, count, n_step, gamma, offsets):
+    """One transition, worked out step by step. `count` of the episode's steps make a transition."""
+    reward, discount, stop = 0.0, 1.0, step
+    while stop < min(step + n_step, count):
+        reward, discount, stop = reward + discount * float(episode.rewards[stop]), discount * gamma, stop + 1
+    terminated = episode.terminated and stop == len(episode)
+    following = stop if stop < len(episode) or episode.has_final_observation else stop - 1
+    seen = [[episode.sensors_at(max(t + offset, 0))["state"] for offset in offsets] for t in (step, following)]
+    return (
+        *seen,
+        episode.actions[step],
+        reward,
+        0.0 if terminated else discount,
+        terminated,
+        stop == count and not terminated,
+    )
+
+
+@pytest.fixture(scope="module")
+def endings(tmp_path_factory):
+    """Episodes that terminate and time out, with and without a final observation, and how many transitions each has."""
+    root = tmp_path_factory.mktemp("endings")
+    for number, (length, terminates, last_reward) in enumerate(
+        [(6, 1, 1), (1, 1, 0), (1, 0, 0), (5, 0, 0), (4, 0, 2), (9, 1, 3)]
+    ):
+        rewards = np.append(numbers(length - 1, 1, number), last_reward)
+        with h5py.File(root / f"{number}.h5", "w") as file:
+            file.update(action=numbers(length, 2, number), state=numbers(length, 3, number + 9), reward=rewards)
+            file["terminated"] = (np.arange(length) == length - 1) & bool(terminates)
+    return open_dataset(root).trim({"5.h5": (2, 7)}), [6, 1, 0, 4, 4, 5]
+
+
+@given(st.integers(1, 7), st.sampled_from([0, 0.5, 0.99, 1]), st.sampled_from([1, 3, [-4, -2, 0]]), st.booleans())
+def test_n_step_returns_discounts_and_histories_are_those_of_a_plain_loop(endings, n_step, gamma, history, is_large):
+    ds, counts = endings
+    offsets = history if isinstance(history, list) else range(1 - history, 1)
+    expected = [
+        plain_transition(episode, step, count, n_step, gamma, offsets)
+        for episode, count in zip(ds, counts, strict=True)
+        for step in range(count)
+    ]
+    with mock.patch("gymreel.episodes.transitions._MOST_LOADED_BYTES", 0 if is_large else 1 << 20):
+        buffer = pickle.loads(pickle.dumps(ds.transitions(n_step=n_step, gamma=gamma, history=history)))
+        every, batch = list(buffer), buffer.sample(50, seed=0)
+    drawn = [expected[index] for index in np.random.default_rng(0).integers(len(expected), size=50)]
+    for t, right in [*zip(every, expected, strict=True), (batch, zip(*drawn, strict=True))]:
+        states = t.observation["state"], t.next_observation["state"]
+        for found, value in zip(
+            (*states, t.action, t.reward, t.discount, t.terminated, t.truncated), right, strict=True
+        ):
+            np.testing.assert_allclose(found, value, atol=1e-12)
+
+
+def test_a_discount_comes_with_every_kind_of_transition(endings):
+    ds = endings[0][:1]
+    assert [t.discount for t in ds.transitions()] == [1, 1, 1, 1, 1, 0]
+    chunks = ds.transitions(horizon=2, gamma=0.5)
+    assert [t.discount for t in chunks] == [0.25] * 4 + [0, 0]
+    assert chunks[0].reward == pytest.approx(ds[0].rewards[0] + 0.5 * ds[0].rewards[1])
+    assert chunks.sample(3).mask.shape == (3, 2)
+
+
+@pytest.mark.parametrize("options", [{"gamma": 99}, {"n_step": 0}, {"n_step": True}, {"history": 1.5}, {"cache": True}])
+def test_wrong_options_are_named(ds, options):
+    with pytest.raises(ConfigError, match=next(iter(options))):
+        ds.transitions(**options)
+
+
+@pytest.mark.parametrize("is_cached", [False, True])
+def test_frame_histories_stay_inside_their_episode(ds, tmp_path, monkeypatch, is_cached):
+    monkeypatch.setattr("gymreel.episodes.decoding.random_access.TINY_FRAME_BYTES", 0)
+    batch = ds.transitions(n_step=2, history=3, cache=tmp_path if is_cached else None).sample(30)
+    for observation in (batch.observation, batch.next_observation):
+        shown = [[number_in(frame) for frame in frames] for frames in observation["top"]]
+        assert shown == observation["state"][..., 0].tolist()
+
+
+def test_the_frame_cache_fills_in_blocks_and_is_shared_with_batches(ds, tmp_path):
+    cut = ds.trim({ds.ids[2]: (2, -2)})
+    buffer = cut.transitions(image_size=(16, 24), cache=tmp_path)
+    buffer.__getitems__([0, 1, 6])  # one step of each episode
+    with mock.patch.object(Track, "read", side_effect=AssertionError("a frame was decoded")):
+        again = pickle.loads(pickle.dumps(buffer))
+        assert [number_in(t.observation["top"]) for t in again] == [*range(6), *range(8, 13)]
+        assert len(list(batches(cut, fit_io(cut, image_size=(16, 24)), 4, cache=tmp_path))) == 3
