@@ -16,10 +16,7 @@ from ..wrappers.parts.copies import CopiesWholeStack, needs_help_to_copy
 from ..wrappers.parts.layers import layers
 from ..wrappers.parts.normalizer_files import NO_STATISTICS, lacks_statistics, load_normalizers
 from .atari import DeferScreens, DevelopScreens, can_defer_screens
-from .config import (
-    WRAPPER_NAMES,
-    ConfigSource,
-)
+from .config import WRAPPER_NAMES, ConfigSource, is_built_in
 from .recipe import Layer, Recipe, for_a_batch, layers_of, resolve, settings_for
 
 if TYPE_CHECKING:  # it imports gym, which is optional
@@ -78,7 +75,7 @@ def make(
     base = recipe.base_env() if env is None else _adopt(env, recipe, overrides)
     stack = base
     try:
-        for layer in _with_state_in_copies(base, _with_deferred_screens(base, recipe.layers)):
+        for layer in _with_state_in_copies(base, _with_deferred_screens(base, _with_late_rendering(recipe.layers))):
             if layer.applies_to(stack):
                 stack = layer.wrap(stack)
         _start_normalizers(stack, recipe.normalizers, mode, stacklevel=3)
@@ -118,6 +115,17 @@ def _start_normalizers(env: Any, path: str | None, mode: str, stacklevel: int) -
         load_normalizers(env, path, freeze=mode == "eval")
     if mode == "eval" and lacks_statistics(env):
         warnings.warn(NO_STATISTICS, stacklevel=stacklevel)
+
+
+def _with_late_rendering(stack: Sequence[Layer]) -> list[Layer]:
+    """`stack`, with AddRenderObservation directly beneath FrameSkip if no wrapper between them can tell."""
+    for index, layer in enumerate(stack):
+        if is_built_in(layer.wrapper, "AddRenderObservation"):
+            blind = list(takewhile(lambda above: not above.traits.looks_at_frames, stack[index + 1 :]))
+            rest = stack[index + 1 + len(blind) :]
+            if rest and rest[0].wrapper is wrappers.FrameSkip:
+                return [*stack[:index], *blind, layer, *rest]
+    return list(stack)
 
 
 def _with_deferred_screens(env: gymnasium.Env, stack: Sequence[Layer]) -> list[Layer]:

@@ -268,6 +268,9 @@ def _make_base_env(
 
 def _find_spec(env_id: str) -> EnvSpec:
     module, _, name = env_id.rpartition(":")
+    if name not in gymnasium.registry and name.startswith("dm_control/"):
+        require("dm_control", "dm-control")
+        require("shimmy", "dm-control")  # registers its tasks
     if name not in gymnasium.registry and (
         name.startswith("ALE/") or "NoFrameskip" in name or importlib.util.find_spec("ale_py")
     ):

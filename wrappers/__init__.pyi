@@ -5,6 +5,7 @@ from .clip_observation import ClipObservation as ClipObservation
 from .clip_reward import ClipReward as ClipReward
 from .coded_actions import ActionChunks as ActionChunks
 from .coded_actions import TokenizedActions as TokenizedActions
+from .dm_control_camera import DmControlCamera as DmControlCamera
 from .episode_statistics import EpisodeStatistics as EpisodeStatistics
 from .episodic_life import EpisodicLife as EpisodicLife
 from .fire_reset import FireReset as FireReset
@@ -16,6 +17,7 @@ from .jpeg_compression import JpegCompression as JpegCompression
 from .legal_actions import LegalActions as LegalActions
 from .lossless_compression import LosslessCompression as LosslessCompression
 from .noop_reset import NoopReset as NoopReset
+from .normalize_action import NormalizeAction as NormalizeAction
 from .policy_view import PolicyView as PolicyView
 from .record_episodes import RecordEpisodes as RecordEpisodes
 from .record_episodes import RecordVectorEpisodes as RecordVectorEpisodes

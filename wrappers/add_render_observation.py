@@ -8,10 +8,10 @@ from gymnasium import spaces
 
 from ..support.arguments import flag
 from ..support.errors import ConfigError, require
-from .parts.base import Wrapper, WrapperTraits, close_env, rendered
+from .parts.base import RenderedObservation, WrapperTraits, close_env, rendered
 
 
-class AddRenderObservation(Wrapper, gymnasium.ObservationWrapper):
+class AddRenderObservation(RenderedObservation):
     """Observes the rendered frame. With `render_only=False` it is `render_key` of a Dict, beside the env's own.
 
     It resets the env once, to learn the frame's size. Unlike Gymnasium's, it pickles, and a MuJoCo env's frames
@@ -42,7 +42,6 @@ class AddRenderObservation(Wrapper, gymnasium.ObservationWrapper):
         self.observation_space = pixels if self.render_only else spaces.Dict({**others, render_key: pixels})
 
     def observation(self, observation: Any) -> Any:
-        """What this wrapper makes of the inner env's latest observation."""
         frame = rendered(self.env)
         if self.render_only:
             return frame

@@ -15,7 +15,7 @@ class ClipAction(Wrapper):
     Unlike Gymnasium's, it pickles, and the space keeps its bounds, which Stable-Baselines3 requires.
     """
 
-    traits = WrapperTraits(place=4.3, looks_at_frames=False)
+    traits = WrapperTraits(place=4.4, looks_at_frames=False)
     _STATE = ()
 
     def __init__(self, env: gymnasium.Env) -> None:

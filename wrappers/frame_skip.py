@@ -9,7 +9,7 @@ import numpy as np
 from ..support.arguments import flag, whole_number
 from ..support.errors import ConfigError
 from ..support.spaces import value_at
-from .parts.base import Step, Wrapper, WrapperTraits, layers
+from .parts.base import RenderedObservation, Step, Wrapper, WrapperTraits, layers
 from .parts.frame_wrapper import FrameKeys, KeyPath, Keys, is_image
 from .warp_frame import DeferredFrame
 
@@ -24,6 +24,8 @@ class FrameSkip(Wrapper):
 
     `max_pool` gives the brighter of the last two frames at each pixel, for games that draw a sprite on every
     other frame. An episode that ends inside a skip gives its final frame, unpooled.
+
+    Directly above an AddRenderObservation, it has only the frames rendered that it keeps.
     """
 
     traits = WrapperTraits(place=2.1)
@@ -36,16 +38,22 @@ class FrameSkip(Wrapper):
             _refuse_skipping(env)
         self._pooled: Any = _images_to_pool(env, keys) if flag("max_pool", max_pool) else None
         self._is_kept = [bool(max_pool) and frame == self.skip - 2 for frame in range(self.skip)]
+        self._renders_late = _only_renders(env)
 
     def step(self, action: Any) -> Step:
-        step, total, earlier = self.env.step, 0.0, None
+        renderer: Any = self.env if self._renders_late else None
+        step, total, earlier = (renderer.env if renderer else self.env).step, 0.0, None
         for is_kept in self._is_kept:
             observation, reward, terminated, truncated, info = step(action)
             total += float(reward)
             if terminated or truncated:
-                return observation, total, terminated, truncated, info
+                earlier = None
+                break
             if is_kept:  # a copy, since an env may draw each frame in the same array
-                earlier = self._pooled.map(lambda frame, place: frame.copy(), observation)
+                kept = renderer.observation(observation) if renderer else observation
+                earlier = self._pooled.map(lambda frame, place: frame.copy(), kept)
+        if renderer:
+            observation = renderer.observation(observation)
         if earlier is not None:
             observation = earlier if isinstance(earlier, DeferredFrame) else self._pool(earlier, observation)
         return observation, total, terminated, truncated, info
@@ -56,6 +64,12 @@ class FrameSkip(Wrapper):
             return np.maximum(kept, frame, out=kept)
 
         return self._pooled.map(pooled, latest)
+
+
+def _only_renders(env: gymnasium.Env) -> bool:
+    """Whether a layer's step is that of the env beneath, and then a drawing."""
+    renders = isinstance(env, RenderedObservation | gymnasium.wrappers.AddRenderObservation)
+    return renders and type(env).step is gymnasium.ObservationWrapper.step
 
 
 def _images_to_pool(env: gymnasium.Env, keys: Keys) -> FrameKeys:

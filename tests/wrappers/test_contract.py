@@ -36,6 +36,8 @@ ARGUMENTS = {
 NOT_ON_A_GAME = {
     "VecNormalize",
     "AddRenderObservation",
+    "DmControlCamera",
+    "NormalizeAction",
     "GymToGymnasium",
     "GymnasiumToGym",
     "PolicyView",

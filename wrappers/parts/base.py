@@ -48,6 +48,10 @@ class Wrapper(CopiesWholeStack, gymnasium.Wrapper, RecordConstructorArgs):
             self.__dict__.update(state)
 
 
+class RenderedObservation(Wrapper, gymnasium.ObservationWrapper):
+    """Its `observation` draws the env. A FrameSkip directly above has only those drawn that it keeps."""
+
+
 class KeepStateInCopies(Wrapper):
     """Changes no step. `gymreel.make` adds it where no other wrapper would carry the env's state into a copy."""
 

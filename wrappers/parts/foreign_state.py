@@ -1,8 +1,9 @@
-"""Where the envs and wrappers of Gymnasium, Gym and ale-py keep their state.
+"""Where the envs and wrappers of Gymnasium, Gym, ale-py, dm_control and MiniGrid keep their state.
 
 They are listed by name, so that looking one up imports no simulator.
 """
 
+import copy
 import io
 from collections.abc import Callable, Iterable
 from operator import attrgetter
@@ -117,10 +118,10 @@ _simulators: WeakKeyDictionary[Any, _Mujoco] = WeakKeyDictionary()  # finding th
 _MUJOCO_ENV = _with_parameters("init_qpos", "init_qvel")
 
 
-def _simulator_of(env: Any) -> _Mujoco:
+def _simulator_of(env: Any, model: Any, data: Any) -> _Mujoco:
     simulator = _simulators.get(env)
-    if simulator is None or simulator.model is not env.model or simulator.data is not env.data:
-        simulator = _simulators[env] = _Mujoco(env.model, env.data)
+    if simulator is None or simulator.model is not model or simulator.data is not data:
+        simulator = _simulators[env] = _Mujoco(model, data)
     return simulator
 
 
@@ -128,13 +129,59 @@ def _get_mujoco(env: Any) -> tuple[Any, ...]:
     numbers = _MUJOCO_ENV.get(env)
     for name in ("init_qpos", "init_qvel"):  # lists pickle faster than arrays
         numbers[name] = np.asarray(numbers[name]).tolist()
-    return _simulator_of(env).get(), numbers
+    return _simulator_of(env, env.model, env.data).get(), numbers
 
 
 def _set_mujoco(env: Any, state: tuple[Any, ...]) -> None:
-    _simulator_of(env).set(*state[0])
+    _simulator_of(env, env.model, env.data).set(*state[0])
     _MUJOCO_ENV.set(env, state[1])
     env.init_qpos, env.init_qvel = np.array(env.init_qpos), np.array(env.init_qvel)
+
+
+_DM_CONTROL_EPISODE = attributes("_step_count", "_reset_next_step")
+
+
+def _get_dm_control(env: Any) -> tuple[Any, ...]:
+    """The model is part of the state, since tasks move their targets in it at each reset."""
+    inner = vars(env)["_env"]
+    if type(inner).__module__ != "dm_control.rl.control":
+        raise SnapshotError(type(inner).__name__, "of dm_control, only the suite's tasks can be captured")
+    simulator = _simulator_of(env, inner.physics.model.ptr, inner.physics.data.ptr)
+    return simulator.get(), _DM_CONTROL_EPISODE.get(inner), type(inner.task), vars(inner.task)
+
+
+def _set_dm_control(env: Any, state: tuple[Any, ...]) -> None:
+    inner, mujoco = vars(env)["_env"], require("mujoco", "dm-control")
+    simulator, episode, kind, task = state
+    if kind is not type(inner.task):
+        raise SnapshotError(type(env).__name__, "the snapshot is of another task of dm_control")
+    model, data = inner.physics.model.ptr, inner.physics.data.ptr
+    terrain = model.hfield_data.copy()
+    _simulator_of(env, model, data).set(*simulator)
+    mujoco.mj_step1(model, data)  # dm_control ends each step with the first half of the next
+    _DM_CONTROL_EPISODE.set(inner, episode)
+    vars(inner.task).update(task)
+    if not np.array_equal(terrain, model.hfield_data):  # the renderer has a copy of its own
+        with inner.physics.contexts.gl.make_current() as context:
+            for number in range(model.nhfield):
+                context.call(mujoco.mjr_uploadHField, model, inner.physics.contexts.mujoco.ptr, number)
+
+
+_THE_ENV = Ellipsis  # stands for the env in its own state, and is the same object after unpickling
+_NOT_OF_THE_GRID = {
+    *("spec", "metadata", "action_space", "observation_space", "_np_random"),
+    *("render_mode", "render_size", "screen_size", "tile_size", "window", "clock"),
+}
+
+
+def _get_minigrid(env: Any) -> dict[str, Any]:
+    """All its attributes in one copy, since they share the grid's objects. A BabyAI mission refers back to the env."""
+    state = {name: value for name, value in vars(env).items() if name not in _NOT_OF_THE_GRID}
+    return copy.deepcopy(state, {id(env): _THE_ENV})
+
+
+def _set_minigrid(env: Any, state: dict[str, Any]) -> None:
+    vars(env).update(copy.deepcopy(state, {id(_THE_ENV): env}))
 
 
 _STATELESS_IN_BOTH = (
@@ -189,7 +236,20 @@ _TOY_TEXT = {
     "BlackjackEnv": attributes("player", "dealer", "dealer_top_card_suit", "dealer_top_card_value_str"),
     "TaxiEnv": attributes("s", "lastaction", "fickle_step", "taxi_orientation"),
 }
+_STATELESS_OF_MINIGRID = (
+    "DictObservationSpaceWrapper FlatObsWrapper FullyObsWrapper ImgObsWrapper MoveActionWrapper NoDeath "
+    "OneHotPartialObsWrapper RGBImgObsWrapper RGBImgPartialObsWrapper StochasticActionWrapper SymbolicObsWrapper "
+    "ViewSizeWrapper"
+)
+_MINIGRID_WRAPPERS = {
+    **dict.fromkeys(_STATELESS_OF_MINIGRID.split(), STATELESS),
+    **dict.fromkeys(("ActionBonus", "PositionBonus"), attributes("counts")),
+    "DirectionObsWrapper": attributes("goal_position"),
+    "ReseedWrapper": attributes("seed_idx"),
+}
 _PACKAGES = {
+    "minigrid": _MINIGRID_WRAPPERS,
+    "shimmy": {"DmControlCompatibilityV0": StateAccess(_get_dm_control, _set_dm_control)},
     "ale_py": {"AtariEnv": StateAccess(get_atari_state, set_atari_state)},
     "gym.envs.classic_control": _CONTROL_STATE,
     "gym.wrappers": _ADDED_BY_MAKE,
@@ -205,4 +265,6 @@ def foreign_access(kind: type) -> StateAccess | None:
     package = kind.__module__.rpartition(".")[0]
     if package == "gymnasium.envs.mujoco":
         return StateAccess(_get_mujoco, _set_mujoco)
+    if package.startswith("minigrid.envs"):
+        return StateAccess(_get_minigrid, _set_minigrid)
     return _PACKAGES.get(package, {}).get(kind.__name__)
