@@ -1,6 +1,6 @@
 """Assembling what a policy sees, from a recording or from a running env.
 
-Both take the steps that `history_steps` names, and have the io's `assemble` and `assemble_frames` finish them.
+Both take the steps that `history_offsets` names, and have the io's `assemble` and `assemble_frames` finish them.
 """
 
 import hashlib
@@ -152,8 +152,8 @@ class Observer(HasState):
         if io.history is None:
             seen = ring[0]
         else:
-            window = [ring[step % len(ring)] for step in history_steps(self._step, io.history).tolist()]
-            seen = {name: np.stack([readings[name] for readings in window]) for name in window[0]}
+            window = [ring[max(self._step + offset, 0) % len(ring)] for offset in history_offsets(io.history)]
+            seen = {name: np.array([readings[name] for readings in window]) for name in window[0]}
         return io.assemble(seen, self.instruction) | io.assemble_frames(seen)
 
 

@@ -292,7 +292,7 @@ def _move_limits(max_move: Any, meaning: Quantities, usual: np.ndarray) -> np.nd
             raise ConfigError("max_move limits how fast targets change, and the io's actions hold none")
         return np.where(usual, positive_number("max_move", max_move), np.inf)
     if not isinstance(max_move, Mapping):
-        if len(max_move) != len(meaning):
+        if len(max_move := list(max_move)) != len(meaning):
             raise ConfigError(f"max_move must be one number, a dict by joint, or a list of {len(meaning)} numbers")
         max_move = dict(compress(zip(meaning.names, max_move, strict=True), ~is_rate))
     limits = np.full(len(meaning), np.inf)

@@ -84,7 +84,7 @@ class PolicyView(CodedActions):
         lookers = [traits for traits in map(traits_of, layers(env)[:-1]) if traits.looks_at_frames or traits.renders]
         sees_recording = bool(self._replay) and all(traits.records or traits.is_transparent for traits in lookers)
         self._asks_for_frames, self._reads_frames = sees_recording and not lookers, sees_recording and bool(lookers)
-        self._labels = self._replay and _at_rate_of(io, self._replay.dataset, env_fps)
+        self._labels = _at_rate_of(io, self._replay.dataset, env_fps) if self._replay else None
         if self._labels is not None and (sees_recording or not keys):
             io.check_fits(self._labels, keys if isinstance(keys, Mapping) else None)
         self._controller = _Controller(
@@ -104,8 +104,8 @@ class PolicyView(CodedActions):
         self._counts: Info = {}
         self._meanwhile: _Meanwhile | None = None
 
-    @wraps(__init__)  # so that the class keeps that signature
-    def __new__(cls, env: Any = None, *arguments: Any, **options: Any) -> Any:  # type: ignore[misc]
+    @wraps(__init__)  # type: ignore[misc]  # so that the class keeps that signature
+    def __new__(cls, env: Any = None, *arguments: Any, **options: Any) -> Any:
         return VectorPolicyView(env, *arguments, **options) if isinstance(env, VectorEnv) else super().__new__(cls)
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> Reset:
@@ -197,8 +197,9 @@ class PolicyView(CodedActions):
         if self._labels is not self._replay.dataset:
             episode, is_over = self._labels[info["episode_index"]], step == len(episode)
             step = len(episode) if is_over else min(round(step / self._controller.ratio), len(episode) - 1)
-        output = self.io.widened_output(labeller.at(episode, step)[2])
-        return info | labeller.info(episode, step) | {"recorded_action": output}
+        _, mask, output, is_clipped = labeller.at(episode, step)
+        info = info | {"recorded_action": self.io.widened_output(output), "recorded_mask": mask}
+        return info | {"recorded_tokens": output.copy(), "label_clipped": is_clipped} if self.io.tokenizer else info
 
 
 class VectorPolicyView(VectorWrapper):
@@ -256,13 +257,13 @@ class VectorPolicyView(VectorWrapper):
             if steps.ended.any() or steps.began.any() or any(controller.is_idle for controller in self._controllers):
                 break
         finals = np.full(self.num_envs, None)
-        for row in np.flatnonzero(steps.stepped & steps.began):
+        for row in np.flatnonzero(steps.stepped & steps.began).tolist():
             if steps.observation(row) is not None:
                 finals[row] = self._reader.like_env(self._controllers[row].observation())
         observations = self._observations(steps)
         added = {"final_obs": (finals, np.not_equal(finals, None)), "invalid_tokens": (is_invalid, is_invalid)}  # type: ignore[call-overload]
-        outcome = self._reader.like_env((rewards, steps.terminated, steps.truncated))
-        return observations, *outcome, self._infos(steps.infos, added)
+        rewards, terminated, truncated = self._reader.like_env((rewards, steps.terminated, steps.truncated))
+        return observations, rewards, terminated, truncated, self._infos(steps.infos, added)
 
     def get_snapshot(self) -> Any:
         envs = [(of.get_snapshot(), of.playback.get_snapshot()) for of in self._controllers]
@@ -281,7 +282,7 @@ class VectorPolicyView(VectorWrapper):
         """Queue the outputs that are needed, all or none, and say which of them were invalid."""
         outputs = self.io.narrowed_output(to_numpy(outputs))
         outputs = self.io.joined(outputs) if isinstance(outputs, Mapping) else outputs
-        if not np.iterable(outputs) or len(outputs) != self.num_envs:
+        if not hasattr(outputs, "__len__") or len(outputs) != self.num_envs:
             raise ValueError(f"got outputs of shape {np.shape(outputs)}; expected shape {self.action_space.shape}")
         decoded = {row: self.playbacks[row].decode(outputs[row]) for row in np.flatnonzero(self._needs_output())}
         is_invalid = np.zeros(self.num_envs, bool)
@@ -298,7 +299,7 @@ class VectorPolicyView(VectorWrapper):
         space = self.env.single_action_space
         batch = concatenate(space, commands, create_empty_array(space, self.num_envs))  # type: ignore[arg-type]
         steps = self._reader.after_step(*self.env.step(self._reader.like_env(batch)))
-        for row in np.flatnonzero(steps.stepped):
+        for row in np.flatnonzero(steps.stepped).tolist():
             if (observation := steps.observation(row)) is not None:
                 self._controllers[row].record(
                     observation, steps.info(row), steps.terminated[row] or steps.truncated[row]

@@ -69,8 +69,9 @@ class LeRobotPolicy(ChunkPolicy):
 
     def chunks_for(self, io: PolicyIO) -> Policy:
         """`chunks`, laid out as the io's. Some policies, such as Diffusion, train on chunks that start in the past."""
-        trained = self.policy.config.action_delta_indices or ()
-        if io.horizon == len(trained) or io.action_start:
+        trained = self.policy.config.action_delta_indices or [0]
+        # An io of only the played actions, from step 0, fits any policy.
+        if io.action_start != trained[0] and (io.action_start or io.horizon == len(trained)):
             self._check_action_steps(io)
         return partial(self._whole_chunk, io) if io.action_start < 0 else self._predict_chunk
 
@@ -84,7 +85,7 @@ class LeRobotPolicy(ChunkPolicy):
         seen, offsets = self.policy.config.observation_delta_indices, list(history_offsets(io.history))
         if offsets != list(seen or [0]):
             raise ConfigError(f"the lerobot policy trains on the observations {seen or [0]}, and the io on {offsets}")
-        inputs = self._inputs(batch.observation, io.history and len(offsets))
+        inputs = self._inputs(batch.observation, len(offsets) if io.history else None)
         tensors = self._tensors(inputs | {"action": batch.action})
         pads = {"action_is_pad": ~batch.mask.reshape(*batch.action.shape[:-1], -1).any(axis=-1)}
         for name in inputs.keys() - {"task"} if seen else ():

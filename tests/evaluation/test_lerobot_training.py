@@ -60,7 +60,9 @@ def test_a_training_batch_is_what_lerobots_own_dataset_gives(ds, policy):
     assert policy.forward(ours)[0].isfinite()
 
 
-@pytest.mark.parametrize("played", [{"horizon": 8, "action_start": -1}, {"horizon": 4}])
+@pytest.mark.parametrize(
+    "played", [{"horizon": 8, "action_start": -1}, {"horizon": 4, "action_start": -1}, {"horizon": 4}]
+)
 def test_a_policy_that_has_learned_its_labels_makes_no_error(ds, policy, monkeypatch, played):
     trained = fit_io(ds, history=2, horizon=8, action_start=-1, normalize=None)
     [batch] = batches(ds, trained, shuffle=False)

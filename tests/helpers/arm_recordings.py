@@ -26,5 +26,5 @@ def write_arms(folder, lengths=LENGTHS, size=(32, 48)):
 
 
 def chunk_at(values, step, horizon):
-    """Independently of gymreel: the rows from `step`, padded with the last."""
-    return np.array([values[min(step + ahead, len(values) - 1)] for ahead in range(horizon)])
+    """Independently of gymreel: the rows from `step`, padded with the first and the last."""
+    return np.array([values[np.clip(step + ahead, 0, len(values) - 1)] for ahead in range(horizon)])

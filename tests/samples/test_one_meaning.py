@@ -16,12 +16,14 @@ from helpers.recordings import numbers, write_aloha
 @st.composite
 def io_options(draw):
     tokenizer = draw(st.sampled_from([None, None, None, *KINDS]))
+    horizon = draw(st.sampled_from([1, 4, 13] if tokenizer == "fast" else [None, 1, 4, 13]))
     return {
         "cameras": draw(st.sampled_from([None, [], ["wrist"]])),
         "image_size": draw(st.sampled_from([None, (16, 16), (20, 36)])),
         "resize": draw(st.sampled_from(["stretch", "pad", "crop"])),
         "history": draw(st.sampled_from([None, 1, 3, [-7, -2, 0]])),
-        "horizon": draw(st.sampled_from([1, 4, 13] if tokenizer == "fast" else [None, 1, 4, 13])),
+        "horizon": horizon,
+        "action_start": draw(st.sampled_from([0, -2])) if horizon in (4, 13) else 0,
         "normalize": draw(st.sampled_from(["mean_std", "min_max", "quantile", None])),
         "relative": draw(st.sampled_from([False, True, ["left_elbow", "right_gripper"]])),
         "tokenizer": {"kind": "fast", "vocab_size": 120, "scale": 40} if tokenizer == "fast" else tokenizer,
@@ -92,10 +94,11 @@ def test_all_three_give_the_same_samples_and_the_labels_play_the_recording(ds, t
 
     places = [(episode, step) for episode in ds for step in range(len(episode))]
     for (episode, step), (_, label, mask) in zip(places, samples, strict=True):
-        recorded = chunk_at(episode.actions, step, io.horizon or 1)
+        recorded = chunk_at(episode.actions, step + io.action_start, io.horizon or 1)
         decoded = io.decode(label, episode.observations["state"][step])
         np.testing.assert_allclose(decoded.reshape(recorded.shape), recorded, atol=tolerance)
-        assert np.sum(mask) == min(io.horizon or 1, len(episode) - step)
+        first = step + io.action_start
+        assert np.sum(mask) == min(first + (io.horizon or 1), len(episode)) - max(first, 0)
 
 
 @pytest.mark.parametrize("folder", ["agilex-tfrecord", "lerobot-v30"])

@@ -94,6 +94,14 @@ def test_it_holds_one_copy_whatever_the_trim_or_the_files_modes(dataset, tmp_pat
         assert disk_used(cache) < 1.01 * loader.cache_bytes
 
 
+def test_a_resampled_view_finds_its_frames_in_it(dataset, tmp_path, monkeypatch):
+    list(batches(dataset, fit_io(dataset), cache=tmp_path / "cache"))
+    slow = dataset.trim({"0": (4, None)}).resample(dataset.fps / 3)
+    expected = list(batches(slow, io := fit_io(slow, history=2)))
+    monkeypatch.setattr(Track, "read", lambda *_: pytest.fail("a frame was decoded"))
+    assert_same(expected, batches(slow, io, cache=tmp_path / "cache"))
+
+
 def test_a_rewritten_file_with_its_old_size_and_time_gives_its_new_frames(tmp_path):
     dataset, cache = hdf5_set(tmp_path / "set", [6], cameras={"top": (8, 16)}), tmp_path / "cache"
     list(batches(dataset, io := fit_io(dataset), cache=cache))
