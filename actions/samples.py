@@ -82,7 +82,9 @@ class Samples:
             flat = layout.flatten(actions).reshape(-1, layout.width)
             layout.require_finite(flat)
             if with_state and self._start and state is not None:
-                state = state.take(np.arange(len(flat)) - self._start, axis=0, mode="clip")
+                # Each row is then the start of the chunk of the state beside it. The first chunks begin with padding.
+                steps = np.arange(min(self._start, 0), len(flat))
+                flat, state = flat.take(steps, 0, mode="clip"), state.take(steps - self._start, 0, mode="clip")
             if len(flat):
                 yield flat, state if with_state else None
 

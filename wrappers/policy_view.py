@@ -87,6 +87,8 @@ class PolicyView(CodedActions):
         self._labels = _at_rate_of(io, self._replay.dataset, env_fps) if self._replay else None
         if self._labels is not None and (sees_recording or not keys):
             io.check_fits(self._labels, keys if isinstance(keys, Mapping) else None)
+        elif self._labels is not None and (difference := io.rate_difference(self._labels.fps)):
+            raise ConfigError(f"the io does not fit {self._labels.path}: {difference}")
         self._controller = _Controller(
             io, env.observation_space, env.action_space, sees_recording, delay, env_fps, max_move, **control
         )
@@ -337,8 +339,6 @@ class VectorPolicyView(VectorWrapper):
 def _at_rate_of(io: PolicyIO, dataset: Dataset, env_fps: float | None) -> Dataset:
     """The recording of a replay env as the policy meets it, which is where its labels come from."""
     if env_fps is None:
-        if difference := io.rate_difference(dataset.fps):
-            raise ConfigError(f"the io does not fit {dataset.path}: {difference}")
         return dataset
     if not (dataset.fps and is_same_rate(dataset.fps, positive_number("env_fps", env_fps))):
         rate = f"runs at {dataset.fps:g} Hz" if dataset.fps else "has no rate"
