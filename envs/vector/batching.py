@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from ...support.spaces import leaves
+from ...support.spaces import KeyPath, leaves
 
 ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _MISFITS = (ValueError, TypeError, LookupError)
@@ -37,7 +37,9 @@ class ObservationLayout:
 
     def __init__(self, space: Space) -> None:
         self._space = space
-        self._leaves = [(path, leaf if isinstance(leaf, ARRAY_SPACES) else None) for path, leaf in leaves(space)]
+        self._leaves: list[tuple[KeyPath, Any]] = [
+            (path, leaf if isinstance(leaf, ARRAY_SPACES) else None) for path, leaf in leaves(space)
+        ]
         self._nest = _nester(space)
 
     def blank(self) -> Any:

@@ -464,7 +464,9 @@ def reset_keywords(
         options = {key: value for key, value in options.items() if key != "reset_mask"} or None
         if not masked_ids(mask, everyone):
             raise ValueError("options['reset_mask'] chooses no env")
-    given: Any = seed.tolist() if hasattr(seed, "tolist") else seed
+    given: Any = seed
+    if hasattr(given, "tolist"):  # an array or a tensor
+        given = given.tolist()
     if not isinstance(given, list | tuple | range | None):
         given = range(_plain(given), _plain(given) + len(everyone))
     seeds = for_each("seed", given, len(everyone))

@@ -40,7 +40,7 @@ class InNumpy(_KeepsNoState):
         self.device = device_of(observations)
         return to_numpy(observations), infos
 
-    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+    def step(self, actions: Any) -> Any:
         *arrays, infos = self.env.step(on_device(actions, self.device))
         return *to_numpy(tuple(arrays)), infos
 
@@ -64,7 +64,7 @@ class WrappedVectorEnv(_KeepsNoState):
         observations, infos = self.env.reset(seed=seed, options=options)
         return on_device(observations, self._adapter and self._adapter.device), infos
 
-    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+    def step(self, actions: Any) -> Any:
         if self._adapter is None:
             return self.env.step(actions)
         *arrays, infos = self.env.step(to_numpy(actions))
@@ -79,12 +79,12 @@ class WrappedVectorEnv(_KeepsNoState):
 
     def step_each(self, actions: Any) -> tuple[Any, Any, Any, Any, list[dict[str, Any]]]:
         """`step`, with each env's own info dict."""
-        result = self.step(actions)
+        observations, rewards, terminated, truncated, _ = result = self.step(actions)
         steps = StepReader(self).after_step(*result)
         infos = [steps.first_info(env) for env in range(self.num_envs)]
         for env in np.flatnonzero(steps.began).tolist():
             infos[env] |= {"final_obs": steps.observation(env), "final_info": steps.info(env)}
-        return *result[:4], infos
+        return observations, rewards, terminated, truncated, infos
 
     def to_sb3(self) -> "SB3VecEnv":
         """This env as a Stable-Baselines3 `VecEnv`."""

@@ -64,7 +64,7 @@ def _with_parameters(*names: str) -> StateAccess:
             if name in names or (isinstance(value, _NUMBERS) and name not in _NOT_PHYSICS)
         }
 
-    return StateAccess(get, lambda env, state: vars(env).update(state))
+    return StateAccess(get, lambda layer, state: layer.__dict__.update(state))
 
 
 class _Mujoco:

@@ -58,7 +58,7 @@ def restore(env: Any, saved: Snapshot, env_ids: EnvIds = None) -> None:
 def capture(stack: Sequence[Any], env_ids: list[int] | None = None) -> Snapshot:
     """`snapshot` of these layers, which are given from the outermost inwards."""
     bare = stack[-1]
-    states = [_access(type(layer)).get(layer, *_selection(layer, env_ids)) for layer in reversed(stack)]
+    states = [_access(layer.__class__).get(layer, *_selection(layer, env_ids)) for layer in reversed(stack)]
     try:
         return Snapshot(_labels(stack), pickle.dumps((_random_state(bare), states), pickle.HIGHEST_PROTOCOL))
     except (pickle.PicklingError, TypeError, AttributeError):
@@ -76,11 +76,11 @@ def put_back(stack: Sequence[Any], saved: Snapshot, env_ids: list[int] | None = 
     random_state, states = pickle.loads(saved.state)
     bare, *wrappers = reversed(stack)
     selections = [_selection(layer, env_ids) for layer in reversed(stack)]  # any refusal comes before any change
-    _access(type(bare)).set(bare, states[0], *selections[0])
+    _access(bare.__class__).set(bare, states[0], *selections[0])
     if random_state is not None:
         bare.np_random.bit_generator.state = random_state  # in place, since wrappers may hold the generator
     for layer, state, selection in zip(wrappers, states[1:], selections[1:], strict=True):
-        _access(type(layer)).set(layer, state, *selection)
+        _access(layer.__class__).set(layer, state, *selection)
 
 
 @cache
@@ -139,7 +139,7 @@ def _checked_ids(env: Any, env_ids: EnvIds) -> list[int] | None:
 
 def _selection(layer: Any, env_ids: list[int] | None) -> tuple[list[int], ...]:
     """The further arguments of a layer's two methods."""
-    if env_ids is None or (access := _access(type(layer))) is STATELESS:
+    if env_ids is None or (access := _access(layer.__class__)) is STATELESS:
         return ()
     if len(inspect.signature(access.get).parameters) < 2:
         raise SnapshotError(type(layer).__name__, "its state is of all envs together: leave env_ids out")

@@ -20,6 +20,8 @@ from gymnasium.vector import AutoresetMode
 
 from ...support.errors import ConfigError
 
+Index = int | np.integer
+
 FINAL_OBSERVATION_KEYS = ("final_obs", "final_observation")
 _FINAL_KEYS = (*FINAL_OBSERVATION_KEYS, "final_info")
 
@@ -51,7 +53,7 @@ class VectorSteps:
     _space: Space = field(repr=False)
     _rows: np.ndarray | None = field(default=None, repr=False)  # each env's row, where only some envs have one
 
-    def observation(self, env: int) -> Any:
+    def observation(self, env: Index) -> Any:
         """What the action of an env that `stepped` led to. None if that was a final one, and the env does not tell."""
         if not self.began[env]:
             return self.first_observation(env)
@@ -61,26 +63,26 @@ class VectorSteps:
         is_one_for_each = isinstance(finals, list) or getattr(finals, "dtype", None) == np.dtype(object)
         return to_numpy(finals[env] if is_one_for_each else row_of(self._space, finals, env))
 
-    def info(self, env: int) -> dict[str, Any]:
+    def info(self, env: Index) -> dict[str, Any]:
         """The info that goes with `observation`. It holds no `final_` entry."""
         if not (self.began[env] and self._has("final_info", env)):
             return self.first_info(env)
         final = self._entry("final_info", env)
         return dict(final) if isinstance(self.infos, list) else _info_at(final, env, len(self.began))
 
-    def first_observation(self, env: int) -> Any:
+    def first_observation(self, env: Index) -> Any:
         """The env's row of `observations`: for an env that `began`, the first of its episode."""
         return row_of(self._space, self.observations, env if self._rows is None else self._rows[env])
 
-    def first_info(self, env: int) -> dict[str, Any]:
+    def first_info(self, env: Index) -> dict[str, Any]:
         """The info that goes with `first_observation`."""
         row, count = (env, len(self.began)) if self._rows is None else (self._rows[env], self.began.sum())
         return {key: value for key, value in _info_at(self.infos, row, count).items() if key not in _FINAL_KEYS}
 
-    def _has(self, key: str, env: int) -> bool:
+    def _has(self, key: str, env: Index) -> bool:
         return key in (self.infos[env] if isinstance(self.infos, list) else self.infos)
 
-    def _entry(self, key: str, env: int) -> Any:
+    def _entry(self, key: str, env: Index) -> Any:
         return (self.infos[env] if isinstance(self.infos, list) else self.infos)[key]
 
 
@@ -146,7 +148,7 @@ def on_device(arrays: Any, device: Any) -> Any:
     return _mapped(lambda x: as_tensor(x, device=device) if _is_numeric(x) else x, arrays)
 
 
-def row_of(space: Space, batch: Any, row: int) -> Any:
+def row_of(space: Space, batch: Any, row: Index) -> Any:
     """One env's part of a batch of observations or actions. `space` is that of one env."""
     if isinstance(space, spaces.Dict):
         return {key: row_of(part, batch[key], row) for key, part in space.items()}
@@ -182,11 +184,11 @@ def device_of(observations: Any) -> Any:
     return observations.device if torch and isinstance(observations, torch.Tensor) else None
 
 
-def _info_at(infos: Any, row: int, count: int) -> dict[str, Any]:
+def _info_at(infos: Any, row: Index, count: int) -> dict[str, Any]:
     """One env's info, from a list of dicts or a dict of columns. An entry that is no column is for all envs."""
     if not isinstance(infos, Mapping):
         return to_numpy(infos[row] or {})
-    info = {}
+    info: dict[str, Any] = {}
     for key, column in infos.items():
         is_mask = isinstance(key, str) and key.startswith("_") and key[1:] in infos
         mask = infos.get(f"_{key}")
