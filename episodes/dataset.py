@@ -28,7 +28,7 @@ from .joining import Joined
 from .schema.numbers import DatasetSchema
 from .selection import as_positions, kept_steps, positions_of
 from .statistics import column_bounds, column_statistics
-from .store import INSTRUCTION, Column, Description, Spans
+from .store import INSTRUCTION, Column, Description, Scope, Spans
 from .transitions import Transitions
 from .views import Relabelled, Renamed, Resampled, Shifted, View
 
@@ -353,12 +353,13 @@ class Dataset(Sequence[Episode]):
     @lazy_property
     def whole(self) -> "Dataset":
         """All readable episodes of the recording, untrimmed, whatever was selected. Every file is scanned for it."""
-        if self.is_whole:
-            return self
-        spans, ids = self._spans.store.whole()
-        return replace(
-            self, _spans=spans, ids=ids, is_whole=True, skipped=[], split_name="all" if self.splits else None
-        )
+        return self if self.is_whole else self.surroundings("all")
+
+    def surroundings(self, scope: Scope) -> "Dataset":
+        """Untrimmed episodes of the recording, selected or not: "all", a bounded "sample", or those "nearby"."""
+        spans, ids = self._spans.store.whole(scope)
+        split = "all" if self.splits else None
+        return replace(self, _spans=spans, ids=ids, is_whole=scope == "all", skipped=[], split_name=split)
 
     def select(self, positions: Iterable[int] | Iterable[bool] | slice) -> "Dataset":
         """The episodes at these positions, in this order. A bool for each episode is a mask."""

@@ -15,7 +15,7 @@ from ..support.errors import ConfigError, DatasetError, listed
 from ..support.lazy import lazy_property
 from .index.checking import ACTION, ARRAY, CAMERA, LABEL, OBSERVATION, REWARD, STATE
 from .schema.numbers import DatasetSchema
-from .store import Description, Spans
+from .store import Description, Scope, Spans
 from .views import Read, View, named
 
 _SAME_RATE = 0.002  # as near as 29.97 is to 30
@@ -61,8 +61,8 @@ class Joined(View):
     def over(self, *sources: Spans) -> "Joined":
         return Joined(sources, self._names, self._only_shared, self._has_long_ids)
 
-    def whole(self) -> tuple[Spans, list[str]]:
-        wholes = {source.store: source.store.whole() for source in self.sources}
+    def whole(self, scope: Scope) -> tuple[Spans, list[str]]:
+        wholes = {source.store: source.store.whole(scope) for source in self.sources}
         sources, ids = [], []
         for number, source in enumerate(self.sources):
             spans, own = wholes[source.store]

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from ..configs.robot import RobotProfile
 from ..support.errors import DatasetError, option
 from ..support.lazy import lazy_property
 from .containers.tracks import Track
-from .formats.reader import COLOUR_ORDER, MIRRORING, Reader
+from .formats.reader import COLOUR_ORDER, MIRRORING, Part, Reader
 from .index.checking import ACTION, CAMERA, LABEL, REWARD, STATE
 from .index.index import Index, StoredColumn, StoredInstructions, instruction_at
 from .index.packing import INSTRUCTIONS, METADATA, PackedEpisode, Variant
@@ -20,7 +21,7 @@ from .schema.endings import ENDS_IN_NAN
 from .schema.numbers import DatasetSchema, Findings, find_quantities
 from .schema.scan import CLOCKS, measured_rate
 from .selection import ChosenEpisodes
-from .store import INSTRUCTION, ColumnReader, Description, EpisodeOrigin, EpisodeStore, Spans
+from .store import INSTRUCTION, ColumnReader, Description, EpisodeOrigin, EpisodeStore, Scope, Spans
 
 # The sample that shows what the numbers mean: so many episodes, from fewer files where each file holds many.
 _SAMPLED_EPISODES, _FEWEST_SAMPLED, _MOST_SAMPLED_NUMBERS = 200, 8, 4_000_000
@@ -88,12 +89,24 @@ class Recording(EpisodeStore):
     def column_reader(self, name: str, rows: np.ndarray, starts: np.ndarray) -> ColumnReader:
         return _Instructions(self.index, rows, starts) if name == INSTRUCTION else _Numbers(self, name, rows, starts)
 
-    def whole(self) -> tuple[Spans, list[str]]:
+    def whole(self, scope: Scope) -> tuple[Spans, list[str]]:
         index, chosen = self.index, ChosenEpisodes(self.index.reader, "all", None)
-        index = index if chosen.parts == index.parts else Index(index.reader, chosen.parts, earlier=index)
-        whole = self._with_index(index)
-        kept = np.flatnonzero(np.isin(chosen.rows, whole._usable(chosen.rows)))
-        return Spans.entire(whole, chosen.rows[kept]), [chosen.ids[position] for position in kept.tolist()]
+        sizes = np.array([len(part.ids) for part in chosen.parts])
+        homes = np.arange(len(sizes)).repeat(sizes)[chosen.rows]  # each episode's part
+        is_needed = is_wanted = np.ones(len(sizes), bool)
+        if scope != "all":
+            opened = {part.name for part in index.parts}
+            is_sampled = np.isin(range(len(sizes)), _sampled_parts(chosen.parts))
+            is_needed = np.array([part.name in opened for part in chosen.parts])
+            is_needed[homes[:-1][is_needed[homes[1:]]]] = True
+            is_needed |= is_sampled
+            is_wanted = is_sampled if scope == "sample" else is_needed
+        parts = list(compress(chosen.parts, is_needed))
+        whole = self._with_index(index if parts == index.parts else Index(index.reader, parts, earlier=index))
+        rows = chosen.rows - (sizes * ~is_needed).cumsum()[homes]
+        kept = np.flatnonzero(is_wanted[homes])
+        kept = kept[np.isin(rows[kept], whole._usable(rows[kept]))]
+        return Spans.entire(whole, rows[kept]), [chosen.ids[position] for position in kept.tolist()]
 
     def with_robot(self, robot: RobotProfile | None, rows: np.ndarray) -> "Recording":
         recording = Recording(self.index, self.shapes, robot, self.frame_options)
@@ -189,8 +202,7 @@ class Recording(EpisodeStore):
     def _sample(self) -> tuple[list[np.ndarray], list[np.ndarray]]:
         """The actions and the states of episodes from all over the recording, whichever of them were opened."""
         parts = self.index.reader.parts()
-        episodes = sum(len(part.ids) for part in parts)
-        parts = [parts[n] for n in _spread(len(parts), _SAMPLED_EPISODES * len(parts) // episodes)]
+        parts = [parts[n] for n in _sampled_parts(parts)]
         is_open = {part.name for part in parts} <= {part.name for part in self.index.parts}
         index = self.index if is_open else Index(self.index.reader, parts)
         firsts = dict(zip((part.name for part in index.parts), index.starts.tolist(), strict=False))
@@ -359,6 +371,11 @@ class _Instructions:
 
     def release(self) -> None:
         pass
+
+
+def _sampled_parts(parts: Sequence[Part]) -> list[int]:
+    episodes = sum(len(part.ids) for part in parts)
+    return _spread(len(parts), _SAMPLED_EPISODES * len(parts) // episodes)
 
 
 def _spread(count: int, most: int) -> list[int]:

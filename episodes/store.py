@@ -8,7 +8,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 from gymnasium import Space
@@ -50,6 +50,11 @@ class Description:
     default_split: str | None
     notes: list[str]
     assumed: list[str]
+
+
+# Episodes of a recording, whichever were selected: all; a bounded sample from all over it; or that sample with the
+# files that were opened and the episode before each of theirs.
+Scope = Literal["all", "sample", "nearby"]
 
 
 class EpisodeOrigin(NamedTuple):
@@ -127,8 +132,8 @@ class EpisodeStore(ABC):
         """For each camera that some of these episodes have no frames of, their positions among `rows`."""
 
     @abstractmethod
-    def whole(self) -> tuple["Spans", list[str]]:
-        """All readable episodes of the recordings behind it, and their ids."""
+    def whole(self, scope: Scope) -> tuple["Spans", list[str]]:
+        """The readable episodes of the recordings behind it that lie in the scope, and their ids."""
 
     @abstractmethod
     def with_robot(self, robot: RobotProfile | None, rows: np.ndarray) -> "EpisodeStore":

@@ -20,7 +20,7 @@ from .formats.reader import Reader
 from .index.checking import ACTION, CAMERA, LABEL, OBSERVATION, REWARD
 from .schema.endings import OUTCOME_FLAGS
 from .schema.numbers import DatasetSchema
-from .store import INSTRUCTION, ColumnReader, Description, EpisodeOrigin, EpisodeStore, Spans
+from .store import INSTRUCTION, ColumnReader, Description, EpisodeOrigin, EpisodeStore, Scope, Spans
 
 _MEMO_BYTES = 128 << 20
 
@@ -93,8 +93,8 @@ class View(EpisodeStore):
                     found.setdefault(name.removeprefix(CAMERA), []).append(positions[lacking])
         return {camera: np.sort(np.concatenate(each)) for camera, each in found.items()}
 
-    def whole(self) -> tuple[Spans, list[str]]:
-        spans, ids = self.sources[0].store.whole()
+    def whole(self, scope: Scope) -> tuple[Spans, list[str]]:
+        spans, ids = self.sources[0].store.whole(scope)
         view = self.over(spans)
         kept = np.flatnonzero(view.steps > 0)
         return Spans.entire(view, kept), [ids[row] for row in kept.tolist()]
@@ -364,8 +364,8 @@ class Relabelled(View):
     def over(self, *sources: Spans) -> View:
         return Relabelled(sources[0], self._changes)
 
-    def whole(self) -> tuple[Spans, list[str]]:
-        return self.sources[0].store.whole()
+    def whole(self, scope: Scope) -> tuple[Spans, list[str]]:
+        return self.sources[0].store.whole(scope)
 
     def changes(self, row: int) -> Mapping[str, Any]:
         return self._changes.get(row, {})

@@ -3,9 +3,9 @@
 import hashlib
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,8 +26,6 @@ _HARMLESS_DRIFT = 0.02  # of the episode, which is how much faster or slower a p
 _EXACT, _INEXACT = 1e-4, 1e-2  # what a fit leaves of a joint's deviation
 _MOST_ROWS, _MOST_COLUMNS, _FEWEST_LEVELS = 2000, 256, 10
 _MOST_BUTTONS = 32
-
-Item = TypeVar("Item")
 
 
 def not_finite(episode: Episode, reference: Reference) -> Iterator[Finding]:
@@ -91,11 +89,12 @@ def _times(ticks: list[int]) -> str:
     return f", the first of {len(ticks)} times" if len(ticks) > 1 else ""
 
 
-def leaks(dataset: Dataset, episodes: Sequence[Episode]) -> Iterator[Finding]:
+def leaks(reference: Reference) -> Iterator[Finding]:
     """Sensors from which the action of the same step follows exactly, in a sample of the episodes.
 
     Grippers are left out, since many robots report their command as their state.
     """
+    episodes = [motion.episode for motion in reference.sample]
     steps = [np.arange(1, len(episode))[: _MOST_ROWS // len(episodes)] for episode in episodes]
 
     def rows(column: Callable[[Episode], np.ndarray], ago: int = 0) -> np.ndarray:
@@ -104,7 +103,7 @@ def leaks(dataset: Dataset, episodes: Sequence[Episode]) -> Iterator[Finding]:
 
     if sum(map(len, steps)) < _FEWEST_LEVELS:
         return
-    action, actions = dataset.schema.action, rows(lambda episode: episode.actions)
+    action, actions = reference.schema.action, rows(lambda episode: episode.actions)
     is_open = np.array([len(np.unique(values)) >= _FEWEST_LEVELS for values in actions.T]) & ~action.grippers
     names = [name for name, values in episodes[0].observations.items() if 0 < values[0].size <= _MOST_COLUMNS]
     now, before = ({n: rows(lambda e, n=n: e.observations[n], ago) for n in names} for ago in (0, 1))  # type: ignore[misc]
@@ -149,27 +148,33 @@ def _left_by_fit(sensors: Sequence[np.ndarray], actions: np.ndarray) -> np.ndarr
     return (actions - inputs @ np.linalg.lstsq(inputs, actions, rcond=1e-6)[0]).std(axis=0)
 
 
+class _Candidate(NamedTuple):
+    position: int  # in the recording
+    episode: Episode
+    is_selected: bool
+
+
 def duplicates(dataset: Dataset, reference: Reference, unchecked: Collection[str]) -> Iterator[Finding]:
-    """Episodes that equal an earlier one of the recording in everything that they hold.
+    """Episodes that equal an earlier one, among those nearby, in everything that they hold.
 
     Of the `unchecked` cameras, only the first, middle and last frames are compared.
     """
-    whole, selected = reference.whole, _by_outline(dataset, np.arange(len(dataset)))
-    alike = (
-        selected if dataset.is_whole else _by_outline(whole, np.flatnonzero(np.isin(whole.lengths, dataset.lengths)))
-    )
+    nearby, selected = reference.nearby, _by_outline(dataset, np.arange(len(dataset)))
+    others = {} if dataset.is_whole else _by_outline(nearby, np.flatnonzero(np.isin(nearby.lengths, dataset.lengths)))
     for outline, positions in selected.items():
         if len(positions) == 1 and dataset.is_whole:
             continue
-        own = {reference.position(episode): episode for episode in map(dataset.__getitem__, positions)}
-        episodes = {n: whole[n] for n in alike.get(outline, ()) if n < max(own) and n not in own} | own
-        candidates = sorted(episodes.items())
-        for same_numbers in _groups(candidates, lambda item: _numbers_digest(item[1])):
-            for (_, first), *copies in _groups(same_numbers, lambda item: frames_digest(whole, item[1], unchecked)):
-                message = f"it is a copy of {episode_name(first.id)}"
-                yield from (
-                    Finding("duplicate_episode", message, e.id, original=first.id) for n, e in copies if n in own
-                )
+        candidates = [_Candidate(reference.position(dataset[n]), dataset[n], True) for n in positions]
+        own = {candidate.position for candidate in candidates}
+        candidates += [_Candidate(n, nearby[n], False) for n in set(others.get(outline, ())) - own]
+        candidates.sort(key=lambda candidate: candidate.position)
+        for alike in _groups(candidates, _numbers_digest):
+            for first, *copies in _groups(alike, lambda episode: frames_digest(dataset, episode, unchecked)):
+                original = first.episode.id
+                for copy in copies:
+                    if copy.is_selected and copy.episode.id != original:
+                        message = f"it is a copy of {episode_name(original)}"
+                        yield Finding("duplicate_episode", message, copy.episode.id, original=original)
 
 
 def _by_outline(dataset: Dataset, positions: np.ndarray) -> dict[tuple[int, bytes], list[int]]:
@@ -182,12 +187,12 @@ def _by_outline(dataset: Dataset, positions: np.ndarray) -> dict[tuple[int, byte
     return groups
 
 
-def _groups(items: Sequence[Item], key: Callable[[Item], Hashable | None]) -> list[list[Item]]:
-    """The sets of two or more items with the same key. None is like no other key."""
+def _groups(candidates: Sequence[_Candidate], digest: Callable[[Episode], bytes | None]) -> list[list[_Candidate]]:
+    """The sets of two or more with the same digest. None is like no other."""
     groups = defaultdict(list)
-    for item in items if len(items) > 1 else ():
-        groups[key(item)].append(item)
-    return [group for name, group in groups.items() if name is not None and len(group) > 1]
+    for candidate in candidates if len(candidates) > 1 else ():
+        groups[digest(candidate.episode)].append(candidate)
+    return [group for key, group in groups.items() if key is not None and len(group) > 1]
 
 
 def _numbers_digest(episode: Episode) -> bytes | None:

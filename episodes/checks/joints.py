@@ -100,7 +100,7 @@ def stale_start(motion: Motion, reference: Reference) -> Finding | None:
         return None
     if not (position := reference.position(motion.episode)):
         return None
-    before = reference.whole[position - 1]
+    before = reference.nearby[position - 1]
     gaps = reference.schema.state.difference(start[: last + 1], before.observations["state"][-1].ravel())
     if not (np.abs(gaps) / scales).max() <= _SAME_POSE * sizes[last]:
         return None

@@ -121,15 +121,18 @@ class Reference:
     Attributes:
         sample: Those episodes. `moving` are the ones that are long enough for the checks on motion, and move.
         usual: For "action" and "state", how they move there.
+        nearby: In recorded order, the selected episodes, the one before each, and any others of the files read.
     """
 
     def __init__(self, dataset: Dataset) -> None:
-        self.whole, self.schema, self.fps = dataset.whole, dataset.schema, dataset.fps
-        self._positions = {name: position for position, name in enumerate(self.whole.ids)}
-        values = self.whole.lengths.mean() * (len(self.schema.action) + len(self.schema.state))
-        count = min(len(self.whole), int(np.clip(_MOST_VALUES / values, _FEWEST_EPISODES, _MOST_EPISODES)))
-        chosen = np.linspace(0, len(self.whole) - 1, count).round().astype(int).tolist()
-        self.sample = [Motion.of(self.whole, self.whole[position]) for position in chosen]
+        self.schema, self.fps = dataset.schema, dataset.fps
+        self.nearby = dataset if dataset.is_whole else dataset.surroundings("nearby")
+        self._positions = {name: position for position, name in enumerate(self.nearby.ids)}
+        sample = dataset.surroundings("sample") or self.nearby  # as where only a few episodes were downloaded
+        values = sample.lengths.mean() * (len(self.schema.action) + len(self.schema.state))
+        count = min(len(sample), int(np.clip(_MOST_VALUES / values, _FEWEST_EPISODES, _MOST_EPISODES)))
+        chosen = np.linspace(0, len(sample) - 1, count).round().astype(int).tolist()
+        self.sample = [Motion.of(dataset, sample[position]) for position in chosen]
         self.moving = [m for m in self.sample if len(m) >= FEWEST_STEPS and any(j.ranges.any() for j in m.columns)]
         self.usual = {
             "action": Usual(self.schema.action, [motion.action for motion in self.moving]),
@@ -137,8 +140,15 @@ class Reference:
         }
 
     def position(self, episode: Episode) -> int:
-        """Where an episode stands in the whole recording, whose ids may also name the split."""
-        return self._positions.get(f"{episode.split}/{episode.id}") or self._positions.get(episode.id, 0)
+        """Where an episode stands among those `nearby`, whose ids may also name a split or a source."""
+        position = self._positions.get(episode.id)
+        if position is not None and _origin(self.nearby[position]) == _origin(episode):
+            return position
+        return self._positions_by_origin.get(_origin(episode), 0)
+
+    @cached_property
+    def _positions_by_origin(self) -> dict[tuple[str, str], int]:
+        return {_origin(episode): position for position, episode in enumerate(self.nearby)}
 
     def scales(self, joints: Joints) -> np.ndarray:
         return self.usual[joints.column].scales(joints)
@@ -146,6 +156,10 @@ class Reference:
     def in_steps(self, seconds: float, without_rate: int = FEWEST_STEPS) -> int:
         """So many seconds as steps, but never too few to judge by."""
         return max(FEWEST_STEPS, round(seconds * self.fps) if self.fps else without_rate)
+
+
+def _origin(episode: Episode) -> tuple[str, str]:
+    return episode.path, episode.origin.id
 
 
 def runs(flags: ArrayLike) -> Iterator[tuple[int, int]]:

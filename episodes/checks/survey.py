@@ -31,7 +31,7 @@ def check_recording(
 def check_dataset(dataset: Dataset, cameras: Sequence[str] | None = None) -> CheckResult:
     """Check the episodes of an open dataset. Every frame of `cameras`, by default all, is decoded.
 
-    Each episode is judged beside the whole recording, so it has the same findings in every selection.
+    Each episode is judged beside a sample of the whole recording, so it has the same findings in every selection.
     """
     if not isinstance(dataset, Dataset):
         raise ConfigError(f"dataset must come from open_dataset, not be {dataset!r:.80}; check_recording takes a path")
@@ -76,20 +76,15 @@ class _NumberChecks:
 
     def __init__(self, reference: Reference) -> None:
         self._reference, self.tracking, self._constants = reference, Tracking(reference), ConstantJoints(reference)
-        self._of_sample = {motion.episode: self._findings(motion) for motion in reference.sample}
-        found, count = [f for findings in self._of_sample.values() for f in findings], len(reference.sample)
+        found, count = [f for motion in reference.sample for f in self.of_episode(motion)], len(reference.sample)
         self.patterns = shared_patterns(found, count) | self.tracking.patterns | self._constants.patterns
         if count == 1:  # a lone demonstration that failed leaves none that succeeded
             self.patterns |= {(f.kind, f.pattern) for f in found if f.kind == "failed_episode"}
 
-    def of_episode(self, motion: Motion) -> list[Finding]:
-        return self._of_sample[motion.episode] if motion.episode in self._of_sample else self._findings(motion)
-
     def of_recording(self) -> list[Finding]:
-        episodes = [motion.episode for motion in self._reference.sample]
-        return [*self.tracking.of_recording(), *leaks(self._reference.whole, episodes)]
+        return [*self.tracking.of_recording(), *leaks(self._reference)]
 
-    def _findings(self, motion: Motion) -> list[Finding]:
+    def of_episode(self, motion: Motion) -> list[Finding]:
         episode, reference = motion.episode, self._reference
         found = [*not_finite(episode, reference), *failure(episode), *clocks(episode, reference.fps)]
         stale = stale_start(motion, reference)

@@ -268,7 +268,7 @@ def test_a_frame_that_does_not_decode_has_a_clip_too(gymreel):
     assert (scenes()[0]["step"], scenes()[0]["video"][:14]) == (7, "data:video/mp4")
 
 
-def test_a_report_on_some_episodes_reads_no_others(gymreel, recording, monkeypatch):
+def test_a_report_on_some_episodes_does_not_read_the_whole_recording(gymreel, recording, monkeypatch):
     monkeypatch.setattr(Dataset, "whole", property(lambda _: pytest.fail("the whole recording was read")))
     gymreel("inspect recording --episodes 1 --report report.html")
     assert [scene["episode"] for scene in scenes()] == ["episode_1.hdf5"]

@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 
-from gymreel import ConfigError, open_dataset
+from gymreel import ConfigError, concat, open_dataset
 from gymreel.episodes import check_dataset, clean_dataset
 from gymreel.episodes.checks import KINDS, check_recording
 from gymreel.episodes.cleaning import proposed_changes
+from gymreel.episodes.formats.aloha import Aloha
 from helpers.checked_recordings import STEPS, sound_episode, spoiled_episodes, write_episodes
 from helpers.lerobot_sets import episodes_of, write_v2
 from helpers.recordings import write_hdf5
@@ -188,3 +189,33 @@ def test_arguments_of_another_type(tmp_path):
     ):
         with pytest.raises(ConfigError):
             call()
+
+
+def test_a_selection_from_a_large_recording_reads_a_bounded_part_and_finds_the_same(tmp_path, monkeypatch):
+    monkeypatch.setattr("gymreel.episodes.recording._SAMPLED_EPISODES", 8)
+    episodes = [sound_episode(seed, 30) | {"cameras": {}} for seed in range(40)]
+    episodes[13]["state"][0] = episodes[12]["state"][-1]
+    write_episodes(tmp_path, episodes)
+    scanned, scan = set(), Aloha.scan
+    monkeypatch.setattr(Aloha, "scan", lambda reader, part: scanned.add(part.name) or scan(reader, part))
+    monkeypatch.setattr(Aloha, "scans_in_workers", False)
+    findings = check_recording(tmp_path, episodes=[13]).findings
+    assert [(finding.kind, finding.episode) for finding in findings] == [("stale_start", "episode_13.hdf5")]
+    assert len(scanned) == 8 + 2
+    assert check_recording(tmp_path).findings == findings
+
+
+def test_views_are_checked_as_they_show_the_recording(tmp_path):
+    episodes = [sound_episode(seed) | {"cameras": {}} for seed in (0, 1, 2)]
+    episodes[2]["state"][0] = episodes[1]["state"][-1]
+    monday, tuesday = (open_dataset(write_episodes(tmp_path / day, episodes)) for day in ("monday", "tuesday"))
+    joined = concat([monday[:1], tuesday[::2]])
+    stale, copy = joined.ids[2], joined.ids[1]
+    assert [(f.kind, f.episode) for f in check_dataset(joined).findings if f.original in (None, *joined.ids)] == [
+        ("duplicate_episode", copy),
+        ("stale_start", stale),
+    ]
+    assert clean_dataset(joined).dataset.lengths.tolist() == [STEPS, STEPS - 1]
+    renamed = monday[2:].rename({"left_elbow": "elbow"}).relabel({"episode_2.hdf5": "wave"})
+    assert [finding.kind for finding in check_dataset(renamed).findings] == ["stale_start"]
+    assert check_dataset(monday[:2].resample(25)).findings == []
