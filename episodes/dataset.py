@@ -33,7 +33,7 @@ from .transitions import Transitions
 from .views import Relabelled, Renamed, Resampled, Shifted, View
 
 Value = TypeVar("Value")
-ByEpisode = Mapping[Any, Value | None] | Callable[[Episode], Value | None] | Value
+ByEpisode = Mapping[Any, Value | None] | Callable[[Episode], Value | None]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -410,7 +410,7 @@ class Dataset(Sequence[Episode]):
         return self._viewed(view) if names else self
 
     def relabel(
-        self, instructions: ByEpisode[str] | None = None, *, success: ByEpisode[bool] | None = None
+        self, instructions: ByEpisode[str] | str | None = None, *, success: ByEpisode[bool] | bool | None = None
     ) -> "Dataset":
         """A view in which some episodes have another instruction, or another `metadata["success"]`.
 
@@ -454,7 +454,7 @@ class Dataset(Sequence[Episode]):
         return replace(self, _spans=Spans.entire(view))
 
     def _per_episode(self, values: Any) -> dict[int, Any]:
-        """A `ByEpisode` as values by position."""
+        """A `ByEpisode`, or one value for all, as values by position."""
         if values is None:
             return {}
         if isinstance(values, Mapping):

@@ -118,12 +118,16 @@ class Roles:
         `fields` are the values that are stored once. The keywords are for what a format states outright.
         """
         names, parts = self.names, self._action_parts
-        coded = {name: found for name in self._coded if (found := texts_from_codes(values[name]))}
+        coded = (
+            {name: found for name in self._coded if (found := texts_from_codes(values[name]))} if self._coded else {}
+        )
         actions = {key: values[name] for name, key in parts.items()} if parts else joined(values, self.action)
-        scan = Scan(episode_id, actions, self._observations(values, coded), rewards=rewards, metadata=dict(metadata))
-        scan.labels = {names[name]: values[name] for name in self.labels if name not in coded}
-        scan.cameras = {names[name]: tracks[name] for name in self.cameras if name in tracks}
-        scan.arrays = {names[name]: tracks[name] for name in self.arrays if name in tracks}
+        labels = {names[name]: values[name] for name in self.labels if name not in coded}
+        observations = self._observations(values, coded)
+        scan = Scan(episode_id, actions, observations, labels=labels, rewards=rewards, metadata=dict(metadata))
+        if tracks:
+            scan.cameras = {names[name]: tracks[name] for name in self.cameras if name in tracks}
+            scan.arrays = {names[name]: tracks[name] for name in self.arrays if name in tracks}
         if self.following:
             self._add_following(scan, values)
         if fields:
@@ -136,8 +140,11 @@ class Roles:
         return scan
 
     def _observations(self, values: Mapping[str, np.ndarray], coded: Collection[str] = ()) -> dict[str, np.ndarray]:
-        state = {"state": joined(values, self.state)} if self.state else {}
-        return state | {self.names[name]: values[name] for name in self.sensors if name not in coded}
+        observations = {"state": joined(values, self.state)} if self.state else {}
+        for name in self.sensors:
+            if name not in coded:
+                observations[self.names[name]] = values[name]
+        return observations
 
     def _add_following(self, scan: Scan, values: Mapping[str, np.ndarray]) -> None:
         """End each sensor with the last of its next values. They stay as a label where they differ from the rows."""
