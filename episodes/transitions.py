@@ -256,7 +256,7 @@ class _Numbers:
         self.action = _reader(episodes.action_column, lengths)
         self.reward = None if episodes.reward_column is None else _reader(episodes.reward_column, lengths)
         self.sensors = {name: _reader(column, observed) for name, column in episodes.sensor_columns.items()}
-        self.episode_of: Callable[[np.ndarray], np.ndarray] = partial(starts[1:].searchsorted, side="right")
+        self.episode_of: Callable[..., Any] = partial(starts[1:].searchsorted, side="right")
         if 8 * starts[-1] <= _MOST_LOADED_BYTES:
             self.episode_of = np.arange(len(lengths)).repeat(np.diff(starts)).take
 

@@ -20,7 +20,7 @@ def as_size(name: str, value: Any) -> Size | None:
     """A user's (height, width), checked. One number stands for a square."""
     if value is None:
         return None
-    is_pair = (isinstance(value, Sequence) and not isinstance(value, str | bytes)) or getattr(value, "ndim", 0)
+    is_pair = (isinstance(value, Sequence) and not isinstance(value, str | bytes)) or getattr(value, "ndim", 0) > 0
     sides = list(value) if is_pair else [value, value]
     if len(sides) != 2:
         raise ConfigError(f"{name} must be (height, width), not {value!r}")

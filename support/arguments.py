@@ -64,7 +64,7 @@ def one_of(name: str, value: Any, choices: Collection[str]) -> str:
 def name_list(name: str, value: Any) -> list[str]:
     """One name, or any collection of them, as a list. A set is sorted, since its order differs from run to run."""
     is_collection = isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
-    names = list(value) if is_collection and getattr(value, "ndim", 1) else [_scalar(value)]
+    names = list(value) if is_collection and getattr(value, "ndim", None) != 0 else [_scalar(value)]
     if not all(isinstance(each, str) for each in names):
         raise ConfigError(f"{name} must be a name or a list of names, not {value!r}")
     names = list(map(str.__str__, names))
