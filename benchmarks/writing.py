@@ -1,6 +1,7 @@
 """Writing LeRobot sets beside lerobot's own writer, with streaming encoding and the same codec settings."""
 
 import os
+import shutil
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +19,7 @@ from gymreel.support.process import usable_cores
 from .harness import Comparison, rate, report, samples, take_turns
 
 SETTINGS = {"av1": ("libsvtav1", 30, 12), "h264": ("h264", 18, "veryfast")}  # encoder, CRF and preset
-CARTPOLE_EPISODES = 50
+CARTPOLE_EPISODES, EDITED_EPISODES = 50, 120
 
 
 def in_new_folder(write: Callable[[Path], int]) -> Callable[[], float]:
@@ -155,9 +156,56 @@ def recording() -> list[Comparison]:
     return [Comparison("Record CartPole", "lerobot's writer", rates["ours"], rates["theirs"])]
 
 
+def edits(source: Path) -> dict[str, tuple[str, Callable, Callable]]:
+    """Each edit with its rival's name, and both ways from the source's folder to a new set."""
+    from lerobot.datasets import dataset_tools
+    from lerobot.datasets.lerobot_dataset import LeRobotDataset
+
+    opened, loaded = gymreel.open_dataset, partial(LeRobotDataset, "local/set")
+    dropped, other = list(range(0, EDITED_EPISODES, 10)), source.with_name("other")
+    return {
+        "Merge two sets": (
+            "lerobot's merge_datasets",
+            lambda folder: export_lerobot(gymreel.concat([opened(source), opened(other)]), folder),
+            lambda folder: dataset_tools.merge_datasets([loaded(source), loaded(other)], "local/new", folder),
+        ),
+        "Delete every tenth episode": (
+            "lerobot's delete_episodes",
+            lambda folder: export_lerobot(opened(source).without(dropped), folder),
+            lambda folder: dataset_tools.delete_episodes(loaded(source), dropped, folder, "local/new"),
+        ),
+        "Relabel, into a new set": (
+            "a copy, and lerobot's modify_tasks",
+            lambda folder: export_lerobot(opened(source).relabel({"3": "stack"}), folder),
+            lambda folder: dataset_tools.modify_tasks(
+                loaded(shutil.copytree(source, folder)), episode_tasks={3: "stack"}
+            ),
+        ),
+    }
+
+
+def editing() -> list[Comparison]:
+    """On sets of three AV1 cameras. Both sides open the set in the time, and have opened it once before."""
+    sample, rows = gymreel.open_dataset(samples() / "lerobot-v30"), []
+    with tempfile.TemporaryDirectory() as home:
+        source = export_lerobot(sample.select(np.arange(EDITED_EPISODES) % len(sample)), Path(home, "source"))
+        shutil.copytree(source, Path(home, "other"))
+        steps = int(gymreel.open_dataset(source).lengths.sum())
+
+        def measure(edit: Callable) -> Callable[[], float]:
+            return in_new_folder(lambda folder: steps if edit(folder) else 0)
+
+        for work, (rival, *ways) in edits(source).items():
+            contenders = dict(zip(("ours", "theirs"), map(measure, ways), strict=True))
+            take_turns(contenders, rounds=1)
+            rates = take_turns(contenders, rounds=3)
+            rows.append(Comparison(work, rival, rates["ours"], rates["theirs"], 2))
+    return rows
+
+
 def main() -> None:
     os.environ |= {"SVT_LOG": "1", "HF_DATASETS_DISABLE_PROGRESS_BARS": "1"}
-    report("writing", [*encoding("av1"), *encoding("h264"), *copying(), *recording()])
+    report("writing", [*encoding("av1"), *encoding("h264"), *copying(), *recording(), *editing()])
 
 
 if __name__ == "__main__":

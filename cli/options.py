@@ -29,7 +29,7 @@ def _names(_context: click.Context, _option: click.Parameter, given: tuple[str, 
     return names if given else None
 
 
-def _episodes(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> list[str] | None:
+def episode_ids(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> list[str] | None:
     ids: list[str] = []
     for name in _names(context, option, given) or ():
         if match := re.fullmatch(r"(\d{1,9})-(\d{1,9})", name):
@@ -92,7 +92,7 @@ def recording(
     return together(
         click.option("--robot", metavar="PROFILE", help="A robot profile's name or YAML file, or raw for none."),
         click.option("--split", metavar="NAME", help=f"A split, or all; {split}."),
-        _listed("--episodes", f"{episodes}: ids, such as 0,2,5-9.", "IDS", _episodes),
+        _listed("--episodes", f"{episodes}: ids, such as 0,2,5-9.", "IDS", episode_ids),
         _listed("--action-key", "The action's column, or several to join.", "NAMES"),
         _listed("--state-key", "The state's column, or several to join.", "NAMES"),
         click.option("--format", metavar="NAME", help="The format, for a folder that holds several."),

@@ -127,6 +127,11 @@ class Episode:
         is_first = self.instruction == self._data.instruction_at(0)
         return [[self.instruction], *map(list, self._data.rewordings if is_first else ())]
 
+    @property
+    def is_relabelled(self) -> bool:
+        """Whether a view has replaced its instruction."""
+        return self._data.is_relabelled
+
     def instruction_at(self, step: int) -> str:
         """The instruction in force at a step, for recordings in which it changes. A negative step counts back."""
         if type(step) is not int or step < 0:
@@ -136,7 +141,7 @@ class Episode:
     def language_embedding(self, wording: int = 0) -> str | None:
         """The path of RDT's `lang_embed_N.pt` for the N-th of all `wordings`, if there is such a file."""
         path = f"{self.path.rpartition('/')[0]}/lang_embed_{whole_number('wording', wording, 0)}.pt"
-        return path if self.origin.reader.tree.storage.fingerprint(path) and not self._data.is_relabelled else None
+        return path if self.origin.reader.tree.storage.fingerprint(path) and not self.is_relabelled else None
 
     def sensors_at(self, step: int) -> dict[str, np.ndarray]:
         """A new observation without the cameras."""

@@ -1,9 +1,11 @@
 """Writing MP4 files: by encoding frames, or by copying the packets of other videos, which loses nothing."""
 
 import os
+import shutil
 import sys
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import dropwhile, islice
 from pathlib import Path
@@ -18,6 +20,7 @@ from .rates import frame_rate
 from .video_reader import VideoSource, open_video
 
 ENCODERS = {"h264": ("libx264", "veryfast"), "av1": ("libsvtav1", "12")}  # each with its preset
+_ON_TIME_SECONDS = 2e-5  # lerobot allows 1e-4
 _CODECS = ("av1", "h264", "hevc", "mpeg4", "vp9")  # those that MP4 holds and that loaders expect
 
 
@@ -137,6 +140,7 @@ class VideoCut(NamedTuple):
     first_stamp: int
     packets: int
     lead: int  # the frames from the keyframe up to the first that was asked for
+    is_of_whole_file: bool = False  # the file is then copied byte for byte, and `lead` counts from its start
 
 
 class PacketTable:
@@ -153,14 +157,7 @@ class PacketTable:
             self._stamps, is_keyframe, self._is_hidden = table[:, 0], table[:, 1], table[:, 2]
             self._shown = np.sort(self._stamps)
             ranks, order = np.asarray(np.searchsorted(self._shown, self._stamps)), np.arange(len(self._stamps))
-            self.format = StreamFormat(
-                codec.codec.canonical_name,
-                codec.pix_fmt,
-                (codec.height, codec.width),
-                (codec.colorspace, codec.color_range, codec.color_primaries, codec.color_trc),
-                codec.extradata or b"",
-                int((order - ranks).max()),
-            )
+            self.format = _format_of(stream, int((order - ranks).max()))
         # B-frames are stored out of order. A cut may lie only where all packets before it are also shown before it.
         self._ends = np.flatnonzero(np.maximum.accumulate(ranks) == order) + 1
         keyframes = np.flatnonzero(is_keyframe)
@@ -187,6 +184,19 @@ class PacketTable:
         return VideoCut(self._file, self.format, start, int(self._stamps[start]), end - start, first - start)
 
 
+def cuts_of_whole_file(file: VideoFile, stamps: Sequence[np.ndarray], fps: float) -> list[VideoCut] | None:
+    """Cuts for runs of time stamps, if they are all of an MP4 file's frames in order, with frame k at k / fps."""
+    with open_video(file.source()) as container:
+        stream: Any = container.streams.video[0]
+        seconds, found = np.concatenate(stamps) * float(stream.time_base), _format_of(stream, 0)
+        if "mp4" not in container.format.name or found.codec not in _CODECS or stream.frames != len(seconds):
+            return None
+    if np.abs(seconds - np.arange(len(seconds)) / float(frame_rate(fps))).max() > _ON_TIME_SECONDS:
+        return None
+    leads = np.cumsum([0, *map(len, stamps)]).tolist()
+    return [VideoCut(file, found, 0, 0, len(run), lead, True) for run, lead in zip(stamps, leads, strict=False)]
+
+
 class VideoJoiner:
     """Writes cuts end to end into MP4 files, one after the other, with frame k at k / fps."""
 
@@ -202,6 +212,8 @@ class VideoJoiner:
         """Whether the open file can go on with this cut."""
         if not (last := self._last) or last.format != cut.format:
             return False
+        if cut.is_of_whole_file or last.is_of_whole_file:
+            return cut.is_of_whole_file and cut.lead > 0
         # Within an H.264 or HEVC stream, a keyframe may number its pictures on from the ones before it.
         follows = (last.file, last.first_packet + last.packets) == (cut.file, cut.first_packet)
         return follows or cut.first_packet == 0 or cut.format.codec == "av1"
@@ -209,16 +221,22 @@ class VideoJoiner:
     def start(self, path: Path) -> None:
         """Finish the open file, and begin another."""
         self._output.close()
-        self._container = self._output.enter_context(new_mp4(path))
-        self._last, self._frames, self.nbytes = None, 0, 0
+        self._path, self._last, self._frames, self.nbytes = path, None, 0, 0
 
     def append(self, cut: VideoCut) -> int:
         """Copy a cut, and return the number in the file of the first frame that was asked for."""
+        if cut.is_of_whole_file:
+            if self._last is None:  # on a thread, while the caller goes on with the episodes' rows
+                pool = self._output.enter_context(ThreadPoolExecutor(1))
+                self._output.callback(pool.submit(_copy_file, cut.file.source(), self._path).result)
+            self._last = cut
+            return cut.lead
         if cut.file != self._source_file:
             self._input.close()
             self._source, self._source_file = self._input.enter_context(open_video(cut.file.source())), cut.file
         tick = 1 / self._rate
         if self._last is None:
+            self._container = self._output.enter_context(new_mp4(self._path))
             self._stream = self._container.add_stream_from_template(self._source.streams.video[0], opaque=True)
             self._stream.time_base = tick
         # Frames are stamped by their rank, so that the source's clock does not matter.
@@ -263,6 +281,21 @@ def new_mp4(path: PathLike) -> Iterator[Any]:
             if isinstance(error, OSError) and error.filename == name:
                 raise OSError(error.errno, error.strerror, os.fspath(path)) from error
             raise
+
+
+def _format_of(stream: Any, delay: int) -> StreamFormat:
+    codec = stream.codec_context
+    colours = (codec.colorspace, codec.color_range, codec.color_primaries, codec.color_trc)
+    size = (codec.height, codec.width)
+    return StreamFormat(codec.codec.canonical_name, codec.pix_fmt, size, colours, codec.extradata or b"", delay)
+
+
+def _copy_file(source: VideoSource, path: Path) -> None:
+    if isinstance(source, str):
+        shutil.copyfile(source, path)
+    else:
+        with source, path.open("wb") as copy:
+            shutil.copyfileobj(source, copy)
 
 
 def closing_with(holder: object, resources: ExitStack) -> weakref.finalize:

@@ -50,7 +50,7 @@ class RecordEpisodes(Wrapper):
         labels: Labels = (),
         executed_action: str | None = None,
     ) -> None:
-        options = {"task": task, "fps": fps, "lossless": lossless, "keep_unfinished": keep_unfinished}
+        options: dict[str, Any] = {"task": task, "fps": fps, "lossless": lossless, "keep_unfinished": keep_unfinished}
         options |= {"labels": labels, "executed_action": executed_action}
         super().__init__(env, folder=str(as_path("folder", folder)), **options)
         spaces, fps = (env.observation_space, env.action_space), checked_fps(fps, env.metadata.get("render_fps"))

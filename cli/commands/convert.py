@@ -1,8 +1,9 @@
 """`gymreel convert`."""
 
 import re
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -11,9 +12,21 @@ from .. import options
 from ..program import say, say_json
 from ..writing import lerobot_options, take_lerobot_options, write_lerobot
 
+if TYPE_CHECKING:
+    from ...episodes import Dataset
 
-@click.command(short_help="Write a recording as a LeRobot or Minari dataset.")
-@click.argument("path")
+
+def _pairs(_context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for text in given:
+        name, _, value = (part.strip() for part in text.partition("="))
+        if not (name and value) or pairs.setdefault(name, value) != value:
+            raise click.BadParameter(f"write {option.metavar}, once for each name, not {text!r}")
+    return pairs
+
+
+@click.command(short_help="Write recordings, joined and edited, as a LeRobot or Minari dataset.")
+@click.argument("paths", nargs=-1, required=True, metavar="PATH...")
 @click.option(
     "--to", type=click.Choice(["lerobot", "minari"], case_sensitive=False), required=True, help="The format to write."
 )
@@ -26,19 +39,35 @@ from ..writing import lerobot_options, take_lerobot_options, write_lerobot
 @lerobot_options
 @click.option("--id", "dataset_id", metavar="NAME-v0", help="The Minari id; by default the recording's name and -v0.")
 @click.option("--jpeg", is_flag=True, help="Store Minari's images as JPEG, which is smaller and lossy.")
+@click.option(
+    "--openpi-stats",
+    type=click.Choice(["absolute", "delta"], case_sensitive=False),
+    help="Also write openpi's norm_stats.json, for such actions.",
+)
+@click.option(
+    "--openpi-horizon", type=options.COUNT, metavar="STEPS", help="The openpi model's action_horizon; by default 50."
+)
+@click.option("--edits", multiple=True, metavar="FILE.json", help="Apply an edits file: one, or one for each PATH.")
+@click.option("--without", multiple=True, callback=options.episode_ids, metavar="IDS", help="Leave these episodes out.")
+@click.option(
+    "--rename", multiple=True, callback=_pairs, metavar="OLD=NEW", help="Rename a camera, sensor, label or joint."
+)
+@click.option("--task", metavar="TEXT", help="Give every episode this task.")
+@click.option("--relabel", multiple=True, callback=_pairs, metavar="ID=TEXT", help="Give one episode this task.")
+@click.option("--shift", type=int, metavar="STEPS", help="Give each observation the action of this many steps later.")
 @click.option("--resample", type=float, metavar="FPS", help="Go down to this rate, by combining steps.")
+@click.option("--only-shared", is_flag=True, help="Leave out the cameras and sensors that some PATH lacks.")
 @options.cameras
 @options.image_size
 @options.as_json
 @options.recording()
 @options.on_error
 def convert(
-    path: str,
+    paths: tuple[str, ...],
     to: str,
     dataset_id: str | None,
     output: str | None,
     jpeg: bool,
-    resample: float | None,
     cameras: list[str] | None,
     no_cameras: bool,
     image_size: tuple[int, int] | None,
@@ -46,6 +75,9 @@ def convert(
     **reading: Any,
 ) -> None:
     """Write the recording at PATH, in any format, as a dataset that lerobot or minari.load_dataset opens.
+
+    Several recordings of one robot are joined. Where their episodes share ids, each id starts with its folder's name,
+    as in monday/3. Video is copied, not encoded, wherever the edits allow.
 
     The dataset appears whole or not at all, and never replaces another. It needs the extra gymreel[lerobot] or
     gymreel[minari].
@@ -55,12 +87,17 @@ def convert(
       gymreel convert recordings/ --to lerobot -o converted/
       gymreel convert recordings/ --to lerobot -o converted/ --version v2.1 --image-size 224x224
       gymreel convert recordings/ --to lerobot -o slower/ --resample 10
+      gymreel convert monday/ tuesday/ --to lerobot -o week/ --rename ceiling=above --without monday/3
+      gymreel convert recordings/ --to lerobot -o reviewed/ --edits edits.json
       gymreel convert carla/ --to minari --id carla/town1-v0 -o datasets/
     """
     from ...episodes import export_minari
-    from ..arguments import asked_cameras, opened, remark_on_absent_cameras
+    from ..arguments import asked_cameras, remark_on_absent_cameras
 
     settings, cameras = take_lerobot_options(reading), asked_cameras(cameras, no_cameras)
+    settings |= {name: value for name in ("openpi_stats", "openpi_horizon") if (value := reading.pop(name))}
+    if "openpi_horizon" in settings and "openpi_stats" not in settings:
+        raise click.UsageError("--openpi-horizon needs --openpi-stats", click.get_current_context())
     foreign = list(settings) if to == "minari" else ["id"] * (dataset_id is not None) + ["jpeg"] * jpeg
     if foreign:
         raise click.UsageError(
@@ -68,8 +105,7 @@ def convert(
         )
     if to == "lerobot" and output is None:
         raise click.UsageError("name the new set with -o FOLDER", click.get_current_context())
-    dataset = opened(path, reading)
-    dataset = dataset if resample is None else dataset.resample(resample)
+    dataset, path = _edited(paths, **reading), paths[0]
     if to == "lerobot":
         folder = write_lerobot(dataset, str(output), cameras=cameras, image_size=image_size, **settings)
         facts, advice = {}, f'Open it with LeRobotDataset("local/{folder.name}", root="{folder}").'
@@ -84,6 +120,50 @@ def convert(
         say_json({"format": to, **facts, "path": str(folder), "source_episodes": len(dataset)})
     else:
         say(f"Converted {counted(len(dataset), 'episode')} to {folder}.\n{advice}")
+
+
+def _edited(
+    paths: tuple[str, ...],
+    edits: tuple[str, ...],
+    without: list[str] | None,
+    rename: dict[str, str],
+    task: str | None,
+    relabel: dict[str, str],
+    shift: int | None,
+    resample: float | None,
+    only_shared: bool,
+    **reading: Any,
+) -> "Dataset":
+    """The recordings as one. Each is renamed and retimed before they are joined, so that they need not agree."""
+    from ...episodes import Edits, concat
+    from ...episodes.selection import positions_of
+    from ..arguments import opened
+
+    if len(edits) not in (0, 1, len(paths)):
+        raise click.UsageError("give --edits once, or once for each PATH", click.get_current_context())
+    own_edits, shared_edits = (edits, None) if len(edits) == len(paths) else ([None] * len(paths), edits and edits[0])
+    chosen = reading.pop("episodes") if len(paths) > 1 else None
+    parts = [opened(path, reading | {"edits": file}) for path, file in zip(paths, own_edits, strict=True)]
+    known = [{*part.action_names, *part.state_names, *chain(*part.schema.roles.values())} for part in parts]
+    unknown = rename.keys() - set().union(*known)  # which `rename` refuses in its own words
+    parts = [
+        part.rename({old: new for old, new in rename.items() if old in names or old in unknown})
+        for part, names in zip(parts, known, strict=True)
+    ]
+
+    def retimed(dataset: "Dataset") -> "Dataset":
+        dataset = dataset.shift(shift) if shift else dataset
+        return dataset if resample is None else dataset.resample(resample)
+
+    if shared_edits:  # its trims count recorded steps
+        (changes := Edits.load(shared_edits)).check(dataset := concat(parts, only_shared=only_shared))
+        dataset = retimed(changes.apply(dataset))
+    else:
+        dataset = concat(map(retimed, parts), only_shared=only_shared)
+    dataset = dataset if task is None else dataset.relabel(task)
+    dataset = dataset.relabel(relabel) if relabel else dataset
+    dataset = dataset.select(positions_of(dataset.ids, chosen, dataset.path)) if chosen else dataset
+    return dataset.without(without) if without else dataset
 
 
 def _default_id(path: Path) -> str:

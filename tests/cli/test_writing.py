@@ -1,3 +1,4 @@
+import json
 import shutil
 from pathlib import Path
 
@@ -6,7 +7,10 @@ import pytest
 
 from gymreel import open_dataset
 from helpers.checked_recordings import sound_episode, write_episodes
+from helpers.lerobot_sets import edit_info, episodes_of, write_v2, write_v3
 from helpers.recordings import number_in, numbered_frames
+
+JOIN = "convert monday tuesday --to lerobot -o"
 
 
 def waiting(episode, steps):
@@ -103,3 +107,56 @@ def test_convert_resamples_and_changes_no_stored_rate_unasked(gymreel, recording
     gymreel("convert a --to lerobot -o c --fps 10 --force-fps")
     source, slow, forced = map(open_dataset, "abc")
     assert (slow.fps, forced.fps, len(forced[0]), len(slow[0])) == (10, 10, len(source[0]), -(-len(source[0]) // 4))
+
+
+@pytest.fixture
+def days():
+    """Two sets of three episodes, whose camera was called otherwise on Monday."""
+    write_v3(Path("monday"), episodes_of([6, 5, 7], ["observation.images.ceiling"]), gop=1)
+    write_v2(Path("tuesday"), episodes_of([4, 8, 9], ["observation.images.above"]), gop=1)
+    return [
+        episode.frames(name)
+        for day, name in (("monday", "ceiling"), ("tuesday", "above"))
+        for episode in open_dataset(day)
+    ]
+
+
+def write_edits(name, episodes):
+    Path(name).write_text(json.dumps({"format": "gymreel.edits", "version": 1, "episodes": episodes}))
+
+
+@pytest.mark.parametrize("edits", ["--edits both.json", "--edits first.json --edits second.json"])
+def test_convert_joins_and_edits_without_encoding(gymreel, days, edits):
+    dropped, cut = {"keep": False}, {"trim": [2, None], "instruction": "fold", "success": True}
+    write_edits("first.json", {"1": dropped})
+    write_edits("second.json", {"2": cut})
+    write_edits("both.json", {"monday/1": dropped, "tuesday/2": cut})
+    gymreel(f"{JOIN} week --rename ceiling=above {edits} --without tuesday/0 --relabel monday/0=a=b")
+    week = open_dataset("week")
+    assert [(e.instruction, e.metadata) for e in week] == [
+        ("a=b", {}),
+        ("task 0", {}),
+        ("task 1", {}),
+        ("fold", {"success": True}),
+    ]
+    for episode, frames in zip(week, [days[0], days[2], days[4], days[5][2:]], strict=True):
+        np.testing.assert_array_equal(list(episode.frames("above")), list(frames))
+    assert "observation.images.above" in json.loads(Path("week/meta/info.json").read_text())["features"]
+
+
+def test_convert_retimes_each_recording_before_it_joins_them(gymreel, days):
+    edit_info(Path("tuesday"), lambda info: info.update(fps=15))
+    gymreel(f"{JOIN} week --only-shared --resample 15 --shift 1 --task wipe --openpi-stats absolute")
+    week = open_dataset("week")
+    assert (week.fps, week.cameras, week.lengths.tolist()) == (15, [], [3, 2, 3, 3, 7, 8])
+    assert {episode.instruction for episode in week} == {"wipe"} and Path("week/norm_stats.json").exists()
+
+
+def test_convert_says_what_does_not_fit(gymreel, days):
+    assert "ceiling" in gymreel.error(f"{JOIN} week", status=1)
+    assert "did you mean 'ceiling'" in gymreel.error(f"{JOIN} week --rename celing=above")
+    assert "OLD=NEW" in gymreel.error(f"{JOIN} week --rename ceiling")
+    assert "inside the recording" in gymreel.error(f"{JOIN} tuesday/week --only-shared")
+    assert "once for each PATH" in gymreel.error(f"{JOIN} week --edits a --edits b --edits c")
+    assert "needs --openpi-stats" in gymreel.error(f"{JOIN} week --openpi-horizon 10")
+    assert not Path("week").exists()

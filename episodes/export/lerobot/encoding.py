@@ -9,23 +9,23 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ....frames.montage import as_rgb
-from ....frames.video_writer import PacketTable, VideoCut, VideoWriter, closing_with
+from ....frames.video_writer import PacketTable, VideoCut, VideoWriter, closing_with, cuts_of_whole_file
 from ....support.process import usable_cores
 from ...containers.decoders import Decoders
 from ...containers.tracks import Track
 from ...containers.video import VideoTrack
 from ...dataset import Dataset
 from ...episode import Episode
-from ...files import local_file, reading
+from ...files import File, local_file, reading
 from ...formats.lerobot.extension import EpisodeNote, Feature
-from .features import SMALLEST_VIDEO, stored_shape
+from .features import stored_shape
 from .statistics import FrameStatistics, Statistics
 
 _DEFAULT_CRF = {"h264": 18, "av1": 30}  # about equally fine; the second is lerobot's
@@ -49,6 +49,15 @@ class Encoding:
         crf = _DEFAULT_CRF[self.codec] if self.crf is None else self.crf
         options: dict[str, Any] = {"keyframe_interval": _KEYFRAME_INTERVAL, "threads": self.threads, "pad": False}
         return VideoWriter(path, self.fps, crf, codec=self.codec, **options)
+
+
+class CopyRules(NamedTuple):
+    """What the new set allows of copied video."""
+
+    fps: float
+    may_lead: bool  # whether frames may come before an episode's first, so that it need not start on a keyframe
+    shares_files: bool  # whether several episodes may lie in one file
+    keeps_files: bool  # whether the source's files are fit for lerobot as they are
 
 
 class Spool:
@@ -230,34 +239,32 @@ class ParallelEncoder:
                 yield from track.read(steps[start : start + _FRAMES_AT_ONCE], size, decoders=self._decoders)
 
 
-def cuts_to_copy(dataset: Dataset, camera: str, shape: tuple[int, ...], may_lead: bool) -> list[VideoCut] | None:
-    """A cut for each episode, or None if any must be encoded: a camera has one codec throughout.
-
-    Args:
-        may_lead: Whether frames may come before an episode's first, so that it need not start on a keyframe.
-    """
-    if min(shape[:2]) < SMALLEST_VIDEO:
+def cuts_to_copy(tracks: Sequence[Track], shape: tuple[int, ...], rules: CopyRules) -> list[VideoCut] | None:
+    """A cut for each episode's track, or None if any must be encoded: a camera has one codec throughout."""
+    if not all(isinstance(t, VideoTrack) and is_as_stored(t, shape) and t.key == tracks[0].key for t in tracks):
         return None
-    positions_by_file = defaultdict(list)
-    for position, episode in enumerate(dataset):
-        track = episode.track(camera)
-        if not isinstance(track, VideoTrack) or not is_as_stored(track, shape):
-            return None
-        positions_by_file[track.file].append(position)
-    cuts: dict[int, VideoCut] = {}
-    for file, positions in positions_by_file.items():
+    cuts: dict[int, VideoCut | None] = {}
+    to_cut: dict[File, list[int]] = defaultdict(list)
+    for run in _runs_in_one_file(tracks):
+        tracks[run[0]].check_unchanged()
+        file, stamps = tracks[run[0]].file, [tracks[position].places[:, 0] for position in run]
+        # Where episodes may share a file, those that have their own are joined.
         with reading(file):
-            table = PacketTable(file)
-            for position in positions:
-                cut = table.cut(dataset[position].track(camera).places[:, 0])
-                if cut is None or (cut.lead and not may_lead):
-                    return None
-                cuts[position] = cut
-            if table.is_rotated():
+            is_wanted = rules.keeps_files and rules.shares_files == (len(run) > 1)
+            whole = cuts_of_whole_file(file, stamps, rules.fps) if is_wanted else None
+        cuts |= zip(run, whole or (), strict=False)
+        to_cut[file] += [] if whole else run
+    for file, positions in to_cut.items():
+        with reading(file):
+            if positions and (table := PacketTable(file)).is_rotated():
                 return None
-    is_uniform = len({(cut.format.codec, cut.format.pixels) for cut in cuts.values()}) == 1
-    is_lean = sum(cut.packets for cut in cuts.values()) <= _MOST_GROWTH * (dataset.lengths + 1).sum()
-    return [cuts[position] for position in range(len(dataset))] if is_uniform and is_lean else None
+            cuts |= {position: table.cut(tracks[position].places[:, 0]) for position in positions}
+        if any((cut := cuts[position]) is None or (cut.lead and not rules.may_lead) for position in positions):
+            return None
+    found = [cut for _, cut in sorted(cuts.items()) if cut]
+    is_uniform = len({(cut.format.codec, cut.format.pixels) for cut in found}) == 1
+    is_lean = sum(cut.packets for cut in found) <= _MOST_GROWTH * sum(len(track.places) + 1 for track in tracks)
+    return found if is_uniform and is_lean else None
 
 
 def is_as_stored(track: Track, shape: tuple[int, ...]) -> bool:
@@ -265,10 +272,10 @@ def is_as_stored(track: Track, shape: tuple[int, ...]) -> bool:
     return track.shape == shape and not (track.swapped or track.mirrored or track.upside_down)
 
 
-def holds_photographs(dataset: Dataset, camera: str) -> bool:
+def holds_photographs(tracks: Sequence[Track]) -> bool:
     """Whether a camera's frames may become video: they have been compressed with loss before, or look like it."""
-    for position in np.unique(np.linspace(0, len(dataset) - 1, _EPISODES_TO_LOOK_AT).astype(int)).tolist():
-        track, middle = (episode := dataset[position]).track(camera), len(episode) // 2
+    for position in np.unique(np.linspace(0, len(tracks) - 1, _EPISODES_TO_LOOK_AT).astype(int)).tolist():
+        track, middle = tracks[position], len(tracks[position].places) // 2
         if (track.dtype, track.shape[2:]) != ("uint8", (3,)):
             return False
         if isinstance(track, VideoTrack) or is_photographic(track.read([middle])[0]):
@@ -288,6 +295,16 @@ def is_photographic(frame: np.ndarray) -> bool:
     changes = np.abs(np.diff(frame.astype(np.int16), axis=1)).max(axis=2)
     slight = np.count_nonzero((changes > 0) & (changes <= _SLIGHT_CHANGE))
     return bool(shades >= _LEAST_SHADES and slight >= max(0.06 * changes.size, np.count_nonzero(changes) / 3))
+
+
+def _runs_in_one_file(tracks: Sequence[Track]) -> list[list[int]]:
+    """The positions of tracks that go on in the file of the one before."""
+    runs = [[0]]
+    for position, (before, track) in enumerate(pairwise(tracks), 1):
+        if track.path != before.path or track.places[0, 0] <= before.places[-1, 0]:
+            runs.append([])
+        runs[-1].append(position)
+    return runs
 
 
 def _as_stored(feature: Feature, frame: np.ndarray) -> np.ndarray:

@@ -16,23 +16,26 @@ from ....frames.resize import Size, as_size
 from ....frames.video_writer import ENCODERS, VideoCut
 from ....support.arguments import flag, one_of, whole_number
 from ....support.errors import ConfigError, DatasetError, option, require
-from ....support.files import PathLike
+from ....support.files import PathLike, write_text
 from ....support.json_files import plain, write_json
 from ....support.process import usable_cores
 from ....support.terminal import progress
+from ...containers.tracks import Track
 from ...containers.video import VideoTrack
 from ...dataset import Dataset
 from ...episode import Episode
-from ...formats.lerobot.extension import EXTENSION_FILE, NOTE_COLUMN, EpisodeNote, Extension, Feature
+from ...files import File
+from ...formats.lerobot.extension import EXTENSION_FILE, NOTE_COLUMN, EpisodeNote, Extension, Feature, Storage
 from ...formats.lerobot.listings import is_extra
 from ...formats.lerobot.reader import LeRobot
+from ...formats.lerobot.scans import TASK_TEXTS, instruction_columns
 from ...formats.reader import Reader
 from ..output import cameras_to_write, check_new_folder, new_folder
-from .companions import MODALITY_FILE, modality
-from .encoding import Encoding, EpisodeBuffer, ParallelEncoder, cuts_to_copy, holds_photographs, is_as_stored
+from .companions import CARD_FILE, MODALITY_FILE, OPENPI_FILE, dataset_card, modality, openpi_statistics
+from .encoding import CopyRules, Encoding, EpisodeBuffer, ParallelEncoder, cuts_to_copy, holds_photographs, is_as_stored
 from .features import ACTION, DONE, STATE, TRUNCATED, FeatureList, declared_features
 from .source import LeRobotSource, Origin, with_episodes_renumbered
-from .writer import VERSIONS, DatasetWriter, new_info
+from .writer import VERSIONS, DatasetWriter, new_info, shares_videos
 
 _ON_TIME = 0.01  # of a step
 
@@ -48,6 +51,8 @@ def export_lerobot(
     lossless: bool | None = None,
     codec: str | None = None,
     crf: int | None = None,
+    openpi_stats: str | None = None,
+    openpi_horizon: int = 50,
 ) -> Path:
     """Write `dataset` as a LeRobot set with a row for each step, and return its folder.
 
@@ -63,6 +68,8 @@ def export_lerobot(
         lossless: True stores all colour frames that cannot be copied as PNG, and False as video.
         codec: "h264" or "av1". Naming it, or `crf`, encodes all colour frames anew as video.
         crf: A lower one gives finer and larger video. By default 18 for H.264 and 30 for AV1.
+        openpi_stats: Also write openpi's `norm_stats.json`, for "absolute" actions or for "delta" ones.
+        openpi_horizon: The `action_horizon` of the openpi model, over whose chunks those statistics are taken.
     """
     require("pyarrow", "lerobot")
     names, version = cameras_to_write(dataset, cameras), one_of("version", version, VERSIONS)
@@ -75,7 +82,7 @@ def export_lerobot(
     target = check_new_folder(folder, *dataset.paths)
     if not len(dataset):
         raise DatasetError(f"{dataset.path}: no episode is chosen, so there is nothing to export")
-    export = Export(dataset, version, rate, is_rate_known=bool(fps or dataset.fps))
+    export = Export(dataset, names, version, rate, is_rate_known=bool(fps or dataset.fps))
     for name in names:
         export.add_camera(name, size, lossless, encodes_all)
     extension = export.extension()
@@ -85,17 +92,27 @@ def export_lerobot(
             size = feature.shape[0], feature.shape[1]
             raise ConfigError(f"AV1 needs even sides of at least 64, but {feature.name} is {size}; use h264")
     threads = max(1, usable_cores() // max(1, len(encoded) * len(dataset)))
-    export.write(target, extension, Encoding(rate, encoder, crf, threads))
+    documents = {}
+    if openpi_stats is not None:
+        is_delta = one_of("openpi_stats", openpi_stats, ("absolute", "delta")) == "delta"
+        horizon = whole_number("openpi_horizon", openpi_horizon, 1, 10_000)
+        documents[OPENPI_FILE] = openpi_statistics(dataset, extension.features, horizon, is_delta)
+    export.write(target, extension, Encoding(rate, encoder, crf, threads), documents)
     return target
 
 
 class Export:
     """A dataset in the terms of a LeRobot set. It reads every episode once first, since episodes need not agree."""
 
-    def __init__(self, dataset: Dataset, version: str, fps: float, is_rate_known: bool) -> None:
+    def __init__(self, dataset: Dataset, cameras: list[str], version: str, fps: float, is_rate_known: bool) -> None:
         self.copied: dict[str, list[VideoCut] | None] = {}  # as `ParallelEncoder` takes them
         self._dataset, self._version, self._fps, self._is_rate_known = dataset, version, fps, is_rate_known
-        self._origins = [Origin.of(episode) for episode in dataset]
+        self._origins: list[Origin] = []
+        self._tracks: dict[str, list[Track]] = {name: [] for name in cameras}
+        for episode in dataset:
+            self._origins.append(Origin.of(episode))
+            for name, tracks in self._tracks.items():
+                tracks.append(episode.track(name))
         self._sources: dict[Reader, LeRobotSource] = {
             reader: LeRobotSource(reader, [origin for origin in self._origins if origin.reader is reader])
             for reader in dict.fromkeys(origin.reader for origin in self._origins)
@@ -103,7 +120,7 @@ class Export:
         }
         self._source = self._sources.get(self._origins[0].reader)  # whose keys and declarations are kept
         self._keeps_columns = bool(self._source and self._source.keeps_columns)
-        self._declared = dict(self._source.meta.features) if self._source else {}
+        self._declared = dict(self._source.declared) if self._source else {}
         self._features = FeatureList(self._source.keys if self._source else {})
         self._parts: dict[str, list[Feature]] = {}  # of the action and the state, where they keep the source's columns
         self._rechosen: set[str] = set()  # those of the two that do not
@@ -114,31 +131,36 @@ class Export:
 
     def add_camera(self, name: str, size: Size | None, lossless: bool | None, encodes_all: bool) -> None:
         """Choose how a camera is stored: as it is wherever that can be done, and else exactly or as video."""
-        dataset, track = self._dataset, self._dataset[0].track(name)
+        tracks, source = self._tracks.pop(name), self._source
+        track, is_colour = tracks[0], name not in self._dataset.depth_cameras
         shape = (*(size or track.shape[:2]), *track.shape[2:])
-        key = self._source.keys.get(("camera", name), "") if self._source else ""
-        declared, is_colour = self._declared.get(key, {}).get("dtype"), name not in dataset.depth_cameras
-        may_copy, storage = not (encodes_all and is_colour), None
+        key = source.keys.get(("camera", name), "") if source else ""
+        declared = self._declared.get(key, {}).get("dtype")
+        is_from_lerobot = all(origin.reader in self._sources for origin in self._origins)
+        rules = CopyRules(self._fps, self._version != "v2.1", shares_videos(self._version, self._fps), is_from_lerobot)
+        may_copy = not (encodes_all and is_colour)
+        storage: Storage | None = None  # where the camera is stored as in the source
         # Only the source's declaration says what the codes of a depth video mean.
-        may_copy_video = may_copy and (track.dtype == "uint8" or (declared and len(self._sources) == 1))
-        if may_copy_video and (cuts := cuts_to_copy(dataset, name, shape, may_lead=self._version != "v2.1")):
+        if may_copy and (track.dtype == "uint8" or declared) and (cuts := cuts_to_copy(tracks, shape, rules)):
             self.copied[name], storage = cuts, "video"
         elif may_copy and declared and not isinstance(track, VideoTrack):
-            is_picture = declared in ("image", "video")
-            if is_picture and self._keeps_columns and self._are_all_as_stored(name, shape):
+            is_picture, lossless = declared in ("image", "video"), lossless is not False
+            are_images = all(is_as_stored(each, shape) and not isinstance(each, VideoTrack) for each in tracks)
+            if is_picture and lossless and are_images and is_from_lerobot and self._keeps_columns:
                 self.copied[name], storage = None, "image"
             elif not is_picture and shape == track.shape:
                 storage = "large numbers"
-            lossless = True
         if lossless is None:
-            lossless = may_copy and not holds_photographs(dataset, name)
+            lossless = may_copy and not holds_photographs(tracks)
         self._features.add("camera", name, shape, track.dtype, lossless=lossless or not is_colour, storage=storage)
-        details = self._source.meta.details(key) if self._source else {}
-        if storage == "video" and "depth_min" in details and details.get("depth_unit") == "m":
-            self._in_metres.append(key)
-        if key and storage is None:
-            unit = "mm" if "depth_min" in details else details.get("depth_unit")
-            self._declared[key] = {"info": {"depth_unit": unit} if unit else {}}
+        if source and key:
+            stored_key = source.stored_keys["camera", name]
+            if storage == "video" and source.is_in_metres(stored_key):
+                self._in_metres.append(key)
+            if storage is None:  # of the old declaration, only the unit still holds
+                details = source.meta.details(stored_key)
+                unit = "mm" if "depth_min" in details else details.get("depth_unit")
+                self._declared[key] = {"info": {"depth_unit": unit} if unit else {}}
 
     def extension(self) -> Extension:
         """That of the new set, once its cameras have been added."""
@@ -163,15 +185,23 @@ class Export:
             dataset.default_split,
         )
 
-    def write(self, target: Path, extension: Extension, encoding: Encoding) -> None:
+    def write(self, target: Path, extension: Extension, encoding: Encoding, documents: dict[str, Any]) -> None:
+        """Write the set, with these further JSON `documents` by their names."""
         features, info = extension.features, self._info(extension)
         self._tasks = {task: number for number, task in enumerate(self._list_of_tasks())}
         self._field_types = self._types_of_fields()
         with new_folder(target) as scratch:
             folder = scratch.draft
-            write_json(folder / EXTENSION_FILE, extension.to_dict())
-            write_json(folder / MODALITY_FILE, modality(self._dataset, features, self._kept_modality()))
-            for name, file in self._source.other_files(not self._is_unedited).items() if self._source else ():
+            own = {
+                EXTENSION_FILE: extension.to_dict(),
+                MODALITY_FILE: modality(self._dataset, features, self._kept_modality()),
+            }
+            for name, document in (own | documents).items():
+                write_json(folder / name, document)
+            write_text(
+                folder / CARD_FILE, dataset_card(self._dataset, target.name, info, features, list(self._used_tasks))
+            )
+            for name, file in self._other_files().items():
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 (folder / name).write_bytes(file.read())
             writer = DatasetWriter(folder, features, info, list(self._tasks), self._field_types)
@@ -188,7 +218,7 @@ class Export:
         self._labels: dict[str, tuple[tuple[int, ...], np.dtype]] = {}
         self._used_tasks: dict[str, None] = {}
         self._metadata: list[dict[str, Any]] = []
-        keeps_own_clock = self._has_annotations = False
+        keeps_own_clock = self._has_annotations = self._is_relabelled = False
         for episode, origin in zip(self._dataset, self._origins, strict=True):
             for name, values in episode.labels.items():
                 shape, dtype = self._labels.get(name, (values.shape[1:], values.dtype))
@@ -201,6 +231,7 @@ class Export:
             keeps_own_clock = keeps_own_clock or not self._is_on_time(episode.labels.get("timestamp"), origin)
             referred = [task for tasks in self._referred_tasks(episode, origin).values() for task in tasks.values()]
             self._used_tasks |= dict.fromkeys([*_instructions(episode), *referred])
+            self._is_relabelled |= episode.is_relabelled
             self._has_annotations |= bool(referred)
             self._metadata.append(origin.renumbered(plain(episode.metadata)))
         # The writer makes these two anew. A clock that tells more than the step's number is kept under another key.
@@ -241,7 +272,10 @@ class Export:
             self._rechosen.add(kind)
         elif len(parts) == 1:
             parts = [replace(parts[0], dtype=values.dtype.name)]
-        self._parts[kind] = parts
+        self._parts[kind], names = parts, getattr(self._dataset, f"{kind}_names")
+        if kind not in self._rechosen and self._origins[0].names.keys() & set(names):  # joints were renamed
+            for key, own in self._source.split(parts, np.array([names])).items():
+                self._declared[key] = self._declared.get(key, {}) | {"names": own[0].tolist()}
         for part in parts:
             self._features.add_as_it_is(part)
 
@@ -280,11 +314,13 @@ class Export:
                 columns[key] = _filler(feature, steps)
                 note.absent.append(key)
             elif role == "extra" and not feature.parts:
-                found = source.column(feature, origin) if source else None
+                found = source.column(feature, origin, (self._dataset.fps or self._fps) / self._fps) if source else None
+                if episode.is_relabelled and key in TASK_TEXTS and found is not None:
+                    found = require("pyarrow", "lerobot").chunked_array([buffer.tasks], found.type)
                 columns[key] = _filler(feature, steps, self._types[key]) if found is None else found
             elif role == "camera" and name in self.copied and source:
-                listed = source.statistics(source.keys.get((role, name), ""), origin)
-                buffer.statistics |= {} if listed is None else {key: listed * (1000 if key in self._in_metres else 1)}
+                listed = source.statistics(source.stored_keys.get((role, name), ""), origin)
+                buffer.statistics |= {} if listed is None else {key: listed}
         tasks = [*buffer.tasks, *(task for tasks in referred.values() for task in tasks.values())]
         buffer.fields = {"tasks": list(dict.fromkeys(tasks))}
         buffer.fields |= {name: metadata[name] for name in self._field_types if name in metadata}
@@ -294,23 +330,27 @@ class Export:
         """The columns of the action, and of a state that keeps its source's."""
         if not (self._source and self._parts):
             return {ACTION: episode.actions}
-        columns = {}
+        columns: dict[str, Any] = {}
         for kind, parts in self._parts.items():
             values = episode.actions if kind == "action" else episode.observations["state"]
-            columns |= self._source.split(parts, values) if len(parts) > 1 else {parts[0].key: values}
+            pieces = self._source.split(parts, values) if len(parts) > 1 else {parts[0].key: values}
+            columns |= {part.key: pieces[part.key].astype(part.dtype, copy=False) for part in parts}
         return columns
 
     def _referred_tasks(self, episode: Episode, origin: Origin) -> dict[str, dict[int, str]]:
         """For each label that holds numbers of the source's tasks, the task that each number stands for."""
         if not (source := self._sources.get(origin.reader)):
             return {}
-        return {
-            name: {n: source.meta.tasks[n] for n in dict.fromkeys(values.ravel().tolist()) if n in source.meta.tasks}
-            for name, values in episode.labels.items()
-            if name != "task_index"
-            and source.keys.get(("label", name)) in source.task_columns
-            and values.dtype.kind in "iu"
-        }
+        referred = {}
+        for name, values in episode.labels.items():
+            key, tasks = source.stored_keys.get(("label", name)), source.meta.tasks
+            if name != "task_index" and key in source.task_columns and values.dtype.kind in "iu":
+                numbers = dict.fromkeys(values.ravel().tolist())
+                if episode.is_relabelled and key == instruction_columns(source.meta)[0]:
+                    referred[name] = dict.fromkeys(numbers, episode.instruction)
+                else:
+                    referred[name] = {number: tasks[number] for number in numbers if number in tasks}
+        return referred
 
     @property
     def _is_unedited(self) -> bool:
@@ -321,13 +361,14 @@ class Export:
     def _list_of_tasks(self) -> list[str]:
         """In the sources' order. After an edit, unused ones go, unless that would change the numbers in annotations."""
         listed = [task for source in self._sources.values() for task in source.meta.tasks.values()]
-        keeps_all = self._has_annotations or (self._is_unedited and self._used_tasks.keys() <= set(listed))
+        keeps_all = self._has_annotations or (self._is_unedited and not self._is_relabelled)
         kept = [task for task in listed if keeps_all or task in self._used_tasks]
         return list(dict.fromkeys([*kept, *self._used_tasks]))
 
     def _types_of_fields(self) -> dict[str, Any]:
         """The metadata that lerobot gets in its list of episodes: success, and all that a LeRobot source has."""
-        arrow, types = require("pyarrow", "lerobot"), {}
+        arrow = require("pyarrow", "lerobot")
+        types: dict[str, Any] = {}
         for name in dict.fromkeys(name for metadata in self._metadata for name in metadata):
             if name == "success" or (self._keeps_columns and is_extra(name) and name != NOTE_COLUMN):
                 values = [metadata.get(name) for metadata in self._metadata]
@@ -344,11 +385,32 @@ class Export:
         kept = {key: value for key, value in stored.items() if key not in remade}
         return info | {"splits": self._splits()} | with_episodes_renumbered(kept, self._origins)
 
+    def _other_files(self) -> dict[str, File]:
+        """Those in the sources' meta/ folders. Sources must agree on a table whose rows a column refers to."""
+        files: dict[str, File] = {}
+        for source in self._sources.values():
+            for name, file in source.other_files(not self._is_unedited).items():
+                column = f"{Path(name).stem.removesuffix('s')}_index"
+                if (
+                    files.setdefault(name, file) != file
+                    and column in self._labels
+                    and files[name].read() != file.read()
+                ):
+                    raise DatasetError(
+                        f"{file} differs from {files[name]}, so {column} would mean two things; export them apart"
+                    )
+        return files
+
     def _kept_modality(self) -> dict[str, Any]:
         """The source's groups, where their columns hold what they did."""
         if not (self._source and self._keeps_columns):
             return {}
-        return {name: section for name, section in self._source.meta.modality.items() if name not in self._rechosen}
+        kept = {name: section for name, section in self._source.meta.modality.items() if name not in self._rechosen}
+        for name, entry in (kept.get("annotation") or {}).items():
+            key = entry.get("original_key") or f"annotation.{name}"
+            if (new := self._source.new_keys.get(key, key)) != key:
+                kept["annotation"] = kept["annotation"] | {name: entry | {"original_key": new}}
+        return kept
 
     def _splits(self) -> dict[str, str] | None:
         """The episodes of each split. LeRobot has only ranges, so splits that are mixed cannot be kept."""
@@ -358,14 +420,6 @@ class Export:
                 return None
             splits[name] = f"{start}:{(start := start + len(list(episodes)))}"
         return splits
-
-    def _are_all_as_stored(self, camera: str, shape: tuple[int, ...]) -> bool:
-        """Whether every episode has this camera's frames as image files that need no change."""
-        tracks = (episode.track(camera) for episode in self._dataset)
-        is_from_lerobot = all(origin.reader in self._sources for origin in self._origins)
-        return is_from_lerobot and all(
-            is_as_stored(track, shape) and not isinstance(track, VideoTrack) for track in tracks
-        )
 
     def _is_on_time(self, seconds: np.ndarray | None, origin: Origin) -> bool:
         if seconds is None or seconds.size != len(origin.steps):

@@ -122,6 +122,7 @@ def declared_features(extension: Extension, kept: Mapping[str, Any] = {}, fps: f
     declared = {}
     for feature in (*extension.features, *INDEX_FEATURES):
         shape, old = list(stored_shape(feature)), deepcopy(kept.get(feature.key, {}))
+        entry: dict[str, Any]
         if feature.is_picture:
             info = (old.get("info") or {}) | {"is_depth_map": feature.dtype != "uint8"}
             entry = {"dtype": feature.storage, "shape": shape, "names": ["height", "width", "channels"], "info": info}

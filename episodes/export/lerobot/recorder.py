@@ -50,8 +50,8 @@ class SpaceLeaf(NamedTuple):
         """Small pictures, and those with their channels first, are kept as numbers, and so replay as they were."""
         if not isinstance(self.space, _ARRAYS):
             return "text"
-        shape = camera_shape(self.space)
-        is_camera = shape and shape[:2] == self.space.shape[:2] and min(shape[:2]) >= SMALLEST_VIDEO
+        shape, own = camera_shape(self.space), self.space.shape or ()
+        is_camera = shape and shape[:2] == own[:2] and min(shape[:2]) >= SMALLEST_VIDEO
         return "camera" if is_camera else "sensor"
 
     def pick(self, value: Any) -> Any:

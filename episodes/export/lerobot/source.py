@@ -36,11 +36,12 @@ class Origin(NamedTuple):
     id: str
     steps: np.ndarray
     is_whole: bool
+    names: Mapping[str, str]  # the recorded name of all that a view has renamed
 
     @classmethod
     def of(cls, episode: Episode) -> "Origin":
-        reader, part, stored_id, length, _ = episode.origin
-        return cls(reader, part, stored_id, episode.recorded_steps[: len(episode)], len(episode) == length)
+        reader, part, stored_id, length, names = episode.origin
+        return cls(reader, part, stored_id, episode.recorded_steps[: len(episode)], len(episode) == length, names)
 
     def renumbered(self, value: Any, name: str = "") -> Any:
         """An annotation of the recorded episode, with the frame numbers in it counted in the steps that are kept."""
@@ -56,7 +57,8 @@ class Origin(NamedTuple):
 class LeRobotSource:
     """What a LeRobot set stores, as the first of its exported episodes, `origins`, shows it.
 
-    `keys` has the stored key of each thing that gymreel reads, by its role and name.
+    `stored_keys` has the key of each thing that gymreel reads, by its role and its name in the dataset. `keys` has
+    those of the new set, which differ after a rename, and `declared` has the set's features under these.
     """
 
     def __init__(self, reader: LeRobot, origins: list[Origin]) -> None:
@@ -70,14 +72,22 @@ class LeRobotSource:
         # A set that gymreel made of another format is described by its extension, and is written in that way again.
         self.keeps_columns = extension is None or extension.keeps_columns
         groups = {"sensor": roles.sensors, "label": roles.labels, "camera": roles.cameras, "array": roles.arrays}
-        self.keys: dict[tuple[Any, str], str] = {
+        found: dict[tuple[Any, str], str] = {
             (role, roles.names[key]): key for role, keys in groups.items() for key in keys
         }
         if reward := next((key for key in REWARD_NAMES if key in roles.labels), None):
-            self.keys["reward", "reward"] = reward
-        self.keys |= {
-            (feature.role, feature.name): feature.key for feature in (extension.features if extension else ())
-        }
+            found["reward", "reward"] = reward
+        found |= {(feature.role, feature.name): feature.key for feature in (extension.features if extension else ())}
+        new_names = {recorded: name for name, recorded in first.names.items()}
+        self.stored_keys: dict[tuple[Any, str], str] = {}
+        self.keys: dict[tuple[Any, str], str] = {}
+        self.new_keys: dict[str, str] = {}  # by stored key
+        for (role, old), key in found.items():
+            name = new_names.get(old, old) if role in groups else old
+            self.stored_keys[role, name] = key
+            if old in key or name == old:  # GR00T's name for a camera need not be in its key
+                self.keys[role, name] = self.new_keys[key] = key if name == old else name.join(key.rsplit(old, 1))
+        self.declared = {self.new_keys.get(key, key): entry for key, entry in self.meta.features.items()}
         self._statistics: dict[str, dict[str, Statistics]] = {}
 
     def parts(self, kind: str) -> list[Feature]:
@@ -92,18 +102,22 @@ class LeRobotSource:
         order, vector = getattr(self._columns, parts[0].name).order, vector.reshape(len(vector), -1)
         vector = vector if order is None else vector[:, np.argsort(order)]
         pieces = np.split(vector, np.cumsum([math.prod(part.shape) for part in parts[:-1]], dtype=int), axis=1)
-        return {part.key: piece.astype(part.dtype, copy=False) for part, piece in zip(parts, pieces, strict=True)}
+        return {part.key: piece for part, piece in zip(parts, pieces, strict=True)}
 
     def other_columns(self, names: Container[tuple[Role, str]]) -> Iterator[Feature]:
         """Those that hold no camera, and none of the things with these roles and names."""
         _, file, _ = self._rows_in(self._first.part.name)(self._first.id)
-        read = {key for (role, name), key in self.keys.items() if role == "camera" or (role, name) in names}
+        read = {key for (role, name), key in self.stored_keys.items() if role == "camera" or (role, name) in names}
         for key in (*file.columns, *file.images):
             if key not in read and all(key != feature.key for feature in INDEX_FEATURES):
                 yield self._feature(key, "extra", key)
 
-    def column(self, feature: Feature, origin: Origin) -> Any:
-        """An episode's rows of one of the `other_columns`, or None if its file lacks that."""
+    def column(self, feature: Feature, origin: Origin, slowdown: float) -> Any:
+        """An episode's rows of one of the `other_columns`, or None if its file lacks that.
+
+        Args:
+            slowdown: How many seconds of the new set one second of the dataset takes.
+        """
         _, file, rows = self._rows_in(origin.part.name)(origin.id)
         if feature.key not in (*file.columns, *file.images):
             return None
@@ -111,7 +125,7 @@ class LeRobotSource:
         with reading(file.source):
             if feature.storage == "verbatim":
                 return self._on_new_clock(
-                    feature.key, file.cut(feature.key, rows).cast(self.types[feature.key]), origin
+                    feature.key, file.cut(feature.key, rows).cast(self.types[feature.key]), origin, slowdown
                 )
             if (values := file.numbers(feature.key, rows)) is None or values[0].size != math.prod(feature.shape):
                 raise DatasetError(f"{file.source}: the column {feature.key} has another shape than in other episodes")
@@ -156,10 +170,19 @@ class LeRobotSource:
         }
 
     def statistics(self, key: str, origin: Origin) -> Statistics | None:
-        """Those that the set lists for a camera in an episode, if they are complete and the episode is not cut."""
+        """Those that the set lists for a camera in an episode, if they are complete and the episode is not cut.
+
+        A depth video's are in millimetres, as its frames are.
+        """
         if key not in self._statistics:
-            self._statistics[key] = dict(self._listed_statistics(key))
+            scale = 1000 if self.is_in_metres(key) else 1
+            self._statistics[key] = {name: values * scale for name, values in self._listed_statistics(key)}
         return self._statistics[key].get(origin.id) if origin.is_whole else None
+
+    def is_in_metres(self, key: str) -> bool:
+        """Whether a camera is a depth video whose statistics lerobot takes to be in metres."""
+        details = self.meta.details(key)
+        return "depth_min" in details and details.get("depth_unit") == "m"
 
     def _listed_statistics(self, key: str) -> Iterator[tuple[str, Statistics]]:
         names = [f"stats/{key}/{name}" for name in NAMES]
@@ -168,7 +191,8 @@ class LeRobotSource:
                 if not set(names) <= set(file.schema_arrow.names):
                     continue
                 table = parquet.read_columns(file, ["episode_index", *names])
-            numbers, *columns = map(parquet.as_array, table.columns)
+            arrays: list[Any] = list(map(parquet.as_array, table.columns))
+            numbers, *columns = arrays
             if all(column is not None and column.shape[1:] in ((3, 1, 1), (1, 1, 1)) for column in columns):
                 for number, values in zip(np.ravel(numbers).tolist(), np.stack(columns, axis=1), strict=True):
                     yield from [(str(int(number)), values.astype(float))] if np.isfinite(values).all() else ()
@@ -181,9 +205,9 @@ class LeRobotSource:
             return Feature(key, role, name, (), str(file.cut(key, rows).type), "verbatim")
         return Feature(key, role, name, values.shape[1:], values.dtype.name)
 
-    def _on_new_clock(self, key: str, column: Any, origin: Origin) -> Any:
+    def _on_new_clock(self, key: str, column: Any, origin: Origin, slowdown: float) -> Any:
         """lerobot's subtasks and plans say from which second of their episode on they hold."""
-        if key != "language_persistent" or not origin.steps[0] or not self.meta.fps:
+        if key != "language_persistent" or (origin.steps[0], slowdown) == (0, 1) or not self.meta.fps:
             return column
         arrow, lists = require("pyarrow", "lerobot"), column.combine_chunks()
         entries = lists.flatten()
@@ -193,7 +217,7 @@ class LeRobotSource:
             # Through whole steps, so that a second that was a row's timestamp is exactly its new one.
             steps = seconds.astype(float) * self.meta.fps - origin.steps[0]
             steps = np.where(np.abs(steps - steps.round()) < 0.01, steps.round(), steps)
-            children["timestamp"] = arrow.array((steps / self.meta.fps).astype(seconds.dtype))
+            children["timestamp"] = arrow.array((steps * slowdown / self.meta.fps).astype(seconds.dtype))
         entries = arrow.StructArray.from_arrays(list(children.values()), fields=list(entries.type))
         offsets = np.append(0, lists.value_lengths().fill_null(0).to_numpy().cumsum())
         return arrow.chunked_array([type(lists).from_arrays(offsets, entries, lists.type, mask=lists.is_null())])

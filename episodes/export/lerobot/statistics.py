@@ -36,7 +36,7 @@ def statistics_of(columns: Mapping[str, np.ndarray], shapes: Shapes) -> dict[str
     for key, shape in shapes.items():
         rows = columns[key].reshape(-1, math.prod(shape))
         by_length[len(rows)][key] = rows.T
-    found = {}
+    found: dict[str, Statistics] = {}
     for group in by_length.values():
         values = _usable(np.concatenate(list(group.values()), dtype=float).T)
         found |= _split(np.vstack([*Moments.of(values)[1:], _quantiles(values)]), {key: shapes[key] for key in group})
@@ -60,7 +60,7 @@ class Totals:
         self.steps, self._rows = steps, self._joined(statistics)
 
     def add(self, statistics: Mapping[str, Statistics], steps: int) -> None:
-        if misfits := [key for key, shape in self.shapes.items() if np.shape(statistics.get(key))[1:] != shape]:
+        if misfits := [key for key, shape in self.shapes.items() if np.shape(statistics.get(key, ()))[1:] != shape]:
             # Another writer began the set, and pooled these otherwise. They stay as they are.
             statistics = {**statistics, **{key: self.by_key()[key] for key in misfits}}
         old, new = self._rows, self._joined(statistics)

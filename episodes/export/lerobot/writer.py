@@ -66,6 +66,11 @@ def new_info(version: str, fps: float, features: dict[str, Any], robot: str | No
     }
 
 
+def shares_videos(version: str, fps: float) -> bool:
+    """lerobot rounds the rate down when it encodes part of a shared file again, and then cannot find the frames."""
+    return version != "v2.1" and frame_rate(fps).denominator == 1
+
+
 class DatasetWriter:
     """Adds episodes to the set in `folder`, which `info` describes.
 
@@ -158,7 +163,7 @@ class DatasetWriter:
             row |= self._add_video(key, cut, length)
         row[NOTE_COLUMN] = replace(buffer.note, final_file=self._add_final_frames(buffer.final_frames)).to_text()
         statistics = statistics_of(columns, self._statistic_shapes) | dict(sorted(buffer.statistics.items()))
-        self._list.add(row, {key: to_json(values, length) for key, values in statistics.items()}, self._scratch)
+        self._list.add(row, statistics, self._scratch)
         self._count(statistics, length)
         self.episodes, self.steps = self.episodes + 1, self.steps + length
 
@@ -204,8 +209,7 @@ class DatasetWriter:
 
     def _add_video(self, key: str, cut: VideoCut, length: int) -> dict[str, Any]:
         video, fps = self._videos[key], self._info["fps"]
-        # lerobot rounds the rate down when it encodes part of a file again, and then cannot find the frames.
-        may_share = not self._is_v2 and fps == int(fps)
+        may_share = shares_videos(self._info["codebase_version"], fps)
         if not (may_share and video.can_append(cut) and video.nbytes < _VIDEO_FILE_MB << 20):
             video.start(self._next_file(key))
         first, (height, width), entry = video.append(cut), cut.format.size, self._info["features"][key]
@@ -256,13 +260,14 @@ class _EpisodeLines:
     def __init__(self, folder: Path) -> None:
         self._meta = folder / "meta"
 
-    def add(self, row: Mapping[str, Any], statistics: dict[str, dict[str, list]], scratch: Scratch) -> None:
-        for key, entry in statistics.items():
+    def add(self, row: Mapping[str, Any], statistics: Mapping[str, Statistics], scratch: Scratch) -> None:
+        entries = {key: to_json(values, row["length"]) for key, values in statistics.items()}
+        for key, entry in entries.items():
             if "image" in key:  # lerobot 0.3 insists on three channels, even for depth
                 entry |= {name: (entry[name] * 3)[:3] for name in NAMES}
         listed = {name: value for name, value in row.items() if not name.startswith(("dataset_", "videos/"))}
         self._append("episodes", [listed])
-        self._append("episodes_stats", [{"episode_index": row["episode_index"], "stats": statistics}])
+        self._append("episodes_stats", [{"episode_index": row["episode_index"], "stats": entries}])
 
     def finish(self, tasks: list[str], scratch: Scratch) -> None:
         self._append("tasks", [{"task_index": number, "task": task} for number, task in enumerate(tasks)])
@@ -278,9 +283,11 @@ class _EpisodeTables:
     def __init__(self, folder: Path, field_types: Mapping[str, Any]) -> None:
         self._meta, self._field_types = folder / "meta", field_types
         self._schema: Any = None  # that of the first table, since lerobot refuses columns that this one lacks
+        self._row_type: Any = None  # of its columns but for the statistics
         self._number = 0  # of the last table
         self._saved: list[Any] = []  # what its file holds
         self._rows: list[dict[str, Any]] = []  # what is still to be added to it
+        self._statistics: list[Mapping[str, Statistics]] = []  # of those rows
         self._saved_tasks: list[str] = []
 
     def resume(self, counted_steps: int) -> tuple[list[str], list[dict[str, Any]]]:
@@ -301,13 +308,13 @@ class _EpisodeTables:
         counted = np.count_nonzero(parquet.as_array(last["dataset_to_index"]) <= counted_steps)  # type: ignore[operator]
         return self._saved_tasks, last.slice(max(0, counted - 1)).to_pylist()
 
-    def add(self, row: Mapping[str, Any], statistics: dict[str, dict[str, list]], scratch: Scratch) -> None:
+    def add(self, row: Mapping[str, Any], statistics: Mapping[str, Statistics], scratch: Scratch) -> None:
         if sum(map(len, self._saved)) + len(self._rows) >= _EPISODES_PER_TABLE:
             self._write_rows(scratch)
             self._number, self._saved = self._number + 1, []
         chunk, file = divmod(self._number, _FILES_PER_CHUNK)
-        flat = {f"stats/{key}/{name}": value for key, entry in statistics.items() for name, value in entry.items()}
-        self._rows.append({**row, **flat, "meta/episodes/chunk_index": chunk, "meta/episodes/file_index": file})
+        self._rows.append({**row, "meta/episodes/chunk_index": chunk, "meta/episodes/file_index": file})
+        self._statistics.append(statistics)
 
     def finish(self, tasks: list[str], scratch: Scratch) -> None:
         if tasks != self._saved_tasks:
@@ -321,13 +328,23 @@ class _EpisodeTables:
         if not self._rows:
             return
         arrow = require("pyarrow", "lerobot")
+        if self._row_type is None:
+            known = {field.name: field.type for field in self._schema or ()} | dict(self._field_types)
+            first = arrow.array([{name: value for name, value in self._rows[0].items() if name not in known}]).type
+            found = {field.name: field.type for field in first} | known
+            self._row_type = arrow.struct({name: found[name] for name in (*self._rows[0], *self._field_types)})
+        rows = arrow.array(self._rows, self._row_type)
+        columns = {field.name: rows.field(field.name) for field in self._row_type}
+        counts = _nested(_flat(np.array([row["length"] for row in self._rows], np.int64)), (1,))
+        for key in self._statistics[0]:
+            values = np.stack([statistics[key] for statistics in self._statistics], axis=1)
+            lists = _nested(_flat(values), values.shape[2:])  # one statistic after the other
+            columns |= {f"stats/{key}/{name}": lists.slice(n * len(rows), len(rows)) for n, name in enumerate(NAMES)}
+            columns[f"stats/{key}/count"] = counts
         if self._schema is None:
-            found = {field.name: field.type for field in arrow.Table.from_pylist(self._rows[:1]).schema}
-            self._schema = arrow.schema(found | dict(self._field_types))
-        new = arrow.Table.from_batches(
-            [arrow.RecordBatch.from_struct_array(arrow.array(self._rows, arrow.struct(self._schema)))]
-        )
-        self._saved, self._rows = [arrow.concat_tables([*self._saved, new]).combine_chunks()], []
+            self._schema = arrow.table(columns).schema
+        new = arrow.table([columns[name] for name in self._schema.names], schema=self._schema)
+        self._saved, self._rows, self._statistics = [arrow.concat_tables([*self._saved, new]).combine_chunks()], [], []
         name = "episodes/chunk-{:03d}/file-{:03d}.parquet".format(*divmod(self._number, _FILES_PER_CHUNK))
         _write_table(scratch.stage(self._meta / name), self._saved[0])
 
@@ -398,12 +415,25 @@ def _array(feature: Feature, shape: tuple[int, ...], blocks: list[Any]) -> Any:
             fields = arrow.array(rows, arrow.binary()), arrow.nulls(len(rows), arrow.string())
             return arrow.StructArray.from_arrays(fields, ["bytes", "path"])
         flat = np.frombuffer(b"".join(rows), feature.dtype)
-    array = arrow.array(flat)
+    array = _flat(flat)
     if len(shape) == 1:
         return array if shape == (1,) else arrow.FixedSizeListArray.from_arrays(array, shape[0])
+    return _nested(array, shape)
+
+
+def _nested(array: Any, shape: tuple[int, ...]) -> Any:
+    """A flat Arrow array as lists of lists, of this shape in each row."""
     for size in reversed(shape):
-        array = arrow.ListArray.from_arrays(np.arange(0, len(array) + 1, size, dtype=np.int32), array)
+        offsets = _flat(np.arange(0, len(array) + 1, size, dtype=np.int32))
+        array = require("pyarrow", "lerobot").ListArray.from_arrays(offsets, array)
     return array
+
+
+def _flat(values: np.ndarray) -> Any:
+    """As `pyarrow.array`, which looks for pandas at every call."""
+    arrow, values = require("pyarrow", "lerobot"), np.ascontiguousarray(values).ravel()
+    data = np.packbits(values, bitorder="little") if values.dtype == bool else values
+    return arrow.Array.from_buffers(arrow.from_numpy_dtype(values.dtype), len(values), [None, arrow.py_buffer(data)])
 
 
 def _matrix_mark(feature: Feature, shape: tuple[int, ...]) -> dict[str, str] | None:

@@ -51,7 +51,8 @@ class Feature:
     @classmethod
     def from_dict(cls, entry: dict[str, Any]) -> "Feature":
         known = {name: value for name, value in entry.items() if name != "has_gaps"}  # which version 1 has
-        return cls(**known | {"shape": tuple(entry["shape"]), "parts": tuple(entry.get("parts", ()))})
+        known["shape"], known["parts"] = tuple(entry["shape"]), tuple(entry.get("parts", ()))
+        return cls(**known)
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from .rows import DataFile, Rows
 
 _BOOKKEEPING = ("index", "episode_index", "frame_index")
 _OWN_FLAGS = ("next.done", "next.truncated")
-_TASK_TEXTS = ("task", "language_instruction")
+TASK_TEXTS = ("task", "language_instruction")
 _DEFAULT_COLUMNS = {"action": "action", "state": "observation.state"}  # of a group without an `original_key`
 
 
@@ -50,9 +50,7 @@ class Scanner:
     def __init__(self, meta: Metadata, keys: ColumnKeys, extension: Extension | None) -> None:
         self._meta, self._keys, self._extension, self._cameras = meta, keys, extension, Cameras(meta)
         self._columns: dict[object, FileColumns] = {}
-        annotations = meta.modality.get("annotation", {})
-        described = [annotations[key].get("original_key", f"annotation.{key}") for key in annotations if "task" in key]
-        self._task_columns = (*described, "task_index")
+        self._task_columns = instruction_columns(meta)
 
     def scan(self, listing: Listing, file: DataFile, rows: Rows) -> Scan:
         (roles, action, state, left_out), values, tracks = self.read(listing, file, rows)
@@ -129,7 +127,7 @@ class Scanner:
                 distinct = set(indices)
                 texts = [self._meta.tasks.get(index, "") for index in (indices if len(distinct) > 1 else distinct)]
                 scan.facts_used = max(scan.facts_used, *map(self._meta.tasks_up_to, distinct))
-        for name in _TASK_TEXTS:
+        for name in TASK_TEXTS:
             if name in scan.left_out:
                 own = [str(text or "") for text in file.values(name, rows)]
                 if not any(texts) or set(own) <= {*texts, ""}:
@@ -153,6 +151,13 @@ class Scanner:
             )
             if note.final_file and not scan.has_final_observation:  # that file may yet arrive
                 scan.facts_used = ALL_FACTS
+
+
+def instruction_columns(meta: Metadata) -> list[str]:
+    """The columns whose numbers may give a step's task, best first."""
+    annotations = meta.modality.get("annotation", {})
+    described = [annotations[key].get("original_key", f"annotation.{key}") for key in annotations if "task" in key]
+    return [*described, "task_index"]
 
 
 def _group_columns(meta: Metadata, kind: str) -> dict[str, str]:

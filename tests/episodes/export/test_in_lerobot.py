@@ -5,6 +5,8 @@ import shutil
 from importlib.metadata import version
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from gymnasium import spaces
 
@@ -12,7 +14,7 @@ from gymreel import open_dataset
 from gymreel.episodes import export_lerobot
 from gymreel.wrappers import RecordEpisodes
 from helpers.checked_recordings import write_sound
-from helpers.lerobot_sets import TOP, episodes_of, write_v2, write_v3
+from helpers.lerobot_sets import TOP, edit_info, episodes_of, write_v2, write_v3
 from helpers.recordings import number_in, numbered_frames
 from helpers.written_sets import ROBOT, WITH_MASK, Sampled, assert_same, killed_recordings, play
 
@@ -228,3 +230,43 @@ def test_lerobot_reads_what_a_killed_recorder_left(tmp_path):
         assert_rows(loaded, open_dataset(folder)[: loaded.num_episodes])
         RecordEpisodes(Sampled(WITH_MASK), folder).close()
         assert_rows(in_lerobot(folder), open_dataset(folder))
+
+
+@with_tools
+@pytest.mark.parametrize("storage", ["video", "image"])
+def test_lerobots_own_depth_and_language_come_back_the_same(tmp_path, storage):
+    from lerobot.datasets import language
+
+    key, root = "observation.images.depth", tmp_path / "source"
+    features = {"action": {"dtype": "float32", "shape": (2,), "names": ["a", "b"]}}
+    features[key] = {
+        "dtype": storage,
+        "shape": (64, 64, 1),
+        "names": ["height", "width", "channels"],
+        "info": {"is_depth_map": True},
+    }
+    written = lerobot_dataset.LeRobotDataset.create("local/set", 10, features, root)
+    for step in range(12):
+        written.add_frame(
+            {"task": "go", "action": np.float32([step, 1]), key: np.full((64, 64, 1), 1.5 + step / 10, np.float32)}
+        )
+        if step % 6 == 5:
+            written.save_episode()
+    written.finalize()
+    said = {"role": "assistant", "content": "lift", "style": "subtask", "camera": None, "tool_calls": None}
+    table = pq.read_table(path := next(root.glob("data/*/*")))
+    persistent = pa.array([[said | {"timestamp": 0.3}]] * 12).cast(language.language_persistent_arrow_type())
+    table = table.append_column("language_persistent", persistent).replace_schema_metadata()
+    pq.write_table(
+        table.append_column("language_events", pa.array([[]] * 12).cast(language.language_events_arrow_type())), path
+    )
+    edit_info(root, lambda info: info["features"].update(language.language_feature_info()))
+
+    source, view = in_lerobot(root), open_dataset(root).trim({"1": (2, None)})
+    loaded = in_lerobot(export_lerobot(view, tmp_path / "out"))
+    assert loaded.meta.features == source.meta.features
+    for row, true_row in enumerate([*range(6), *range(8, 12)]):
+        assert loaded[row][key].equal(source[true_row][key])
+    assert loaded[0]["language_persistent"] == source[0]["language_persistent"]
+    assert loaded[7]["language_persistent"][0]["timestamp"] == loaded[7]["timestamp"].item()
+    np.testing.assert_allclose(loaded.meta.stats[key]["mean"], 2030, rtol=0.05)  # lerobot gives millimetres

@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 
@@ -277,3 +278,30 @@ def test_the_state_is_asked_for_where_the_sensors_do_not_tell(tmp_path):
     np.testing.assert_array_equal(
         pq.read_table(tmp_path / "out/data")["observation.state"].to_pylist(), columns["obs/b"]
     )
+
+
+@pytest.mark.parametrize("kind", ["absolute", "delta"])
+def test_openpis_statistics_are_those_of_its_chunks(tmp_path, kind):
+    source = open_dataset(write_sound(tmp_path / "source", steps=30))
+    folder = export_lerobot(source, tmp_path / "out", "v2.1", cameras=[], openpi_stats=kind, openpi_horizon=8)
+    mask = np.array(([True] * 6 + [False]) * 2) & (kind == "delta")  # openpi's make_bool_mask(6, -1, 6, -1)
+    true = {"state": np.concatenate([e.observations["state"] for e in source]).astype(float)}
+    true["actions"] = [
+        e.actions[min(t + ahead, 29)].astype(float) - e.observations["state"][t] * mask
+        for e in source
+        for t in range(30)
+        for ahead in range(8)
+    ]
+    found = json.loads((folder / "norm_stats.json").read_text())["norm_stats"]
+    assert found.keys() == true.keys()
+    for key, rows in true.items():
+        assert list(found[key]) == ["mean", "std", "q01", "q99"]
+        expected = [np.mean(rows, axis=0), np.std(rows, axis=0), *np.quantile(rows, [0.01, 0.99], axis=0)]
+        np.testing.assert_allclose(list(found[key].values()), expected, atol=1e-9)
+
+
+def test_deltas_from_a_state_that_holds_other_things_are_refused(tmp_path):
+    episodes = episodes_of([5])
+    episodes[0]["observation.state"] = numbers(5, 3)
+    with pytest.raises(ConfigError, match="not the position of"):
+        export_lerobot(open_dataset(write_v2(tmp_path / "source", episodes)), tmp_path / "out", openpi_stats="delta")

@@ -1,16 +1,19 @@
 """A LeRobot set that is exported keeps everything that was not edited."""
 
 import json
+import shutil
 
+import av
 import cv2
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import yaml
 
-from gymreel import open_dataset
+from gymreel import DatasetError, concat, open_dataset
 from gymreel.episodes import export_lerobot
-from helpers.lerobot_sets import TOP, edit_info, episodes_of, write_v2
+from helpers.lerobot_sets import TOP, edit_info, episodes_of, write_v2, write_v3
 from helpers.recordings import numbers
 from helpers.written_sets import assert_same, assert_same_files, meta, rows_of
 
@@ -151,3 +154,69 @@ def test_real_sets_equal_their_source(samples, tmp_path, name):
     source = open_dataset(samples / name)
     cameras = [camera for camera in source.cameras if camera not in source.absent_cameras]
     assert_same_files(export_lerobot(source, tmp_path / "out", cameras=cameras), source.path)
+
+
+def test_renamed_things_keep_their_declarations_under_new_keys(annotated, tmp_path):
+    view = annotated.rename(
+        {"depth": "top", "top": "depth", "c": "elbow", "annotation.human.validity": "annotation.ok"}
+    )
+    folder = export_lerobot(view, tmp_path / "out")
+    assert_same(open_dataset(folder), view, exact=True)
+    declared = meta(folder, "info")["features"]
+    assert (declared[TOP]["info"]["depth_unit"], declared[DEPTH]["dtype"]) == ("m", "video")
+    assert (declared["actions"]["names"][:4], declared["actions"]["unit"]) == (["a", "b", "elbow", "d"], "rad")
+    assert "annotation.ok" in declared and "annotation.human.validity" not in declared
+
+
+def test_a_new_task_replaces_the_old_in_every_column(tmp_path):
+    episodes, root = episodes_of([4, 3]), tmp_path / "source"
+    for columns in episodes.values():
+        columns |= {"annotation.task": columns["task_index"], "next.success": columns["frame_index"] >= 2}
+    write_meta(write_v2(root, episodes), "modality.json", {"annotation": {"task": {}}})
+    for number, steps in enumerate([4, 3]):
+        add_columns(root, number, language_instruction=[f"task {number}"] * steps)
+    folder = export_lerobot(open_dataset(root).relabel({"1": "wipe"}, success={"0": False}), tmp_path / "out")
+    (rows, tasks), texts = rows_of(folder), ["task 0"] * 4 + ["wipe"] * 3
+    assert [[tasks[number] for number in rows[key]] for key in ("task_index", "annotation.task")] == [texts, texts]
+    assert rows["language_instruction"] == texts
+    assert pq.read_table(folder / "meta/episodes")["success"].to_pylist() == [False, True]
+    assert [(e.instruction, e.metadata["success"]) for e in open_dataset(folder)] == [("task 0", False), ("wipe", True)]
+
+
+def test_joined_sets_keep_the_meaning_of_their_numbers(annotated, tmp_path):
+    other = shutil.copytree(annotated.path, tmp_path / "other")
+    write_meta(
+        other, "tasks.jsonl", *({"task_index": n, "task": t} for n, t in enumerate(["a", "valid", "bad", "pick"]))
+    )
+    rows, tasks = rows_of(export_lerobot(concat([annotated[:1], open_dataset(other)[1:2]]), tmp_path / "out"))
+    assert [tasks[number] for number in rows["annotation.human.validity"]] == ["valid"] * 6 + ["bad"] * 5
+    assert [tasks[number] for number in rows["task_index"]] == ["pick"] * 11
+    write_meta(other, "subtasks.jsonl", {"subtask_index": 0, "subtask": "another"})
+    with pytest.raises(DatasetError, match="subtask_index would mean two things"):
+        export_lerobot(concat([annotated, open_dataset(other)]), tmp_path / "refused")
+
+
+def test_a_file_is_copied_whole_only_if_it_holds_no_frame_that_was_removed(tmp_path):
+    source = open_dataset(write_v3(tmp_path / "source", episodes_of([6, 5, 7, 4]), {TOP: 2}, gop=1))
+    view = concat([source.without([3]), source[:2]])
+    assert_same(open_dataset(folder := export_lerobot(view, tmp_path / "out")), view, exact=True)
+    (whole, cut, again), (first, _) = (sorted(root.rglob("*.mp4")) for root in (folder, source.path))
+    assert whole.read_bytes() == again.read_bytes() == first.read_bytes()
+    with av.open(str(cut)) as video:
+        assert video.streams.video[0].frames == 7
+
+
+def test_the_card_keeps_the_sources_licence_and_credit_and_tasks_stay_text(tmp_path):
+    root = write_v2(tmp_path / "source", episodes_of([3, 2]))
+    (root / "README.md").write_text("---\r\nlicense: mit\r\n---\r\n# Recorded at the lab\r\n")
+    once = export_lerobot(open_dataset(root).relabel({"0": "pour\n# <b>tea</b>"}), tmp_path / "once")
+    for folder in (once, export_lerobot(open_dataset(once), tmp_path / "twice")):
+        _, data, text = (folder / "README.md").read_text().split("---\n", 2)
+        files = [{"config_name": "default", "data_files": "data/*/*.parquet"}]
+        known = {"license": "mit", "pretty_name": folder.name, "task_categories": ["robotics"], "tags": ["LeRobot"]}
+        assert yaml.safe_load(data) == known | {"configs": files}
+        assert "2 episodes and 5 steps at 30 Hz" in text and "\n    pour\\n# <b>tea</b>\n" in text
+        assert text.endswith("## Card of the source\n\n> # Recorded at the lab\n")
+    unlicensed = open_dataset(write_v2(tmp_path / "other", episodes_of([3])))
+    joined = export_lerobot(concat([open_dataset(root), unlicensed]), tmp_path / "joined")
+    assert "license" not in (joined / "README.md").read_text()
