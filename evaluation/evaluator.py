@@ -10,8 +10,9 @@ from ..episodes import Dataset
 from ..samples.mixture import Mixture
 from ..support.arguments import flag, one_of, real_number, whole_number
 from ..support.errors import ConfigError
-from .closed_loop.evaluate import ClosedLoop, options_from
+from .closed_loop.evaluate import ClosedLoop, closed_loop, options_from
 from .closed_loop.result import Result
+from .closed_loop.vector_envs import VectorEnvLoop
 from .journal import logger
 from .open_loop.evaluate import checked_metrics, evaluate_open_loop
 from .open_loop.mixture import MixtureReport
@@ -40,7 +41,8 @@ class Evaluator:
     Its envs stay open from one call to the next, until `close` or the end of a `with` block.
 
     Args:
-        target: A `Dataset` or a mixture, for `evaluate_open_loop`; else a config or env function, for `evaluate`.
+        target: A `Dataset` or a mixture, for `evaluate_open_loop`; else a config, an env function or a vector
+            env, for `evaluate`. A vector env is never closed.
         every: Iterations from one evaluation to the next.
         stop_value: `should_stop` turns true once `metric` is at least this good, but never at iteration 0.
         metric: The name of the result's figure to judge by, by default "mean", "mae" or a mixture's "gain"; or
@@ -78,7 +80,7 @@ class Evaluator:
         if is_open:
             inspect.signature(evaluate_open_loop).bind(None, target, **options)  # a misspelt option shows now
         self._target, self._options, self._keeps_envs = target, options, flag("keep_envs", keep_envs)
-        self._loop: ClosedLoop | None = None
+        self._loop: ClosedLoop | VectorEnvLoop | None = None
         self.every = whole_number("every", every)
         is_endless = stop_value in (None, math.inf, -math.inf)
         self.stop_value = stop_value if is_endless else real_number("stop_value", stop_value)
@@ -139,7 +141,7 @@ class Evaluator:
         return {**vars(self), "_loop": None}
 
     def _play(self, policy: Any, iteration: int) -> Result:
-        loop = self._loop = self._loop or ClosedLoop(options_from(self._target, self._options))
+        loop = self._loop = self._loop or closed_loop(options_from(self._target, self._options))
         try:
             return loop.run(as_policy(policy), f"iteration-{iteration}")
         finally:

@@ -46,7 +46,7 @@ class EvaluationEnv(gymnasium.Wrapper):
         super().__init__(self._games)
         self._options, self._undo = options, ExitStack()
         self._replay = self.unwrapped if isinstance(self.unwrapped, ReplayEnv) else None
-        self._random_actions = deepcopy(self.action_space) if options.epsilon else None
+        self._random_actions = RandomActions(self.action_space, options.epsilon) if options.epsilon else None
         self._playback = playback_of(env)
         if self._playback is not None:
             self._undo.callback(setattr, self._playback, "tolerates_invalid", self._playback.tolerates_invalid)
@@ -81,9 +81,7 @@ class EvaluationEnv(gymnasium.Wrapper):
         self._actions: list[Any] = []
         self._checksum = np.zeros(2)
         if self._random_actions is not None:
-            # Streams of their own, so that they do not move in step with the env's.
-            self._dice = np.random.default_rng([seed, 1])
-            self._random_actions.seed(int(self._dice.integers(2**32)))
+            self._random_actions.reset(seed)
         self._prepare_recorder(options.get("record"))
         if self._overlapping_view:
             self._overlapping_view.overlap = True
@@ -101,8 +99,8 @@ class EvaluationEnv(gymnasium.Wrapper):
             self._actions.append(self.action_space.to_jsonable([action]))
         if options.output is not None:
             self._checksum += checksum(action) * (1 + self._length % _CHECKSUM_PERIOD)
-        if self._random_actions is not None and self._dice.random() < options.epsilon:
-            action = _sample(self._random_actions, self._info.get("action_mask"))
+        if self._random_actions is not None:
+            action = self._random_actions.choose(action, self._info)
         if "label_clipped" in self._info:
             self._clipped_labels += bool(np.any(self._info["label_clipped"]))
         if self._overlapping_view and self._length - self._idle_steps + 1 == options.max_steps:
@@ -199,6 +197,23 @@ class EvaluationEnv(gymnasium.Wrapper):
         return record
 
 
+class RandomActions:
+    """Takes a random action in place of the policy's, with probability `epsilon`."""
+
+    def __init__(self, space: gymnasium.Space, epsilon: float) -> None:
+        self._space, self._epsilon = deepcopy(space), epsilon
+
+    def reset(self, seed: int) -> None:
+        self._dice = np.random.default_rng([seed, 1])  # streams of their own, which do not move in step with the env's
+        self._space.seed(int(self._dice.integers(2**32)))
+
+    def choose(self, action: Any, info: Info) -> Any:
+        if self._dice.random() >= self._epsilon:
+            return action
+        is_masked = info.get("action_mask") is not None and isinstance(self._space, gymnasium.spaces.Discrete)
+        return self._space.sample(np.asarray(info["action_mask"], np.int8)) if is_masked else self._space.sample()
+
+
 class _Recorded(gymnasium.Wrapper):
     """Tells a `PolicyView` above that the frames are recorded, so that a replay env gives them at full size."""
 
@@ -209,8 +224,7 @@ class _Recorder:
     """Adds whole episodes to a LeRobot set, as `RecordEpisodes` does."""
 
     def __init__(self, env: gymnasium.Env, folder: Path) -> None:
-        fps = checked_fps(None, env.metadata.get("render_fps"))
-        self._recorders = Recorders(1, env.observation_space, env.action_space, folder, "", fps, None, False)
+        self._recorders = recorders_for(1, env.observation_space, env.action_space, env.metadata, folder)
         self.metadata: dict[str, Any] = {}
 
     def on_reset(self, observation: Any, info: Info) -> None:
@@ -226,6 +240,14 @@ class _Recorder:
 
     def close(self) -> None:
         self._recorders.close()
+
+
+def recorders_for(
+    count: int, observations: gymnasium.Space, actions: gymnasium.Space, metadata: Mapping[str, Any], folder: Path
+) -> Recorders:
+    """Recorders that keep only whole episodes."""
+    fps = checked_fps(None, metadata.get("render_fps"))
+    return Recorders(count, observations, actions, folder, "", fps, lossless=None, keep_unfinished=False)
 
 
 def can_be_seeded(env: gymnasium.Env) -> bool:
@@ -269,8 +291,3 @@ def _task_description(env: gymnasium.Env) -> str:
             if isinstance(text := found() if callable(found) else found, str):
                 return text
     return ""
-
-
-def _sample(space: gymnasium.Space, mask: Any) -> Any:
-    is_masked = mask is not None and isinstance(space, gymnasium.spaces.Discrete)
-    return space.sample(np.asarray(mask, np.int8)) if is_masked else space.sample()

@@ -23,13 +23,12 @@ from ..journal import Journal, describe, describe_normalizers, describe_weights
 from ..policies.driver import as_policy
 from ..policies.policy import Policy
 from .env import EvaluationEnv, can_be_seeded, output_coding
-from .options import Options
+from .options import DEFAULT_EPISODES, Options
 from .result import EpisodeResult, Result
 from .rollouts import LazyEnvs, Rollouts, require_distinct_episodes
+from .vector_envs import VectorEnvLoop
 from .videos import film
 from .whole_games import count_registered_wrappers
-
-DEFAULT_EPISODES = 100
 
 
 def evaluate(
@@ -65,7 +64,8 @@ def evaluate(
     Args:
         policy: A function from a batch of observations to a batch of actions, with an optional `reset(mask)`. If it
             has a parameter `info`, it gets the steps' infos too.
-        config: What `make` takes, built in eval mode with `overrides`; or a function that returns a new env.
+        config: What `make` takes, built in eval mode with `overrides`; a function that returns a new env; or
+            any Gymnasium vector env, which is reset and stepped, and stays open.
         episodes: How many to play. By default 100, or one for each of `seeds`, or each recording of a replay env once.
         num_envs: Rows in the policy's batch. It changes no result, and neither does `workers`.
         seed: Episode i is played from a seed derived from (seed, i).
@@ -92,7 +92,7 @@ def evaluate(
     """
     arguments = dict(locals())
     policy = as_policy(arguments.pop("policy"))
-    with closing(ClosedLoop(Options.checked(arguments, DEFAULTS))) as loop:
+    with closing(closed_loop(Options.checked(arguments, DEFAULTS))) as loop:
         return loop.run(policy)
 
 
@@ -107,6 +107,11 @@ def options_from(config: Any, keywords: Mapping[str, Any]) -> Options:
     return Options.checked({"config": config, "overrides": overrides, **own}, DEFAULTS)
 
 
+def closed_loop(options: Options) -> "ClosedLoop | VectorEnvLoop":
+    """The evaluation that these options describe, ready for a policy."""
+    return VectorEnvLoop(options) if options.has_vector_env else ClosedLoop(options)
+
+
 class ClosedLoop:
     """An evaluation that is set up once, and can score one policy after another. Its envs stay open until `close`."""
 
@@ -118,7 +123,12 @@ class ClosedLoop:
             coding = output_coding(options.viewed(env))
             self._dataset = env.unwrapped.dataset if isinstance(env.unwrapped, ReplayEnv) else None
             self._count = options.episodes or len(options.seeds or self._dataset or range(DEFAULT_EPISODES))
-            self._settings = self._describe(env, coding.tokenizer if coding and options.io is None else None)
+            tokenizer, normalizers = (
+                coding.tokenizer if coding and options.io is None else None,
+                describe_normalizers(env),
+            )
+            self._settings = options.settings(self._count, env=env, dataset=self._dataset, tokenizer=tokenizer)
+            self._settings |= {"normalizers": normalizers} if normalizers else {}
             game = atari_game(env)
         if options.seeds is not None and not can_be_seeded(env):
             raise ConfigError(f"{option('seeds')} does not apply, since this env cannot be seeded")
@@ -151,7 +161,7 @@ class ClosedLoop:
     def run(self, policy: Policy, subfolder: str = "") -> Result:
         """Score `policy`. Videos and recorded episodes go into this subfolder of their folders."""
         options = self._options
-        record = None if options.record is None else _record_folder(options.record / subfolder, options.output)
+        record = options.record_folder(subfolder)
         with ExitStack() as cleanup:
             journal = None
             if options.videos is not None:
@@ -189,12 +199,6 @@ class ClosedLoop:
             if job.record is not None:
                 self.close()  # which completes the recording
 
-    def _describe(self, env: gymnasium.Env, tokenizer: Any) -> dict[str, Any]:
-        options, normalizers = self._options, describe_normalizers(env)
-        settings = {"env": env, "dataset": self._dataset, "tokenizer": tokenizer, "episodes": self._count}
-        settings |= {"seed": options.seed, "max_steps": options.max_steps, "policy_name": options.policy_name}
-        return describe(settings | options.given | ({"normalizers": normalizers} if normalizers else {}))
-
     def _workers(self, env: gymnasium.Env, rows: int) -> int | None:
         """For `make_vec`, which would otherwise start workers to find out what the envs are made of."""
         if self._executor.name != "local":
@@ -207,16 +211,6 @@ class ClosedLoop:
         with self._options.trial_env(renders=True) as env:
             if env.render_mode != "rgb_array":
                 raise ConfigError(f'videos need an env with render_mode="rgb_array", not {env.render_mode!r}')
-
-
-def _record_folder(record: Path, output: Path | None) -> Path:
-    """Only a resumed evaluation adds to a folder, so that the episodes of two never mix."""
-    folder = record.absolute()
-    resumes = output is not None and output.is_file()
-    is_empty = folder.is_dir() and not any(folder.glob("[!.]*"))
-    if folder.exists() and not (is_empty or (resumes and folder.is_dir())):
-        raise ConfigError(f"record must name a new or empty folder, but {folder} is in use")
-    return folder
 
 
 def _refuse_fitted_tokenizer(env: gymnasium.Env) -> None:

@@ -7,6 +7,7 @@ not at its default is saved with the result and the journal.
 import inspect
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -20,7 +21,9 @@ from ...support.errors import ConfigError, option
 from ...wrappers import PolicyView
 from ...wrappers.parts.base import close_env
 from ...wrappers.parts.normalizer_files import require_statistics
-from ..journal import checked_name
+from ..journal import checked_name, describe
+
+DEFAULT_EPISODES = 100
 
 _VIEW_OPTIONS = list(inspect.signature(PolicyView).parameters)[1:]
 
@@ -50,8 +53,8 @@ class Options(SimpleNamespace):
             self.io = as_io(self.io)
         elif needless := [name for name in self.given if name in _VIEW_OPTIONS and name != "execute"]:
             raise ConfigError(f"{option(needless[0])} needs {option('io')}, which says what the policy sees and gives")
-        if isinstance(self.overrides.get("env", self.config), gymnasium.Env | gymnasium.vector.VectorEnv):
-            raise ConfigError("evaluate builds its own envs: give it a config, or a function that returns a new env")
+        if "env" in self.overrides or (isinstance(self.config, gymnasium.Env) and not self.has_vector_env):
+            raise ConfigError("evaluate takes a config, a function that returns a new env, or a vector env")
         if callable(self.config) and self.overrides:
             raise ConfigError(
                 f"unknown arguments {list(self.overrides)}: a function that builds the env takes no overrides"
@@ -64,9 +67,30 @@ class Options(SimpleNamespace):
         values = {name: getattr(self, name) for name in self.defaults if name not in _NOT_SAVED}
         return {name: value for name, value in values.items() if not _is_default(value, self.defaults[name])}
 
+    @property
+    def has_vector_env(self) -> bool:
+        return isinstance(self.config, gymnasium.vector.VectorEnv)
+
+    def settings(self, episodes: int, **played_in: Any) -> dict[str, Any]:
+        """What a result and a journal say of the evaluation, as plain values."""
+        always = {"episodes": episodes, "seed": self.seed, "max_steps": self.max_steps, "policy_name": self.policy_name}
+        return describe(played_in | always | self.given)
+
+    def record_folder(self, subfolder: str) -> Path | None:
+        """Only a resumed evaluation adds to a folder, so that the episodes of two never mix."""
+        if self.record is None:
+            return None
+        folder = (self.record / subfolder).absolute()
+        resumes = self.output is not None and self.output.is_file()
+        is_free = folder.is_dir() and (resumes or not any(folder.glob("[!.]*")))
+        if folder.exists() and not is_free:
+            raise ConfigError(f"record must name a new or empty folder, but {folder} is in use")
+        return folder
+
     def episode_seed(self, index: int) -> int:
-        if self.seeds is not None:
-            return self.seeds[index]
+        return self.derived_seed(index) if self.seeds is None else self.seeds[index]
+
+    def derived_seed(self, index: int) -> int:
         return int(np.random.SeedSequence([self.seed, index]).generate_state(1)[0])
 
     def make_env(self, renders: bool = False) -> gymnasium.Env:
@@ -90,8 +114,8 @@ class Options(SimpleNamespace):
         finally:
             close_env(env)
 
-    def viewed(self, env: gymnasium.Env) -> gymnasium.Env:
-        """`env` as the policy sees it."""
+    def viewed(self, env: Any) -> Any:
+        """An env or a vector env as the policy sees it."""
         view = {name: value for name, value in self.given.items() if name in _VIEW_OPTIONS}
         return env if self.io is None else PolicyView(env, **view)
 

@@ -95,7 +95,7 @@ class Rollouts:
                 observations, seen = take(observations, shown), take(seen, shown)
             batch = observations
             if driver.wants_task or (self.adds_instruction and isinstance(batch, dict)):
-                batch = {"instruction": tuple(info["instruction"] for info in seen), **_as_dict(batch)}
+                batch = {"instruction": tuple(info["instruction"] for info in seen), **as_dict(batch)}
             output = driver.ask(batch, starts, playing, seen)
             actions = checked_output(output, envs.single_action_space, rows, self.coding, has_io)
             for row, started in enumerate(options if self.options.output is not None else ()):
@@ -164,7 +164,8 @@ def _seed_is_ignored() -> ConfigError:
     )
 
 
-def _as_dict(observations: Any) -> Mapping[str, Any]:
+def as_dict(observations: Any) -> Mapping[str, Any]:
+    """Observations that are one array are named "state"."""
     return observations if isinstance(observations, Mapping) else {"state": observations}
 
 

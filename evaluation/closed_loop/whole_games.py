@@ -149,11 +149,21 @@ def listening(top: gymnasium.Env, layer: gymnasium.Env, listener: StepListener) 
             nearest.listeners.append(listener)
             undo.callback(nearest.listeners.remove, listener)
         else:
-            reporter = _Reporter(layer, listener)
-            for name in ("reset", "step"):
-                own = vars(layer).get(name)
-                undo.callback(*((setattr, layer, name, own) if own else (delattr, layer, name)))
-                setattr(layer, name, getattr(reporter, name))
+            undo.enter_context(shadowing(layer, listener))
+        yield
+
+
+@contextmanager
+def shadowing(env: Any, listener: StepListener) -> Iterator[None]:
+    """Shadow `reset` and `step` of this one env or vector env, so that they report to `listener`, for a while."""
+    reporter = _Reporter(env, listener)
+    with ExitStack() as undo:
+        for name in ("reset", "step"):
+            if name in vars(env):
+                undo.callback(setattr, env, name, vars(env)[name])
+            else:
+                undo.callback(delattr, env, name)
+            setattr(env, name, getattr(reporter, name))
         yield
 
 

@@ -278,3 +278,13 @@ def test_features_are_found_through_the_rename_map_and_masked_cameras_may_be_mis
         evaluate_open_loop(adapted, tmp_path)
     policy.config.empty_cameras = 1  # as pi0 and SmolVLA have it
     assert evaluate_open_loop(adapted, tmp_path).samples == 3
+
+
+def test_in_a_vector_env_that_exists():
+    (policy, before, after), tasks = tiny("act"), set()
+    expected, select = lerobots_actions(policy, before, after), policy.select_action
+    policy.select_action = lambda batch: tasks.update(batch["task"]) or select(batch)
+    envs = gymnasium.vector.SyncVectorEnv([Pusher] * 2)
+    evaluate(LeRobotPolicy(policy, before, after), envs, seeds=[1, 2, 5, 6])
+    np.testing.assert_array_equal([env.received for env in envs.envs], expected)
+    assert tasks == {Pusher.task_description}
