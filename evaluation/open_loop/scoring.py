@@ -148,11 +148,13 @@ class EpisodeScorer:
         for kind, total in (("absolute", errors.sum(axis=0)), ("squared", np.square(errors).sum(axis=0))):
             sums[f"{kind}_by_joint"] += total.sum(axis=0)
             sums[f"{kind}_by_step"] += total.sum(axis=1)
-        if hands := self._scoring.quantities.pose_errors(predicted[counted], recorded[counted]):
+        if self._scoring.quantities.poses:
+            hands = self._scoring.quantities.pose_errors(predicted[counted], recorded[counted])
             distances, degrees = np.array(list(hands.values())).transpose(1, 0, 2)
             # What spells no rotation, as a quaternion of zeros, is as wrong as can be.
             sums["hands"] += np.stack([distances.sum(axis=1), np.nan_to_num(degrees, nan=180).sum(axis=1)], axis=1)
-        errors[mask & ~counted] = self._scoring.failed_errors
+        if name == "policy" and self._scoring.coding.tokenizer:
+            errors[mask & ~counted] = self._scoring.failed_errors
         labelled = mask.any(axis=1)
         for metric in self._scoring.metrics if labelled.any() else ():
             # Padding matches the label, so that a metric that ignores the mask sees no error there.
@@ -232,7 +234,9 @@ class WorstEvents:
 
         An event lasts while the error stays above half of its peak, and for `gap` predictions on each side.
         """
-        neighbours = np.pad(errors, 1)
+        if not self.could_count(errors):
+            return []
+        neighbours = np.concatenate([[0], errors, [0]])
         is_peak = (errors >= neighbours[:-2]) & (errors >= neighbours[2:])  # the slope of an event is no other event
         remaining, peaks = np.where(is_peak, errors, 0), list[int]()
         while len(peaks) < WORST_MOMENTS and self.could_count(remaining):
