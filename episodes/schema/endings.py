@@ -17,6 +17,7 @@ DONE = ("next.done", "dones", "done")  # either of the two
 REWARD_NAMES = ("next.reward", "rewards", "reward")
 _SUCCESS = ("next.success", "success", "is_success", "next.is_success")
 OUTCOME_FLAGS = (*TERMINATED, *TRUNCATED, *DONE, *_SUCCESS)  # labels that tell what came of a step
+_OUTCOMES = frozenset((*OUTCOME_FLAGS, *REWARD_NAMES))
 
 # No flag confirms this, so it is believed only where most episodes of a recording end so.
 ENDS_IN_NAN = "a last row whose action is NaN holds the final observation"
@@ -31,10 +32,13 @@ def end_episode(scan: Scan, terminated: bool | None = None, is_last: np.ndarray 
     """
     actions = list(scan.actions.values()) if isinstance(scan.actions, dict) else [scan.actions]
     rows = steps = len(actions[0])
-    if scan.rewards is None and (name := _first_scalar(scan.labels, REWARD_NAMES)):
+    has_outcome = not _OUTCOMES.isdisjoint(scan.labels)  # many sets have none, and may have millions of episodes
+    if has_outcome and scan.rewards is None and (name := _first_scalar(scan.labels, REWARD_NAMES)):
         scan.rewards = scan.labels.pop(name)
-    observed = [*map(len, scan.observations.values()), *(len(track.places) for track in scan.cameras.values())]
-    if observed and all(count == rows + 1 for count in observed):
+    observed = set(map(len, scan.observations.values()))
+    for track in scan.cameras.values():
+        observed.add(len(track.places))
+    if observed == {rows + 1}:
         scan.has_final_observation = True
     elif is_last is not None and is_last.any():
         steps = _drop_filler(scan, actions, is_last)
@@ -43,12 +47,12 @@ def end_episode(scan: Scan, terminated: bool | None = None, is_last: np.ndarray 
         steps = _drop_filler(scan, actions, np.arange(rows) == rows - 1)
 
     end = slice(max(steps - 1, 0) if steps < rows else -1, None)  # a flag may stand on the filler after the last step
-    if terminated is None:
+    if terminated is None and has_outcome:
         terminated = is_terminated(scan.labels, end)
         if terminated and not _first_scalar(scan.labels, TERMINATED + TRUNCATED):
             scan.assumed.append(f"{_first_scalar(scan.labels, DONE)} marks a termination, not a time-out")
-    scan.terminated = terminated
-    if "success" not in scan.metadata:
+    scan.terminated = bool(terminated)
+    if "success" not in scan.metadata and (has_outcome or "is_success" in scan.metadata):
         success = scan.metadata.get("is_success", _is_set(scan.labels, _SUCCESS, end))
         scan.metadata |= {} if success is None else {"success": success}
     for name, values in scan.labels.items():
@@ -67,7 +71,8 @@ def is_terminated(labels: Mapping[str, np.ndarray], end: slice = slice(-1, None)
 
 
 def _ends_in_nan(actions: Sequence[np.ndarray]) -> bool:
-    return all(part.size and math.isnan(part.flat[-1]) and np.isnan(part[-1]).all() for part in actions)
+    might = actions[0].size > 0 and math.isnan(actions[0].item(-1))  # one number settles nearly every episode
+    return might and all(np.isnan(part[-1]).all() for part in actions)
 
 
 def _drop_filler(scan: Scan, actions: Sequence[np.ndarray], is_last: np.ndarray) -> int:
