@@ -286,7 +286,7 @@ def checked(dataset: Dataset, episodes: list[Columns]) -> CheckResult:
 
 
 def inject(dataset: Dataset, faults: dict[Fault, tuple[str, str]], trials: int, tally: Tally) -> None:
-    random, sound = np.random.default_rng(0), columns_of(dataset, filmed=faults is OF_FRAMES)
+    random, sound = np.random.default_rng(1), columns_of(dataset, filmed=faults is OF_FRAMES)
     already = {(case.episode, case.kind): case for case in checked(dataset, sound).cases}
     queue = [fault for _ in range(trials) for fault in faults]
     while queue:

@@ -25,6 +25,12 @@ def clean_command(result: CheckResult, split: str | None = None) -> str | None:
     return shlex.join(["gymreel", *words])
 
 
+def convert_command(edits: str, split: str | None) -> str:
+    """The command that applies an edits file to the split that it was made for."""
+    words = ["convert", _path(), *_flags(split=split), "--edits", _as_argument(edits), "--to", "lerobot"]
+    return shlex.join(["gymreel", *words, "-o", _new_folder()])
+
+
 def replay_command(episode: str) -> str:
     """The command that films an episode."""
     output = re.sub(r"\W+", "-", re.sub(r"\.\w+$", "", episode_name(episode)))[-80:].strip("-") + ".mp4"

@@ -1,5 +1,6 @@
 """Acting on what the checks find."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -9,6 +10,7 @@ from ..support.errors import ConfigError, DatasetError, listed
 from .checks import KINDS, CheckResult, Finding, check_dataset
 from .checks.columns import frames_digest
 from .dataset import Dataset
+from .edits import Edits
 
 _UNREADABLE = {"unreadable", "bad_frame", "missing_camera"}
 
@@ -37,6 +39,15 @@ class Cleaning:
     dataset: Dataset
     changes: list[Change]
     remaining: list[Finding]
+
+    def edits(self, source: Dataset) -> Edits:
+        """The changes as edits, each with its reason. `source` is the dataset that was cleaned."""
+        edits, starts = Edits(), Counter[str]()
+        for change in self.changes:
+            starts[change.episode] += change.steps  # an episode may be trimmed twice
+            edit = {"keep": False} if change.action == "drop" else {"trim": [starts[change.episode], None]}
+            edits.set(source, change.episode, {**edit, "reason": f"{change.kind}: {change.reason}"})
+        return edits
 
     def to_dict(self) -> dict[str, Any]:
         """As JSON values. `kept` has the source's id of each episode, in the order written."""

@@ -26,6 +26,7 @@ def _kinds(flag: str, explanation: str) -> Any:
 @click.command(short_help="Write a recording without its damaged, duplicate and idle parts.")
 @click.argument("path")
 @click.option("--output", "-o", metavar="FOLDER", help="The new LeRobot set.")
+@click.option("--save-edits", metavar="FILE.json", help="Save the changes as a new edits file, to review first.")
 @click.option("--dry-run", is_flag=True, help="Say what would change, and write nothing.")
 @_kinds("--drop", "Also drop the episodes with these kinds of finding, such as jump,frozen_camera.")
 @_kinds("--keep", "Leave these kinds of finding as they are, such as idle_start.")
@@ -37,6 +38,7 @@ def _kinds(flag: str, explanation: str) -> Any:
 def clean(
     path: str,
     output: str | None,
+    save_edits: str | None,
     dry_run: bool,
     drop: list[str],
     keep: list[str],
@@ -54,6 +56,7 @@ def clean(
     \b
     Examples:
       gymreel clean recordings/ --dry-run
+      gymreel clean recordings/ --save-edits edits.json
       gymreel clean recordings/ -o cleaned/
       gymreel clean recordings/ -o cleaned/ --drop jump,frozen_camera --keep idle_start
     """
@@ -61,24 +64,33 @@ def clean(
     from ...episodes.cleaning import clean_dataset
     from ...episodes.export.output import check_new_folder
     from ..arguments import asked_cameras, existing, remark_on_absent_cameras
+    from ..suggestions import convert_command
 
-    if output is None and not dry_run:
-        raise click.UsageError("name the new set with -o FOLDER, or give --dry-run", click.get_current_context())
+    if output is None and save_edits is None and not dry_run:
+        problem = "name the new set with -o FOLDER, or give --save-edits FILE.json or --dry-run"
+        raise click.UsageError(problem, click.get_current_context())
     settings, cameras = take_lerobot_options(reading), asked_cameras(cameras, no_cameras)
     dataset = open_dataset(existing(path), **reading | {"split": reading["split"] or "all", "on_error": "skip"})
-    if output is not None:
-        check_new_folder(output, dataset.path)  # before the long work
+    for name in (name for name in (output, save_edits) if name is not None):
+        check_new_folder(name, *dataset.paths)  # before the long work. An edits file may hold a person's decisions
     cleaning = clean_dataset(dataset, drop, keep, [] if quick else cameras)
-    folder = None if dry_run else write_lerobot(cleaning.dataset, str(output), cameras=cameras, **settings)
+    folder, saved = None, None if dry_run else save_edits
+    if output is not None and not dry_run:
+        folder = write_lerobot(cleaning.dataset, output, cameras=cameras, **settings)
+    if saved:
+        cleaning.edits(dataset).save(saved)
     if cameras is None:
         remark_on_absent_cameras(cleaning.dataset)
     if as_json:
-        say_json({"path": folder and str(folder), **cleaning.to_dict()})
+        say_json({"path": folder and str(folder), "edits": saved, **cleaning.to_dict()})
         return
     total, kept = len(dataset) + len(dataset.skipped), cleaning.dataset
     extent = f"{len(kept):,} of {counted(total, 'episode')} ({counted(int(kept.lengths.sum()), 'step')})"
-    ending = f"Would keep {extent}. Nothing was written." if dry_run else f"Wrote {extent} to {folder}."
-    say(*_changes(cleaning), _remaining(cleaning), ending)
+    ending = f"Wrote {extent} to {folder}." if folder else f"Would keep {extent}."
+    if saved:
+        command = convert_command(saved, dataset.split_name if len(dataset.splits) > 1 else None)
+        ending += f" Saved the edits to {printable(saved)}. To apply them:\n  {printable(command)}"
+    say(*_changes(cleaning), _remaining(cleaning), ending + (" Nothing was written." if dry_run else ""))
 
 
 def _changes(cleaning: "Cleaning") -> list[str]:

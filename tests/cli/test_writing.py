@@ -59,6 +59,31 @@ def test_a_dry_run_says_the_same_and_writes_nothing(gymreel, spoilt):
     assert gymreel.json("clean spoilt -o out") | {"path": None} == planned
 
 
+def test_saved_edits_give_what_cleaning_writes(gymreel, spoilt):
+    before = set(Path().iterdir())
+    text = gymreel("clean spoilt --save-edits edits.json").stdout
+    assert set(Path().iterdir()) - before == {Path("edits.json")}
+    edits = json.loads(Path("edits.json").read_text())["episodes"]
+    assert {name: (edit.get("keep"), edit.get("trim")) for name, edit in edits.items()} == {
+        "episode_1.hdf5": (False, None),
+        "episode_2.hdf5": (False, None),
+        "episode_3.hdf5": (None, [81, None]),
+    }
+    assert edits["episode_2.hdf5"]["reason"] == "duplicate_episode: it is a copy of episode_0.hdf5"
+    gymreel(text.splitlines()[-1].removeprefix("  gymreel "))
+    gymreel("clean spoilt -o out")
+    for applied, cleaned in zip(open_dataset("spoilt-clean"), open_dataset("out"), strict=True):
+        np.testing.assert_array_equal(applied.actions, cleaned.actions)
+
+
+def test_saving_edits_replaces_no_file_and_stays_out_of_the_recording(gymreel, recording):
+    Path("mine.json").write_text("{}")
+    assert "exists already" in gymreel.error("clean recording --save-edits mine.json")
+    assert "inside the recording" in gymreel.error("clean recording --save-edits recording/edits.json")
+    gymreel("clean recording --save-edits edits.json --dry-run")
+    assert (Path("mine.json").read_text(), Path("edits.json").exists()) == ("{}", False)
+
+
 def test_a_copy_stays_when_its_original_goes(gymreel):
     episodes = [sound_episode(0), sound_episode(0), sound_episode(1)]
     episodes[0]["cameras"]["top"][:] = 0
