@@ -52,15 +52,19 @@ def new_folder(target: Path) -> Iterator["Scratch"]:
 
 
 class Scratch:
-    """A hidden folder in `parent` for unfinished files. Its process holds a lock on it, which a kill releases."""
+    """A hidden folder in `parent` for unfinished files. Its process holds a lock on it, which a kill releases.
 
-    def __init__(self, parent: Path, prefix: str = "") -> None:
+    It need not `take_lock` if it lives within another lock that everyone holds who removes abandoned ones there.
+    """
+
+    def __init__(self, parent: Path, prefix: str = "", take_lock: bool = True) -> None:
         self.path = Path(tempfile.mkdtemp(prefix=prefix + _MARK, dir=parent))
         self.draft = self.path / "draft"
         self._staged: list[tuple[Path, Path]] = []
-        lock = _lock_of(self.path)
+        lock = _lock_of(self.path) if take_lock else None
         self.close = weakref.finalize(self, _remove, self.path, lock, os.getpid())
-        lock.acquire()
+        if lock:
+            lock.acquire()
 
     @staticmethod
     def remove_abandoned(parent: Path, prefix: str = "") -> None:
@@ -95,7 +99,8 @@ def _lock_of(scratch: Path) -> FileLock:
     return FileLock(scratch / "lock", thread_local=False)
 
 
-def _remove(scratch: Path, lock: FileLock, owner: int) -> None:
+def _remove(scratch: Path, lock: FileLock | None, owner: int) -> None:
     if os.getpid() == owner:  # a forked child must leave its parent's files alone
-        lock.release()
+        if lock:
+            lock.release()
         shutil.rmtree(scratch, ignore_errors=True)

@@ -167,7 +167,7 @@ class SharedDataset:
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             self._check_folder()  # before the lock's file is put there
-            with self._locked() as scratch:
+            with self._locked(sweeps=True) as scratch:
                 self._tidy(scratch)
         except OSError as error:
             raise ConfigError(f"cannot record to {self.folder}: {error.strerror}") from error
@@ -200,7 +200,7 @@ class SharedDataset:
 
     def close(self) -> None:
         """Add the quantiles, which take a pass over all rows, and so are not kept up to date by `add`."""
-        with self._locked() as scratch:
+        with self._locked(sweeps=True) as scratch:
             writer = self._tidy(scratch)
             if writer and writer.episodes and "q01" not in read_json(self.folder / STATISTICS_FILE)[ACTION]:
                 writer.publish(scratch, with_quantiles=True)
@@ -209,14 +209,16 @@ class SharedDataset:
         return vars(self) | {"_writer": None}
 
     @contextmanager
-    def _locked(self) -> Iterator[Scratch]:
-        with FileLock(self.folder / _LOCK), Scratch(self.folder) as scratch:
-            yield scratch
+    def _locked(self, sweeps: bool = False) -> Iterator[Scratch]:
+        with FileLock(self.folder / _LOCK):
+            if sweeps:
+                Scratch.remove_abandoned(self.folder)
+            with Scratch(self.folder, take_lock=False) as scratch:
+                yield scratch
 
     def _tidy(self, scratch: Scratch) -> DatasetWriter | None:
         """Clear up after any recorder that was killed."""
         self._check_folder()
-        Scratch.remove_abandoned(self.folder)
         for draft in (*self.folder.glob("data/*/.*.parquet"), *self.folder.glob("meta/episodes/*/.*.parquet")):
             draft.unlink()  # of release 0.2, which wrote them where lerobot reads them
         return self._resume(scratch) if self._extension else None

@@ -12,7 +12,7 @@ import numpy as np
 from ....frames.rates import frame_rate
 from ....frames.video_writer import VideoCut, VideoJoiner
 from ....support.errors import ConfigError, require
-from ....support.json_files import read_json, write_json
+from ....support.json_files import read_json
 from ...containers import parquet
 from ...files import local_file
 from ...formats.lerobot.extension import NOTE_COLUMN, Feature
@@ -174,11 +174,13 @@ class DatasetWriter:
         """
         assert self._totals
         self._list.finish(list(self._tasks), scratch)
-        quantiles: Mapping[str, np.ndarray | None] = dict.fromkeys(self._statistic_shapes)
+        indices = {feature.key for feature in INDEX_FEATURES}  # no policy is normalised by these
+        shapes = {key: shape for key, shape in self._statistic_shapes.items() if key not in indices}
+        quantiles: Mapping[str, np.ndarray | None] = dict.fromkeys(shapes)
         if with_quantiles:
             scratch.commit()
             files = (self._path(_DATA, number) for number in range(self._files[_DATA]))
-            quantiles = quantiles_of_files(files, self._statistic_shapes, self.steps)
+            quantiles = quantiles_of_files(files, shapes, self.steps)
         # In v2.1, videos have no quantiles. GR00T N1.5 would take a file with all for its own, and fail on `count`.
         statistics = self._totals.to_json({**dict.fromkeys(self._video_keys if self._is_v2 else ()), **quantiles})
         self._info |= {"total_episodes": self.episodes, "total_frames": self.steps, "total_tasks": len(self._tasks)}
@@ -186,8 +188,8 @@ class DatasetWriter:
             chunks = -(-self.episodes // _FILES_PER_CHUNK)
             self._info |= {"total_videos": self.episodes * len(self._video_keys), "total_chunks": chunks}
         splits = self._info["splits"] or {"train": f"0:{self.episodes}"}
-        write_json(scratch.stage(self._folder / STATISTICS_FILE), statistics)
-        write_json(scratch.stage(self._folder / INFO_FILE), self._info | {"splits": splits})
+        scratch.stage(self._folder / STATISTICS_FILE).write_text(json.dumps(statistics, allow_nan=False))
+        scratch.stage(self._folder / INFO_FILE).write_text(json.dumps(self._info | {"splits": splits}, indent=1))
         scratch.commit()
         self._info_version = local_file(self._folder / INFO_FILE).fingerprint
 
