@@ -16,9 +16,10 @@ from ...envs.vector.make import is_quicker_here
 from ...envs.vector.worker import has_used_opengl
 from ...samples import PolicyIO
 from ...support.errors import ConfigError, option
+from ...support.executors import Executor
 from ...support.files import PathLike
 from ...wrappers.coded_actions import playback_of
-from ..executors import Executor
+from ..executors import episode_records
 from ..journal import Journal, describe, describe_normalizers, describe_weights
 from ..policies.driver import as_policy
 from ..policies.policy import Policy
@@ -185,7 +186,7 @@ class ClosedLoop:
     def _play(self, job: Rollouts, journal: Journal | None) -> tuple[EpisodeResult, ...]:
         episodes, outcomes = [], []
         try:
-            with closing(self._executor.records(job, self._count, journal)) as records:
+            with closing(episode_records(self._executor, job, self._count, journal)) as records:
                 for record in records:
                     episodes.append(episode := EpisodeResult.from_dict(record))
                     if job.checks_seeding and "turn" in record and record["seat"][0]:  # row 0 had trial resets

@@ -18,8 +18,9 @@ from ...samples.fitting import as_any_io, plain_io
 from ...samples.mixture import Mixture, MixtureIO
 from ...support.arguments import as_path, whole_number
 from ...support.errors import ConfigError, listed, option
+from ...support.executors import Executor
 from ...support.files import PathLike
-from ..executors import EpisodeRecords, Executor
+from ..executors import EpisodeRecords, episode_records
 from ..journal import EpisodeRecord, Journal, checked_name, checksum, describe, describe_weights
 from ..policies.driver import Driver, Seated, as_policy
 from ..policies.lerobot import LeRobotPolicy
@@ -154,7 +155,7 @@ def evaluate_open_loop(  # type: ignore[misc]
     if output is not None:
         journal = Journal(output, dict(settings, policy_weights=describe_weights(policy), traces=kept), dataset)
     job = Predictions(policy, scoring, view, batch_size, io)
-    with closing(runner.records(job, len(dataset), journal)) as records:
+    with closing(episode_records(runner, job, len(dataset), journal)) as records:
         return summarize(records, scoring, settings)
 
 
