@@ -1,18 +1,22 @@
 """Shuffled training batches, beside lerobot, lerobot on Lance, tf.data and tensorflow_datasets.
 
-Each contender runs in a process of its own. Imports, opening and the start of workers are not timed.
+Each contender runs in a process of its own. Imports are not timed. Opening and the start of workers are timed only in
+the rows of a cold epoch, for which both sides begin with empty caches.
 """
 
 import json
+import os
 import statistics
 import tempfile
 from collections.abc import Callable, Iterable
 from functools import partial
+from importlib import import_module
 from itertools import islice
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
-from .harness import Comparison, best_of_five, in_new_process, rate, report, samples
+from .harness import Comparison, best_of_five, in_new_process, rate, report, samples, take_turns
 
 BATCH_SIZE, HORIZON, SIZE, FPS, MEMORY = 64, 16, (224, 224), 30, 1024 << 20
 RIVAL_BATCHES = 8  # a rival's speed is the same all through an epoch
@@ -35,6 +39,21 @@ def speed_of(batches: Iterable[Any]) -> float:
 
 def ours(folder: str, history: int | None = None, memory_mb: int = 1024, size: Any = SIZE) -> float:
     return speed_of(our_loader(folder, history, size, memory_mb=memory_mb))
+
+
+def ours_cold(path: str, **opening: Any) -> float:
+    """One epoch, from `open_dataset` on."""
+    import gymreel
+
+    for module in ("cv2", "pyarrow.parquet", "gymreel.frames.video_reader", "gymreel.samples.loader.loader"):
+        import_module(module)
+
+    def epoch() -> int:
+        dataset = gymreel.open_dataset(path, **opening)
+        io = gymreel.fit_io(dataset, image_size=SIZE, horizon=HORIZON)
+        return sum(len(batch.step) for batch in gymreel.batches(dataset, io, BATCH_SIZE))
+
+    return rate(epoch)
 
 
 def ours_cached(folder: str) -> float:
@@ -76,6 +95,24 @@ def lerobot(folder: str, history: int | None = None) -> float:
     return rate(lambda: sum(len(batch["action"]) for batch in loader))
 
 
+def lerobot_streaming(folder: str, workers: int = 2, **opening: Any) -> float:
+    """One epoch with its default shuffle, from the opening on. `data_root` among `opening` names a remote copy."""
+    import torch
+    from lerobot.datasets.streaming_dataset import StreamingLeRobotDataset
+    from torchvision.transforms import v2
+
+    import_module("torchcodec.decoders")
+    offsets = {"action": [step / FPS for step in range(HORIZON)]}
+    options = {"root": folder, "delta_timestamps": offsets, "image_transforms": v2.Resize(SIZE), "return_uint8": True}
+
+    def epoch() -> int:
+        dataset = StreamingLeRobotDataset("local/footage", video_backend="torchcodec", **options, **opening)
+        loader = torch.utils.data.DataLoader(dataset, BATCH_SIZE, num_workers=workers)
+        return sum(len(batch["action"]) for batch in loader)
+
+    return rate(epoch)
+
+
 def tf_data(folder: str) -> float:
     """Records are shuffled while they are still encoded, so that the buffer holds as many as it can."""
     import tensorflow as tf
@@ -110,6 +147,25 @@ def measure(function: Callable[..., float], *calls: tuple[Any, ...]) -> list[flo
     calls = tuple((str(folder), *rest) for folder, *rest in calls)
     code = f"from benchmarks.training import {function.__name__} as f; print([f(*call) for call in {calls!r}])"
     return json.loads(in_new_process(code).splitlines()[-1])
+
+
+def cold(function: Callable[..., float], *call: Any) -> float:
+    """The speed in a new process, with no index of gymreel's or lerobot's."""
+    with tempfile.TemporaryDirectory() as folder:
+        caches = dict.fromkeys(("XDG_CACHE_HOME", "HF_HOME", "HF_LEROBOT_HOME"), folder)
+        with patch.dict(os.environ, caches, HF_HUB_OFFLINE="1"):
+            return measure(function, call)[0]
+
+
+def against_streaming(write: Callable[[Path], None], work: str, rounds: int = 3) -> Comparison:
+    """The rival has as many workers as there are cores, or its trainer's default of 4, whichever is faster."""
+    from gymreel.support.process import usable_cores
+
+    from .recordings import made
+
+    rivals = {str(count): partial(cold, lerobot_streaming, made(write), count) for count in {usable_cores(), 4}}
+    speeds = take_turns({"ours": partial(cold, ours_cold, made(write)), **rivals}, rounds)
+    return Comparison(work, "lerobot streaming", speeds.pop("ours"), max(speeds.values()), 2, "samples/s")
 
 
 def against_lerobot() -> list[Comparison]:
@@ -172,7 +228,10 @@ def scale() -> None:
 
 
 def main() -> None:
-    report("training", against_lerobot() + against_tensorflow())
+    from .recordings import lerobot_av1
+
+    streaming = [against_streaming(lerobot_av1, "Batches, AV1, one cold epoch")]
+    report("training", streaming + against_lerobot() + against_tensorflow())
     scale()
 
 
