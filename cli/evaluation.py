@@ -14,7 +14,7 @@ from ..evaluation import OpenLoopReport, Result, evaluate, evaluate_open_loop
 from ..evaluation.closed_loop.evaluate import DEFAULTS
 from ..evaluation.journal import SourceName
 from ..evaluation.policies.openpi import is_address
-from ..samples import PolicyIO, load_io
+from ..samples import PolicyIO, as_io
 from ..support.errors import ConfigError
 from ..wrappers.coded_actions import playback_of
 from . import policies
@@ -161,7 +161,7 @@ class EvaluateCommand:
         return result if videos else replace(result, videos={})
 
     def _io(self) -> PolicyIO | None:
-        return None if self.io is None else load_io(self.io)
+        return None if self.io is None else as_io(self.io)
 
     def _own_policy(self) -> Any:
         return policies.load_policy(self.policy, env_overrides(None, self.server))

@@ -44,7 +44,7 @@ class EvaluationEnv(gymnasium.Wrapper):
         self._overlapping_view: Any = env if options.overlap else None
         self._games = WholeGames(env, registered_wrappers)
         super().__init__(self._games)
-        self._options, self._undo = options, ExitStack()
+        self._options, self._max_steps, self._undo = options, options.max_steps, ExitStack()
         self._replay = self.unwrapped if isinstance(self.unwrapped, ReplayEnv) else None
         self._random_actions = RandomActions(self.action_space, options.epsilon) if options.epsilon else None
         self._playback = playback_of(env)
@@ -88,12 +88,35 @@ class EvaluationEnv(gymnasium.Wrapper):
         recording = None if self._replay is None else {"episode": self._index % len(self._replay.dataset)}
         observation, self._info = self.env.reset(seed=self._seed, options=recording)
         self._single_steps.start_episode()
+        # Settled once an episode, since a cheap env's step takes no longer than these questions.
+        wanted = self._options.videos, self._options.output, self._random_actions, self._playback, *self._listeners
+        self._is_plain = all(each is None for each in wanted) and self._replay is None
+        self._shows_any = self._shows_info or self._shows_task or self._replay is not None
         self._task = _instruction(observation, self._info)
         for listener in self._listeners:
             listener.on_reset(observation, self._info)
         return observation, self._seen()
 
     def step(self, action: Any) -> Any:
+        step = self.env.step(action) if self._is_plain else self._step_with_options(action)
+        observation, _, terminated, truncated, self._info = step
+        self._length += 1
+        if self._info:
+            self._succeeded = either(self._succeeded, success_in(self._info))
+        if not (terminated or truncated or self._length - self._idle_steps == self._max_steps):
+            return observation, 0.0, False, False, self._seen() if self._shows_any else {}
+        self._episodes += 1
+        if self._recorder is not None:
+            self._recorder.save(bool(terminated))
+        return observation, 0.0, terminated, not terminated, {"record": self._record(not terminated)}
+
+    def close(self) -> None:
+        try:
+            self._undo.close()
+        finally:
+            close_env(self.env)
+
+    def _step_with_options(self, action: Any) -> Step:
         options = self._options
         if options.videos is not None:
             self._actions.append(self.action_space.to_jsonable([action]))
@@ -109,22 +132,7 @@ class EvaluationEnv(gymnasium.Wrapper):
         step = self.env.step(action) if self._playback is None else self._coded_step(self._playback, action)
         for listener in self._listeners:
             listener.on_step(taken, step)
-        observation, _, terminated, truncated, self._info = step
-        self._length += 1
-        if self._info:
-            self._succeeded = either(self._succeeded, success_in(self._info))
-        if not (terminated or truncated or self._length - self._idle_steps == options.max_steps):
-            return observation, 0.0, False, False, self._seen()
-        self._episodes += 1
-        if self._recorder is not None:
-            self._recorder.save(bool(terminated))
-        return observation, 0.0, terminated, not terminated, {"record": self._record(not terminated)}
-
-    def close(self) -> None:
-        try:
-            self._undo.close()
-        finally:
-            close_env(self.env)
+        return step
 
     def _prepare_recorder(self, folder: Path | None) -> None:
         if self._recorder is None and folder is not None:

@@ -29,7 +29,7 @@ class LazyEnvs:
 
     def __init__(self, build: Callable[[], gymnasium.Env], workers: int | None) -> None:
         self._build, self._workers = build, workers
-        self._envs: VectorEnv | None = None
+        self._envs: Any = None
 
     def get(self, count: int) -> VectorEnv:
         if self._envs is None or self._envs.num_envs != count:
@@ -102,7 +102,7 @@ class Rollouts:
                 if started:
                     firsts[row] = {"index": started["index"], "first": checksum(rows_of(actions)[row]).tolist()}
             if self.only_first_steps:
-                yield from (firsts[row] for row in np.flatnonzero(playing))
+                yield from (firsts[row] for row in np.flatnonzero(playing).tolist())
                 playing[:], busy = False, 0
                 continue
             observations, *_, infos = envs.step_each(actions, playing)

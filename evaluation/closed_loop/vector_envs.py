@@ -166,7 +166,7 @@ class _VectorTally(VectorWrapper):
         """Of the rows that play on. Their infos are read as columns, since there may be thousands."""
         rows = self.playing & ~steps.ended
         if not isinstance(steps.infos, Mapping):
-            for row in np.flatnonzero(rows):
+            for row in np.flatnonzero(rows).tolist():
                 self.succeeded[row] = either(self.succeeded[row], success_in(steps.info(row)))
         elif key := next((key for key in SUCCESS_KEYS if key in steps.infos), None):
             flags = np.asarray(to_numpy(steps.infos[key])).astype(bool)
