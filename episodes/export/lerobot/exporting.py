@@ -219,7 +219,7 @@ class Export:
         self._used_tasks: dict[str, None] = {}
         self._metadata: list[dict[str, Any]] = []
         keeps_own_clock = self._has_annotations = self._is_relabelled = False
-        for episode, origin in zip(self._dataset, self._origins, strict=True):
+        for position, (episode, origin) in enumerate(zip(self._dataset, self._origins, strict=True)):
             for name, values in episode.labels.items():
                 shape, dtype = self._labels.get(name, (values.shape[1:], values.dtype))
                 if shape != values.shape[1:]:
@@ -230,7 +230,7 @@ class Export:
                 self._labels[name] = shape, np.promote_types(dtype, values.dtype)
             keeps_own_clock = keeps_own_clock or not self._is_on_time(episode.labels.get("timestamp"), origin)
             referred = [task for tasks in self._referred_tasks(episode, origin).values() for task in tasks.values()]
-            self._used_tasks |= dict.fromkeys([*_instructions(episode), *referred])
+            self._used_tasks |= dict.fromkeys([*self._instructions(position), *referred])
             self._is_relabelled |= episode.is_relabelled
             self._has_annotations |= bool(referred)
             self._metadata.append(origin.renumbered(plain(episode.metadata)))
@@ -292,7 +292,7 @@ class Export:
             reworded=episode.instruction if rewordings else None,
             terminated=episode.terminated if self._keeps_columns else None,
         )
-        buffer = EpisodeBuffer(_instructions(episode), note, columns := self._vectors(episode))
+        buffer = EpisodeBuffer(self._instructions(position), note, columns := self._vectors(episode))
         referred = self._referred_tasks(episode, origin)
         for feature in features:
             key, name, role = feature.key, feature.name, feature.role
@@ -325,6 +325,10 @@ class Export:
         buffer.fields = {"tasks": list(dict.fromkeys(tasks))}
         buffer.fields |= {name: metadata[name] for name in self._field_types if name in metadata}
         return buffer
+
+    def _instructions(self, position: int) -> list[str]:
+        steps = len(self._origins[position].steps)
+        return self._dataset.instructions_at(np.full(steps, position), np.arange(steps))
 
     def _vectors(self, episode: Episode) -> dict[str, Any]:
         """The columns of the action, and of a state that keeps its source's."""
@@ -425,10 +429,6 @@ class Export:
         if seconds is None or seconds.size != len(origin.steps):
             return seconds is None
         return bool(np.abs(seconds.ravel() * (origin.reader.fps or self._fps) - origin.steps).max() < _ON_TIME)
-
-
-def _instructions(episode: Episode) -> list[str]:
-    return [episode.instruction_at(step) for step in range(len(episode))]
 
 
 def _end_flags(episode: Episode, key: str) -> np.ndarray:
