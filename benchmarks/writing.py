@@ -188,7 +188,9 @@ def editing() -> list[Comparison]:
     """On sets of three AV1 cameras. Both sides open the set in the time, and have opened it once before."""
     sample, rows = gymreel.open_dataset(samples() / "lerobot-v30"), []
     with tempfile.TemporaryDirectory() as home:
-        source = export_lerobot(sample.select(np.arange(EDITED_EPISODES) % len(sample)), Path(home, "source"))
+        # Backwards, so that the episodes are joined into one file for each camera, as lerobot's recorder leaves them.
+        source = export_lerobot(sample.select(-np.arange(EDITED_EPISODES) % len(sample)), Path(home, "source"))
+        assert len(list(source.rglob("*.mp4"))) == len(sample.cameras)
         shutil.copytree(source, Path(home, "other"))
         steps = int(gymreel.open_dataset(source).lengths.sum())
 
