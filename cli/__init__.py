@@ -2,7 +2,7 @@
 
 import click
 
-from .commands import cache, check, clean, compare, convert, demo, evaluate, inspect, replay, show, tokenize
+from .commands import cache, check, clean, compare, convert, demo, evaluate, inspect, replay, show, tokenize, view
 from .program import Program
 
 
@@ -13,6 +13,7 @@ from .program import Program
         demo.demo,
         inspect.inspect,
         check.check,
+        view.view,
         clean.clean,
         replay.replay,
         tokenize.tokenize,

@@ -42,6 +42,16 @@ def opened(path: str, reading: dict[str, Any]) -> Dataset:
     return dataset
 
 
+def opened_with_damage(path: str, reading: dict[str, Any]) -> Dataset:
+    """The recording for a page that shows what is wrong. Where it can, an episode that lacks a camera stays in."""
+    try:
+        return opened(path, {"on_error": "raise", **reading})
+    except DatasetError as error:
+        if not isinstance(error.__cause__, DamageError):
+            raise
+    return opened(path, {**reading, "on_error": "skip"})
+
+
 def remark_on_absent_cameras(dataset: Dataset) -> None:
     if dataset.absent_cameras:
         names, first = listed(dataset.absent_cameras), next(iter(dataset.absent_cameras.values()))

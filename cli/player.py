@@ -19,6 +19,7 @@ from .traces import JointPlots, JointTrace, column_trace
 FRAMES_OF_A_CLIP = 100
 _MOST_AROUND = 24  # steps before and after an event, where a second has more
 _MOST_JOINTS, _MOST_JOINTS_OF_A_CLIP, _POINTS_A_FRAME = 48, 24, 2
+_MOST_POINTS = 5000
 _Lines = dict[str, tuple[np.ndarray, np.ndarray]]  # by name, steps and values
 
 
@@ -86,6 +87,8 @@ class Scenes:
         ranking = _ranking(joints, focus, steps)
         shown = sorted(ranking[:most])
         remarks = [f"One step in {steps.step} is shown."] if steps.step > 1 else []
+        if len(steps) > _MOST_POINTS:
+            remarks.append(f"The plots show one step in {math.ceil(len(steps) / _MOST_POINTS)}.")
         remarks += [f"The {most} busiest of {len(joints)} joints are plotted."] if len(joints) > most else []
         return {
             "episode": episode.id,
@@ -152,7 +155,7 @@ def _ranking(joints: Sequence[JointTrace], focus: list[int], steps: range) -> li
 def _joint(scene: Scene, joint: JointTrace, number: int, trace: Trace | None) -> dict[str, Any]:
     steps = scene.steps
     # Every step where that is cheap, so that a spike between two frames shows.
-    stride = 1 if steps.step <= _POINTS_A_FRAME else steps.step
+    stride = max(1 if steps.step <= _POINTS_A_FRAME else steps.step, math.ceil(len(steps) / _MOST_POINTS))
     decimals = max(0, 4 - math.floor(math.log10(np.ptp(joint.limits))))
     lines: dict[str, dict[str, Any]] = {
         name: {"x0": steps.start, "dx": stride, "y": values[steps.start : steps.stop : stride].round(decimals)}

@@ -54,6 +54,12 @@ def render(template: str, **context: Any) -> bytes:
     )  # file names need not be Unicode
 
 
+def finding_rows(findings: Sequence[tuple[Finding, int | None]]) -> str:
+    """One episode's findings as HTML, each with the number of its scene."""
+    parts: Any = _templates().get_template("parts.html").module
+    return str(parts.finding_rows(findings, by_kind=True)) if findings else ""
+
+
 def write_page(path: Path, template: str, plots: dict[str, Any], **context: Any) -> None:
     """`plots` goes to the page's script, and `context` to the template."""
     page = render(template, plots=plain(plots), plotly=Markup(get_plotlyjs()), **context)

@@ -18,17 +18,18 @@ def clean_command(result: CheckResult, split: str | None = None) -> str | None:
     """The command that removes what is certainly bad, if any. `split` is the one that was checked, if not all."""
     if not result.can_be_cleaned:
         return None
-    words = ["clean", _path(), "-o", _new_folder(), *_flags(**{"split": split} if split else {})]
+    words = ["clean", _path(), "-o", _new_folder("-clean"), *_flags(**{"split": split} if split else {})]
     if result.dead_cameras:
         others = [name for name in (*result.cameras, *result.empty_cameras) if name not in result.dead_cameras]
         words += ["--cameras", ",".join(others)] if others else ["--no-cameras"]
     return shlex.join(["gymreel", *words])
 
 
-def convert_command(edits: str, split: str | None) -> str:
+def convert_command(edits: str, split: str | None, skips_damage: bool = False) -> str:
     """The command that applies an edits file to the split that it was made for."""
     words = ["convert", _path(), *_flags(split=split), "--edits", _as_argument(edits), "--to", "lerobot"]
-    return shlex.join(["gymreel", *words, "-o", _new_folder()])
+    words += ["--on-error", "skip"] if skips_damage else []
+    return shlex.join(["gymreel", *words, "-o", _new_folder("-edited")])
 
 
 def replay_command(episode: str) -> str:
@@ -42,12 +43,15 @@ def _path() -> str:
     return _as_argument(given.get("path") or given["target"])
 
 
-def _new_folder() -> str:
-    """A free name in the current folder, or beside the recording if the current folder is in it."""
+def named_after_recording(ending: str) -> Path:
+    """A path in the current folder, or beside the recording if the current folder is in it."""
     source = Path(_path()).expanduser().resolve()
     folder = source.parent if Path.cwd().is_relative_to(source) else Path()
-    stem = source.stem if source.is_file() else source.name
-    names = (folder / f"{stem}-clean{f'-{number}' if number > 1 else ''}" for number in count(1))
+    return folder / f"{source.stem if source.is_file() else source.name}{ending}"
+
+
+def _new_folder(ending: str) -> str:
+    names = (named_after_recording(f"{ending}-{number}" if number > 1 else ending) for number in count(1))
     return _as_argument(str(next(name for name in names if not name.exists())))
 
 

@@ -29,13 +29,11 @@ def inspect(
       gymreel inspect recordings/ --report report.html
       gymreel inspect recordings/ --split val --json
     """
-    from ..arguments import opened, output_file, position_of
+    from ..arguments import opened, opened_with_damage, output_file, position_of
     from ..summary import paragraphs, summarize
 
     options.check_report_options(report, play, quick)
-    if report is not None:
-        reading["on_error"] = "skip"  # damage is what the report is to show
-    dataset = opened(path, reading)
+    dataset = opened(path, reading) if report is None else opened_with_damage(path, reading)
     summary = summarize(dataset)
     if report is not None:
         from ..report import write_recording_report

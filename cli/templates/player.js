@@ -26,6 +26,7 @@ const player = (() => {
     byId("play").textContent = clock.paused ? "Play" : "Pause";
     byId("instruction").textContent = scene.instructions.findLast(([start]) => start <= step())[1];
     showValues(scene, focus, step());
+    clock.draw?.(frame());
   }
 
   function goTo(step) {
@@ -65,12 +66,12 @@ const player = (() => {
     byId("scene").hidden = !hasScene;
   }
 
-  // A scene that the reader chose plays once, and then rests on the step in question.
-  function open(chosen, plays = !matchMedia("(prefers-reduced-motion: reduce)").matches) {
+  // A scene that the reader chose plays once, and then rests on the step in question. A `source` of frames replaces its video.
+  function open(chosen, plays = !matchMedia("(prefers-reduced-motion: reduce)").matches, source = null) {
     describe((scene = chosen), true);
-    byId("screen").classList.toggle("blind", !scene.video);
+    byId("screen").classList.toggle("blind", !scene.video && !source);
     if (scene.video) video.src = scene.video;
-    clock = scene.video ? video : silentClock(scene.frames / scene.rate);
+    clock = source || (scene.video ? video : silentClock(scene.frames / scene.rate));
     byId("scrub").max = scene.frames - 1;
     drawCards(scene, choose);
     choose(scene.focus);
@@ -100,5 +101,5 @@ const player = (() => {
   Object.assign(video, { onplay: follow, onended: follow, onpause: show, ontimeupdate: show });
   byId("focus").style.setProperty("--left", `${PLOT_MARGIN.l}px`);
   byId("focus").style.setProperty("--right", `${PLOT_MARGIN.r}px`);
-  return { open, describe };
+  return { open, describe, step, takeOver };
 })();

@@ -10,11 +10,16 @@ function matches(row, query) {
   return [`episode ${texts[0]}`, ...texts, row.dataset.words].some((text) => text.toLowerCase().includes(query));
 }
 
-function sortBy(heading) {
-  const body = heading.closest("table").tBodies[0];
+// Turns the order round, and gives its sign.
+function markSorted(heading) {
   const sign = heading.getAttribute("aria-sort") === "ascending" ? -1 : 1;
   for (const other of heading.parentElement.cells) other.removeAttribute("aria-sort");
   heading.setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
+  return sign;
+}
+
+function sortBy(heading) {
+  const body = heading.closest("table").tBodies[0], sign = markSorted(heading);
   const keyed = [...body.rows].map((row) => {
     const { dataset, textContent } = row.cells[heading.cellIndex];
     const number = Number(dataset.value);
@@ -24,7 +29,7 @@ function sortBy(heading) {
   body.replaceChildren(...keyed.map(([row]) => row));
 }
 
-for (const table of document.querySelectorAll("table")) {
+for (const table of document.querySelectorAll("table:not(.served)")) {
   const box = document.querySelector(`[data-filters="${table.id}"]`);
   const unfold = Object.assign(document.createElement("button"), { type: "button", className: "unfold" });
   let most = Number(table.dataset.rows ?? ROWS_AT_FIRST);

@@ -7,6 +7,7 @@ import pytest
 
 BROWSERS = ("chromium", "firefox")
 _CHROMIUM_FLAGS = "--headless --no-sandbox --disable-gpu --disable-dev-shm-usage --disable-background-networking"
+_LOOPBACK_ONLY = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
 _WATCH = b"""<script>
     troubles = [];
     onerror = (message) => troubles.push(message);
@@ -25,7 +26,7 @@ def start(name):
     if name == "chromium":
         options = webdriver.ChromeOptions()
         options.binary_location = program
-        for flag in [*_CHROMIUM_FLAGS.split(), "--disable-component-update", "--host-resolver-rules=MAP * ~NOTFOUND"]:
+        for flag in [*_CHROMIUM_FLAGS.split(), "--disable-component-update", _LOOPBACK_ONLY]:
             options.add_argument(flag)
         return webdriver.Chrome(options, webdriver.ChromeService(driver))
     options = webdriver.FirefoxOptions()
@@ -48,6 +49,21 @@ class Page:
         driver.set_window_size(1320, 900)
         driver.get(frame.as_uri())
         driver.switch_to.frame(0)
+
+    @classmethod
+    def at(cls, driver, address):
+        """A served page, in the window itself, since it refuses frames."""
+        page = cls.__new__(cls)
+        page.driver = driver
+        driver.set_window_size(1320, 1000)
+        driver.get(address)
+        return page
+
+    def press(self, *keys):
+        """Types texts, and keys by their names, such as ENTER."""
+        from selenium.webdriver import ActionChains, Keys
+
+        ActionChains(self.driver).send_keys(*(getattr(Keys, key, key) for key in keys)).perform()
 
     def run(self, expression):
         return self.driver.execute_script(f"return {expression}")
