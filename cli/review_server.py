@@ -99,7 +99,7 @@ def _app(review: Review) -> flask.Flask:
         lacks_cameras = any(len(dataset.episodes_without(name)) < len(dataset) for name in dataset.absent_cameras)
         with answering, command_line.scope(cleanup=False):
             command = convert_command(
-                str(review.file), command_line.params["split"], bool(dataset.skipped) or lacks_cameras
+                str(review.file), command_line.params["split"], "-edited", bool(dataset.skipped) or lacks_cameras
             )
         sizes = {"rows": _ROWS_AT_FIRST, "sheet": FRAMES_OF_A_SHEET}
         return render("view.html", plots=sizes, title=dataset.path.name, format=dataset.format, command=command)

@@ -25,11 +25,11 @@ def clean_command(result: CheckResult, split: str | None = None) -> str | None:
     return shlex.join(["gymreel", *words])
 
 
-def convert_command(edits: str, split: str | None, skips_damage: bool = False) -> str:
+def convert_command(edits: str, split: str | None, ending: str = "-clean", skips_damage: bool = False) -> str:
     """The command that applies an edits file to the split that it was made for."""
     words = ["convert", _path(), *_flags(split=split), "--edits", _as_argument(edits), "--to", "lerobot"]
     words += ["--on-error", "skip"] if skips_damage else []
-    return shlex.join(["gymreel", *words, "-o", _new_folder("-edited")])
+    return shlex.join(["gymreel", *words, "-o", _new_folder(ending)])
 
 
 def replay_command(episode: str) -> str:

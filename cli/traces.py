@@ -37,8 +37,8 @@ class JointPlots:
         action, state = self.actions(episode, anchor), np.zeros((len(episode), 0))
         if self._has_state:
             state = _unwrapped(self._state, episode.observations["state"], anchor)
-            paired = [joint for joint, column in enumerate(self._action.positions) if column is not None]
-            columns, positions = [self._action[joint].position for joint in paired], action.copy()
+            pairs = {joint: column for joint, column in enumerate(self._action.positions) if column is not None}
+            paired, columns, positions = list(pairs), list(pairs.values()), action.copy()
             positions[:, paired] = state[:, columns]
             state[:, columns] = self._action.nearest(positions, action)[:, paired]
         traces = []

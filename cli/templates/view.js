@@ -77,7 +77,6 @@ function rowOf({ id, verdict, decision, kinds, task, steps }) {
   row.dataset.id = row.querySelector(".name").textContent = id;
   badge.classList.add(verdict);
   badge.textContent = verdict;
-  badge.hidden = Boolean(decision);
   row.querySelector(".decision").textContent = decision;
   row.classList.toggle("dropped", decision === "dropped");
   row.querySelector(".found").textContent = kinds.join(", ");
