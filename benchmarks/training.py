@@ -99,9 +99,10 @@ def lerobot_streaming(folder: str, workers: int = 2, **opening: Any) -> float:
     """One epoch with its default shuffle, from the opening on. `data_root` among `opening` names a remote copy."""
     import torch
     from lerobot.datasets.streaming_dataset import StreamingLeRobotDataset
+    from torchcodec.decoders import VideoDecoder
     from torchvision.transforms import v2
 
-    import_module("torchcodec.decoders")
+    VideoDecoder(next(Path(folder).rglob("*.mp4")))  # without FFmpeg's libraries, lerobot would fall back on PyAV
     offsets = {"action": [step / FPS for step in range(HORIZON)]}
     options = {"root": folder, "delta_timestamps": offsets, "image_transforms": v2.Resize(SIZE), "return_uint8": True}
 

@@ -1,7 +1,7 @@
 """Cameras that are missing, damaged, black or frozen."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from ...support.arguments import name_list
 from ...support.errors import DatasetError
+from ...support.executors import map_on_ray
 from ...support.terminal import counted
 from ..containers.decoders import Decoders
 from ..containers.tracks import Track
@@ -24,6 +25,7 @@ _THUMBNAIL = (60, 80)
 # Grey levels in a thumbnail: the brightest of a black frame; less than a live sensor's noise; and what a video's
 # keyframes change in a frozen picture. A live but still scene changes as little, so frames must also often repeat.
 _BLACK, _NOISE, _KEYFRAME_NOISE = 16, 2, 24
+_FRAMES_AT_ONCE = 64
 _REPEATS = 0.25
 _MOVED = 0.1  # of the robot's range
 
@@ -66,16 +68,33 @@ class CameraChecks:
             else:
                 yield Finding("missing_camera", why, camera=name)
 
-    def of_episode(self, motion: Motion) -> list[Finding]:
-        cameras = [name for name in self._chosen if motion.id not in self._lacking.get(name, ())]
+    def watches(self, executor: str) -> Generator[list["_Watch"], None, None]:
+        """What the cameras show in each episode in turn."""
+        episodes = ((each, self._cameras_of(each)) for each in self._dataset)
+        if executor == "local" or not self._chosen:
+            yield from (_watch(episode, cameras) if cameras else [] for episode, cameras in episodes)
+            return
+        work = [({name: each.track(name) for name in cameras}, _frame_count(each)) for each, cameras in episodes]
+        early, turn = {}, 0
+        with closing(map_on_ray(_watch_tracks, work, lambda found: any(watch.errors for watch in found))) as results:
+            for position, found in results:
+                early[position] = found
+                while turn in early:
+                    yield early.pop(turn)
+                    turn += 1
+
+    def of_episode(self, motion: Motion, watches: Sequence["_Watch"]) -> list[Finding]:
         findings: list[Finding] = []
-        for watch in _watch(motion.episode, cameras) if cameras else ():
+        for watch in watches:
             self.decoded += len(watch.is_blank)
             frozen = watch.frozen_runs(self._pose_seen(watch.camera, motion))
             findings += watch.findings(motion, frozen)
             self._blank.update([watch.camera] if watch.is_blank.all() else [])
             self._frozen.update([watch.camera] if frozen == [(0, len(watch.is_blank) - 1)] else [])
         return findings
+
+    def _cameras_of(self, episode: Episode) -> list[str]:
+        return [name for name in self._chosen if episode.id not in self._lacking.get(name, ())]
 
     def _pose_seen(self, camera: str, motion: Motion) -> np.ndarray:
         """The joints whose motion a camera must see, in shares of their range. A left one may miss the right arm."""
@@ -94,7 +113,7 @@ class CameraChecks:
 
 def _watch(episode: Episode, cameras: Sequence[str]) -> list["_Watch"]:
     """Decode every frame, since damage inside one shows no sooner."""
-    steps = range(len(episode) + episode.has_final_observation)
+    steps = range(_frame_count(episode))
     watches = [_Watch(camera, episode.track(camera), len(steps)) for camera in cameras]
     with closing(ObservationStream(((episode, step) for step in steps), cameras, _THUMBNAIL)) as stream:
         for step in steps:
@@ -109,6 +128,19 @@ def _watch(episode: Episode, cameras: Sequence[str]) -> list["_Watch"]:
     return watches
 
 
+def _watch_tracks(work: tuple[dict[str, Track], int]) -> list["_Watch"]:
+    """The same on one core of a cluster. It takes tracks, since an episode would need the index there."""
+    tracks, steps = work
+    watches = [_Watch(camera, track, steps) for camera, track in tracks.items()]
+    for watch in watches:
+        watch.read_all()
+    return watches
+
+
+def _frame_count(episode: Episode) -> int:
+    return len(episode) + episode.has_final_observation
+
+
 class _Watch:
     """What one camera shows through one episode."""
 
@@ -116,16 +148,28 @@ class _Watch:
         self.camera, self._track = camera, track
         self._tolerance = _KEYFRAME_NOISE if isinstance(track, VideoTrack) else _NOISE
         self._decoders = Decoders(1)
-        self._errors: dict[int, str] = {}
+        self.errors: dict[int, str] = {}
         self._is_black, self.is_blank, self._is_still, self._is_repeat = np.zeros((4, steps), bool)
         self._previous: np.ndarray | None = None
         self._anchor: np.ndarray | None = None  # the last frame that differed, so that slow change adds up
+
+    def read_all(self) -> None:
+        for start in range(0, len(self.is_blank), _FRAMES_AT_ONCE):
+            steps = range(len(self.is_blank))[start : start + _FRAMES_AT_ONCE]
+            try:
+                for step, frame in zip(steps, self._track.read(steps, _THUMBNAIL, None, self._decoders), strict=True):
+                    self.see(step, frame)
+            except DatasetError:
+                for step in steps:
+                    self.read_alone(step)
+        self._decoders.close()
+        self._previous = self._anchor = None
 
     def read_alone(self, step: int) -> None:
         try:
             self.see(step, self._track.read([step], _THUMBNAIL, decoders=self._decoders)[0])
         except DatasetError as error:
-            self._errors[step] = str(error)
+            self.errors[step] = str(error)
 
     def see(self, step: int, thumbnail: np.ndarray) -> None:
         if thumbnail.dtype != np.uint8:  # a depth image has no grey levels to judge by
@@ -153,8 +197,8 @@ class _Watch:
     def findings(self, motion: Motion, frozen: Sequence[tuple[int, int]]) -> Iterator[Finding]:
         """At most one of each kind, from its first step to its last."""
         steps, finding = len(self.is_blank), partial(Finding, episode=motion.id, camera=self.camera)
-        if bad := list(self._errors):
-            message = f"{len(bad)} of {steps} frames of {self.camera} cannot be decoded: {self._errors[bad[0]]}"
+        if bad := list(self.errors):
+            message = f"{len(bad)} of {steps} frames of {self.camera} cannot be decoded: {self.errors[bad[0]]}"
             yield finding("bad_frame", message, step=bad[0], last_step=bad[-1])
         if blank := list(runs(self.is_blank)):
             text = f"{self.camera} is {'black' if self._is_black[blank[0][0]] else 'one flat colour'}"

@@ -1,9 +1,11 @@
 """Running every check over a recording, one episode at a time."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from typing import Any
 
 from ...support.errors import ConfigError, listed
+from ...support.executors import Executor
 from ...support.files import PathLike
 from ...support.terminal import counted, progress
 from ..dataset import Dataset
@@ -25,23 +27,26 @@ def check_recording(
         dataset = open_dataset(path, split="all" if split is None else split, **options | {"on_error": "skip"})
     except DamageError as error:
         return CheckResult(_unreadable(error.damage), len(error.damage), ids=[damage.id for damage in error.damage])
-    return check_dataset(dataset, cameras)
+    return check_dataset(dataset, cameras, executor=options.get("executor", "local"))
 
 
-def check_dataset(dataset: Dataset, cameras: Sequence[str] | None = None) -> CheckResult:
+def check_dataset(dataset: Dataset, cameras: Sequence[str] | None = None, *, executor: str = "local") -> CheckResult:
     """Check the episodes of an open dataset. Every frame of `cameras`, by default all, is decoded.
 
     Each episode is judged beside a sample of the whole recording, so it has the same findings in every selection.
+    With `executor="ray"`, the frames are decoded on the cluster that `ray.init` connected to.
     """
+    executor = Executor(executor).name
     if not isinstance(dataset, Dataset):
         raise ConfigError(f"dataset must come from open_dataset, not be {dataset!r:.80}; check_recording takes a path")
     reference = Reference(dataset)
     images, numbers = CameraChecks(dataset, cameras, reference), _NumberChecks(reference)
     of_numbers, of_images = [], list(images.absent())
-    for episode in progress(dataset, "Checking", "episode"):
-        motion = Motion.of(dataset, episode)
-        of_numbers += numbers.of_episode(motion)
-        of_images += images.of_episode(motion)
+    with closing(images.watches(executor)) as watches:
+        for episode in progress(dataset, "Checking", "episode"):
+            motion = Motion.of(dataset, episode)
+            of_numbers += numbers.of_episode(motion)
+            of_images += images.of_episode(motion, next(watches))
     found = [
         *_unreadable(dataset.skipped),
         *merged(of_images, shared_patterns(of_images, len(dataset)), len(dataset)),

@@ -50,8 +50,10 @@ _unsaved = RecentlyUsed(lambda: 8)  # the last indexes, where the cache folder c
 class Update:
     """The fingerprints of some parts' files at one moment. It brings a store up to date with them."""
 
-    def __init__(self, reader: Reader, parts: Sequence[Part], is_fatal: IsFatal | None = None) -> None:
-        self._reader, self._parts, self._is_fatal = reader, parts, is_fatal
+    def __init__(
+        self, reader: Reader, parts: Sequence[Part], is_fatal: IsFatal | None = None, executor: str = "local"
+    ) -> None:
+        self._reader, self._parts, self._is_fatal, self._executor = reader, parts, is_fatal, executor
         self._metadata = self._fingerprints_of(reader.metadata_files)
         self._files = {part.name: self._fingerprints_of(part.files) for part in parts}
         basis = digest(self._metadata)
@@ -96,7 +98,7 @@ class Update:
                 next(bar, None)
             return not self._fatal_damage(part, store.parts[part.name])
 
-        scan_parts(self._reader, outdated, keep)
+        scan_parts(self._reader, outdated, keep, self._executor)
         self._forget_removed(store)
 
     def _forget_removed(self, store: MemoryStore) -> None:
@@ -193,13 +195,18 @@ class Index:
     """A table with an `EPISODE` row for each episode of some parts, in order, and the chunks that it points into."""
 
     def __init__(
-        self, reader: Reader, parts: Sequence[Part], is_fatal: IsFatal | None = None, earlier: "Index | None" = None
+        self,
+        reader: Reader,
+        parts: Sequence[Part],
+        is_fatal: IsFatal | None = None,
+        earlier: "Index | None" = None,
+        executor: str = "local",
     ) -> None:
         """`earlier` is an index of some of these parts, whose files must not have changed since."""
         self.reader, self.parts = reader, parts
         self.starts = np.cumsum([0, *(len(part.ids) for part in parts)])  # each part's first row
         self.opened_ns: int = earlier.opened_ns if earlier else time.time_ns()
-        update = Update(reader, parts, is_fatal)
+        update = Update(reader, parts, is_fatal, executor)
         if earlier:
             earlier._check_unchanged(update)
         self._version = update.version(parts)

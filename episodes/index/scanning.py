@@ -1,4 +1,4 @@
-"""Scanning a recording's parts into chunks, on all cores where the work is long.
+"""Scanning a recording's parts into chunks, on all cores where the work is long, or on a Ray cluster.
 
 A worker is a new interpreter that imports gymreel and nothing of the user's program. So it needs no `__main__` guard,
 inherits no thread or lock, and may be started from a daemon process. What a worker fails at, its parent does.
@@ -12,12 +12,14 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...support.errors import DatasetError
+from ...support.executors import map_on_ray
 from ...support.process import usable_cores
 from ..files import reading
 from ..formats.reader import ALL_FACTS, Damage, Part, Reader, Scan, attempt, damage_from
@@ -81,8 +83,11 @@ def _scans(reader: Reader, part: Part) -> Iterator[Scan | Damage]:
 Keep = Callable[[Part, Iterator[bytes | Outcome]], bool]  # takes a part's scan, and says whether to go on
 
 
-def scan_parts(reader: Reader, parts: Sequence[Part], keep: Keep) -> None:
+def scan_parts(reader: Reader, parts: Sequence[Part], keep: Keep, executor: str = "local") -> None:
     """Hand each part's scan to `keep`, which several threads may call at once. Parts are begun in order."""
+    if executor == "ray":
+        _scan_on_ray(reader, parts, keep)
+        return
     pool = _WorkerPool(reader, parts, keep)
     try:
         pool.start()
@@ -91,6 +96,21 @@ def scan_parts(reader: Reader, parts: Sequence[Part], keep: Keep) -> None:
     finally:
         pool.close()
     pool.work_here()
+
+
+def _scan_on_ray(reader: Reader, parts: Sequence[Part], keep: Keep) -> None:
+    unfinished, end = set(range(len(parts))), len(parts)
+    with closing(map_on_ray(partial(_whole_scan, reader), parts, lambda scan: scan[-1].damage)) as scans:
+        for number, scan in scans:
+            unfinished.remove(number)
+            if not keep(parts[number], iter(scan)):
+                end = min(end, number)
+            if end < len(parts) and unfinished.isdisjoint(range(end)):  # an earlier part may have damage too
+                return
+
+
+def _whole_scan(reader: Reader, part: Part) -> list[Any]:
+    return list(scan_part(reader, part))
 
 
 class _WorkerPool:

@@ -122,6 +122,10 @@ def assert_same(found, expected, exact):
                 assert np.abs(frames.astype(int) - true).mean(axis=(1, 2, 3)).max() < 6
 
 
+def contents(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
 def meta(folder, name):
     return json.loads((folder / f"meta/{name}.json").read_text())
 

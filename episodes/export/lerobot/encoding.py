@@ -1,23 +1,29 @@
 """Getting an episode's frames ready for the writer: video is copied where it can be, and other frames are encoded."""
 
+import json
 import math
 import os
+import shutil
 import tempfile
 import threading
-from collections import defaultdict, deque
+import zlib
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, field, replace
 from itertools import islice, pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
+import av
 import numpy as np
 
 from ....frames.montage import as_rgb
 from ....frames.video_writer import PacketTable, VideoCut, VideoWriter, closing_with, cuts_of_whole_file
+from ....support.executors import map_on_ray
 from ....support.process import usable_cores
+from ....support.terminal import progress
 from ...containers.decoders import Decoders
 from ...containers.tracks import Track
 from ...containers.video import VideoTrack
@@ -25,6 +31,8 @@ from ...dataset import Dataset
 from ...episode import Episode
 from ...files import File, local_file, reading
 from ...formats.lerobot.extension import EpisodeNote, Feature
+from ...index.index import code_digest, digest
+from ..output import Scratch, logger
 from .features import stored_shape
 from .statistics import FrameStatistics, Statistics
 
@@ -61,25 +69,29 @@ class CopyRules(NamedTuple):
 
 
 class Spool:
-    """A string of bytes for each step, in a file without a name."""
+    """A string of bytes for each step, in a file that it owns. `ends` is where each begins, and the last ends."""
 
-    def __init__(self, folder: Path) -> None:
-        self._file = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115 (`close` does it)
-        self._ends = [0]
+    def __init__(self, file: IO[bytes], ends: Sequence[int] = (0,)) -> None:
+        self._file, self.ends = file, list(ends)
 
     @property
     def nbytes(self) -> int:
-        return self._ends[-1]
+        return self.ends[-1]
 
     def append(self, data: bytes) -> None:
         while data:  # an unbuffered write may be partial, and a buffer would be written twice after a fork
             data = data[self._file.write(data) :]
-        self._ends.append(self._file.tell())
+        self.ends.append(self._file.tell())
 
     def __getitem__(self, steps: slice) -> list[bytes]:
-        start, stop, _ = steps.indices(len(self._ends) - 1)
-        self._file.seek(self._ends[start])
-        return [self._file.read(size) for size in np.diff(self._ends[start : stop + 1]).tolist()]
+        start, stop, _ = steps.indices(len(self.ends) - 1)
+        self._file.seek(self.ends[start])
+        return [self._file.read(size) for size in np.diff(self.ends[start : stop + 1]).tolist()]
+
+    def save(self, path: Path) -> None:
+        self._file.seek(0)
+        with path.open("wb") as copy:
+            shutil.copyfileobj(self._file, copy)
 
     def close(self) -> None:
         self._file.close()
@@ -111,7 +123,7 @@ class FrameEncoder:
             self._store = encoding.writer(path)
             written.callback(self._store.discard)
         else:
-            self._store = Spool(scratch)
+            self._store = Spool(tempfile.TemporaryFile(dir=scratch, buffering=0))  # noqa: SIM115 (it closes it)
             written.callback(self._store.close)
         self._remove = closing_with(self, written)
 
@@ -137,13 +149,67 @@ class FrameEncoder:
             buffer.columns[key] = self._store
             buffer.final_frames |= {} if final is None else {key: final}
             return
-        if final is not None:
-            self._store.write(final, keyframe=True)  # so that lerobot can cut the episode out without encoding it again
-        self._store.close()
-        buffer.videos[key] = PacketTable(local_file(self._store.path)).whole()
+        buffer.videos[key] = PacketTable(local_file(_finished_video(self._store, final))).whole()
+
+    def save(self, path: Path, final: np.ndarray | None) -> None:
+        """Move the frames to `path`, and then write beside it their statistics and sizes."""
+        if isinstance(self._store, Spool):
+            self._store.save(path)
+        else:
+            _finished_video(self._store, final).replace(path)
+        ends = self._store.ends if isinstance(self._store, Spool) else [path.stat().st_size]
+        _facts_file(path).write_text(json.dumps({"statistics": self._statistics.result().tolist(), "ends": ends}))
 
     def close(self) -> None:
         self._remove()
+
+
+def _finished_video(video: VideoWriter, final: np.ndarray | None) -> Path:
+    if final is not None:
+        video.write(final, keyframe=True)  # so that lerobot can cut the episode out without encoding it again
+    video.close()
+    return Path(video.path)
+
+
+class CameraJob(NamedTuple):
+    """One camera of one episode, to be encoded by any process that can read the track."""
+
+    track: Track
+    steps: int
+    has_final_observation: bool
+    feature: Feature
+    encoding: Encoding
+
+    def digest(self) -> str:
+        """Of all that the encoded bytes depend on, but for the code."""
+        places = self.track.places
+        return digest(replace(self.track, opened_ns=0), self.track.fingerprint(), places.tobytes(), *self[1:])
+
+    def encode(self, path: Path, scratch: Path, decoders: Decoders, stop: threading.Event) -> None:
+        frames = _frames_of(self.track, self.feature, range(self.steps + self.has_final_observation), decoders)
+        with closing(FrameEncoder(self.feature, scratch, self.encoding)) as encoder:
+            for frame in islice(frames, self.steps):
+                if stop.is_set():
+                    raise CancelledError
+                encoder.add(frame)
+            encoder.save(path, next(frames, None))
+
+    def encoded_bytes(self) -> tuple[bytes, bytes]:
+        """The content of the two files, for a worker that need not share a disk with the writer."""
+        with tempfile.TemporaryDirectory() as folder, closing(Decoders(1)) as decoders:
+            self.encode(path := Path(folder, "frames"), Path(folder), decoders, threading.Event())
+            return path.read_bytes(), _facts_file(path).read_bytes()
+
+
+def _facts_file(frames: Path) -> Path:
+    return frames.with_suffix(".json")
+
+
+def _is_saved(frames: Path) -> bool:
+    """Whether both files of `FrameEncoder.save` are whole."""
+    with suppress(OSError, ValueError):
+        return json.loads(_facts_file(frames).read_bytes())["ends"][-1] == frames.stat().st_size
+    return False
 
 
 class _Started(NamedTuple):
@@ -155,25 +221,41 @@ class _Started(NamedTuple):
 class ParallelEncoder:
     """Encodes a dataset's frames on all cores, a few episodes ahead of the writer. A job is one camera of one episode.
 
+    Encoded cameras stay among the scratch folder's kept files, each under a digest of what it was made from. So a later
+    run finds those that it can use, and a cluster can make them beforehand.
+
     Args:
         copied: The cameras that need no encoding: videos with each episode's cut, and still images with None.
     """
 
     def __init__(
-        self, features: Sequence[Feature], copied: dict[str, list[VideoCut] | None], encoding: Encoding, scratch: Path
+        self,
+        dataset: Dataset,
+        features: Sequence[Feature],
+        copied: dict[str, list[VideoCut] | None],
+        encoding: Encoding,
+        scratch: Scratch,
     ) -> None:
-        self._copied, self._encoding, self._scratch = copied, encoding, scratch
+        self._dataset, self._copied, self._encoding, self._scratch = dataset, copied, encoding, scratch.path
         self._features = [feature for feature in features if feature.storage not in ("numbers", "verbatim")]
         self._decoders = Decoders(usable_cores() + len(self._features))
         self._pool = ThreadPoolExecutor(usable_cores(), "gymreel-encode")
         self._is_stopped = threading.Event()
+        self._paths = self._places_in(scratch.kept)
 
-    def episodes(
-        self, dataset: Dataset, numbers_of: Callable[[int], EpisodeBuffer]
-    ) -> Generator[EpisodeBuffer, None, None]:
+    def encode_on_ray(self) -> None:
+        """Have a cluster encode the cameras that are not there yet."""
+        missing = [place for place, path in self._paths.items() if not _is_saved(path)]
+        jobs = [self._camera_job(self._dataset[position], feature) for position, feature in missing]
+        with closing(map_on_ray(CameraJob.encoded_bytes, jobs)) as results:
+            for number, (frames, facts) in progress(results, "Encoding", "video", len(jobs)):
+                (path := self._paths[missing[number]]).write_bytes(frames)
+                _facts_file(path).write_bytes(facts)
+
+    def episodes(self, numbers_of: Callable[[int], EpisodeBuffer]) -> Generator[EpisodeBuffer, None, None]:
         """The `numbers_of` each position, with its frames added. A buffer is valid until the next is asked for."""
         ahead = -(-2 * usable_cores() // len(self._features)) if self._features else 0
-        waiting: deque[_Started] = deque()
+        dataset, waiting = self._dataset, deque[_Started]()
         try:
             for position in range(len(dataset) + ahead):
                 if position < len(dataset):
@@ -190,6 +272,28 @@ class ParallelEncoder:
             for started in waiting:
                 started.encoders.close()
 
+    def _places_in(self, kept: Path) -> dict[tuple[int, Feature], Path]:
+        """The file of each episode's cameras. What an earlier run kept of other frames or settings is removed."""
+        cameras = [each for each in self._features if each.role == "camera" and each.name not in self._copied]
+        paths, seen = {}, Counter[str]()
+        code = digest(_own_code(), *map(code_digest, self._dataset.readers[:1]))
+        for position, episode in enumerate(self._dataset if cameras else ()):
+            for feature in cameras:
+                seen[name := digest(code, self._camera_job(episode, feature).digest())] += 1
+                paths[position, feature] = kept / f"{name}-{seen[name]}.frames"  # an episode may be there twice
+        kept.mkdir(exist_ok=True)
+        found, wanted = list(kept.iterdir()), {path.stem for path in paths.values()}
+        for path in found:
+            if path.stem not in wanted:
+                path.unlink()
+        if found and (done := sum(_is_saved(path) for path in paths.values())):
+            logger.warning("an earlier run has encoded %d of the %d videos, which are used again", done, len(paths))
+        return paths
+
+    def _camera_job(self, episode: Episode, feature: Feature) -> CameraJob:
+        track = episode.track(feature.name)
+        return CameraJob(track, len(episode), bool(episode.has_final_observation), feature, self._encoding)
+
     def _start(self, position: int, episode: Episode, buffer: EpisodeBuffer) -> _Started:
         _, jobs, encoders = started = _Started(buffer, [], ExitStack())
         for feature in self._features:
@@ -198,11 +302,26 @@ class ParallelEncoder:
                 buffer.videos[feature.key] = cuts[position]
                 if feature.key not in buffer.statistics:
                     jobs.append(self._pool.submit(self._sample, buffer, episode, feature))
+            elif path := self._paths.get((position, feature)):
+                jobs.append(self._pool.submit(self._add_camera, started, self._camera_job(episode, feature), path))
             else:
                 encoder = encoders.enter_context(closing(FrameEncoder(feature, self._scratch, self._encoding)))
                 job = self._copy_images if is_copied else self._encode
                 jobs.append(self._pool.submit(job, buffer, episode, feature, encoder))
         return started
+
+    def _add_camera(self, started: _Started, job: CameraJob, path: Path) -> None:
+        if not _is_saved(path):
+            job.encode(path, self._scratch, self._decoders, self._is_stopped)
+        facts = json.loads(_facts_file(path).read_bytes())
+        buffer, key = started.buffer, job.feature.key
+        buffer.statistics[key] = np.array(facts["statistics"])
+        if job.feature.storage == "video":
+            buffer.videos[key] = PacketTable(local_file(path)).whole()
+            return
+        buffer.columns[key] = started.encoders.enter_context(closing(Spool(path.open("rb"), facts["ends"])))
+        if job.has_final_observation:
+            [buffer.final_frames[key]] = _frames_of(job.track, job.feature, [job.steps], self._decoders)
 
     def _sample(self, buffer: EpisodeBuffer, episode: Episode, feature: Feature) -> None:
         statistics = FrameStatistics(feature)
@@ -234,9 +353,17 @@ class ParallelEncoder:
         elif feature.role == "array":
             yield from episode.array(feature.name)  # it has no final observation
         else:
-            track, size = episode.track(feature.name), (feature.shape[0], feature.shape[1])
-            for start in range(0, len(steps), _FRAMES_AT_ONCE):
-                yield from track.read(steps[start : start + _FRAMES_AT_ONCE], size, decoders=self._decoders)
+            yield from _frames_of(episode.track(feature.name), feature, steps, self._decoders)
+
+
+def _frames_of(track: Track, feature: Feature, steps: Sequence[int], decoders: Decoders) -> Iterator[np.ndarray]:
+    size = feature.shape[0], feature.shape[1]
+    for start in range(0, len(steps), _FRAMES_AT_ONCE):
+        yield from track.read(steps[start : start + _FRAMES_AT_ONCE], size, decoders=decoders)
+
+
+def _own_code() -> list[Any]:
+    return [av.__version__, *(zlib.crc32(path.read_bytes()) for path in sorted(Path(__file__).parent.glob("*.py")))]
 
 
 def cuts_to_copy(tracks: Sequence[Track], shape: tuple[int, ...], rules: CopyRules) -> list[VideoCut] | None:

@@ -16,6 +16,7 @@ from ....frames.resize import Size, as_size
 from ....frames.video_writer import ENCODERS, VideoCut
 from ....support.arguments import flag, one_of, whole_number
 from ....support.errors import ConfigError, DatasetError, option, require
+from ....support.executors import Executor
 from ....support.files import PathLike, write_text
 from ....support.json_files import plain, write_json
 from ....support.process import usable_cores
@@ -53,12 +54,14 @@ def export_lerobot(
     crf: int | None = None,
     openpi_stats: str | None = None,
     openpi_horizon: int = 50,
+    executor: str = "local",
 ) -> Path:
     """Write `dataset` as a LeRobot set with a row for each step, and return its folder.
 
     The set appears whole or not at all, and never replaces another. Episodes are numbered from 0, in their order.
     A LeRobot source keeps every column that was not edited. Video is copied without loss where it can be cut at
     keyframes. Other frames become video if they are like a camera's, and are otherwise kept exactly.
+    An export that was interrupted goes on with the frames that it had encoded.
 
     Args:
         version: "v3.0", or "v2.1" for lerobot 0.3, openpi and GR00T.
@@ -70,8 +73,10 @@ def export_lerobot(
         crf: A lower one gives finer and larger video. By default 18 for H.264 and 30 for AV1.
         openpi_stats: Also write openpi's `norm_stats.json`, for "absolute" actions or for "delta" ones.
         openpi_horizon: The `action_horizon` of the openpi model, over whose chunks those statistics are taken.
+        executor: "local", or "ray" to encode on the cluster that `ray.init` connected to. The set is the same.
     """
     require("pyarrow", "lerobot")
+    executor = Executor(executor).name
     names, version = cameras_to_write(dataset, cameras), one_of("version", version, VERSIONS)
     size, rate = as_size("image_size", image_size), checked_fps(fps, dataset.fps)
     encoder = one_of("codec", "h264" if codec is None else codec, ENCODERS)
@@ -97,7 +102,7 @@ def export_lerobot(
         is_delta = one_of("openpi_stats", openpi_stats, ("absolute", "delta")) == "delta"
         horizon = whole_number("openpi_horizon", openpi_horizon, 1, 10_000)
         documents[OPENPI_FILE] = openpi_statistics(dataset, extension.features, horizon, is_delta)
-    export.write(target, extension, Encoding(rate, encoder, crf, threads), documents)
+    export.write(target, extension, Encoding(rate, encoder, crf, threads), documents, executor)
     return target
 
 
@@ -185,7 +190,9 @@ class Export:
             dataset.default_split,
         )
 
-    def write(self, target: Path, extension: Extension, encoding: Encoding, documents: dict[str, Any]) -> None:
+    def write(
+        self, target: Path, extension: Extension, encoding: Encoding, documents: dict[str, Any], executor: str
+    ) -> None:
         """Write the set, with these further JSON `documents` by their names."""
         features, info = extension.features, self._info(extension)
         self._tasks = {task: number for number, task in enumerate(self._list_of_tasks())}
@@ -205,8 +212,10 @@ class Export:
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 (folder / name).write_bytes(file.read())
             writer = DatasetWriter(folder, features, info, list(self._tasks), self._field_types)
-            encoder = ParallelEncoder(features, self.copied, encoding, scratch.path)
-            buffers = encoder.episodes(self._dataset, lambda position: self._buffer(features, position))
+            encoder = ParallelEncoder(self._dataset, features, self.copied, encoding, scratch)
+            if executor == "ray":
+                encoder.encode_on_ray()
+            buffers = encoder.episodes(lambda position: self._buffer(features, position))
             with writer.adding(scratch), closing(buffers):
                 for buffer in progress(buffers, "Writing", "episode", len(self._dataset)):
                     buffer.statistics |= {key: buffer.statistics[key] / 1000 for key in self._in_metres}

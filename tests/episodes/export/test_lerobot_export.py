@@ -10,12 +10,13 @@ import pytest
 from gymreel import ConfigError, DatasetError, open_dataset
 from gymreel.episodes import export_lerobot
 from gymreel.episodes.export.lerobot import statistics, writer
+from gymreel.episodes.export.lerobot.encoding import CameraJob
 from gymreel.episodes.export.output import new_folder
 from helpers.checked_recordings import write_sound
 from helpers.every_format import BUILDERS
 from helpers.lerobot_sets import TOP, edit_info, episodes_of, write_v2, write_v3
 from helpers.recordings import number_in, numbered_frames, numbers, write_aloha, write_carla, write_hdf5
-from helpers.written_sets import assert_same, at_every_kill, meta
+from helpers.written_sets import assert_same, at_every_kill, contents, meta
 
 versions = pytest.mark.parametrize("version", ["v3.0", "v2.1"])
 
@@ -172,6 +173,65 @@ def test_an_export_removes_what_any_killed_one_left_and_spares_one_under_way(tmp
     with new_folder(tmp_path / "slow") as under_way:
         export_lerobot(source, tmp_path / "out")
         assert [path.name for path in tmp_path.glob(".*")] == [under_way.path.name]
+
+
+class Encodings:
+    """Counts the cameras that are encoded, and raises `error` in place of any after the first `allowed`."""
+
+    def __init__(self, monkeypatch):
+        self.count, self.allowed, self.error, encode = 0, 99, KeyboardInterrupt, CameraJob.encode
+
+        def counting(*arguments):
+            if self.count == self.allowed:
+                raise self.error
+            encode(*arguments)
+            self.count += 1
+
+        monkeypatch.setattr(CameraJob, "encode", counting)
+        monkeypatch.setattr("gymreel.support.process._share", 1)
+
+    def interrupt(self, after, *arguments, **options):
+        self.count, self.allowed = 0, after
+        with pytest.raises(self.error):
+            export_lerobot(*arguments, **options)
+        self.count, self.allowed = 0, 99
+
+
+@pytest.mark.parametrize("lossless", [False, True])
+def test_an_interrupted_export_goes_on_and_gives_the_same_bytes(tmp_path, monkeypatch, lossless):
+    source, encodings = open_dataset(write_sound(tmp_path / "source", 4, 3)), Encodings(monkeypatch)
+    whole, needed = export_lerobot(source, tmp_path / "whole/out", lossless=lossless), encodings.count
+    encodings.interrupt(3, source, tmp_path / "cut/out", lossless=lossless)
+    assert [path.name[0] for path in (tmp_path / "cut").iterdir()] == ["."]
+    next(tmp_path.glob("cut/.*/kept/*.frames")).write_bytes(b"")  # as a power cut may leave it
+    export_lerobot(source, tmp_path / "cut/other", cameras=[])
+    assert contents(export_lerobot(source, tmp_path / "cut/out", lossless=lossless)) == contents(whole)
+    assert encodings.count == needed - 2
+    assert sorted(path.name for path in (tmp_path / "cut").iterdir()) == ["other", "out"]
+
+
+@pytest.mark.parametrize("change", ["source", "crf", "trim"])
+def test_frames_of_another_source_or_setting_are_not_used_again(tmp_path, monkeypatch, change):
+    def source(first):
+        write_aloha(tmp_path / "source/episode_0.hdf5", numbers(4), cameras={"top": numbered_frames(4, first)})
+        write_aloha(tmp_path / "source/episode_1.hdf5", numbers(4), cameras={"top": numbered_frames(4, first)})
+        return open_dataset(tmp_path / "source")
+
+    dataset, encodings = source(0), Encodings(monkeypatch)
+    encodings.interrupt(1, dataset, tmp_path / "out", crf=20)
+    dataset = source(9) if change == "source" else dataset.shift(1) if change == "trim" else dataset
+    export_lerobot(dataset, tmp_path / "out", crf=30 if change == "crf" else 20)
+    assert encodings.count == 2
+    assert not list(tmp_path.glob(".*"))
+
+
+def test_kept_frames_go_once_their_set_exists_and_after_an_early_error(tmp_path, monkeypatch):
+    source, encodings = open_dataset(write_sound(tmp_path / "source", 3, 3)), Encodings(monkeypatch)
+    encodings.interrupt(1, source, tmp_path / "out", lossless=False)
+    (tmp_path / "out/meta").mkdir(parents=True)
+    encodings.error = DatasetError
+    encodings.interrupt(1, source, tmp_path / "other", lossless=False)
+    assert not list(tmp_path.glob(".*"))
 
 
 def test_grids_of_codes_stay_exact_unless_video_is_asked_for(tmp_path):
