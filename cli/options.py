@@ -1,10 +1,14 @@
 """Options that several commands share."""
 
+import os
 import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
+
+from ..support.errors import require
+from ..support.executors import EXECUTORS
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -50,11 +54,28 @@ def _size(_context: click.Context, _option: click.Parameter, text: str | None) -
     return int(match[1]), int(match[2] or match[1])
 
 
+def _connected(_context: click.Context, _option: click.Parameter, executor: str) -> str:
+    """Connect to the user's cluster. Without an address, or with "local", Ray would start one of its own."""
+    if executor == "ray":
+        if (address := os.environ.get("RAY_ADDRESS", "").strip()) in ("", "local"):
+            raise click.BadParameter("set RAY_ADDRESS to a running cluster's address, since gymreel starts none")
+        if not (ray := require("ray", "ray")).is_initialized():
+            ray.init(address=address, logging_level="ERROR", log_to_driver=False)
+    return executor
+
+
 def _listed(flag: str, explanation: str, metavar: str, callback: Any = _names) -> Callable[[Command], Command]:
     return click.option(flag, multiple=True, callback=callback, metavar=metavar, help=explanation)
 
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+executor = click.option(
+    "--executor",
+    type=click.Choice(EXECUTORS, case_sensitive=False),
+    default="local",
+    callback=_connected,
+    help="Work on this machine (the default), or on the Ray cluster that RAY_ADDRESS names.",
+)
 force = click.option("--force", "-f", is_flag=True, help="Replace an output file that exists.")
 image_size = click.option("--image-size", callback=_size, metavar="HxW", help="Resize every camera to this.")
 cameras = together(
