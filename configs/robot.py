@@ -15,6 +15,7 @@ _BUILT_IN = Path(__file__).parent / "robots"
 _WIDTHS = {"xyzw": 4, "wxyz": 4, "rotvec": 3, "6d": 6, "6d_rows": 6}
 _EULER = re.compile(r"(?!.*(.)\1)([xyz]{3}|[XYZ]{3})")  # no axis twice in a row
 _KINDS = ("targets", "moves", "velocities")
+_TOPIC_ROLES = ("action", "state", "cameras", "sensors", "labels", "latched")
 
 
 class ProfilePose(NamedTuple):
@@ -43,6 +44,7 @@ class RobotProfile:
     angles: list[str] = field(default_factory=list)  # those that wrap
     degrees: bool | None = None  # for `angles` and `poses`
     poses: list[ProfilePose] = field(default_factory=list)
+    topics: dict[str, list[str]] = field(default_factory=dict)  # of a bag, by role. With them, `joints` may be empty
 
 
 def load_robot(robot: PathLike) -> RobotProfile | None:
@@ -65,12 +67,13 @@ def _checked(name: str, content: dict[str, Any]) -> RobotProfile:
     for key in content:
         if key not in keys:
             raise ValueError(unknown("key", key, keys))
-    joints = _names("joints", content.get("joints"))
+    topics = {role: _topics(role, names) for role, names in _mapping("topics", content).items() if names is not None}
+    joints = [] if topics and "joints" not in content else _names("joints", content.get("joints"))
     appended = {
         str(label): _names(f"append_to_action.{label}", names)
         for label, names in _mapping("append_to_action", content).items()
     }
-    settings: dict[str, Any] = {}
+    settings: dict[str, Any] = {"topics": topics}
     for key in ("action_divisors", "state_divisors"):
         settings[key] = {str(joint): _number(f"{key}.{joint}", by) for joint, by in _mapping(key, content).items()}
         _joints(key, list(settings[key]), joints)
@@ -78,6 +81,12 @@ def _checked(name: str, content: dict[str, Any]) -> RobotProfile:
         positive_number("fps", settings.setdefault("fps", content["fps"]))
     columns = joints + [name for names in appended.values() for name in names]
     return RobotProfile(name, joints, append_to_action=appended, **settings, **_meanings(content, columns))
+
+
+def _topics(role: str, names: Any) -> list[str]:
+    if role not in _TOPIC_ROLES:
+        raise ValueError(f"topics: {unknown('key', role, _TOPIC_ROLES)}")
+    return [] if names == [] else _names(f"topics.{role}", [names] if isinstance(names, str) else names)
 
 
 def _meanings(content: dict[str, Any], joints: list[str]) -> dict[str, Any]:

@@ -25,5 +25,7 @@ from .formats.reader import Reader as Reader
 from .opening import open_dataset as open_dataset
 from .schema.numbers import DatasetSchema as DatasetSchema
 from .schema.scan import Scan as Scan
+from .schema.streams import Stream as Stream
+from .schema.streams import align_streams as align_streams
 from .store import Column as Column
 from .transitions import Transitions as Transitions

@@ -8,15 +8,15 @@ from pathlib import Path
 
 import numpy as np
 
-from ..configs.robot import load_robot
-from ..support.arguments import flag, name_list, one_of
-from ..support.errors import ConfigError, DatasetError
+from ..configs.robot import RobotProfile, load_robot
+from ..support.arguments import flag, name_list, one_of, positive_number
+from ..support.errors import ConfigError, DatasetError, option
 from ..support.files import PathLike
 from .dataset import Dataset, join
 from .edits import Edits, set_prefix
 from .files import FileTree
 from .formats import find_readers
-from .formats.reader import Damage, DamageError, Part, Reader
+from .formats.reader import Damage, DamageError, Part, Reader, StreamOptions
 from .hub import fetch_episodes, fetch_metadata, is_hub_id
 from .index.index import Index
 from .index.shapes import CommonShapes
@@ -36,6 +36,7 @@ def open_dataset(
     *,
     action_key: str | Sequence[str] | None = None,
     state_key: str | Sequence[str] | None = None,
+    fps: float | None = None,
     format: str | None = None,
     mirror: bool | Sequence[str] | None = None,
     edits: PathLike | Edits | None = None,
@@ -53,6 +54,8 @@ def open_dataset(
             By default, as the format's writers leave them.
         action_key: The action's column, or several to join, where its name is unusual.
         state_key: Likewise for the state.
+        fps: The rate of the steps, for a recording of time-stamped streams such as a ROS bag. By default the
+            profile's, or that of the slowest camera, or else of the action.
         format: The format's name, for a folder that holds several.
         mirror: Whether to exchange left and right in frames, or the names of the cameras in whose.
         edits: An edits file, whose decisions to drop, trim and relabel episodes are applied.
@@ -63,6 +66,7 @@ def open_dataset(
     changes = edits if isinstance(edits, Edits) else Edits() if edits is None else Edits.load(edits)
     location = fetch_metadata(str(path)) if is_hub_id(path) else _existing(path)
     readers = find_readers(FileTree.walk(location), keys, format)
+    _set_stream_options(readers, fps, profile)
     changes.check_ids(readers, location, split)
 
     def as_recording(index: Index, shapes: CommonShapes) -> Recording:
@@ -86,6 +90,18 @@ def open_dataset(
     if len(readers) == 1:
         return changes.apply(open_one(readers[0], episodes, changes.dropped))
     return changes.apply(_union(readers, location, split, episodes, changes.dropped, open_one))
+
+
+def _set_stream_options(readers: list[Reader], fps: float | None, profile: RobotProfile | None) -> None:
+    options = StreamOptions(profile.fps, profile.topics, profile.joints) if profile else StreamOptions()
+    for reader in readers:
+        if reader.has_streams:
+            reader.options = options if fps is None else options._replace(fps=positive_number("fps", fps))
+        elif fps is not None:
+            raise ConfigError(
+                f"{option('fps').rstrip('=')} sets the clock of time-stamped streams, but a {reader.name} recording "
+                "has its steps already. resample lowers its rate, and a robot profile states a rate that it lacks"
+            )
 
 
 def _union(

@@ -46,7 +46,7 @@ class Recording(EpisodeStore):
         self.has_instruction, self.last_rewards = index.rows["has_instruction"], index.rows["last_reward"]
         self._divisors: dict[str, np.ndarray] = {}
         self._appended: dict[str, int] = {}  # labels, each with its width
-        if robot:
+        if robot and robot.joints:
             self._adopt(robot)
 
     def __reduce__(self) -> tuple[Any, ...]:

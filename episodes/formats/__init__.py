@@ -11,17 +11,21 @@ from .d4rl import D3rlpy, D4rl, NumberedArrays
 from .hdf5 import OneEpisodeHdf5
 from .lerobot import LeRobot
 from .minari import Minari
+from .npz import Npz
 from .parquet import LooseParquet
 from .reader import Reader
 from .rlds import Rlds
 from .robomimic import ManiSkill, Robomimic
 from .robotwin import RoboTwin
+from .rosbag import Rosbag
+from .unitree import Unitree
 from .zarr import Zarr
 
 # Formats that describe themselves come first, so that their data files are not taken for loose episodes.
-READERS: list[type[Reader]] = [LeRobot, Rlds, Minari, AgileX, Zarr]
+READERS: list[type[Reader]] = [LeRobot, Rlds, Minari, AgileX, Zarr, Unitree]
 # The more particular an HDF5 layout, the earlier it comes; `OneEpisodeHdf5` takes any.
-READERS += [Aloha, RoboTwin, Carla, ManiSkill, Robomimic, D3rlpy, NumberedArrays, D4rl, OneEpisodeHdf5, LooseParquet]
+READERS += [Aloha, RoboTwin, Carla, ManiSkill, Robomimic, D3rlpy, NumberedArrays, D4rl, OneEpisodeHdf5]
+READERS += [Rosbag, LooseParquet, Npz]
 for _built_in in READERS:
     _built_in.scans_in_workers = True
 

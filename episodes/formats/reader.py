@@ -73,13 +73,23 @@ def damage_from(episode_id: str, error: DatasetError) -> Damage:
     return Damage(episode_id, str(error), step, not any(isinstance(cause, _PASSING_ERRORS) for cause in causes))
 
 
+class StreamOptions(NamedTuple):
+    """What the user asks of a recording of time-stamped streams."""
+
+    fps: float | None = None  # the rate of the steps
+    topics: Mapping[str, list[str]] = {}  # a robot profile's
+    joints: Sequence[str] = ()  # likewise
+
+
 class Reader:
     """A format. Building one must be cheap, since it happens at every opening; scans are cached."""
 
     name: ClassVar[str]
     scans_in_workers: ClassVar[bool] = False  # whether a pickled copy scans the same elsewhere; not inherited
     is_last_resort: ClassVar[bool] = False  # whether its files are taken for strays beside any other recording
+    has_streams: ClassVar[bool] = False  # whether it aligns time-stamped streams, and so is given `options`
 
+    options = StreamOptions()  # set once the reader is built
     usual_fps: float | None = None  # for a format that stores no rate
     usual_robot: str | None = None  # a profile that applies unasked
     fps: float | None = None
@@ -123,7 +133,7 @@ class Reader:
 
     def basis(self, part: Part) -> str:
         """What a part's scan takes from the metadata. Unlike `metadata_files`, it lets the other parts' scans stay."""
-        return ""
+        return repr(self.options) if self.has_streams else ""
 
     def shared_facts(self) -> Sequence[str]:
         """A table that grows with the recording, such as its tasks.

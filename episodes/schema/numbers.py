@@ -326,10 +326,11 @@ def _remaining_kinds(vector: Findings, kind: str) -> None:
     """The weakest signs, which the data may overrule: many columns called `position` hold moves."""
     for rotation in vector.rotations:
         columns = rotation.position + rotation.columns
+        is_placed = any(_PLACE_WORDS.search(vector.words[column]) for column in rotation.position)
         if told := [column for column in columns if "kind" in vector.facts[column]]:
             vector.settle(columns, "kind", vector.facts[told[-1]]["kind"], vector.known[told[-1]]["kind"])
-        elif rotation.known == "profile":
-            vector.settle(columns, "kind", kind, "profile")
+        elif rotation.known == "profile" or is_placed:
+            vector.settle(columns, "kind", kind, "profile" if rotation.known == "profile" else "names")
     for column in vector.lacking("kind"):
         if vector.known[column].get("turn") == "data":
             vector.settle([column], "kind", kind, "data")

@@ -54,7 +54,15 @@ def test_only_the_file_interface_touches_the_disk():
     episodes = Path(files.__file__).parent
     openers = {"open", "FileIO", "read_bytes", "read_text", "stat", "exists", "is_file", "is_dir", "isdir", "isfile"}
     openers |= {"scandir", "listdir", "iterdir", "glob", "rglob", "memmap", "fromfile", "loadtxt", "Path"}
-    handles = {"file.open", "self.file.open", "source.open", "h5py.h5o.open", "group.id.links.exists"}
+    handles = {
+        "file.open",
+        "self.file.open",
+        "source.open",
+        "archive.open",
+        "self._archive.open",
+        "h5py.h5o.open",
+        "group.id.links.exists",
+    }
     found = [
         f"{path.name}: {called}"
         for folder in ("containers", "formats", "schema", "decoding")
@@ -63,7 +71,7 @@ def test_only_the_file_interface_touches_the_disk():
         if isinstance(node, ast.Call) and (called := ast.unparse(node.func)) not in handles
         if called.rpartition(".")[2] in openers
     ]
-    assert found == ["gzip_streams.py: self._cached.open"]  # the seek points, in the cache folder
+    assert sorted(found) == ["bags.py: draft.open", "gzip_streams.py: self._cached.open"]  # in the cache folder
 
 
 @pytest.mark.parametrize("is_local", [True, False])

@@ -1,5 +1,6 @@
 """The same three episodes in every format, for the tests that all readers must pass."""
 
+import json
 from typing import NamedTuple
 
 import numpy as np
@@ -134,6 +135,36 @@ def _raw_tfrecord(root, n, actions, frames):
     r.write_tfrecord(root / f"episode_{n}.tfrecord", records)
 
 
+def _bags(storage):
+    def write(root, number, actions, frames):
+        pytest.importorskip("rosbags")
+        from helpers import bags
+
+        bags.write_episode(root / f"episode_{number}", storage, actions, frames)
+
+    return _files(write)
+
+
+def _npz(save):
+    def write(root, number, actions, frames):
+        root.mkdir(parents=True, exist_ok=True)
+        save(root / f"episode_{number}.npz", action=actions, state=actions, top=frames)
+
+    return _files(write)
+
+
+def write_unitree(root, number, actions, frames):
+    """As Unitree's EpisodeWriter lays an episode out."""
+    folder, steps = root / f"episode_{number:04}", []
+    (folder / "colors").mkdir(parents=True)
+    for step, (row, frame) in enumerate(zip(actions.tolist(), frames, strict=True)):
+        (folder / (image := f"colors/{step:06}_color_0.jpg")).write_bytes(r.jpeg(frame))
+        arms = {"left_arm": {"qpos": row[:7], "qvel": []}, "right_arm": {"qpos": row[7:], "qvel": []}, "body": None}
+        steps.append({"idx": step, "colors": {"color_0": image}, "depths": {}, "states": arms, "actions": arms})
+    info = {"image": {"fps": 30}, "joint_names": {"left_arm": [f"kLeft{n}" for n in range(7)], "right_arm": []}}
+    (folder / "data.json").write_text(json.dumps({"info": info, "text": {"goal": "pour"}, "data": steps}))
+
+
 BUILDERS = {
     "agilex": _agilex(None),
     "agilex-gzip": _agilex("gzip"),
@@ -162,4 +193,8 @@ BUILDERS = {
     "rlds": _rlds,
     "minari": _minari("hdf5"),
     "minari-arrow": _minari("arrow"),
+    **{f"rosbag-{storage}": _bags(storage) for storage in ("ros1", "mcap-zstd", "sqlite")},
+    "unitree": _files(write_unitree),
+    "npz": _npz(np.savez),
+    "npz-deflated": _npz(np.savez_compressed),
 }
