@@ -17,6 +17,7 @@ import numpy as np
 
 from gymreel.envs.replay.demo import agilex_example
 from gymreel.episodes.containers.tfrecord import frame_record
+from gymreel.frames.resize import resize
 
 from .harness import RESULTS, samples
 
@@ -59,18 +60,27 @@ def footage(camera: str) -> Iterator[np.ndarray]:
         yield from (frame.to_ndarray(format="rgb24") for frame in video.decode(video=0))
 
 
-def agilex(folder: Path) -> None:
-    """Three 480×640 cameras at JPEG quality 95."""
+def agilex(folder: Path, side: int | None = None) -> None:
+    """Three cameras at JPEG quality 95, of 480×640 pixels or squares of this side."""
     joints, frames = np.load(samples() / "teleop/insertion.npz"), zip(*map(footage, CAMERAS), strict=True)
     actions, states = joints["action"], joints["state"]
     for number in range(EPISODES):
         with (folder / f"episode_{number}.tfrecord").open("wb") as file:
             for step, images in enumerate(islice(frames, STEPS)):
-                jpegs = [cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, 95])[1].tobytes() for image in images]
+                sized = (resize(image, (side, side) if side else None) for image in images)
+                jpegs = [cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, 95])[1].tobytes() for image in sized]
                 row = number * 50 + step
                 numbers = {"action": actions[row], "qpos": states[row], "qvel": states[row], "base_action": np.zeros(2)}
                 example = agilex_example(numbers, dict(zip(CAMERAS, jpegs, strict=True)), "tidy up", step == STEPS - 1)
                 file.write(frame_record(example))
+
+
+def agilex_64(folder: Path) -> None:
+    agilex(folder, 64)
+
+
+def agilex_256(folder: Path) -> None:
+    agilex(folder, 256)
 
 
 def agilex_tenfold(folder: Path) -> None:
@@ -129,6 +139,15 @@ def _write_with_lerobot(folder: Path, **encoding: object) -> None:
 def lerobot_av1(folder: Path) -> None:
     """lerobot's defaults: AV1 with a keyframe every 2 frames."""
     _write_with_lerobot(folder)
+
+
+def lerobot_av1_tenfold(folder: Path) -> None:
+    """Ten copies of those episodes, whose frames fit in no pool."""
+    from gymreel import open_dataset
+    from gymreel.episodes import export_lerobot
+
+    dataset = open_dataset(made(lerobot_av1))
+    export_lerobot(dataset.select(list(range(len(dataset))) * 10), folder)
 
 
 def lerobot_h264(folder: Path) -> None:

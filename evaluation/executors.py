@@ -7,21 +7,20 @@ from contextlib import closing
 from functools import partial
 from typing import Any, Protocol
 
-from ..support import executors
-from ..support.executors import Executor
+from ..support.executors import Executor, Job
 from ..support.terminal import progress
 from .journal import EpisodeRecord, EpisodeRecords, Journal, is_close, logger
 
 _TASKS_ALWAYS_CHECKED = 8  # of more tasks than this, at most a tenth of the finished episodes are played again
 
 
-class Job(executors.Job, Protocol):
+class EpisodeJob(Job, Protocol):
     """All that a process needs in order to play episodes, and to check those of a journal."""
 
-    def first_steps(self) -> "Job":
+    def first_steps(self) -> "EpisodeJob":
         """The job whose records hold only "index" and "first", the checksum of an episode's first output."""
 
-    def repeating(self, record: EpisodeRecord) -> "Job":
+    def repeating(self, record: EpisodeRecord) -> "EpisodeJob":
         """The job that plays this record's episode again, in a batch like the one that it had."""
 
     def outcome(self, record: EpisodeRecord) -> dict[str, Any]:
@@ -34,7 +33,7 @@ class Job(executors.Job, Protocol):
         """False for a record of an earlier release that scored this episode by other rules."""
 
 
-def episode_records(executor: Executor, job: Job, count: int, journal: Journal | None) -> EpisodeRecords:
+def episode_records(executor: Executor, job: EpisodeJob, count: int, journal: Journal | None) -> EpisodeRecords:
     """A record for each of `count` episodes, in any order: the journal's, then the rest as they end."""
     missing = dict.fromkeys(range(count))
     if journal:
@@ -53,7 +52,7 @@ def episode_records(executor: Executor, job: Job, count: int, journal: Journal |
             yield record
 
 
-def _check(executor: Executor, job: Job, journal: Journal, count: int) -> None:
+def _check(executor: Executor, job: EpisodeJob, journal: Journal, count: int) -> None:
     """Refuse a journal of another policy.
 
     Whole episodes are played again: one of each task, and the one whose first output has changed the most.
@@ -80,7 +79,7 @@ def _check(executor: Executor, job: Job, journal: Journal, count: int) -> None:
         _repeats(executor, job, journal, count, [max(changes, key=changes.__getitem__)])
 
 
-def _repeats(executor: Executor, job: Job, journal: Journal, count: int, indices: list[int]) -> bool:
+def _repeats(executor: Executor, job: EpisodeJob, journal: Journal, count: int, indices: list[int]) -> bool:
     def play_again(record: EpisodeRecord) -> dict[str, Any]:
         (again,) = executor.run(job.repeating(record), deque([record["index"]]))
         return job.outcome(again)
@@ -89,7 +88,7 @@ def _repeats(executor: Executor, job: Job, journal: Journal, count: int, indices
     return all(journal.confirm(each["index"], job.outcome(each), partial(play_again, each)) for each in records)
 
 
-def _usable(job: Job, journal: Journal, count: int) -> Iterator[EpisodeRecord]:
+def _usable(job: EpisodeJob, journal: Journal, count: int) -> Iterator[EpisodeRecord]:
     """The journal's records that count, each episode once."""
     wanted = set(range(count))
     for record in journal:
