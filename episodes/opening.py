@@ -26,6 +26,10 @@ from .selection import ChosenEpisodes, positions_of
 from .store import Spans
 
 
+class StoredStepsError(ConfigError):
+    """A rate was asked of a recording that has no streams to align."""
+
+
 def open_dataset(
     path: PathLike,
     robot: PathLike | None = None,
@@ -98,7 +102,7 @@ def _set_stream_options(readers: list[Reader], fps: float | None, profile: Robot
         if reader.has_streams:
             reader.options = options if fps is None else options._replace(fps=positive_number("fps", fps))
         elif fps is not None:
-            raise ConfigError(
+            raise StoredStepsError(
                 f"{option('fps').rstrip('=')} sets the clock of time-stamped streams, but a {reader.name} recording "
                 "has its steps already. resample lowers its rate, and a robot profile states a rate that it lacks"
             )

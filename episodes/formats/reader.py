@@ -133,7 +133,7 @@ class Reader:
 
     def basis(self, part: Part) -> str:
         """What a part's scan takes from the metadata. Unlike `metadata_files`, it lets the other parts' scans stay."""
-        return repr(self.options) if self.has_streams else ""
+        return ""
 
     def shared_facts(self) -> Sequence[str]:
         """A table that grows with the recording, such as its tasks.

@@ -86,7 +86,7 @@ class Rosbag(Reader):
             if first and not self.options.fps
             else None
         )
-        return repr((self.options, self._keys, joints, rate))
+        return repr((self._keys, joints, rate))
 
     def where(self, part: Part, episode_id: str) -> str:
         return self.tree.path(part.name).removesuffix("/.")

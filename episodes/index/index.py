@@ -266,7 +266,7 @@ class Index:
 
     def _load(self, update: Update, in_memory: bool = False) -> tuple[MemoryStore, _Contents]:
         root, code = self.reader.tree.root, code_digest(self.reader)
-        folder = index_folder() / digest(root, self.reader.name, self.reader.keys)
+        folder = index_folder() / digest(root, self.reader.name, self.reader.keys, self.reader.options)
         if not in_memory and (folder, code) not in _unsaved:
             with suppress(OSError, NotImplementedError):  # the second where the file system has no locks
                 return self._load_saved(update, DiskStore(folder, root, code))
