@@ -11,6 +11,7 @@ import numpy as np
 from ..configs.robot import RobotProfile, load_robot
 from ..support.arguments import flag, name_list, one_of, positive_number
 from ..support.errors import ConfigError, DatasetError, option
+from ..support.executors import Executor
 from ..support.files import PathLike
 from .dataset import Dataset, join
 from .edits import Edits, set_prefix
@@ -44,6 +45,7 @@ def open_dataset(
     format: str | None = None,
     mirror: bool | Sequence[str] | None = None,
     edits: PathLike | Edits | None = None,
+    executor: str = "local",
 ) -> Dataset:
     """Open a recording in any known format. It is never written to.
 
@@ -63,7 +65,9 @@ def open_dataset(
         format: The format's name, for a folder that holds several.
         mirror: Whether to exchange left and right in frames, or the names of the cameras in whose.
         edits: An edits file, whose decisions to drop, trim and relabel episodes are applied.
+        executor: "local", or "ray" to scan new files on the cluster that `ray.init` connected to.
     """
+    executor = Executor(executor).name
     skip = one_of("on_error", on_error, ("raise", "skip")) == "skip"
     profile = None if robot is None else load_robot(robot)
     keys = ColumnKeys(_column_names("action_key", action_key), _column_names("state_key", state_key))
@@ -89,7 +93,7 @@ def open_dataset(
         if is_hub_id(path):
             reader = fetch_episodes(str(path), reader, chosen.stored_ids())
             chosen = ChosenEpisodes(reader, split, None if ids is None else chosen.ids)
-        return _open(reader, chosen, location, skip, as_recording)
+        return _open(reader, chosen, location, skip, as_recording, executor)
 
     if len(readers) == 1:
         return changes.apply(open_one(readers[0], episodes, changes.dropped))
@@ -150,9 +154,10 @@ def _open(
     location: Path,
     skip: bool,
     as_recording: Callable[[Index, CommonShapes], Recording],
+    executor: str,
 ) -> Dataset:
     """Scan the chosen episodes of one recording, and sort out those that cannot be used."""
-    index = Index(reader, chosen.parts, None if skip else _is_among(chosen))
+    index = Index(reader, chosen.parts, None if skip else _is_among(chosen), executor=executor)
     is_readable = index.rows["steps"][chosen.rows] > 0
     damage = {n: index.damage[chosen.rows[n]] for n in np.flatnonzero(~is_readable).tolist()}
     skipped = {n: Damage(chosen.ids[n], each.reason, each.step) for n, each in damage.items()}

@@ -21,6 +21,7 @@ _MOST_OF_A_KIND, _WIDTH = 5, 110
 @click.option("--strict", is_flag=True, help="Exit with 1 on suspicious data too.")
 @click.option("--all", "list_all", is_flag=True, help=f"List every finding, not just {_MOST_OF_A_KIND} of each kind.")
 @options.as_json
+@options.executor
 @options.recording(split="by default all")
 def check(path: str, quick: bool, strict: bool, list_all: bool, as_json: bool, **reading: Any) -> None:
     """Read every number and decode every frame of the recording at PATH, and say whether it is fit to train on.

@@ -60,6 +60,7 @@ def _pairs(_context: click.Context, option: click.Parameter, given: tuple[str, .
 @options.cameras
 @options.image_size
 @options.as_json
+@options.executor
 @options.recording()
 @options.on_error
 def convert(
@@ -80,7 +81,7 @@ def convert(
     as in monday/3. Video is copied, not encoded, wherever the edits allow.
 
     The dataset appears whole or not at all, and never replaces another. It needs the extra gymreel[lerobot] or
-    gymreel[minari].
+    gymreel[minari]. After an interruption, the same command goes on with the LeRobot set where it was.
 
     \b
     Examples:
@@ -99,6 +100,8 @@ def convert(
     if "openpi_horizon" in settings and "openpi_stats" not in settings:
         raise click.UsageError("--openpi-horizon needs --openpi-stats", click.get_current_context())
     foreign = list(settings) if to == "minari" else ["id"] * (dataset_id is not None) + ["jpeg"] * jpeg
+    if to == "minari" and reading["executor"] != "local":
+        foreign.append("executor")
     if foreign:
         raise click.UsageError(
             f"--{foreign[0].replace('_', '-')} does not apply to --to {to}", click.get_current_context()
@@ -107,6 +110,7 @@ def convert(
         raise click.UsageError("name the new set with -o FOLDER", click.get_current_context())
     dataset, path = _edited(paths, **reading), paths[0]
     if to == "lerobot":
+        settings["executor"] = reading["executor"]
         folder = write_lerobot(dataset, str(output), cameras=cameras, image_size=image_size, **settings)
         facts, advice = {}, f'Open it with LeRobotDataset("local/{folder.name}", root="{folder}").'
     else:
