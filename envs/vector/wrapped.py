@@ -88,12 +88,12 @@ class WrappedVectorEnv(_KeepsNoState):
 
     def to_sb3(self) -> "SB3VecEnv":
         """This env as a Stable-Baselines3 `VecEnv`."""
-        from .sb3 import SB3VecEnv
-
         if self._adapter or autoreset_mode(self) is not AutoresetMode.SAME_STEP:
             raise ConfigError(
                 'to_sb3() over vector wrappers needs envs that make_vec built with autoreset_mode="SameStep"'
             )
+        from .sb3 import SB3VecEnv
+
         return SB3VecEnv(self)
 
     def __enter__(self) -> "WrappedVectorEnv":
