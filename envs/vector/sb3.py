@@ -13,6 +13,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 
 from ...wrappers.parts.layers import layers, traits_of
+from ...wrappers.parts.normalizer_files import normalizes_observations
 from .group import call_attribute, copied_info
 
 
@@ -24,6 +25,7 @@ class SB3VecEnv(VecEnv):
         super().__init__(envs.num_envs, envs.single_observation_space, envs.single_action_space)
         self.metadata: dict[str, Any] = envs.metadata | self.metadata
         self.spec = envs.spec
+        self.normalizes_observations = normalizes_observations(envs)  # for `evaluate`, also after `close`
         self._reports_games = envs.apply(_reports_games)
 
     def reset(self) -> Any:

@@ -23,6 +23,7 @@ from ..executors import episode_records
 from ..journal import Journal, describe, describe_normalizers, describe_weights
 from ..policies.driver import as_policy
 from ..policies.policy import Policy
+from ..policies.sb3 import SB3Policy
 from .env import EvaluationEnv, can_be_seeded, output_coding
 from .options import DEFAULT_EPISODES, Options
 from .result import EpisodeResult, Result
@@ -162,6 +163,8 @@ class ClosedLoop:
     def run(self, policy: Policy, subfolder: str = "") -> Result:
         """Score `policy`. Videos and recorded episodes go into this subfolder of their folders."""
         options = self._options
+        if isinstance(policy, SB3Policy):
+            policy.check_input(self.holds_statistics)
         record = options.record_folder(subfolder)
         with ExitStack() as cleanup:
             journal = None
@@ -175,10 +178,11 @@ class ClosedLoop:
             elif options.videos is not None:  # every episode's actions wait on disk, until the three are known
                 journal = Journal(Path(cleanup.enter_context(tempfile.TemporaryDirectory()), "episodes.jsonl"), {})
             played = self._play(self._rollouts(policy, record=record), journal)
+            settings = self._settings | options.pace
             if options.videos is None or journal is None:
-                return Result(played, self._game, self._settings)
+                return Result(played, self._game, settings)
             env = EvaluationEnv(Options(**vars(options) | {"overlap": False}), self._registered_wrappers, renders=True)
-            return Result(played, self._game, self._settings, film(env, played, journal, videos))
+            return Result(played, self._game, settings, film(env, played, journal, videos))
 
     def close(self) -> None:
         self._envs.close()

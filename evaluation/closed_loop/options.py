@@ -16,6 +16,7 @@ import numpy as np
 
 from ...envs.factory import make
 from ...samples import as_io
+from ...samples.playback import Playback
 from ...support.arguments import as_path, flag, share, whole_number
 from ...support.errors import ConfigError, option
 from ...wrappers import PolicyView
@@ -70,6 +71,13 @@ class Options(SimpleNamespace):
     @property
     def has_vector_env(self) -> bool:
         return isinstance(self.config, gymnasium.vector.VectorEnv)
+
+    @property
+    def pace(self) -> dict[str, int]:
+        """A result's note of how many of the io's steps each of `max_steps` stands for, which `compare` needs."""
+        if self.io is None or self.max_steps is None:
+            return {}
+        return {"actions_per_step": Playback(self.io.coding, self.execute, self.ensemble, self.delay).execute}
 
     def settings(self, episodes: int, **played_in: Any) -> dict[str, Any]:
         """What a result and a journal say of the evaluation, as plain values."""

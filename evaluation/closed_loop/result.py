@@ -40,6 +40,14 @@ _SUMMARY = (
 _PRESENTATION = {
     *("render_mode", "obs_type", "cameras", "image_size", "resize", "width", "height", "camera_name", "camera_id"),
     *("observation_width", "observation_height", "visualization_width", "visualization_height"),
+    *("img_height", "img_width", "stack_num", "grayscale", "gray_scale"),
+}
+# Wrappers that take several of the env's steps in one, and the argument that says how many.
+_REPEATS = {
+    "FrameSkip": "skip",
+    "MaxAndSkipObservation": "skip",
+    "RepeatAction": "num_repeats",
+    "ActionChunks": "horizon",
 }
 
 
@@ -322,6 +330,8 @@ def _check_same_task(ours: Mapping[str, Any], theirs: Mapping[str, Any], with_li
     """Refuse settings that describe different tasks. Limits on the steps matter only where one was reached."""
     if not (ours.get("env") and theirs.get("env")):
         return
+    if any(each.get("io") and "actions_per_step" not in each for each in (ours, theirs)):  # gymreel 0.2 saved none
+        ours, theirs = ({**each, "actions_per_step": 1} for each in (ours, theirs))
     one, other = _task(ours, with_limits), _task(theirs, with_limits)
     keys = ["the env"] if one["the env"] != other["the env"] else list({**one, **other})
     changes = [
@@ -364,6 +374,18 @@ def _positions(episodes: Sequence[EpisodeResult], is_replay: bool) -> dict[tuple
     return positions
 
 
+def _limits(settings: Mapping[str, Any], wrappers: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """In steps of the bare env, since the same limit above a longer skip or chunk gives a longer episode."""
+    repeat, time_limits = 1, []
+    for name, arguments in (entry for wrapper in wrappers for entry in wrapper.items()):
+        if name in _REPEATS:
+            repeat *= (arguments or {}).get(_REPEATS[name]) or 1
+        elif name == "TimeLimit" and (limit := (arguments or {}).get("max_episode_steps")):
+            time_limits.append(limit * repeat)
+    max_steps = settings.get("max_steps") and settings["max_steps"] * repeat * settings.get("actions_per_step", 1)
+    return {"max_steps, in the env's own steps,": max_steps, "TimeLimit": min(time_limits, default=None)}
+
+
 def _task(settings: Mapping[str, Any], with_limits: bool) -> dict[str, Any]:
     innermost, *wrappers = settings["env"]
     made: Mapping[str, Any] = innermost if isinstance(innermost, Mapping) else {innermost: {}}
@@ -373,8 +395,7 @@ def _task(settings: Mapping[str, Any], with_limits: bool) -> dict[str, Any]:
         task["dataset"] = settings["dataset"]["digest"]
         task["tokenizer"] = settings.get("tokenizer") if "tokenizer" in task else None
     if with_limits:
-        task["max_steps"] = settings.get("max_steps")
-        task["TimeLimit"] = [wrapper["TimeLimit"] for wrapper in wrappers if "TimeLimit" in wrapper]
+        task |= _limits(settings, wrappers)
     return task
 
 

@@ -5,16 +5,17 @@ quick envs are favoured. Where single envs can be reset with a seed, each episod
 are reset together once, and each env then plays on by itself.
 """
 
+import logging
 import math
 from collections import deque
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorRewardWrapper, VectorWrapper
 
 from ...envs.vector import VectorEnv
@@ -24,19 +25,29 @@ from ...support.terminal import progress
 from ...wrappers import VecNormalize
 from ...wrappers.parts.base import Info
 from ...wrappers.parts.layers import layers, traits_of
+from ...wrappers.parts.normalizer_files import normalizes_observations, require_statistics
 from ...wrappers.parts.vector_steps import StepReader, VectorSteps, autoreset_mode, row_of, to_numpy
 from ..journal import describe
 from ..policies.driver import Driver
 from ..policies.outputs import stacked
 from ..policies.policy import Policy
+from ..policies.sb3 import SB3Policy
 from .env import RandomActions, final_numbers, recorders_for
 from .options import DEFAULT_EPISODES, Options
 from .result import EpisodeResult, Result
 from .rollouts import as_dict, checked_output, require_distinct_episodes
 from .whole_games import either, shadowing
 
+logger = logging.getLogger("gymreel.evaluation")
+
 _NEED_OWN_ENVS = ("videos", "output", "workers", "ray_options")
 _REWARD_WRAPPERS = (VectorRewardWrapper, gymnasium.wrappers.vector.NormalizeReward, VecNormalize)
+# Arguments of ALE's and EnvPool's envs: those that hide the score, and those that say only how the envs are run.
+_HIDING_ARGUMENTS = ("reward_clipping", "reward_clip", "episodic_life")
+_RUNNING_ARGUMENTS = {
+    *("num_envs", "vectorization_mode", "autoreset_mode", "batch_size", "num_threads", "thread_affinity_offset"),
+    *("base_path", "seed", "env_seed"),
+}
 _MOST_SETTLING_STEPS = 100
 _SEED_LIMIT = 2**30  # ALE and EnvPool take 32-bit seeds, and add each env's number
 
@@ -58,16 +69,19 @@ class VectorEnvLoop:
             raise ConfigError("seeds does not apply, since this vector env cannot seed its envs one by one: give seed")
         self._count = options.episodes or len(options.seeds or range(DEFAULT_EPISODES))
         self._spec = _spec_of(self._envs)
-        self._single_wrappers = _wrapper_classes(self._spec)
-        if hiding := [kind.__name__ for kind in self._single_wrappers if _hides_score(kind)]:
+        self._described, hiding = _look_inside(layers(self._envs)[-1])
+        if hiding:
             raise ConfigError(
-                f"each of these envs has {listed(hiding)}, so their rewards or episodes are not the task's. Build them "
-                'with mode="eval" or without it, or give evaluate the config or the function that builds one env'
+                f"these envs have {listed(hiding)}, so their rewards or episodes are not the task's. Build them "
+                'with mode="eval" or with that off, or give evaluate the config or the function that builds one env'
             )
 
     def run(self, policy: Policy, subfolder: str = "") -> Result:
         """Score `policy`. Recorded episodes go into this subfolder of their folder."""
         options = self._options
+        require_statistics(self._envs)
+        if isinstance(policy, SB3Policy):
+            policy.check_input(normalizes_observations(self._envs))
         with ExitStack() as cleanup:
             self._freeze_statistics(cleanup)
             tally = _VectorTally(self._envs, options.record_folder(subfolder), cleanup)
@@ -75,7 +89,11 @@ class VectorEnvLoop:
             episodes = list(progress(rollouts.run(), "Evaluating", "episode", self._count))
         turns = self._envs.num_envs
         require_distinct_episodes((each.seed, each.index // turns, (each.score, each.length)) for each in episodes)
-        settings = options.settings(self._count, env=self._described(), dataset=None, tokenizer=None)
+        *wrappers, bare = layers(self._envs)
+        if _is_ale(bare) and self._spec is None and tally.largest_reward == 1:
+            logger.warning("no reward was beyond ±1: ALE's vector env clips them, unless it has reward_clipping=False")
+        env = [*self._described, *({type(wrapper).__name__: None} for wrapper in reversed(wrappers))]
+        settings = options.settings(self._count, env=env, dataset=None, tokenizer=None) | options.pace
         if not self._seeds_each:
             settings["num_envs"] = self._envs.num_envs  # the episodes depend on it
         is_ale = self._seeds_each and self._spec is not None and str(self._spec.entry_point).startswith("ale_py.")
@@ -91,22 +109,9 @@ class VectorEnvLoop:
             if hasattr(wrapper, "update_running_mean"):
                 cleanup.callback(setattr, wrapper, "update_running_mean", wrapper.update_running_mean)
                 wrapper.update_running_mean = False
-        if any(issubclass(kind, gymnasium.wrappers.NormalizeObservation) for kind in self._single_wrappers):
+        if normalizes_observations(bare):
             cleanup.callback(bare.set_attr, "update_running_mean", list(bare.get_attr("update_running_mean")))
             bare.set_attr("update_running_mean", False)
-
-    def _described(self) -> list[Any]:
-        """As one env is described, so that results of the same task compare."""
-        *wrappers, bare = layers(self._envs)
-        outer = [{type(wrapper).__name__: None} for wrapper in reversed(wrappers)]
-        if self._spec is None:
-            return [type(bare).__name__, *outer]
-        kwargs = {
-            key: value for key, value in self._spec.kwargs.items() if key not in ("num_envs", "vectorization_mode")
-        }
-        limit = self._spec.max_episode_steps
-        limits = [{"TimeLimit": {"max_episode_steps": limit}}] if limit else []
-        return [{self._spec.id: describe(kwargs)}, *limits, *outer]
 
 
 class _VectorTally(VectorWrapper):
@@ -120,6 +125,7 @@ class _VectorTally(VectorWrapper):
         self.reader = StepReader(envs)
         self.playing, self.scores = np.zeros(self.num_envs, bool), np.zeros(self.num_envs)
         self.succeeded: list[bool | None] = [None] * self.num_envs
+        self.largest_reward = 0.0
         self._true_rewards: np.ndarray | None = None
         if changing := [layer for layer in layers(envs) if isinstance(layer, _REWARD_WRAPPERS)]:
             cleanup.enter_context(shadowing(changing[-1].env, self))
@@ -143,6 +149,7 @@ class _VectorTally(VectorWrapper):
         steps = self.steps = self.reader.after_step(*outcome)
         rewards = steps.rewards if self._true_rewards is None else self._true_rewards
         self.scores += np.where(self.playing, rewards, 0)
+        self.largest_reward = max(self.largest_reward, np.abs(rewards).max())
         self._note_success(steps)
         for row, action in taken.items():
             recorders[row].add(action, steps.observation(row), rewards[row], steps.info(row))
@@ -332,16 +339,45 @@ def _spec_of(envs: Any) -> EnvSpec | None:
     return spec if isinstance(spec, EnvSpec) else None
 
 
-def _wrapper_classes(spec: EnvSpec | None) -> list[Any]:
-    kinds = []
-    for wrapper in spec.additional_wrappers if spec else ():
-        with suppress(AttributeError, ImportError):  # one that was defined inside a function
-            kinds.append(load_env_creator(wrapper.entry_point))
-    return kinds
+def _look_inside(bare: Any) -> tuple[list[Any], list[str]]:
+    """One env's description, as a config's would be so that results compare, and what in the envs hides the score."""
+    if isinstance(bare, VectorEnv):
+        found = list(bare.apply(_look_at))
+    elif isinstance(bare, SyncVectorEnv):
+        found = [_look_at(env) for env in bare.envs]
+    elif isinstance(bare, AsyncVectorEnv):  # its workers run no function of ours; it builds such a spare env itself
+        with closing(bare.env_fns[0]()) as env:
+            found = [_look_at(env)]
+    else:
+        return _look_at_native(bare)
+    return found[0][0], list(dict.fromkeys(name for _, hiding in found for name in hiding))
 
 
-def _hides_score(kind: Any) -> bool:
-    return traits_of(kind).hides_score or issubclass(kind, gymnasium.wrappers.NormalizeReward)
+def _look_at(env: gymnasium.Env) -> tuple[list[Any], list[str]]:
+    return describe(env), [type(wrapper).__name__ for wrapper in layers(env)[:-1] if _hides_score(wrapper)]
+
+
+def _hides_score(wrapper: Any) -> bool:
+    changes_rewards = isinstance(wrapper, gymnasium.RewardWrapper | gymnasium.wrappers.NormalizeReward)
+    ends_at_a_lost_life = hasattr(wrapper, "was_real_done") or getattr(wrapper, "terminal_on_life_loss", False)
+    return traits_of(wrapper).hides_score or changes_rewards or ends_at_a_lost_life
+
+
+def _look_at_native(bare: Any) -> tuple[list[Any], list[str]]:
+    """Its arguments are in its spec, or in EnvPool's `config`. An env that was built from its class may show none."""
+    name, arguments, limit = type(bare).__name__, {}, None
+    if spec := _spec_of(bare):
+        name, arguments, limit = spec.id, dict(spec.kwargs), spec.max_episode_steps
+    elif "EnvPool" in name:
+        arguments = dict(bare.config)
+    defaults = {"reward_clipping": True} if spec and _is_ale(bare) else {}
+    hiding = [f"{key}=True" for key in _HIDING_ARGUMENTS if (defaults | arguments).get(key)]
+    task = {key: value for key, value in arguments.items() if key not in _RUNNING_ARGUMENTS}
+    return [{name: describe(task)}, *([{"TimeLimit": {"max_episode_steps": limit}}] if limit else [])], hiding
+
+
+def _is_ale(bare: Any) -> bool:
+    return type(bare).__module__.startswith("ale_py.")
 
 
 def _is_replay(info: Info) -> bool:

@@ -85,7 +85,9 @@ def as_actions(output: Any, space: spaces.Space, rows: int) -> Any:
             raise ValueError("the policy returned NaN")
         if space.dtype.kind != "f" and (array != array.round()).any():
             raise ValueError(f"the policy returned fractions, but {space} holds whole numbers")
-    return array.astype(space.dtype).reshape(rows, *space.shape)
+    array = array.reshape(rows, *space.shape)
+    _check_choices(array, space)
+    return array.astype(space.dtype)
 
 
 def as_tokens(output: Any, tokenizer: Tokenizer, rows: int, steps: int | None) -> np.ndarray:
@@ -136,6 +138,22 @@ def _check_rows(output: Any, found: tuple[int, ...], rows: int) -> None:
             f"a row for each of the {rows} observations. "
             "Wrap a function of one observation in gymreel.evaluation.per_observation",
         )
+
+
+def _check_choices(actions: np.ndarray, space: spaces.Space) -> None:
+    """Few envs check a discrete action: -1 may pass for the last one, and 50 for a push that no agent could give."""
+    first: Any
+    count: Any
+    if isinstance(space, spaces.Discrete):
+        first, count = space.start, space.n
+    elif isinstance(space, spaces.MultiDiscrete):
+        first, count = space.start, space.nvec
+    elif isinstance(space, spaces.MultiBinary):
+        first, count = 0, 2
+    else:
+        return
+    if (outside := (actions < first) | (actions >= first + count)).any():
+        raise ValueError(f"the policy returned {actions[outside][0]}, which is no action of {space}")
 
 
 def _described(output: Any) -> str:

@@ -24,8 +24,26 @@ class SB3Policy:
         self.normalizer = _own_normalizer(model) if normalizer is None else normalizer or None
         if self.normalizer is not None and not callable(getattr(self.normalizer, "normalize_obs", None)):
             raise ConfigError(f"normalizer must be a VecNormalize, such as VecNormalize.load gives, not {normalizer!r}")
+        self._is_guessed = normalizer is None
         self._state: Any = None
         self._starts: Any = None
+
+    def check_input(self, is_normalized: bool) -> None:
+        """Refuse an env whose observations would be normalised more or less often than they were in training."""
+        training_env = vars(self.model).get("env")
+        if not self._is_guessed or training_env is None:
+            return
+        if getattr(training_env, "normalizes_observations", False):
+            if not is_normalized:
+                raise ConfigError(
+                    "this SB3 model was trained on normalised observations, but the env gives raw ones. Evaluate it in "
+                    "its training config, with the file of gymreel.save_normalizers as normalizers="
+                )
+        elif is_normalized and self.normalizer is not None and self.normalizer.norm_obs:
+            raise ConfigError(
+                "both the env and this SB3 model's VecNormalize would normalise the observations. Evaluate it in an "
+                "env without a normaliser, or pass SB3Policy(model, normalizer=False)"
+            )
 
     def reset(self, mask: np.ndarray) -> None:
         self._starts = mask

@@ -1,6 +1,8 @@
 """`evaluate` and `Evaluator` in vector envs that exist already."""
 
 import gc
+from dataclasses import replace
+from functools import partial
 
 import gymnasium
 import numpy as np
@@ -275,3 +277,86 @@ def test_envpool(tmp_path):
     io = fit_io(open_dataset(tmp_path), horizon=2)
     chunked = evaluate(lambda batch: np.zeros((3, 2), int), envs, 6, io=io)
     assert chunked.lengths.tolist() == np.ceil(chunked.returns / 2).tolist()
+    with pytest.raises(ValueError, match="50, which is no action"):
+        evaluate(lambda batch: [50] * 3, envs, 3)
+
+
+@pytest.mark.filterwarnings("ignore:.*seed")
+def test_envpools_arguments_are_seen():
+    make = partial(pytest.importorskip("envpool").make_gymnasium, num_envs=2)
+    for name in ("reward_clip", "episodic_life"):
+        with pytest.raises(ConfigError, match=name):
+            evaluate(noop, make("Asterix-v5", **{name: True}), 2)
+    with pytest.raises(ConfigError, match="batch_size"):
+        evaluate(noop, make("CartPole-v1", batch_size=1), 2)
+    asterix, boxing = (evaluate(noop, make(game), 2, max_steps=2) for game in ("Asterix-v5", "Boxing-v5"))
+    assert evaluate(noop, make("Boxing-v5", seed=1), 2, max_steps=2).compare(boxing).equal == 2
+    with pytest.raises(ConfigError, match=r"asterix.*boxing"):
+        asterix.compare(boxing)
+
+
+def test_ales_clipped_rewards_never_pass_in_silence(caplog):
+    vector_env = pytest.importorskip("ale_py.vector_env")
+    with pytest.raises(ConfigError, match="reward_clipping"):
+        evaluate(noop, gymnasium.make_vec("ALE/Asterix-v5", 1), 1)
+    for clips in (False, True):
+        result = evaluate(noop, vector_env.AtariVectorEnv("asterix", 1, reward_clipping=clips), 1, max_steps=150)
+        assert result.mean > 0
+        assert ("reward_clipping=False" in caplog.text) == clips
+
+
+class OneLife(gymnasium.Wrapper):
+    was_real_done = True  # as in the EpisodicLifeEnv of SB3, CleanRL and DI-engine
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("wrap", [lambda env: gymnasium.wrappers.TransformReward(env, lambda r: r + 100), OneLife])
+def test_any_librarys_training_wrappers_are_refused_inside_envs_without_an_id(kind, wrap):
+    envs = KINDS[kind](lambda: wrap(Countdown()), "NextStep")
+    with pytest.raises(ConfigError, match=r"TransformReward|OneLife"):
+        evaluate(noop, envs, 3)
+    envs.close()
+
+
+@pytest.mark.parametrize("wrappers", ["wrappers", "vector_wrappers"])
+def test_a_normaliser_that_has_seen_nothing_is_refused(wrappers):
+    envs = gymreel.make_vec({"env_id": "CartPole-v1", wrappers: ["NormalizeObservation"]}, 2, workers=0)
+    with pytest.raises(ConfigError, match="has seen no observation"):
+        evaluate(noop, envs, 2)
+
+
+def test_envs_without_an_id_compare_by_their_class():
+    ours = evaluate(noop, KINDS["sync"](Countdown, "NextStep"), 3)
+    assert ours.compare(evaluate(noop, Countdown, 3, workers=0)).equal == 3
+    with pytest.raises(ConfigError, match="different tasks"):
+        ours.compare(evaluate(noop, KINDS["sync"](Succeeding, "NextStep"), 3))
+
+
+@pytest.mark.parametrize("is_vector", [False, True])
+@pytest.mark.parametrize("action", [-1, 3, 2**32, np.inf])
+def test_a_discrete_action_outside_the_space_is_refused(is_vector, action):
+    envs = gymnasium.make_vec("Acrobot-v1", 2) if is_vector else "Acrobot-v1"
+    with pytest.raises(ValueError, match="no action of Discrete"):
+        evaluate(lambda batch: [action] * len(batch), envs, 2)
+
+
+@pytest.mark.parametrize("is_vector", [False, True])
+def test_limits_compare_in_the_envs_own_steps(is_vector, tmp_path):
+    def played(max_steps, shape=(1,), wrappers=(), **options):
+        config = {"env_id": "Pendulum-v1", "wrappers": list(wrappers)}
+        envs = gymreel.make_vec(config, 2) if is_vector else config
+        return evaluate(lambda batch: np.zeros((2, *shape)), envs, 2, max_steps=max_steps, **options)
+
+    plain, skip = played(8), {"FrameSkip": {"skip": 4}}
+    evaluate(lambda batch: batch[:, :1], "Pendulum-v1", 1, max_steps=9, record=tmp_path)
+    io = fit_io(open_dataset(tmp_path), horizon=4)
+    for options in ({"wrappers": [skip]}, {"io": io, "shape": (4, 1)}):
+        assert played(2, **options).compare(plain).pairs == 2
+        with pytest.raises(ConfigError, match="is 32 and 8"):
+            played(8, **options).compare(plain)
+    chunked = played(2, (4, 1), io=io)
+    stored = {key: value for key, value in chunked.settings.items() if key != "actions_per_step"}
+    assert replace(chunked, settings=stored).compare(chunked).equal == 2
+    limit = {"TimeLimit": {"max_episode_steps": 8}}
+    with pytest.raises(ConfigError, match="TimeLimit is 32 and 8"):
+        played(None, wrappers=[skip, limit]).compare(played(None, wrappers=[limit]))

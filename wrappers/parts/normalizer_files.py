@@ -98,11 +98,14 @@ def load_normalizers(env: Any, path: PathLike, freeze: bool = True) -> None:
 
 def lacks_statistics(env: Any) -> bool:
     """Whether a normaliser of observations in the stack has seen nothing."""
-    each = (vars(layer).get("obs_rms") for layer in layers(env))
-    return any(isinstance(statistics, RunningMeanStd) and statistics.count < 1 for statistics in each)
+    return any(statistics.count < 1 for statistics in _observation_statistics(env))
 
 
-def require_statistics(env: gymnasium.Env) -> None:
+def normalizes_observations(env: Any) -> bool:
+    return bool(_observation_statistics(env))
+
+
+def require_statistics(env: Any) -> None:
     if lacks_statistics(env):
         raise ConfigError(NO_STATISTICS)
 
@@ -118,6 +121,16 @@ def _statistics(env: Any, name: str) -> list[RunningMeanStd]:
     """Those of the stack's one normaliser of this kind, or else those inside each of a vector env's envs."""
     if holder := _holder(env, name):
         return [getattr(holder, name)]
+    return _inside_each_env(env, name)
+
+
+def _observation_statistics(env: Any) -> list[RunningMeanStd]:
+    """Those of all normalisers of observations, wherever they are."""
+    found = [vars(layer).get("obs_rms") for layer in layers(env)] + _inside_each_env(env, "obs_rms")
+    return [statistics for statistics in found if isinstance(statistics, RunningMeanStd)]
+
+
+def _inside_each_env(env: Any, name: str) -> list[Any]:
     if isinstance(env, gymnasium.vector.VectorEnv) and hasattr(env.unwrapped, "get_attr"):  # native ones hold no envs
         envs: Any = env.unwrapped
         return list(envs.get_attr(name)) if all(envs.call("has_wrapper_attr", name)) else []

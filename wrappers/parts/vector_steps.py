@@ -107,18 +107,21 @@ class StepReader:
         self._device = device_of(observations)
         # After a reset of some envs, ALE and EnvPool give the rows of only those.
         is_partial = isinstance(infos, Mapping) and len(infos.get("env_id", began)) < count
+        if is_partial and mask is None:
+            raise self._not_all_together(f"a reset of {count} envs gave {len(infos['env_id'])} observations")
         rows = began.cumsum() - 1 if is_partial else None
         terminated, truncated, ended, stepped = np.zeros((4, count), bool)
         batch, rewards = to_numpy(observations), np.zeros(count)
         return VectorSteps(batch, rewards, terminated, truncated, ended, stepped, began, infos, self._space, rows)
 
+    @staticmethod
+    def _not_all_together(sign: str) -> ConfigError:
+        return ConfigError(f"{sign}: the vector env must step all its envs together, so leave out its batch_size")
+
     def after_step(self, observations: Any, rewards: Any, terminated: Any, truncated: Any, infos: Any) -> VectorSteps:
         rewards = np.asarray(to_numpy(rewards), float)
         if rewards.shape != self.awaits_reset.shape:
-            raise ConfigError(
-                f"a step of {self.num_envs} envs gave rewards of shape {rewards.shape}: the vector env must step all "
-                "its envs together, so leave out its batch_size"
-            )
+            raise self._not_all_together(f"a step of {self.num_envs} envs gave rewards of shape {rewards.shape}")
         terminated, truncated = np.asarray(to_numpy(terminated), bool), np.asarray(to_numpy(truncated), bool)
         if isinstance(infos, Mapping) and not infos.keys().isdisjoint(FINAL_OBSERVATION_KEYS):
             self.mode = AutoresetMode.SAME_STEP  # whatever its metadata says

@@ -4,6 +4,7 @@ import pytest
 from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.wrappers import TransformObservation
 
+import gymreel
 from gymreel.envs.vector import make_vec
 from helpers.vector_envs import Walk
 
@@ -45,3 +46,20 @@ def test_ppo_trains_on_it_and_sees_whole_episodes():
     model = sb3.PPO("MlpPolicy", envs, n_steps=16, batch_size=32, n_epochs=1, seed=0).learn(32)
     assert [episode["l"] for episode in model.ep_info_buffer] == [4] * 8
     envs.close()
+
+
+def test_a_model_is_evaluated_on_observations_that_are_normalised_once(tmp_path):
+    from stable_baselines3 import PPO
+    from stable_baselines3.common.vec_env import VecNormalize
+
+    with gymreel.make_vec("mujoco_sb3", 2, env_id="Pendulum-v1") as envs:
+        ours = PPO("MlpPolicy", envs.to_sb3())
+        envs.reset(seed=0)
+        gymreel.save_normalizers(envs, tmp_path / "statistics.json")
+    theirs = PPO("MlpPolicy", VecNormalize(gymreel.make_vec("Pendulum-v1", 2).to_sb3()))
+    raw = {"config": "Pendulum-v1"}
+    normalized = {"config": "mujoco_sb3", "env_id": "Pendulum-v1", "normalizers": tmp_path / "statistics.json"}
+    for model, right, wrong in ((ours, normalized, raw), (theirs, raw, normalized)):
+        assert gymreel.evaluate(model, **right, episodes=1, max_steps=2).lengths == [2]
+        with pytest.raises(gymreel.ConfigError, match="normalise"):
+            gymreel.evaluate(model, **wrong, episodes=1)
