@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from ..configs.yaml_file import StrictYamlLoader
 from ..episodes import Dataset, open_dataset
 from ..episodes.formats.reader import DamageError
 from ..episodes.hub import is_hub_id
+from ..episodes.opening import StoredStepsError
 from ..episodes.selection import positions_of
 from ..support.errors import ConfigError, DatasetError, listed
 from ..support.terminal import counted
@@ -26,10 +28,18 @@ def existing(path: str) -> str:
     return path
 
 
+def open_as_asked(path: str, reading: dict[str, Any]) -> Dataset:
+    """`open_dataset`. A command's own --fps, for what it writes, is also the rate of the steps in a bag."""
+    if "fps" not in reading and (fps := click.get_current_context().params.get("fps")):
+        with suppress(StoredStepsError):
+            return open_dataset(existing(path), **reading, fps=fps)
+    return open_dataset(existing(path), **reading)
+
+
 def opened(path: str, reading: dict[str, Any]) -> Dataset:
     """The recording, with a remark on what is left out of it."""
     try:
-        dataset = open_dataset(existing(path), **reading)
+        dataset = open_as_asked(path, reading)
     except DamageError as error:
         advice = "" if reading["on_error"] == "skip" else ", and --on-error skip goes on without it"
         raise DatasetError(f"{str(error).rstrip('.')}. 'gymreel check' lists all damage{advice}.") from error

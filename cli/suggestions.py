@@ -11,7 +11,7 @@ import click
 from ..episodes.checks import CheckResult
 from ..episodes.checks.findings import episode_name
 
-_READING = ("robot", "split", "episodes", "action_key", "state_key", "format", "swap_red_blue", "mirror")
+_READING = ("robot", "split", "episodes", "action_key", "state_key", "fps", "format", "swap_red_blue", "mirror")
 
 
 def clean_command(result: CheckResult, split: str | None = None) -> str | None:
@@ -65,6 +65,8 @@ def _flags(**changes: str | None) -> Iterator[str]:
         flag, value = name.replace("_", "-"), given.get(name)
         if isinstance(value, bool):
             yield f"--{flag}" if value else f"--no-{flag}"
+        elif isinstance(value, float):
+            yield from (f"--{flag}", f"{value:.10g}")
         elif value:
             yield from (f"--{flag}", value if isinstance(value, str) else _joined(value))
 

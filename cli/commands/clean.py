@@ -34,7 +34,7 @@ def _kinds(flag: str, explanation: str) -> Any:
 @options.cameras
 @lerobot_options
 @options.as_json
-@options.recording(split="by default all")
+@options.recording(split="by default all", has_own_fps=True)
 def clean(
     path: str,
     output: str | None,
@@ -60,17 +60,16 @@ def clean(
       gymreel clean recordings/ -o cleaned/
       gymreel clean recordings/ -o cleaned/ --drop jump,frozen_camera --keep idle_start
     """
-    from ...episodes import open_dataset
     from ...episodes.cleaning import clean_dataset
     from ...episodes.export.output import check_new_folder
-    from ..arguments import asked_cameras, existing, remark_on_absent_cameras
+    from ..arguments import asked_cameras, open_as_asked, remark_on_absent_cameras
     from ..suggestions import convert_command
 
     if output is None and save_edits is None and not dry_run:
         problem = "name the new set with -o FOLDER, or give --save-edits FILE.json or --dry-run"
         raise click.UsageError(problem, click.get_current_context())
     settings, cameras = take_lerobot_options(reading), asked_cameras(cameras, no_cameras)
-    dataset = open_dataset(existing(path), **reading | {"split": reading["split"] or "all", "on_error": "skip"})
+    dataset = open_as_asked(path, reading | {"split": reading["split"] or "all", "on_error": "skip"})
     for name in (name for name in (output, save_edits) if name is not None):
         check_new_folder(name, *dataset.paths)  # before the long work. An edits file may hold a person's decisions
     cleaning = clean_dataset(dataset, drop, keep, [] if quick else cameras)

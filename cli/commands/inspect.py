@@ -23,24 +23,39 @@ def inspect(
     PATH is a folder, one episode's file, or the hub id of a LeRobot set. The report adds the verdict of
     'gymreel check', a clip of each finding, a table of the episodes, and what tokenizing the actions costs.
 
+    Of a ROS bag it lists the topics, with a command and a profile to start from.
+
     \b
     Examples:
       gymreel inspect recordings/
       gymreel inspect recordings/ --report report.html
       gymreel inspect recordings/ --split val --json
     """
+    from ...episodes.formats.rosbag import NoActionError, Rosbag
+    from .. import topics
     from ..arguments import opened, opened_with_damage, output_file, position_of
     from ..summary import paragraphs, summarize
 
     options.check_report_options(report, play, quick)
-    dataset = opened(path, reading) if report is None else opened_with_damage(path, reading)
-    summary = summarize(dataset)
+    try:
+        dataset = opened(path, reading) if report is None else opened_with_damage(path, reading)
+    except NoActionError as error:
+        if report is not None or error.reader is None:
+            raise
+        start = topics.starting_points(path, bag := topics.survey(error.reader))
+        if as_json:
+            say_json({"format": error.reader.name, **bag, **start})
+        else:
+            say(topics.topic_table(bag), *topics.advice(start))
+        return
+    summary, reader = summarize(dataset), dataset[0].origin.reader
+    bag = topics.survey(reader) if isinstance(reader, Rosbag) else {}
     if report is not None:
         from ..report import write_recording_report
 
         target = output_file(report, options.HTML, force, dataset.path)
         write_recording_report(target, dataset, summary, None if play is None else position_of(dataset, play), quick)
     if as_json:
-        say_json({**summary, "report": report})
+        say_json({**summary, **bag, "report": report})
     else:
-        say(*paragraphs(summary), f"Report: {report}" if report else "")
+        say(*paragraphs(summary), topics.topic_table(bag) if bag else "", f"Report: {report}" if report else "")

@@ -17,7 +17,7 @@ from ..program import say, say_json
 @options.cameras
 @options.force
 @options.as_json
-@options.recording(episodes="The episodes to choose from")
+@options.recording(episodes="The episodes to choose from", has_own_fps=True)
 @options.on_error
 def replay(
     path: str,

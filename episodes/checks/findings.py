@@ -68,6 +68,12 @@ KINDS = {
         "review",
         "review",
     ),
+    "silent_stream": Kind(
+        "Streams that fall silent",
+        "Those steps repeat the stream's last message, so a policy learns from an image or value that is out of date.",
+        "review",
+        "review",
+    ),
     "frozen_camera": Kind(
         "Frozen cameras",
         "Different actions get the same image, so a policy learns to ignore the camera.",
@@ -115,6 +121,12 @@ KINDS = {
         "Steps are not as far apart as the rate says, so a policy that runs at that rate moves at another speed.",
         "review",
         "keep",
+    ),
+    "late_stream": Kind(
+        "Streams that begin late",
+        "An episode starts when every stream has begun, so what the robot did before that is missing.",
+        "review",
+        "review",
     ),
     "idle_start": Kind(
         "Idle starts", "A policy learns to wait in the start pose, and may never leave it.", "trim", "trim"
@@ -323,6 +335,9 @@ class CheckResult:
         dead_cameras: Those of the empty cameras that show nothing in any episode, so that nothing is lost with them.
         unchecked_cameras: Those whose frames were not decoded.
         lags: By joint, how many steps the state trails the action, where that could be measured.
+        streams: For each stream of a bag its "hz", the usual "age" and the "max_age" in seconds of the message that
+            a step takes, its "gaps", and whether it is "latched".
+        camera_skew: How far apart the frames of one step were taken, in seconds: the "usual" and the "max".
     """
 
     findings: list[Finding]
@@ -338,6 +353,8 @@ class CheckResult:
     dead_cameras: list[str] = field(default_factory=list)
     lags: dict[str, int] = field(default_factory=dict)
     fps: float | None = None
+    streams: dict[str, dict[str, Any]] = field(default_factory=dict)
+    camera_skew: dict[str, float] | None = None
 
     @property
     def damage(self) -> list[Finding]:
@@ -424,6 +441,7 @@ class CheckResult:
                 name: getattr(self, name)
                 for name in ("episodes", "steps", "frames", "notes", "empty_cameras", "lags", "lag")
             },
+            **({"streams": self.streams, "camera_skew": self.camera_skew} if self.streams else {}),
             "verdicts": self.verdicts,
             "findings": [{**finding.to_dict(), "why": KINDS[finding.kind].why} for finding in self.findings],
         }

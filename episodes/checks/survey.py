@@ -16,6 +16,7 @@ from .columns import clock_names, clocks, duplicates, failure, leaks, not_finite
 from .findings import CheckResult, Finding, merged, ranked, shared_patterns
 from .joints import ConstantJoints, idleness, jumps, stale_start
 from .motion import FEWEST_STEPS, Motion, Reference
+from .streams import stream_findings, stream_timing
 from .tracking import Tracking
 
 
@@ -55,6 +56,7 @@ def check_dataset(dataset: Dataset, cameras: Sequence[str] | None = None, *, exe
         *numbers.of_recording(),
     ]
     ids, empty = [*dataset.ids, *(damage.id for damage in dataset.skipped)], images.empty
+    streams, camera_skew = stream_timing(dataset)
     return CheckResult(
         ranked(found),
         episodes=len(ids),
@@ -69,6 +71,8 @@ def check_dataset(dataset: Dataset, cameras: Sequence[str] | None = None, *, exe
         dead_cameras=images.dead,
         lags=numbers.tracking.lags,
         fps=dataset.fps,
+        streams=streams,
+        camera_skew=camera_skew,
     )
 
 
@@ -92,6 +96,7 @@ class _NumberChecks:
     def of_episode(self, motion: Motion) -> list[Finding]:
         episode, reference = motion.episode, self._reference
         found = [*not_finite(episode, reference), *failure(episode), *clocks(episode, reference.fps)]
+        found += stream_findings(episode)
         stale = stale_start(motion, reference)
         idle = list(idleness(motion, reference, (stale.last_step or 0) + 1 if stale else 0))
         found += [*filter(None, [stale]), *idle]
