@@ -13,9 +13,7 @@ import shutil
 import struct
 import sys
 import zlib
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from functools import cache, partial
 from typing import Any, BinaryIO, NamedTuple
@@ -35,7 +33,6 @@ _CODECS = {b"": PLAIN, b"none": PLAIN, b"zstd": _ZSTD, b"lz4": _LZ4, b"bz2": _BZ
 _ROS1_MAGIC, _MCAP_MAGIC, _SQLITE_MAGIC = b"#ROSBAG V2.0\n", b"\x89MCAP0\r\n", b"SQLite format 3\0"
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _MOST_CHUNK_BYTES = 1 << 30
-_CHUNKS_AHEAD = 4
 _TRANSIENT_LOCAL = re.compile(r"durability: *(1|transient_local)\b")
 _CUT_OFF = "the bag is cut off or damaged"
 _unpacking = ForkSafeLock()
@@ -161,27 +158,14 @@ class _ChunkedFile:
         return self.stream.read(size)
 
     def messages(self) -> Iterator[Message]:
-        """Compressed chunks are inflated ahead, on threads."""
-        waiting: deque[tuple[_Chunk, Future[bytes]]] = deque()
-
-        def all_but(count: int) -> Iterator[Message]:
-            while len(waiting) > count:
-                chunk, inflating = waiting.popleft()
-                content = inflating.result()
-                yield from self.records(io.BytesIO(content), 0, len(content), chunk[:3])
-
-        with ThreadPoolExecutor(2) as threads:
-            for chunk in self.chunks():
-                if chunk.start + chunk.length > self.size:
-                    raise ValueError(_CUT_OFF)
-                if chunk.codec == PLAIN:
-                    yield from all_but(0)
-                    yield from self.records(self.stream, chunk.start, chunk.start + chunk.length, (PLAIN, 0, 0))
-                else:
-                    packed, size = self.read(chunk.start, chunk.length), min(chunk.size, _MOST_CHUNK_BYTES)
-                    waiting.append((chunk, threads.submit(_inflated, chunk.codec, packed, size, chunk.checksum)))
-                    yield from all_but(_CHUNKS_AHEAD)
-            yield from all_but(0)
+        for codec, start, length, size, checksum in self.chunks():
+            if start + length > self.size:
+                raise ValueError(_CUT_OFF)
+            if codec == PLAIN:
+                yield from self.records(self.stream, start, start + length, (PLAIN, 0, 0))
+            else:
+                content = _inflated(codec, self.read(start, length), min(size, _MOST_CHUNK_BYTES), checksum)
+                yield from self.records(io.BytesIO(content), 0, len(content), (codec, start, length))
 
 
 def _codec(name: bytes) -> int:
@@ -206,7 +190,7 @@ class _Ros1(_ChunkedFile):
             raise ValueError("the recording was aborted or cut off: the bag has no index. `rosbag reindex` may mend it")
         if header.get(b"encryptor"):
             raise ValueError("the bag is encrypted")
-        deque(self.records(self.stream, index, self.size, (PLAIN, 0, 0)), 0)  # the index lists every connection
+        yield _Chunk(PLAIN, index, self.size - index)  # the index lists every connection
         while start + size < index:
             header, start, size = self._record(start + size)
             if header[b"op"] == self._CHUNK:

@@ -384,7 +384,7 @@ class _Numbers:
                 continue
             if values.ndim == 1:
                 yield self._name(path), values, np.ones(len(values), bool)
-            elif lists and path == self._field and fields[lists[0]].size:
+            elif lists and path == self._field and fields[lists[0]].size and (fields[lists[0]][:, 0] != b"").any():
                 self._has_names = True
                 suffix = "" if path.endswith(_JOINT_FIELDS[:2]) else f".{path}"
                 yield from _by_joint(fields[lists[0]], fields[lists[0] + COUNT], values, fields[path + COUNT], suffix)
@@ -465,15 +465,25 @@ def _by_joint(
     if ((counts != named) & (counts > 0)).any():
         row = int(((counts != named) & (counts > 0)).argmax())
         raise ValueError(f"a message has {named[row]} names for {counts[row]} values")
-    rows, is_filled = np.arange(len(names)), counts > 0
-    is_steady = bool((names == names[0]).all())
-    for name in dict.fromkeys(names[0].tolist() if is_steady else names.ravel().tolist()):
-        if name and values.size:
-            matches = names[: 1 if is_steady else None] == name
-            if matches.sum(axis=1).max() > 1:
-                raise ValueError(f"a message names {name.decode(errors='replace')} twice")
-            places = np.minimum(matches.argmax(axis=1), values.shape[1] - 1)
-            yield name.decode(errors="replace") + suffix, values[rows, places], matches.any(axis=1) & is_filled
+    codes, is_named = _codes(names), np.arange(names.shape[1]) < counts[:, None]
+    rows, places = np.nonzero(is_named)
+    table, is_there = (
+        np.empty((codes.max() + 1, len(names)), values.dtype),
+        np.zeros((codes.max() + 1, len(names)), bool),
+    )
+    table[codes[is_named], rows], is_there[codes[is_named], rows] = values[rows, places], True
+    if np.count_nonzero(is_there) < len(rows):
+        raise ValueError("a message names one joint twice")
+    firsts = [int((codes == code).argmax()) for code in range(len(table))]
+    for code in np.argsort(firsts):
+        yield names.flat[firsts[code]].decode(errors="replace") + suffix, table[code], is_there[code]
+
+
+def _codes(names: np.ndarray) -> np.ndarray:
+    """A number from 0 for each distinct name. Their hashes sort many times faster than the texts do."""
+    words = names.astype(f"S{names.itemsize + -names.itemsize % 4}").view(np.uint32).reshape(*names.shape, -1)
+    hashes = words @ np.random.default_rng(0).integers(2**64, size=words.shape[2], dtype=np.uint64)
+    return np.unique(hashes).searchsorted(hashes)
 
 
 def _summaries(files: Sequence[File]) -> list[TopicSummary]:
