@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ...support.terminal import counted, printable
+from ...support.terminal import counted, printable, table
 from .. import options
 from ..program import say, say_json
 
@@ -75,8 +75,22 @@ def _findings(result: "CheckResult", most: int | None) -> Iterator[str]:
         if most and len(findings) > most:
             lines.append(f"  and {len(findings) - most:,} more; --all lists them")
         yield "\n".join(lines)
+    yield _streams(result) if result.streams else ""
     yield _wrapped(f"Lag: {result.lag}") if result.lag else ""
     yield "\n".join(f"Note: {printable(note)}" for note in result.notes)
+
+
+def _streams(result: "CheckResult") -> str:
+    rows: list[list[object]] = [["stream", "Hz", "usual age", "greatest age", "gaps"]]
+    for name, stream in result.streams.items():
+        ages = (f"{1000 * stream[age]:,.0f} ms" for age in ("age", "max_age"))
+        rows.append([name, stream["hz"] or "", *ages, "latched" if stream["latched"] else stream["gaps"]])
+    lines = [table(rows, numbers=(1, 2, 3, 4))]
+    if skew := result.camera_skew:
+        lines.append(
+            f"Skew between cameras: usually {1000 * skew['usual']:,.0f} ms, at most {1000 * skew['max']:,.0f} ms."
+        )
+    return "\n".join(lines)
 
 
 def _extent(result: "CheckResult") -> str:

@@ -38,6 +38,7 @@ _START_NS = 200_000_000  # within which each of a topic's publishers has usually
 _NAME_LISTS = ("name", "names", "joint_names", "joint_name")
 _JOINT_FIELDS = ("position", "positions", "velocity", "velocities", "effort")  # the first that is filled is meant
 _BOOKKEEPING = re.compile(r"(^|\.)(header|layout|stamp|time_from_start)\.|covariance$")
+_IDENTITY = re.compile(r"child_frame_id$|\.\d+\.(joint_)?name$")  # as in /tf, where frames take turns
 _CAMERA_WORDS = re.compile(r"image(_raw|_rect|_color)*|images|compressed(Depth)?|color|rgb|observations?")
 
 
@@ -378,6 +379,10 @@ class _Numbers:
         paths = [path for path in numeric if not self._field or f"{path}.".startswith(f"{self._field}.")]
         if not paths and numeric and self._field + COUNT not in fields:
             raise ValueError(unknown("field", self._field, numeric))
+        for path in (path for path in fields if _IDENTITY.search(path) and fields[path].ndim == 1):
+            is_chosen = any(each.startswith(path.rpartition(".")[0]) for each in paths)
+            if is_chosen and len(named := set(fields[path].tolist()) - {b""}) > 1:
+                raise ValueError(f"its messages are about different things: {listed(sorted(map(bytes.decode, named)))}")
         for path in paths:
             values = fields[path]
             if _BOOKKEEPING.search(path.removeprefix(self._field)):

@@ -37,6 +37,12 @@ def test_inspect_lists_the_topics_and_its_command_and_profile_work(gymreel):
     assert "--action-key" in gymreel.error("check bags", 1)
 
 
+def test_check_prints_rates_ages_gaps_and_skew(gymreel):
+    text = " ".join(gymreel(f"check bags {KEYS}").stdout.split())
+    assert "wrist 20 0 ms 0 ms 0" in text and "Skew between cameras: usually 0 ms" in text
+    assert gymreel.json(f"check bags {KEYS}")["streams"]["top"]["hz"] == 20
+
+
 def test_fps_sets_the_steps_in_every_command(gymreel):
     assert gymreel.json(f"inspect bags {KEYS} --fps 10")["steps"] == 20
     assert gymreel.json(f"check bags {KEYS} --fps 10")["steps"] == 20

@@ -262,6 +262,26 @@ def test_cameras_in_their_usual_encodings(tmp_path, storage):
         np.testing.assert_array_equal(ds[0].frames(name)[0], wanted, name)
 
 
+def test_a_topic_whose_frames_take_turns_is_refused(tmp_path):
+    turns = [{"transforms": [{"child_frame_id": frame}]} for frame in ("left", "right")]
+    path = write_bag(tmp_path / "run", "mcap", [("/tf", "tf2_msgs/TFMessage", n, turns[n % 2]) for n in range(4)])
+    with pytest.raises(gymreel.DatasetError, match="different things: left, right"):
+        gymreel.open_dataset(path, action_key="/tf", fps=10)
+
+
+@pytest.mark.parametrize("storage", ["ros1", "ros1-lz4", "mcap", "mcap-zstd", "sqlite"])
+def test_any_damaged_byte_gives_a_dataset_or_an_error_that_names_the_bag(tmp_path, storage):
+    path = write_episode(tmp_path / "run", storage, numbers(5, 2), numbered_frames(5))
+    file = path if path.is_file() else next(each for each in path.iterdir() if each.suffix != ".yaml")
+    sound, chance = file.read_bytes(), np.random.default_rng(0)
+    for place in chance.choice(np.flatnonzero(np.frombuffer(sound, np.uint8) & ~np.uint8(32)), 12).tolist():
+        file.write_bytes(sound[:place] + b"\xff" + sound[place + 1 :])
+        try:
+            assert len(gymreel.open_dataset(path, action_key="/action")) == 1
+        except gymreel.DatasetError as error:
+            assert "run" in str(error)
+
+
 def test_fps_is_refused_where_steps_are_stored(tmp_path):
     np.savez(tmp_path / "a.npz", action=numbers(3))
     with pytest.raises(gymreel.ConfigError, match="resample"):
