@@ -1,9 +1,10 @@
 """What the numbers of an action or a state mean, and arithmetic that follows that meaning."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -91,6 +92,10 @@ class Rotation:
     def is_euler(self) -> bool:
         return len(self.form) == 3
 
+    @property
+    def convention(self) -> str:
+        return f"{self.form} in {_unit(self.turn)}" if self.is_euler or self.form == "rotvec" else self.form
+
     def quaternions(self, values: np.ndarray) -> np.ndarray:
         return maths.to_quaternion(values, self.form, self.turn)
 
@@ -168,6 +173,43 @@ class Quantities(Sequence[Quantity]):
     def of_kind(self, *kinds: str | None) -> np.ndarray:
         """Whether each column is of one of these kinds."""
         return np.array([column.kind in kinds for column in self.columns], bool)
+
+    def reordered(self, order: Sequence[int]) -> "Quantities":
+        """What `values[..., order]` mean."""
+        rotations = []
+        for each in self.rotations:
+            columns, position = (tuple(map(order.index, numbers)) for numbers in (each.columns, each.position))
+            rotations.append(replace(each, columns=columns, position=position))
+        return Quantities(tuple(self.columns[number] for number in order), tuple(rotations))
+
+    def disagreements(self, other: "Quantities") -> Iterator[tuple[str, str, str]]:
+        """Where the same numbers are other rotations in `other`: the columns' names, and what each takes them for."""
+        # Two forms may be one convention, as `xyz` and `ZYX` of the reversed columns are, so both read some numbers.
+        probe, poses = np.sin(np.arange(1, len(self) + 1)), set[int]()
+        for ours, theirs in product(self.poses, other.poses):
+            if set(ours.columns) & set(theirs.columns):
+                poses.update(ours.columns)
+                one, another = (pose.quaternions(probe[list(pose.columns), None]) for pose in (ours, theirs))
+                if maths.degrees_between(one, another).item() > 1e-3:
+                    yield ", ".join(self.names[n] for n in ours.columns), ours.convention, theirs.convention
+        for number, (own, their) in enumerate(zip(self, other, strict=True)):
+            if own.turn and their.turn and own.turn != their.turn and number not in poses:
+                yield own.name, _unit(own.turn), _unit(their.turn)
+
+    def with_rotations_of(self, other: "Quantities") -> "Quantities":
+        """With the angles and rotations that only `other` knows of. A pose overrules what was only seen in data."""
+        columns, rotations = list(self.columns), list(self.rotations)
+        taken = {number for number, column in enumerate(other) if column.turn and not self.turning[number]}
+        for rotation in other.rotations:
+            rivals = [own for own in rotations if set(own.columns) & set(rotation.columns)]
+            if not rivals or (rotation.is_pose and not any(own.is_pose for own in rivals)):
+                rotations = [*(own for own in rotations if own not in rivals), rotation]
+                taken.update(rotation.columns)
+        for number in taken:
+            theirs, known = other[number], dict(columns[number].known)
+            known |= {"turn": theirs.known["turn"]} if theirs.turn else {}
+            columns[number] = replace(columns[number], turn=theirs.turn, low=theirs.low, known=known)
+        return Quantities(tuple(columns), tuple(sorted(rotations, key=lambda rotation: rotation.columns)))
 
     def nearest(self, values: ArrayLike, reference: ArrayLike) -> np.ndarray:
         """The same actions, with each angle and rotation written as near to `reference` as it can be."""
@@ -314,6 +356,10 @@ def by_column(values: np.ndarray, axes: int = 0) -> np.ndarray:
     """A view with the last axis first. It broadcasts with that of an array with so many `axes`."""
     values = values[(None,) * (axes - values.ndim)]
     return values.transpose(-1, *range(values.ndim - 1))
+
+
+def _unit(turn: float) -> str:
+    return "radians" if turn == RADIANS else "degrees"
 
 
 def _new_floats(values: ArrayLike, beside: ArrayLike = 0) -> np.ndarray:

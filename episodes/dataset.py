@@ -501,7 +501,10 @@ def concat(datasets: Iterable[Dataset], *, only_shared: bool = False) -> Dataset
         raise ConfigError(f"concat takes a list of datasets as open_dataset gives them, not {datasets!r:.80}")
     if len(parts) == 1:
         return parts[0]
-    return join(parts, _short_names([part.path for part in parts]), flag("only_shared", only_shared))
+    joined = join(parts, _short_names([part.path for part in parts]), flag("only_shared", only_shared))
+    if any(part.robot or part.action_groups for part in parts):
+        _ = joined.schema  # conventions that are stated and differ are refused now, and not at first use
+    return joined
 
 
 def join(parts: Sequence[Dataset], names: Sequence[str], only_shared: bool, folder: Path | None = None) -> Dataset:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import reduce
 from itertools import chain
 
 import numpy as np
@@ -19,6 +20,7 @@ from .store import Description, Scope, Spans
 from .views import Read, View, named
 
 _SAME_RATE = 0.002  # as near as 29.97 is to 30
+_MOST_SAMPLED = 20  # sources whose schemas are found, since each reads a sample of its numbers
 
 
 class Joined(View):
@@ -133,12 +135,29 @@ class Joined(View):
             "reward": [REWARD] if REWARD in own.dtypes else [],
             "labels": own.labels,
         }
-        action, state = named(model.action, own.action_names), Quantities(())
+        action, state = self._quantities(ACTION, own.action_names), Quantities(())
         if STATE in own.dtypes:
-            state = named(model.state, own.state_names)
+            state = self._quantities(STATE, own.state_names)
         else:
             action = replace(action, columns=tuple(replace(each, position=None, follower=None) for each in action))
         return replace(model, action=action, state=state, roles=roles, fps=own.fps)
+
+    def _quantities(self, column: str, names: Sequence[str]) -> Quantities:
+        """The model's, with the others' rotations too: an angle may cross its cut in only one of them."""
+        what, count = column.removeprefix(OBSERVATION), len(self.sources)
+        sampled = np.linspace(0, count - 1, min(count, _MOST_SAMPLED)).round().astype(int).tolist()
+        found: dict[int, Quantities] = {}
+        for number in dict.fromkeys([self._model, *sampled]):
+            own = getattr(self.sources[number].store.schema, what)
+            own = named(own.reordered(self._orders.get((column, number), range(len(own)))), names)
+            for other, earlier in found.items():
+                for columns, theirs, ours in earlier.disagreements(own):
+                    raise DatasetError(
+                        f"{listed(self._names)} cannot be joined: the {what} has {columns} as {theirs} in "
+                        f"{self._names[other]}, and as {ours} in {self._names[number]}"
+                    )
+            found[number] = own
+        return reduce(Quantities.with_rotations_of, found.values())
 
     @lazy_property
     def _model(self) -> int:

@@ -23,6 +23,8 @@ from .coding import ActionCoding
 from .labels import Labeller, warn_of_clipping
 from .observations import HasState
 
+_MOST_SHORTENINGS = 8
+
 
 class Playback(HasState):
     """Turns one output after another into flat actions. It steps no env, so any env or row of a vector env can use it.
@@ -208,6 +210,7 @@ class Pacer(HasState):
         self._rates = meaning.of_kind("move", "velocity")
         self._smooth = meaning.of_kind("target") & ~meaning.grippers & ~coding.layout.whole
         is_unknown = meaning.of_kind(None) & ~meaning.grippers & ~coding.layout.whole
+        self.can_hold = not is_unknown.any()  # a move that is given again, as if it were a target, goes on moving
         if not self._is_same_rate and is_unknown.any():
             raise ConfigError(
                 f"env_fps interpolates targets and divides moves, but the recording does not tell which of these "
@@ -241,8 +244,8 @@ class Pacer(HasState):
         return np.where(self._meaning.of_kind("velocity"), 0, self._meaning.divided(action, np.inf))
 
     def at_rest(self, state: np.ndarray | None) -> np.ndarray:
-        """The action that stays at `state`, as far as that is known. Its other numbers are 0."""
-        return self._placed(np.zeros(len(self._meaning)), state)
+        """The action that stays at `state`, as far as that is known. It makes no move, and its other numbers are 0."""
+        return self.held(self._placed(np.zeros(len(self._meaning)), state))
 
     def _placed(self, action: np.ndarray, state: np.ndarray | None) -> np.ndarray:
         """The action with its targets at their positions in the state."""
@@ -269,14 +272,25 @@ class Pacer(HasState):
         meaning, last = self._meaning, self._last_command
         change = meaning.difference(command, last)
         is_over = np.abs(change) > limits
-        limited = np.where(is_over, meaning.in_range(last + change.clip(-limits, limits)), command)
+        stepped = meaning.in_range(last + change.clip(-limits, limits))
+        limited = np.where(is_over, stepped, command)
         for rotation in meaning.rotations:
             own = list(rotation.columns)
-            if is_over[own].any() and not rotation.is_euler:  # its columns cannot move one by one
-                part = (limits[own] / np.maximum(np.abs(change[own]), 1e-12)).min()
-                limited[own] = meaning.interpolate(last, command, part)[own]
+            if is_over[own].any():  # its columns are taken together: the command may spell it another way
+                limited[own] = stepped[own] if rotation.is_euler else self._turned(command, own, limits[own])
         self._last_command = limited
         return limited
+
+    def _turned(self, command: np.ndarray, own: list[int], limits: np.ndarray) -> np.ndarray:
+        """A rotation's columns, as far along the arc to the command as their limits allow."""
+        meaning, last, turned, part = self._meaning, self._last_command, command, 1.0
+        for _ in range(_MOST_SHORTENINGS):  # the columns do not change in proportion to the arc
+            excess = (np.abs(meaning.difference(turned, last)[own]) / limits).max()
+            if excess <= 1:
+                break
+            part *= 0.99 / excess
+            turned = meaning.interpolate(last, command, part)
+        return turned[own]
 
 
 def _meaning_of(coding: ActionCoding) -> Quantities:

@@ -3,7 +3,7 @@
 import math
 import multiprocessing
 import string
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -260,6 +260,7 @@ class PolicyIO:
                 differences.append(f"it has no {recorded}, only {listed(dict.fromkeys([*found, *cameras]))}")
             elif difference := self._shape_difference(name, found[recorded]):
                 differences.append(difference)
+        differences = differences or list(self._rotation_differences(dataset, own.get("state") == "state"))
         if differences:
             raise ConfigError(f"the io does not fit {dataset.path}: {'; '.join(differences)}")
 
@@ -285,6 +286,14 @@ class PolicyIO:
         """How an env's or a recording's action differs from the one that was fitted to."""
         ours, theirs = shapes(self.coding.layout.space), shapes(space)
         return [] if ours == theirs else [f"it takes {described(theirs)}, and the io gives {described(ours)}"]
+
+    def _rotation_differences(self, dataset: Dataset, has_state: bool) -> Iterator[str]:
+        """Where a recording of the same shapes writes its rotations in another convention or unit."""
+        recoding = self.sensor_signals["state"].recoding if has_state else None
+        for what, ours in (("action", self.coding.quantities), ("state", recoding and recoding.quantities)):
+            if ours and ours.has_rotations:  # or else the recording's schema need not be found
+                for columns, own, theirs in ours.disagreements(getattr(dataset.schema, what)):
+                    yield f"its {what} has {columns} as {theirs}, and the io's as {own}"
 
     def _shape_difference(self, name: str, shape: Any) -> str | None:
         """How a sensor or camera of this shape differs from the io's, if it does."""

@@ -174,8 +174,9 @@ class PolicyView(CodedActions):
         if meanwhile.has_output.wait(max(0, due - now)):
             return
         self._counts["late_outputs"] += 1
-        held = self._controller.pacer.held(actions[-1])
-        while keeps_time and meanwhile.is_awaited and time.monotonic() < due + _LONGEST_HOLD:
+        pacer = self._controller.pacer
+        held = pacer.held(actions[-1])
+        while keeps_time and pacer.can_hold and meanwhile.is_awaited and time.monotonic() < due + _LONGEST_HOLD:
             self._counts["held_steps"] += 1
             if not self._run([held]):
                 return

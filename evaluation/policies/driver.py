@@ -116,6 +116,8 @@ class Driver:
             )
         if isinstance(policy, LeRobotPolicy) and io is None:
             policy.require_normalization()
+        elif isinstance(policy, LeRobotPolicy) and io is not None:
+            policy.check_io(io)
         self.wants_task = isinstance(policy, LeRobotPolicy) and not policy.task
         if isinstance(policy, LeRobotPolicy) and io is not None and not single_steps:
             policy = policy.chunks_for(io)

@@ -13,6 +13,7 @@ from ...episodes.windows import history_offsets
 from ...samples import Batch, MixtureIO, PolicyIO
 from ...support.errors import ConfigError, listed, option, unknown
 from ...support.files import PathLike
+from ...support.terminal import counted
 from .policy import ChunkPolicy, Lockstep, Policy, entries_of, is_image
 
 # What lerobot's own simulators, such as gym-aloha and gym-pusht, call a feature.
@@ -47,8 +48,11 @@ class LeRobotPolicy(ChunkPolicy):
             raise ConfigError("LeRobotPolicy takes both the preprocessor and the postprocessor, or neither")
         if not isinstance(keys or {}, Mapping) or not isinstance(task or "", str):
             raise ConfigError(f"LeRobotPolicy takes a dict as keys and text as task, not {keys!r} and {task!r}")
+        self._is_from_lerobot_train = False
         if isinstance(policy, str | os.PathLike):
-            policy, *saved = _load_checkpoint(policy)
+            folder = _model_folder(policy)
+            self._is_from_lerobot_train = (folder / "train_config.json").is_file()
+            policy, *saved = _load_checkpoint(folder)
             preprocessor, postprocessor = saved if preprocessor is None else (preprocessor, postprocessor)
         self.policy, self.preprocessor, self.postprocessor, self.task = policy, preprocessor, postprocessor, task
         self.keys = dict(keys or {})
@@ -69,11 +73,29 @@ class LeRobotPolicy(ChunkPolicy):
 
     def chunks_for(self, io: PolicyIO) -> Policy:
         """`chunks`, laid out as the io's. Some policies, such as Diffusion, train on chunks that start in the past."""
-        trained = self.policy.config.action_delta_indices or [0]
-        # An io of only the played actions, from step 0, fits any policy.
-        if io.action_start != trained[0] and (io.action_start or io.horizon == len(trained)):
-            self._check_action_steps(io)
         return partial(self._whole_chunk, io) if io.action_start < 0 else self._predict_chunk
+
+    def check_io(self, io: PolicyIO) -> None:
+        """Refuse an io with which the policy would act at the wrong steps, or on other numbers than it learned.
+
+        The weights do not show which labels a policy learned. Only lerobot's own training is known to have had the
+        recording's own numbers at the right steps, so its checkpoints also take an io that starts at step 0.
+        """
+        trained = self.policy.config.action_delta_indices or [0]
+        if io.action_start != trained[0] and (io.action_start or not self._is_from_lerobot_train):
+            raise ConfigError(
+                f"the lerobot policy's chunks start at step {trained[0]}, and the io's at step {io.action_start}, so a "
+                f"policy that learned this io's labels is {counted(abs(trained[0] - io.action_start), 'step')} off. "
+                f"Train and evaluate with an io that is fitted with horizon={len(trained)} and "
+                f"action_start={trained[0]}. A policy that lerobot itself trained needs no io"
+            )
+        stages = [io.coding, *io.sensor_signals.values()]
+        if self._is_from_lerobot_train and (io.tokenizer or any(of.normalizer or of.recoding for of in stages)):
+            raise ConfigError(
+                "lerobot trained this checkpoint on the recording's own numbers, and the io changes them by its "
+                "normalisation, offsets, rotations or tokens. Leave the io out, or fit it with normalize=None and none "
+                "of the others"
+            )
 
     def training_batch(self, batch: Batch, io: PolicyIO | MixtureIO) -> dict[str, Any]:
         """A batch from `gymreel.batches` as the policy's `forward` takes it, after the preprocessor if there is one.
@@ -284,17 +306,21 @@ def _usual_names(*features: str) -> list[str | None]:
     return names
 
 
-def _load_checkpoint(path: PathLike) -> tuple[Any, Any, Any]:
-    """The policy and its two processors, as lerobot's evaluation loads them."""
+def _model_folder(path: PathLike) -> Path:
     folders = [Path(path).expanduser() / inner for inner in _MODEL_FOLDERS]
     folder = next((folder for folder in folders if (folder / "config.json").is_file()), None)
     if folder is None:
         raise ConfigError(f"{path} is no folder of a lerobot checkpoint: it has no config.json or pretrained_model")
+    return folder
+
+
+def _load_checkpoint(folder: Path) -> tuple[Any, Any, Any]:
+    """The policy and its two processors, as lerobot's evaluation loads them."""
     try:
         from lerobot.configs.policies import PreTrainedConfig
         from lerobot.policies.factory import get_policy_class, make_pre_post_processors
     except ModuleNotFoundError as error:
-        message = f"the checkpoint {path} needs the package {error.name}: install the lerobot that it was trained with"
+        message = f"the checkpoint {folder} needs the package {error.name}: install the lerobot that trained it"
         raise ModuleNotFoundError(message, name=error.name) from error
     config = PreTrainedConfig.from_pretrained(folder)
     config.pretrained_path = folder

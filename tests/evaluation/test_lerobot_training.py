@@ -60,10 +60,21 @@ def test_a_training_batch_is_what_lerobots_own_dataset_gives(ds, policy):
     assert policy.forward(ours)[0].isfinite()
 
 
-@pytest.mark.parametrize(
-    "played", [{"horizon": 8, "action_start": -1}, {"horizon": 4, "action_start": -1}, {"horizon": 4}]
-)
-def test_a_policy_that_has_learned_its_labels_makes_no_error(ds, policy, monkeypatch, played):
+@pytest.mark.parametrize(("horizon", "start"), [(8, -1), (4, -1), (4, 0)])
+def test_a_policy_that_has_learned_its_labels_makes_no_error(ds, policy, monkeypatch, tmp_path, horizon, start):
+    adapter = LeRobotPolicy(policy)
+    if start == 0:  # only a checkpoint of lerobot's own training may take such an io
+        from lerobot.policies.factory import make_pre_post_processors
+
+        for part in (policy, *make_pre_post_processors(policy.config)):
+            part.save_pretrained(tmp_path)
+        with pytest.raises(ConfigError, match="action_start=-1"):
+            gymreel.evaluate_open_loop(tmp_path, ds, io=fit_io(ds, history=2, horizon=4))
+        (tmp_path / "train_config.json").write_text("{}")
+        adapter = LeRobotPolicy(tmp_path)
+        policy = adapter.policy
+        with pytest.raises(ConfigError, match="normalize=None"):  # its processors would normalise a second time
+            gymreel.evaluate_open_loop(adapter, ds, io=fit_io(ds, history=2, horizon=4))
     trained = fit_io(ds, history=2, horizon=8, action_start=-1, normalize=None)
     [batch] = batches(ds, trained, shuffle=False)
     labels = LeRobotPolicy(policy).training_batch(batch, trained)["action"]
@@ -72,14 +83,14 @@ def test_a_policy_that_has_learned_its_labels_makes_no_error(ds, policy, monkeyp
     monkeypatch.setattr(
         policy.diffusion, "conditional_sample", lambda _, global_cond, noise: labels[global_cond[:, -1, 0].long()]
     )
-    io, errors = fit_io(ds, history=2, normalize=None, **played), []
-    assert gymreel.evaluate_open_loop(policy, ds, io=io).mae == 0
+    io, errors = fit_io(ds, history=2, normalize=None, horizon=horizon, action_start=start), []
+    assert gymreel.evaluate_open_loop(adapter, ds, io=io).mae == 0
 
     def note(action, recorded):
         errors.append(np.abs(action - recorded).max())
         return 0
 
-    gymreel.evaluate(policy, "gymreel/Replay-v0", dataset=ds, reward=note, io=io, workers=0)
+    gymreel.evaluate(adapter, "gymreel/Replay-v0", dataset=ds, reward=note, io=io, workers=0)
     assert errors == [0] * 21
     assert policy.config.n_action_steps == 4
 
@@ -90,6 +101,9 @@ def test_an_io_that_would_be_a_step_off_is_refused(ds, policy):
         LeRobotPolicy(policy).training_batch(next(iter(batches(ds, io))), io)
     with pytest.raises(ConfigError, match="action_start=-1"):
         gymreel.evaluate_open_loop(policy, ds, io=io)
+    for played in ({"history": 2, "horizon": 4}, {}):  # its n_action_steps, or one action at a time
+        with pytest.raises(ConfigError, match=r"1 step off.*action_start=-1"):
+            gymreel.evaluate(policy, "gymreel/Replay-v0", dataset=ds, io=fit_io(ds, **played), workers=0)
     io = fit_io(ds, history=[-5, 0], horizon=8, action_start=-1)
     with pytest.raises(ConfigError, match=r"observations \[-1, 0\]"):
         LeRobotPolicy(policy).training_batch(next(iter(batches(ds, io))), io)

@@ -125,6 +125,18 @@ def test_the_robot_moves_while_the_policy_thinks_and_holds_if_it_is_late(tmp_pat
     assert reward == sum(range(3, len(robot.received) + 1))
 
 
+def test_an_action_that_may_be_a_move_is_not_given_again_to_hold(tmp_path):
+    actions, states = np.random.default_rng(0).normal(size=(2, 60, 3))
+    io = fit_io(recording(tmp_path, actions, states, 200), horizon=4, normalize=None)
+    view = PolicyView(robot := Robot(period=0.005), io, 2, delay=2, overlap=True)
+    view.reset()
+    view.step(np.ones((4, 3)))
+    time.sleep(0.2)
+    view.overlap = False
+    assert view.step(np.ones((4, 3)))[4]["held_steps"] == 0
+    assert len(robot.received) == 4
+
+
 def test_a_simulator_only_waits_for_a_late_policy(ds):
     view = PolicyView(Robot(length=6), fit_io(ds, horizon=4, normalize=None), 3, delay=1, overlap=True)
     assert play(view)[-1][4] == {"late_outputs": 0, "held_steps": 0}
@@ -251,6 +263,29 @@ def test_quaternions_are_ensembled_and_interpolated_as_rotations(tmp_path):
         np.testing.assert_allclose(
             [np.linalg.norm(between[3:]), *between[:3]], [1, *(first + second)[:3] / 2], atol=1e-5
         )
+
+
+@pytest.mark.parametrize("form", ["xyz", "xyzw", "rotvec"])
+def test_max_move_never_lets_a_hand_jump(tmp_path, form):
+    def spelled(turns):
+        return {"xyz": turns.as_euler("xyz"), "xyzw": turns.as_quat(), "rotvec": turns.as_rotvec()}[form]
+
+    parse = {"xyz": lambda rows: Rotation.from_euler("xyz", rows), "xyzw": Rotation.from_quat}
+    rows = spelled(Rotation.from_rotvec(motion(61, 3)[0] / 4))
+    names = ", ".join("abcd"[: rows.shape[1]])
+    profile = f"joints: [{names}]\nposes: [{{rotation: [{names}], form: {form}}}]\n"
+    io = fit_io(recording(tmp_path, rows[1:], rows[:-1], 10, profile), horizon=200, normalize=None)
+    across_the_lock = Rotation.from_euler("xyz", [[0, 1.3, 0], [0.5, 1.9, 0.01]])
+    for ends in [across_the_lock, *(Rotation.random(2, seed) for seed in range(3))]:
+        start, goal = spelled(ends)
+        view = PolicyView(robot := Robot(len(start), 200, start), io, max_move=0.03)
+        view.reset()
+        view.step(np.stack([goal] * 200))
+        sent = np.array([start, *robot.received])
+        turns = parse.get(form, Rotation.from_rotvec)(sent)
+        assert (turns[1:] * turns[:-1].inv()).magnitude().max() < 0.121
+        assert np.abs(io.coding.quantities.difference(sent[1:], sent[:-1])).max() < 0.03001
+        assert (turns[-1] * ends[1].inv()).magnitude() < 1e-5
 
 
 @pytest.mark.parametrize(
