@@ -103,8 +103,10 @@ class Worker:
         self._waiting: deque[Any] = deque()
         self._records: Iterator[Record] = iter(())
 
-    def advance(self, pieces: list[Any]) -> Record | None:
-        """Take on `pieces`, and work until one ends. With nothing to do, return None."""
+    def advance(self, pieces: list[Any]) -> bytes:
+        """Take on `pieces`, and work until one ends. Give its pickled record, or None with nothing to do."""
+        import cloudpickle
+
         self._waiting.extend(pieces)
         record = next(self._records, None)
         if record is None and self._waiting:
@@ -112,7 +114,7 @@ class Worker:
             self._job = self._job or pickle.loads(self._pickled_job)
             self._records = self._job.run(self._waiting)
             record = next(self._records)
-        return record
+        return cloudpickle.dumps(record)
 
 
 def _run_on_ray(
@@ -129,7 +131,7 @@ def _run_on_ray(
         workers = _room_for_workers(ray.cluster_resources(), options)
     count = min(whole_number("workers", workers), len(waiting))
     capacity = min(job.capacity, math.ceil(len(waiting) / count))
-    # As bytes, because Ray would hand over the policy's own arrays read-only.
+    # The job and its records travel as bytes, because Ray would hand over their arrays read-only.
     pickled_job = ray.put(cloudpickle.dumps(job))
     actor_class = ray.remote(Worker).options(**options)
     working: dict[Any, list[int]] = {}
@@ -148,7 +150,7 @@ def _run_on_ray(
             (call,), _ = ray.wait(list(calls))
             actor = calls.pop(call)
             try:
-                record = ray.get(call)
+                record = pickle.loads(ray.get(call))
             except ray.exceptions.RayActorError as error:
                 deaths += 1
                 if deaths > _MOST_DEATHS_PER_WORKER * count:

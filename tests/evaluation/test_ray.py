@@ -2,17 +2,24 @@ import os
 import signal
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import cloudpickle
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
-from gymreel import ConfigError, evaluate, evaluate_open_loop, open_dataset
+from gymreel import ConfigError, DatasetError, evaluate, evaluate_open_loop, open_dataset
+from gymreel.cli import main
 from gymreel.envs.replay.demo import write_demo
+from gymreel.episodes import export_lerobot
+from gymreel.episodes.checks import check_dataset
 from gymreel.evaluation import LazyPolicy
+from gymreel.support import executors
 from helpers import scored_envs
 from helpers.scored_envs import Countdown, balance, noop
+from helpers.written_sets import contents
 
 
 @pytest.fixture(scope="module")
@@ -43,6 +50,39 @@ def cluster(ray):
 def test_ray_is_never_started_unasked(ray):
     with pytest.raises(ConfigError, match=r"ray\.init"):
         evaluate(noop, Countdown, executor="ray")
+
+
+@pytest.mark.parametrize("address", ["", "local"])
+def test_a_command_refuses_to_run_without_a_cluster(ray, monkeypatch, address):
+    monkeypatch.setattr(ray, "init", None)
+    monkeypatch.setenv("RAY_ADDRESS", address)
+    result = CliRunner().invoke(main, ["check", ".", "--executor", "ray"])
+    assert result.exit_code == 2
+    assert "RAY_ADDRESS" in result.stderr
+
+
+def test_a_command_connects_to_the_named_cluster(ray, monkeypatch):
+    def unreachable(address, **options):
+        raise ConnectionError(f"nothing answers at {address}")
+
+    monkeypatch.setattr(ray, "init", unreachable)
+    monkeypatch.setenv("RAY_ADDRESS", "127.0.0.1:1")
+    assert "nothing answers at 127.0.0.1:1" in CliRunner().invoke(main, ["check", ".", "--executor", "ray"]).stderr
+
+
+def in_workers(monkeypatch, before):
+    """Have workers call `before` ahead of each piece of a recording."""
+    calls = executors._Calls
+    monkeypatch.setattr(executors, "_Calls", lambda function: calls(lambda item: before() or function(item)))
+
+
+def kill_one_worker(monkeypatch, mark):
+    def kill():
+        with suppress(FileExistsError):
+            mark.touch(exist_ok=False)
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    in_workers(monkeypatch, kill)
 
 
 def killed_once(policy, folder, after):
@@ -89,6 +129,39 @@ class TestOnACluster:
         report = evaluate_open_loop(policy, ds, batch_size=1, executor="ray", workers=3)
         assert "worker died" in caplog.text
         assert report.to_dict() == evaluate_open_loop(halved, ds).to_dict()
+
+    def test_a_conversion_with_a_killed_worker_has_the_local_bytes(self, tmp_path, monkeypatch, caplog):
+        source = write_demo(tmp_path / "demo", episodes=4, steps=10)
+        kill_one_worker(monkeypatch, tmp_path / "killed")
+        monkeypatch.setenv("RAY_ADDRESS", "auto")
+        with monkeypatch.context() as patch:
+            patch.setattr("gymreel.episodes.export.lerobot.encoding.FrameEncoder", None)  # only workers can encode
+            patch.setattr("gymreel.episodes.index.scanning.Packer", None)  # or scan
+            line = ["convert", str(source), "--to", "lerobot", "-o", str(tmp_path / "ray/set"), "--executor", "ray"]
+            assert (result := CliRunner().invoke(main, line)).exit_code == 0, result.output
+        assert "worker died" in caplog.text
+        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+        assert contents(tmp_path / "ray/set") == contents(export_lerobot(open_dataset(source), tmp_path / "local/set"))
+
+    def test_damage_is_found_as_it_is_locally(self, tmp_path, monkeypatch, caplog):
+        source = write_demo(tmp_path / "demo", episodes=4, steps=10)
+        files = sorted(source.rglob("*.tfrecord"))
+        for file in files[1], files[3]:
+            file.write_bytes(file.read_bytes()[:-9])
+        with pytest.raises(DatasetError, match=files[1].name):
+            open_dataset(source, executor="ray")
+        dataset = open_dataset(source, on_error="skip")
+        kill_one_worker(monkeypatch, tmp_path / "killed")
+        assert check_dataset(dataset, executor="ray").to_dict() == check_dataset(dataset).to_dict()
+        assert "worker died" in caplog.text
+
+    def test_a_node_without_the_files_is_no_damage(self, tmp_path, monkeypatch, caplog):
+        def fail():
+            raise DatasetError("no such file")
+
+        in_workers(monkeypatch, fail)
+        assert len(open_dataset(write_demo(tmp_path / "demo", episodes=2, steps=3), executor="ray")) == 2
+        assert caplog.text.count("cannot read") == 1
 
     def test_a_policys_error_reaches_the_caller(self):
         with pytest.raises(ZeroDivisionError):
