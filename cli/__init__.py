@@ -2,7 +2,21 @@
 
 import click
 
-from .commands import cache, check, clean, compare, convert, demo, evaluate, inspect, replay, show, tokenize, view
+from .commands import (
+    cache,
+    check,
+    clean,
+    compare,
+    convert,
+    demo,
+    evaluate,
+    index,
+    inspect,
+    replay,
+    show,
+    tokenize,
+    view,
+)
 from .program import Program
 
 
@@ -21,6 +35,7 @@ from .program import Program
         compare.compare,
         convert.convert,
         show.show,
+        index.index,
         cache.cache,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},

@@ -15,15 +15,17 @@ from ..episodes import Dataset, open_dataset
 from ..episodes.formats.reader import DamageError
 from ..episodes.hub import is_hub_id
 from ..episodes.opening import StoredStepsError
+from ..episodes.remote.urls import is_url
 from ..episodes.selection import positions_of
 from ..support.errors import ConfigError, DatasetError, listed
+from ..support.files import Location, local_path
 from ..support.terminal import counted
 from .program import remark
 
 
 def existing(path: str) -> str:
     """`path`, if it can name a recording. A mistyped one is wrong use, and must not pass for damage."""
-    if not path or not (Path(path).expanduser().exists() or is_hub_id(path)):
+    if not path or not (is_url(path) or Path(path).expanduser().exists() or is_hub_id(path)):
         raise ConfigError(f"{path or repr(path)}: no such file or folder")
     return path
 
@@ -99,12 +101,12 @@ def import_from_here() -> None:
         sys.path.insert(0, str(Path.cwd()))
 
 
-def output_file(name: str, suffixes: tuple[str, ...], force: bool, recording: Path | None = None) -> Path:
+def output_file(name: str, suffixes: tuple[str, ...], force: bool, recording: Location | None = None) -> Path:
     """The path of a new file. One that exists is replaced only by `force`, and never in a recording."""
-    path = Path(name).expanduser()
+    path = local_path(name)
     if path.is_dir():
-        raise ConfigError(f"{name} is a folder; name a file, such as {path / f'output{suffixes[0]}'}")
-    if path.suffix.lower() not in suffixes:
+        raise ConfigError(f"{name} is a folder; name a file, such as {path / ''.join(('output', *suffixes[:1]))}")
+    if suffixes and path.suffix.lower() not in suffixes:
         raise ConfigError(f"{name}: the name must end in {' or '.join(suffixes)}")
     check_place(path, recording)
     if os.path.lexists(path) and not force:
@@ -112,7 +114,7 @@ def output_file(name: str, suffixes: tuple[str, ...], force: bool, recording: Pa
     return path
 
 
-def check_place(path: Path, recording: Path | None) -> None:
+def check_place(path: Path, recording: Location | None) -> None:
     """Refuse a path that lies in the recording, or that cannot be written."""
     places = path.resolve(), path.absolute().parent.resolve() / path.name  # it may be a link, from or into there
     if recording and any(place.is_relative_to(recording) for place in places):

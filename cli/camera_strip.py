@@ -7,6 +7,7 @@ from contextlib import closing
 import numpy as np
 
 from ..episodes import Dataset, ObservationStream
+from ..episodes.remote.storage import StorageError
 from ..frames.montage import as_rgb
 from ..support.errors import DatasetError
 from .drawing import CARD, GAP, INK, PAGE, Colour, blank, paste, scaled, shortened, text_width, write
@@ -85,6 +86,8 @@ class CameraStrip:
     def _frame_or_mark(self, camera: str, step: int) -> np.ndarray:
         try:
             return self._episode.frames(camera)[step]
+        except StorageError:
+            raise
         except DatasetError:
             mark = blank(*self._places[camera][2:], _DAMAGE)
             write(mark, "does not decode", 12, len(mark) // 2, 0.6, CARD)

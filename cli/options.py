@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import click
 
-from ..support.errors import require
+from ..support.errors import SECRET_NAME, require
 from ..support.executors import EXECUTORS
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -52,6 +52,21 @@ def _size(_context: click.Context, _option: click.Parameter, text: str | None) -
     if not (match := re.fullmatch(r"\s*(\d{1,9})(?:\s*[xX×,]\s*(\d{1,9}))?\s*", text)):
         raise click.BadParameter(f"write a size as HEIGHTxWIDTH, such as 224x224, not {text!r}")
     return int(match[1]), int(match[2] or match[1])
+
+
+def _storage_options(
+    _context: click.Context, _option: click.Parameter, given: tuple[str, ...]
+) -> dict[str, Any] | None:
+    """Secrets are refused, since a command line shows in process lists, and in the commands that reports suggest."""
+    settings: dict[str, Any] = {}
+    for key, is_pair, text in (setting.partition("=") for setting in given):
+        if not is_pair:
+            raise click.BadParameter("write it as KEY=VALUE, such as region=eu-west-1")
+        if SECRET_NAME.search(key) or re.search("://.*[@?]", text):
+            raise click.BadParameter(f"{key} may hold a secret; set it in the environment, as AWS_SECRET_ACCESS_KEY is")
+        is_number = re.search("timeout|retries|_gb", key) and re.fullmatch(r"\d+(\.\d+)?", text)
+        settings[key] = (int(text) if text.isdecimal() else float(text)) if is_number else text
+    return settings or None
 
 
 def _connected(_context: click.Context, _option: click.Parameter, executor: str) -> str:
@@ -125,6 +140,16 @@ def recording(
             "--swap-red-blue/--no-swap-red-blue", default=None, help="Whether frames have red and blue swapped."
         ),
         click.option("--mirror/--no-mirror", default=None, help="Whether to exchange left and right in frames."),
+        click.option("--stream", is_flag=True, help="Read a set on the hub where it lies, without downloading it."),
+        click.option(
+            "--storage-option",
+            "storage_options",
+            multiple=True,
+            callback=_storage_options,
+            metavar="KEY=VALUE",
+            help="For a URL: a setting such as endpoint=URL. Credentials come from the environment.",
+        ),
+        click.option("--index", metavar="FILE", help="The scan that 'gymreel index' saved, as a file or URL."),
     )
 
 

@@ -10,8 +10,21 @@ import click
 
 from ..episodes.checks import CheckResult
 from ..episodes.checks.findings import episode_name
+from ..episodes.remote.urls import is_url
+from ..support.files import Url
 
-_READING = ("robot", "split", "episodes", "action_key", "state_key", "fps", "format", "swap_red_blue", "mirror")
+_READING = (
+    "robot",
+    "split",
+    "episodes",
+    "action_key",
+    "state_key",
+    "fps",
+    "format",
+    "swap_red_blue",
+    "mirror",
+    "index",
+)
 
 
 def clean_command(result: CheckResult, split: str | None = None) -> str | None:
@@ -45,6 +58,8 @@ def _path() -> str:
 
 def named_after_recording(ending: str) -> Path:
     """A path in the current folder, or beside the recording if the current folder is in it."""
+    if is_url(_path()):
+        return Path(Url(_path()).stem + ending)
     source = Path(_path()).expanduser().resolve()
     folder = source.parent if Path.cwd().is_relative_to(source) else Path()
     return folder / f"{source.stem if source.is_file() else source.name}{ending}"
@@ -69,6 +84,15 @@ def _flags(**changes: str | None) -> Iterator[str]:
             yield from (f"--{flag}", f"{value:.10g}")
         elif value:
             yield from (f"--{flag}", value if isinstance(value, str) else _joined(value))
+    yield from storage_flags()
+
+
+def storage_flags() -> Iterator[str]:
+    """Those that say how to reach the recording."""
+    given = click.get_current_context().params
+    yield from ["--stream"] if given.get("stream") else []
+    for key, value in (given.get("storage_options") or {}).items():
+        yield from ("--storage-option", f"{key}={value}")
 
 
 def _joined(names: Sequence[str]) -> str:

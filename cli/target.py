@@ -5,11 +5,14 @@ from pathlib import Path
 from ..configs import list_presets
 from ..envs.config import read_config
 from ..episodes.hub import is_hub_id
+from ..episodes.remote.urls import is_url
 from ..support.errors import ConfigError, unknown
 
 
 def is_config(target: str) -> bool:
     """Whether `target` names an env. What is on disk comes before a preset of the same name."""
+    if is_url(target):
+        return False
     path = Path(target).expanduser()
     if path.suffix.lower() in (".yaml", ".yml"):
         return True

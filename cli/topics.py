@@ -10,6 +10,7 @@ import yaml
 from ..episodes.containers.ros_messages import CAMERA_TYPES
 from ..episodes.formats.rosbag import Rosbag, TopicSummary
 from ..support.terminal import printable, table
+from .suggestions import storage_flags
 
 _ACTION_WORDS = re.compile(r"leader|master|cmd|command|action|target|desired|traj|teleop|gello", re.IGNORECASE)
 _STATE_WORDS = re.compile(r"follower|puppet|joint|state|odom|pose", re.IGNORECASE)
@@ -42,7 +43,7 @@ def starting_points(path: str, found: dict[str, Any]) -> dict[str, str]:
     words = ["gymreel", "inspect", f"./{path}" if path.startswith("-") else path, "--action-key", ",".join(action)]
     roles = {role: names for role, names in (("action", action), ("state", state), ("cameras", cameras)) if names}
     return {
-        "command": shlex.join(words + ["--state-key", ",".join(state)] * bool(state)),
+        "command": shlex.join(words + ["--state-key", ",".join(state)] * bool(state) + list(storage_flags())),
         "profile": yaml.safe_dump({"topics": roles}, sort_keys=False),
     }
 

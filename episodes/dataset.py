@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, fields, replace
 from itertools import chain, compress
-from pathlib import Path
 from typing import Any, TypeVar, overload
 
 import numpy as np
@@ -18,7 +17,7 @@ from ..configs.robot import load_robot
 from ..frames.resize import Size, Sizing, as_size, framed_shape, framing_of
 from ..support.arguments import flag, name_list, one_of, positive_number, real_number, whole_number
 from ..support.errors import ConfigError, DatasetError, listed, option, unknown
-from ..support.files import PathLike
+from ..support.files import Location, PathLike
 from ..support.lazy import lazy_property
 from .episode import Episode
 from .formats.reader import Damage, Reader
@@ -42,12 +41,12 @@ class Dataset(Sequence[Episode]):
 
     _spans: Spans
     ids: list[str]
-    path: Path
+    path: Location
     is_whole: bool  # whether no episode or step was left out by choice
     skipped: list[Damage]
     splits: list[str]  # of the whole recording
     split_name: str | None  # the one that is open, or "all"; None where there are none
-    _joined_paths: tuple[Path, ...] = ()
+    _joined_paths: tuple[Location, ...] = ()
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -80,7 +79,7 @@ class Dataset(Sequence[Episode]):
         return self._description.format
 
     @property
-    def paths(self) -> list[Path]:
+    def paths(self) -> list[Location]:
         """`path`, and after `concat` that of each further recording."""
         return list(dict.fromkeys([self.path, *self._joined_paths]))
 
@@ -507,7 +506,7 @@ def concat(datasets: Iterable[Dataset], *, only_shared: bool = False) -> Dataset
     return joined
 
 
-def join(parts: Sequence[Dataset], names: Sequence[str], only_shared: bool, folder: Path | None = None) -> Dataset:
+def join(parts: Sequence[Dataset], names: Sequence[str], only_shared: bool, folder: Location | None = None) -> Dataset:
     """`concat` of datasets with these names. Those of one `folder` always have them in their ids."""
     store = Joined([part._spans for part in parts], names, only_shared, has_long_ids=folder is not None)
     ids, skipped = [], []
@@ -521,7 +520,7 @@ def join(parts: Sequence[Dataset], names: Sequence[str], only_shared: bool, fold
     return Dataset(Spans.entire(store), ids, folder or parts[0].path, is_whole, skipped, splits, split, paths)
 
 
-def _short_names(paths: Sequence[Path]) -> list[str]:
+def _short_names(paths: Sequence[Location]) -> list[str]:
     """The last part of each path, or as many as keep them apart. The same path twice gets numbers."""
     for count in range(1, max(len(path.parts) for path in paths)):
         names = ["/".join(path.parts[1:][-count:]) for path in paths]

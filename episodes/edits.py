@@ -2,12 +2,11 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from ..support.arguments import as_path, flag, whole_number
 from ..support.errors import ConfigError, DatasetError, listed, unknown
-from ..support.files import PathLike, write_text
+from ..support.files import Location, PathLike, write_text
 from ..support.json_files import FileFormat, loading, read_json
 from .dataset import Dataset
 from .formats.reader import Reader
@@ -85,7 +84,7 @@ class Edits:
             self.check_ids(dataset.readers, dataset.path, dataset.split_name)
         self._check_steps(dataset)
 
-    def check_ids(self, readers: Sequence[Reader], path: Path, split: str | None) -> None:
+    def check_ids(self, readers: Sequence[Reader], path: Location, split: str | None) -> None:
         """The part of `check` that needs no episode to be scanned."""
         if not self.episodes:
             return
@@ -124,11 +123,11 @@ class Edits:
                 except ConfigError as error:
                     raise self._misfit(dataset.path, str(error)) from None
 
-    def _misfit(self, path: Path, reason: str) -> DatasetError:
+    def _misfit(self, path: Location, reason: str) -> DatasetError:
         return DatasetError(f"{self._source} cannot be for {path}: {reason}")
 
 
-def set_prefix(reader: Reader, folder: Path) -> str:
+def set_prefix(reader: Reader, folder: Location) -> str:
     """What the ids of a set start with, in a folder of several."""
     return f"{reader.tree.root.removeprefix(folder.as_posix()).strip('/')}/"
 

@@ -13,7 +13,7 @@ import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, cast
 
@@ -71,6 +71,10 @@ class File(NamedTuple):
         """A file in this folder."""
         return self.storage.file(f"{self.path}/{name}")
 
+    def expect(self) -> object:
+        """Where requests are slow, start to fetch all of the file. It stays in memory while the result is held."""
+        return self.storage.expect(self, [(0, self.size)], is_urgent=True)
+
     def read(self) -> bytes:
         """All of the file."""
         return self.storage.fetch(self, [(0, self.size)])[0]
@@ -110,9 +114,11 @@ class File(NamedTuple):
         """This file, unless it is missing, empty, unreadable, or a stand-in for the real one."""
         if not self.size:
             raise DatasetError(f"{self.path}: the file is {'empty' if self.exists else 'missing'}")
-        if self.storage.is_local or self.size <= _MAX_LFS_POINTER_BYTES:
+        if (is_small := self.size <= _MAX_LFS_POINTER_BYTES) or self.storage.is_local:
             with reading(self.path):
-                if self.storage.fetch(self, [(0, len(LFS_POINTER))])[0] == LFS_POINTER:
+                if self.storage.fetch(self, [(0, self.size if is_small else len(LFS_POINTER))])[0].startswith(
+                    LFS_POINTER
+                ):
                     raise ValueError(f"this is {LFS_ADVICE}")
         return self
 
@@ -147,6 +153,17 @@ class Storage(ABC):
 
     def open(self, file: File, expected: Ranges) -> BinaryIO:
         return cast(BinaryIO, RangeReader(file, expected))
+
+    def expect(self, file: File, ranges: Ranges, is_urgent: bool = False) -> object:
+        """Where requests are slow, start to fetch these ranges. They stay in memory while the result is held."""
+        return None
+
+    def unfailing(self) -> AbstractContextManager[None]:
+        """A block that ends in the error of any request that fails meanwhile, even one that is caught inside it.
+
+        It keeps trouble with the network from passing for damage, or for a file of another format.
+        """
+        return nullcontext()
 
     def was_written_since(self, file: File, time_ns: int) -> bool:
         """For a file whose earlier fingerprint nobody kept."""
@@ -299,6 +316,8 @@ class RangeReader(io.RawIOBase):
 
 class FileTree:
     """The files at or below a path, named relative to `root` with forward slashes. Hidden ones are left out."""
+
+    saved_index: File | None = None  # scans of these files that were made elsewhere
 
     def __init__(self, storage: Storage, root: str, names: list[str]) -> None:
         self.storage, self.root = storage, root

@@ -1,21 +1,28 @@
-"""Fetching a LeRobot set from the Hugging Face hub: its metadata, then only the episodes asked for."""
+"""Recordings on the Hugging Face hub: downloading a LeRobot set's chosen episodes, or reading any set where it lies."""
 
 import os
 import re
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
+from urllib.parse import urljoin
 
-from ..support.errors import DatasetError, require
+from ..support.errors import ConfigError, DatasetError, require, unknown
+from ..support.files import Url
 from ..support.terminal import progress
 from .files import FileTree, reading
 from .formats.lerobot import HubLeRobot
 from .formats.reader import Reader
+from .remote.client import DENIED, FAILED, MISSING, Answer
+from .remote.storage import RemoteStorage
 
 _SCHEME = "hf://"
 _HUB_ID = re.compile(r"(?:hf://(?:datasets/)?)?(\w[\w.-]*/\w[\w.-]*)(?:@([\w./-]+))?/?")
 _VERSION_TAGS = ("v3.0", "v2.1", "v2.0")  # lerobot reads a set at its tag, which `main` may be ahead of
 _DOWNLOADS_AT_ONCE = 8
+_TIMEOUT_SECONDS = 60
+_FAILURES = {401: DENIED, 403: DENIED, 404: MISSING}
 
 
 def is_hub_id(path: object) -> bool:
@@ -67,6 +74,77 @@ def fetch_episodes(hub_id: str, reader: Reader, ids: list[str]) -> Reader:
     finally:
         pool.shutdown(cancel_futures=True)
     return HubLeRobot(FileTree.walk(root), reader.keys)
+
+
+def streamed_tree(hub_id: str, options: Mapping[str, Any]) -> tuple[Url, FileTree]:
+    """A set's id with the commit that is read, and its files. Nothing is downloaded."""
+    repository, revision = _parsed(hub_id)
+    storage = HubStorage(hub_id, repository, options)
+    storage.pin([revision] if revision else [*_VERSION_TAGS, "main"])
+    return Url(storage.base), FileTree.walk(storage.base, storage)
+
+
+class HubStorage(RemoteStorage):
+    """One commit of a set on the hub, whose files cannot change. Requests go through the hub's own client."""
+
+    def __init__(self, hub_id: str, repository: str, options: Mapping[str, Any]) -> None:
+        super().__init__(hub_id, options)
+        if others := sorted(self._options.keys() - {"token"}):
+            known = ["token", "cache_gb", "cache_folder", "max_retries"]
+            raise ConfigError(f"storage_options for the hub: {unknown('key', others[0], known)}")
+        require("huggingface_hub", "remote")
+        self._repository, self._commit = repository, ""
+        # The hub counts its requests, so each file's signed address in the hub's own storage is used until it expires.
+        self._addresses: dict[str, str] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_addresses": {}}
+
+    def pin(self, revisions: list[str]) -> None:
+        """Read the commit that the first of these revisions is at now."""
+        for revision in revisions:
+            self._commit = revision
+            if commit := self.request("commit", self.base):
+                self._commit, self.base = commit, f"{_SCHEME}{self._repository}@{commit}"
+                return
+        raise DatasetError(f"{self.base}: the hub has no such dataset or revision")
+
+    def ask(self, action: str, key: str, *span: int) -> Answer:
+        actions: dict[str, Callable[[], Any]] = {
+            "commit": lambda: self._api().dataset_info(self._repository, revision=self._commit).sha,
+            "list": self._listing,
+            "get": lambda: self._get_range(key, *span),
+        }
+        try:
+            return None, actions[action]() if action in actions else None  # the listing is whole, so no more exists
+        except Exception as error:
+            self._addresses.pop(key, None)
+            status = getattr(getattr(error, "response", None), "status_code", None)
+            return _FAILURES.get(status or 0, FAILED), f"status code: {status}" if status else str(error) or repr(error)
+
+    def _api(self) -> Any:
+        return require("huggingface_hub", "remote").HfApi(token=self._options.get("token"))
+
+    def _listing(self) -> list[tuple[str, int, str]]:
+        entries = self._api().list_repo_tree(
+            self._repository, recursive=True, revision=self._commit, repo_type="dataset"
+        )
+        return [(entry.path, entry.size, entry.blob_id) for entry in entries if hasattr(entry, "blob_id")]
+
+    def _get_range(self, key: str, start: int, stop: int) -> tuple[int, None, bytes]:
+        hub, tools = require("huggingface_hub", "remote"), require("huggingface_hub.utils", "remote")
+        usual = hub.hf_hub_url(self._repository, key, repo_type="dataset", revision=self._commit)
+        address, headers = self._addresses.get(key, usual), {"Range": f"bytes={start}-{stop - 1}"}
+        if urljoin(address, "/") == urljoin(usual, "/"):  # the token is for the hub alone
+            headers |= tools.build_hf_headers(token=self._options.get("token"))
+        answer = tools.get_session().get(
+            address, headers=headers | {"Accept-Encoding": "identity"}, timeout=_TIMEOUT_SECONDS
+        )
+        answer.raise_for_status()
+        self._addresses[key] = str(answer.url)
+        if answer.status_code == 200:  # all of the file
+            return len(answer.content), None, answer.content[start:stop]
+        return int(answer.headers["Content-Range"].rpartition("/")[2]), None, answer.content
 
 
 def _parsed(hub_id: str) -> tuple[str, str | None]:

@@ -1,27 +1,29 @@
 """`open_dataset`: from a path to the episodes that were asked for."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import accumulate, compress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from ..configs.robot import RobotProfile, load_robot
-from ..support.arguments import flag, name_list, one_of, positive_number
+from ..support.arguments import as_path, flag, name_list, one_of, positive_number
 from ..support.errors import ConfigError, DatasetError, option
 from ..support.executors import Executor
-from ..support.files import PathLike
+from ..support.files import Location, PathLike, local_path
 from .dataset import Dataset, join
 from .edits import Edits, set_prefix
-from .files import FileTree
+from .files import File, FileTree, local_file
 from .formats import find_readers
 from .formats.reader import Damage, DamageError, Part, Reader, StreamOptions
-from .hub import fetch_episodes, fetch_metadata, is_hub_id
-from .index.index import Index
+from .hub import fetch_episodes, fetch_metadata, is_hub_id, streamed_tree
+from .index.index import Index, use_saved_index
 from .index.shapes import CommonShapes
 from .recording import Recording
+from .remote.urls import is_url, remote_file, remote_tree
 from .schema.roles import ColumnKeys
 from .selection import ChosenEpisodes, positions_of
 from .store import Spans
@@ -46,12 +48,15 @@ def open_dataset(
     mirror: bool | Sequence[str] | None = None,
     edits: PathLike | Edits | None = None,
     executor: str = "local",
+    stream: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
+    index: PathLike | None = None,
 ) -> Dataset:
     """Open a recording in any known format. It is never written to.
 
     Args:
-        path: A folder, one episode's file, or the hub id of a LeRobot set. A folder of several LeRobot sets
-            opens as their union.
+        path: A folder or one episode's file, on disk or at an s3://, gs://, az:// or https:// URL, or a hub id.
+            A folder of several LeRobot sets opens as their union.
         robot: A profile's name or YAML file, or "raw" for the numbers as stored.
         split: A split's name, or "all". By default the training split, where files are stored by split.
         episodes: Ids to keep, in this order. Where ids are file names, whole numbers are positions.
@@ -66,16 +71,21 @@ def open_dataset(
         mirror: Whether to exchange left and right in frames, or the names of the cameras in whose.
         edits: An edits file, whose decisions to drop, trim and relabel episodes are applied.
         executor: "local", or "ray" to scan new files on the cluster that `ray.init` connected to.
+        stream: Read a set on the hub where it lies. Otherwise it must be a LeRobot set, and is downloaded.
+        storage_options: For a URL, the endpoint, credentials and other settings that the environment does not give.
+        index: A file or URL from `gymreel index`, which spares this machine the scan.
     """
     executor = Executor(executor).name
     skip = one_of("on_error", on_error, ("raise", "skip")) == "skip"
     profile = None if robot is None else load_robot(robot)
     keys = ColumnKeys(_column_names("action_key", action_key), _column_names("state_key", state_key))
     changes = edits if isinstance(edits, Edits) else Edits() if edits is None else Edits.load(edits)
-    location = fetch_metadata(str(path)) if is_hub_id(path) else _existing(path)
-    readers = find_readers(FileTree.walk(location), keys, format)
-    _set_stream_options(readers, fps, profile)
-    changes.check_ids(readers, location, split)
+    if not isinstance(storage_options := storage_options or {}, Mapping):
+        raise ConfigError(f"storage_options must be a dict, not a {type(storage_options).__name__}")
+    is_downloaded = not flag("stream", stream) and is_hub_id(path)
+    if is_downloaded and (storage_options or index is not None):
+        raise ConfigError(f"{path}: a hub set takes storage options and an index only with stream=True, or --stream")
+    location, tree = _listed(path, is_downloaded, storage_options, keys)
 
     def as_recording(index: Index, shapes: CommonShapes) -> Recording:
         frame_options = {}
@@ -90,14 +100,39 @@ def open_dataset(
         chosen = ChosenEpisodes(reader, split, ids)
         if dropped:  # they are not even scanned, so their damage does no harm
             chosen = ChosenEpisodes(reader, split, ids := _kept(chosen.ids, dropped, location))
-        if is_hub_id(path):
+        if is_downloaded:
             reader = fetch_episodes(str(path), reader, chosen.stored_ids())
             chosen = ChosenEpisodes(reader, split, None if ids is None else chosen.ids)
         return _open(reader, chosen, location, skip, as_recording, executor)
 
-    if len(readers) == 1:
-        return changes.apply(open_one(readers[0], episodes, changes.dropped))
-    return changes.apply(_union(readers, location, split, episodes, changes.dropped, open_one))
+    with tree.storage.unfailing():
+        readers = find_readers(tree, keys, format)
+        _set_stream_options(readers, fps, profile)
+        changes.check_ids(readers, location, split)
+        if index is not None:
+            use_saved_index(_index_file(index, storage_options), readers)
+        if len(readers) == 1:
+            return changes.apply(open_one(readers[0], episodes, changes.dropped))
+        return changes.apply(_union(readers, location, split, episodes, changes.dropped, open_one))
+
+
+def _listed(
+    path: PathLike, is_downloaded: bool, options: Mapping[str, Any], keys: ColumnKeys
+) -> tuple[Location, FileTree]:
+    """Where a recording lies, and its files."""
+    if is_url(path):
+        return remote_tree(str(path), options, keys)
+    if is_hub_id(path) and not is_downloaded:
+        return streamed_tree(str(path), options)
+    location = fetch_metadata(str(path)) if is_downloaded else _existing(path)
+    return location, FileTree.walk(location)
+
+
+def _index_file(index: PathLike, options: Mapping[str, Any]) -> File:
+    file = remote_file(str(index), options) if is_url(index) else local_file(as_path("index", index).absolute())
+    if not file.exists:
+        raise ConfigError(f"{file}: no such index file; 'gymreel index' writes one")
+    return file
 
 
 def _set_stream_options(readers: list[Reader], fps: float | None, profile: RobotProfile | None) -> None:
@@ -114,7 +149,7 @@ def _set_stream_options(readers: list[Reader], fps: float | None, profile: Robot
 
 def _union(
     readers: list[Reader],
-    folder: Path,
+    folder: Location,
     split: str | None,
     episodes: Iterable[int | str] | None,
     dropped: Collection[str],
@@ -141,7 +176,7 @@ def _union(
     return union.select([positions[name] for name in wanted if name in positions])
 
 
-def _kept(ids: list[str], dropped: Collection[str], location: Path) -> list[str]:
+def _kept(ids: list[str], dropped: Collection[str], location: Location) -> list[str]:
     gone = set(dropped)
     if kept := [name for name in ids if name not in gone]:
         return kept
@@ -151,7 +186,7 @@ def _kept(ids: list[str], dropped: Collection[str], location: Path) -> list[str]
 def _open(
     reader: Reader,
     chosen: ChosenEpisodes,
-    location: Path,
+    location: Location,
     skip: bool,
     as_recording: Callable[[Index, CommonShapes], Recording],
     executor: str,
@@ -180,7 +215,7 @@ def _open(
 
 def _existing(path: PathLike) -> Path:
     try:
-        location = Path(path).expanduser().absolute()
+        location = local_path(path, "a recording that is not named by text").absolute()
     except TypeError:
         raise ConfigError(f"the path of a recording must be text or a Path, not {path!r}") from None
     if not location.exists():
@@ -228,6 +263,6 @@ def _unfit(recording: Recording, rows: np.ndarray, is_readable: np.ndarray, skip
     return reasons | {int(positions[n]): reason for n, reason in recording.misfits(rows[positions]).items()}
 
 
-def _nothing_readable(location: Path, damage: list[Damage]) -> DatasetError:
+def _nothing_readable(location: Location, damage: list[Damage]) -> DatasetError:
     message = f"{location}: none of the {len(damage)} episodes can be read. The first: {damage[0].reason}"
     return DamageError(message, damage)

@@ -23,6 +23,7 @@ from ..actions import Tokenizer
 from ..episodes import Dataset
 from ..episodes.containers.tracks import ImageFiles, Track
 from ..episodes.files import content_version
+from ..episodes.formats.reader import unfailing
 from ..samples import PolicyIO
 from ..support.arguments import as_path
 from ..support.errors import ConfigError, DatasetError, listed, option
@@ -183,7 +184,7 @@ def describe(value: Any) -> Any:
     if isinstance(value, gymnasium.Env):
         return _describe_env(value)
     if isinstance(value, Mapping):
-        return {str(key): describe(item) for key, item in value.items()}
+        return {str(key): describe(item) for key, item in value.items() if key != "storage_options"}  # secret
     if isinstance(value, list | tuple | range):
         return [describe(item) for item in value]
     if isinstance(value, partial):
@@ -215,7 +216,8 @@ def _digest_content(dataset: Dataset) -> dict[str, str]:
         digests.append(digest(episode.instruction, episode.actions, episode.rewards, *episode.observations.values()))
         files.update({track.path: track for track in map(episode.track, cameras)})
     for camera in cameras:
-        with suppress(DatasetError):  # a camera that the policy does not use may be damaged
+        # A camera that the policy does not use may be damaged.
+        with unfailing(dataset.readers), suppress(DatasetError):
             digests.append(digest(dataset[0].frames(camera)[0]))
     images = (track for episode in dataset for track in map(episode.track, cameras) if isinstance(track, ImageFiles))
     return {

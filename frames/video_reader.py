@@ -30,17 +30,22 @@ class VideoIndex(NamedTuple):
     is_gray: bool
 
 
-def open_video(source: VideoSource) -> Any:
+def open_video(source: VideoSource, **options: str) -> Any:
     """A container whose first video stream decodes on the calling thread, and fails on damage."""
     if not isinstance(source, str):
         source.seek(0)
-    container = av.open(f"file:{source}" if isinstance(source, str) else source, "r", container_options=_CONTAINERS)
+    name = f"file:{source}" if isinstance(source, str) else source
+    container = av.open(name, "r", container_options=_CONTAINERS | options)
     if not container.streams.video or (codec := container.streams.video[0].codec_context) is None:
         container.close()
         raise ValueError("the file holds no video that can be decoded")
+    set_up_decoder(codec)
+    return container
+
+
+def set_up_decoder(codec: Any) -> None:
     codec.thread_count = 1
     codec.options = {"max_pixels": str(MAX_SIDE**2), "err_detect": "explode"}
-    return container
 
 
 def quarter_turns(frame: av.VideoFrame) -> int:
@@ -65,19 +70,26 @@ def index_video(source: VideoSource) -> VideoIndex:
         # B-frames are stored out of order. Time stamps that rise all the same may be made up, as they are in AVI.
         is_doubtful = codec.has_b_frames and packets == sorted(packets)
         bits = parts[0].bits if parts else 8
-    stamps = np.sort([pts for pts, _, hidden in packets if not hidden])
-    keyframes = np.sort([pts for pts, is_keyframe, _ in packets if is_keyframe])
-    if not len(keyframes) or keyframes[0] > stamps[0] or not np.diff(stamps).all():
-        raise ValueError("the video's table of frames is damaged")
+    video = index_packets(packets, tick, size, bits, len(parts) == 1)
     first: list[tuple[int, int]] = []  # time stamps and turns, up to any damage, which is reported when it is read
     with open_video(source) as container, suppress(av.error.InvalidDataError):
         frames = islice(container.decode(video=0), _FRAMES_TO_CHECK_ORDER if is_doubtful else 1)
         first.extend((frame.pts or 0, quarter_turns(frame)) for frame in frames)
     if first != sorted(first):
         raise ValueError("the video has B-frames but no time stamps that tell their order; encode it again as MP4")
+    return video._replace(size=size[::-1]) if first and first[0][1] % 2 else video
+
+
+def index_packets(
+    packets: list[tuple[int, bool, bool]], tick: float, size: Size, bits: int, is_gray: bool
+) -> VideoIndex:
+    """From each packet's time stamp, and whether it is a keyframe, and whether it is hidden."""
+    stamps = np.sort([pts for pts, _, hidden in packets if not hidden])
+    keyframes = np.sort([pts for pts, is_keyframe, _ in packets if is_keyframe])
+    if not len(keyframes) or keyframes[0] > stamps[0] or not np.diff(stamps).all():
+        raise ValueError("the video's table of frames is damaged")
     starts = keyframes[np.searchsorted(keyframes, stamps, side="right") - 1]
-    shown = size[::-1] if first and first[0][1] % 2 else size
-    return VideoIndex(shown, (stamps - stamps[0]) * tick, np.stack([stamps, starts], axis=1), bits, len(parts) == 1)
+    return VideoIndex(size, (stamps - stamps[0]) * tick, np.stack([stamps, starts], axis=1), bits, is_gray)
 
 
 # Callers decode many videos at once, so a converter needs none of the threads that PyAV 17 gives it.
@@ -90,6 +102,11 @@ class VideoReader:
     def __init__(self, source: VideoSource) -> None:
         self._source = source
         self._container = open_video(source)
+        self.stream = self._container.streams.video[0]
+        self._begin(self.stream.codec_context)
+
+    def _begin(self, codec: Any) -> None:
+        self._codec = codec
         self._converter = VideoReformatter()
         self._packets: Iterator[av.Packet] = iter(())
         self._decoded: list[av.VideoFrame] = []  # not looked at yet
@@ -136,26 +153,30 @@ class VideoReader:
         rows = np.frombuffer(plane, dtype).reshape(plane.height, -1, 1)
         return self._upright(rows[:, : plane.width]).astype(np.uint16, order="C")
 
+    def turns(self) -> int:
+        """The `quarter_turns` of the current frame."""
+        return quarter_turns(self._frame)
+
     def close(self) -> None:
         self._container.close()
 
     def _decode(self, packet: Any, goal: int) -> list[av.VideoFrame]:
-        shown, codec = goal if packet.pts is None else packet.pts, packet.stream.codec_context
+        shown, codec = goal if packet.pts is None else packet.pts, self._codec
         if codec.name == "h264":  # only there is a frame that is marked so sure to be needed by no other
             codec.skip_frame = "NONREF" if shown < goal else "DEFAULT"
         try:
-            return packet.decode()
+            return codec.decode(packet)
         except av.error.InvalidDataError:
             if shown >= self._sought:
                 raise
             return []  # in an open group of pictures, it refers to frames before the keyframe
 
     def _upright(self, image: np.ndarray) -> np.ndarray:
-        turns = quarter_turns(self._frame)
+        turns = self.turns()
         return np.rot90(image, turns) if turns else image
 
     def _packets_from(self, keyframe: int) -> Iterator[av.Packet]:
-        stream = self._container.streams.video[0]
+        stream = self.stream
         for seconds_early in (0, 1):  # in a fragmented MP4, a seek may land after its goal
             self._container.seek(keyframe - int(seconds_early / stream.time_base), stream=stream)
             packets = self._container.demux(stream)
@@ -165,5 +186,7 @@ class VideoReader:
         else:
             self._container.close()
             self._container = open_video(self._source)
+            self.stream = self._container.streams.video[0]
+            self._codec = self.stream.codec_context
             packets = self._container.demux(video=0)
         return dropwhile(lambda packet: packet.pts != keyframe, packets)

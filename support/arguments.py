@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from .errors import ConfigError, unknown
+from .files import local_path
 
 
 def whole_number(name: str, value: Any, least: int = 1, most: int | None = None) -> int:
@@ -75,7 +76,7 @@ def as_path(name: str, value: Any) -> Path:
     """Text or a path object as a Path, with `~` expanded. Empty text is refused, as it would mean this folder."""
     if not isinstance(value, str | os.PathLike) or value == "":
         raise ConfigError(f"{name} must be a path, as text or a Path, not {value!r}")
-    return Path(value).expanduser()
+    return local_path(value, name)
 
 
 def _scalar(value: Any) -> Any:

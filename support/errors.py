@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+import re
 from collections.abc import Iterable, Mapping
 from contextvars import ContextVar
 from typing import Any
@@ -10,6 +11,8 @@ _MOST_LISTED = 20
 
 # While a command runs: its flag for each of the library's keywords.
 command_flags: ContextVar[Mapping[str, str] | None] = ContextVar("command_flags", default=None)
+
+SECRET_NAME = re.compile("key|secret|token|password|credential|sas|service_account|headers|proxy_url", re.IGNORECASE)
 
 
 class DatasetError(ValueError):

@@ -21,16 +21,19 @@ def cache(clear: bool, as_json: bool) -> None:
       gymreel cache --clear
     """
     from ...episodes.index import stores
+    from ...episodes.remote.byte_cache import byte_cache_file
     from ...support.files import cache_folder
 
     indexes, limit = stores.cached_indexes(), stores.cache_limit()
     seek_points = sum(stores.cached_seek_points().values())
+    fetched = byte_cache_file().stat().st_size if byte_cache_file().exists() else 0
     if clear:
         stores.remove_seek_points()
+        byte_cache_file().unlink(missing_ok=True)
         found, indexes = indexes, list(filter(stores.remove_index, indexes))
         if len(indexes) < len(found):
             remark(f"{len(found) - len(indexes)} could not be removed: being written, or read-only.")
-    size, folder = sum(index.size for index in indexes) + seek_points, str(cache_folder())
+    size, folder = sum(index.size for index in indexes) + seek_points + fetched, str(cache_folder())
     if as_json:
         listed = [
             {"recording": index.recording and str(index.recording), "bytes": index.size, "last_used": index.last_used}
@@ -42,7 +45,8 @@ def cache(clear: bool, as_json: bool) -> None:
     else:
         rows = [(_size(index.size), _day(index.last_used), index.recording or "(outdated)") for index in indexes]
         total = f"{counted(len(indexes), 'recording')}, {_size(size)} of at most {_size(limit)}, in {folder}"
-        rows += [(_size(seek_points), "", "(seek points of gzip files)")] if seek_points else []
+        rows += [(_size(seek_points), "", "(seek points of gzip files and remote videos)")] if seek_points else []
+        rows += [(_size(fetched), "", "(bytes of remote recordings)")] if fetched else []
         say(table([("size", "last used", "recording"), *rows], numbers=[0]) if rows else "", printable(total))
 
 

@@ -61,7 +61,7 @@ def _pairs(_context: click.Context, option: click.Parameter, given: tuple[str, .
 @options.image_size
 @options.as_json
 @options.executor
-@options.recording()
+@options.recording(has_own_fps=True)
 @options.on_error
 def convert(
     paths: tuple[str, ...],
@@ -114,7 +114,7 @@ def convert(
         folder = write_lerobot(dataset, str(output), cameras=cameras, image_size=image_size, **settings)
         facts, advice = {}, f'Open it with LeRobotDataset("local/{folder.name}", root="{folder}").'
     else:
-        dataset_id = dataset_id or _default_id(dataset.path if Path(path).expanduser().exists() else Path(path))
+        dataset_id = dataset_id or _default_id(Path(dataset.path if Path(path).expanduser().exists() else path))
         folder = export_minari(dataset, dataset_id, output, cameras, image_size, jpeg)
         root = f", with MINARI_DATASETS_PATH set to {Path(output).expanduser().resolve()}" if output else ""
         facts, advice = {"id": dataset_id}, f'Open it with minari.load_dataset("{dataset_id}"){root}.'

@@ -9,7 +9,7 @@ from ...support.executors import Executor
 from ...support.files import PathLike
 from ...support.terminal import counted, progress
 from ..dataset import Dataset
-from ..formats.reader import Damage, DamageError
+from ..formats.reader import Damage, DamageError, unfailing
 from ..opening import open_dataset
 from .cameras import CameraChecks
 from .columns import clock_names, clocks, duplicates, failure, leaks, not_finite
@@ -40,6 +40,11 @@ def check_dataset(dataset: Dataset, cameras: Sequence[str] | None = None, *, exe
     executor = Executor(executor).name
     if not isinstance(dataset, Dataset):
         raise ConfigError(f"dataset must come from open_dataset, not be {dataset!r:.80}; check_recording takes a path")
+    with unfailing(dataset.readers):
+        return _checked(dataset, cameras, executor)
+
+
+def _checked(dataset: Dataset, cameras: Sequence[str] | None, executor: str) -> CheckResult:
     reference = Reference(dataset)
     images, numbers = CameraChecks(dataset, cameras, reference), _NumberChecks(reference)
     of_numbers, of_images = [], list(images.absent())

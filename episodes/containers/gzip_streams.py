@@ -64,6 +64,18 @@ def seek_points_folder() -> Path:
     return cache_folder() / "gzip"
 
 
+def seek_points_file(file: File) -> Path:
+    """Where the cache keeps the places from which a compressed file, a gzip stream or a video, can be read."""
+    return seek_points_folder() / hashlib.sha256(os.fsencode(f"{file.path} {file.fingerprint}")).hexdigest()[:32]
+
+
+def stored_ranges(file: File, ranges: Ranges, compressed: bool) -> Ranges:
+    """The bytes of the file that `read_ranges` will read."""
+    if not compressed:
+        return ranges
+    return _Inflated(file, lambda offset, size: file.read_ranges([(offset, size)])[0]).stored_ranges(ranges)
+
+
 class _Inflated:
     """A gzip or zlib stream, in blocks from one seek point to the next.
 
@@ -72,8 +84,7 @@ class _Inflated:
 
     def __init__(self, file: File, read: ReadAt) -> None:
         self._file, self._read = file, read
-        name = hashlib.sha256(os.fsencode(f"{file.path} {file.fingerprint}")).hexdigest()[:32]
-        self._cached = seek_points_folder() / name
+        self._cached = seek_points_file(file)
         self._points = np.zeros(1, _POINT)
         if file.size >= _LEAST_FILE_BYTES:
             [header] = np.frombuffer(self._stored(0, _HEADER.itemsize), _HEADER)
@@ -98,6 +109,15 @@ class _Inflated:
             offset, size = offset + len(piece), size - len(piece)
         return b"".join(pieces)
 
+    def stored_ranges(self, ranges: Ranges) -> Ranges:
+        """Of the blocks that hold these ranges and are not inflated yet."""
+        spans = (
+            (bisect_right(self._offsets, at) - 1, bisect_right(self._offsets, at + size - 1)) for at, size in ranges
+        )
+        numbers = {number for span in spans for number in range(*span) if (self._file, number) not in memory.chunks}
+        ends = [*(start + 1 for start in self._packed[1:]), self._file.size]
+        return [(self._packed[number], ends[number] - self._packed[number]) for number in sorted(numbers)]
+
     def _start_at(self, number: int, packed: bytes) -> tuple[Any, bytes]:
         """An inflater for a point after the first, and what to feed it in place of the file's bytes from there."""
         window, bits = b"", int(self._points["bits"][number])
@@ -121,7 +141,10 @@ class _Inflated:
     def _find(self) -> bytes:
         import indexed_gzip
 
-        with indexed_gzip.IndexedGzipFile(self._file.source(), spacing=_SPACING) as stream:
+        with (
+            self._file.storage.unfailing(),
+            indexed_gzip.IndexedGzipFile(self._file.source(), spacing=_SPACING) as stream,
+        ):
             # The points before any damage are sound, and the damage is named when it is read.
             with suppress(indexed_gzip.ZranError):
                 stream.build_full_index()

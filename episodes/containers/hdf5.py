@@ -6,7 +6,7 @@ those together under a lock, and takes 2 to 10 times as long as NumPy (h5py 3.16
 
 import math
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,7 +17,7 @@ import numpy as np
 from ...frames.images import is_image
 from ...support.errors import require
 from ...support.lazy import lazy_property
-from ..files import File, reading
+from ..files import File, Ranges, reading
 from . import memory
 from .arrays import MAX_ARRAY_BYTES, ArrayColumn
 from .gzip_streams import inflate
@@ -285,6 +285,11 @@ class Hdf5Track(ChunkedTrack):
             stored = Hdf5Column(self.file, root[name])
             rows = stored.load(range(len(stored))[number * stored.chunk_rows :][: stored.chunk_rows])
             return EncodedRows([_as_bytes(row) for row in rows]) if stored.first_image else rows
+
+    def chunk_ranges(self, column: int, number: int, /) -> Iterable[tuple[File, Ranges]]:
+        name = self.key.split("\0")[column]
+        tiling = memory.tables.get((self.file, name), partial(self._tiling, name), _tiling_weight)
+        return [(self.file, tiling.places[number].reshape(-1, 2).tolist())] if tiling else []
 
     def _tiling(self, name: str) -> Tiling | None:
         with open_hdf5(self.file) as root:

@@ -1,7 +1,7 @@
 """The Parquet container: columns of numbers as arrays, and columns of images or large arrays as tracks."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from ...frames.resize import Size
 from ...support.errors import require
-from ..files import File, reading
+from ..files import File, Ranges, reading
 from . import memory
 from .parquet_pages import CODECS, ValuePlace, inflated, value_places
 from .tracks import Track, chunk_weight, image_type
@@ -143,6 +143,9 @@ class PageTrack(Track):
             else:
                 stretch = memory.chunks.get((self.file, *place[:2]), partial(self._read_stretch, place), chunk_weight)
             yield bytes(stretch[place.start : place.start + place.size])
+
+    def byte_ranges(self, places: list) -> Iterable[tuple[File, Ranges]]:
+        return [(self.file, [place[:2] for place in places if (self.file, *place[:2]) not in memory.chunks])]
 
     def _read_stretch(self, place: ValuePlace) -> memoryview:
         [stored] = self.file.read_ranges([place[:2]])

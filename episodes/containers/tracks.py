@@ -14,10 +14,10 @@ from ...frames.images import check_size, decode_channels, decode_exact, decode_i
 from ...frames.resize import Framing, Size, as_framing, resize, resize_nearest
 from ...support.errors import DatasetError
 from ...support.files import PathLike
-from ..files import CHANGED, LOCAL, File, Storage, local_file, reading
+from ..files import CHANGED, LOCAL, File, Ranges, Storage, local_file, reading
 from . import memory
 from .decoders import Decoders
-from .gzip_streams import inflate, read_ranges
+from .gzip_streams import inflate, read_ranges, stored_ranges
 
 MAX_FRAME_BYTES = 1 << 30
 _LEAST_CHUNK_WEIGHT = 512 << 10
@@ -86,6 +86,10 @@ class Track:
         """`fetch`, for a reader that keeps video decoders open from one read to the next."""
         return self.fetch(places, size)
 
+    def byte_ranges(self, places: list) -> Iterable[tuple[File, Ranges]]:
+        """What `fetch` will read, as far as that is known, so that remote bytes can be requested ahead."""
+        return ()
+
     def fingerprint(self) -> str:
         """A text that changes whenever a file with these frames does."""
         return self.storage.fingerprint(self.path)
@@ -122,6 +126,8 @@ class Track:
             framing = None
         scaled = framing.scaled_size((self.shape[0], self.shape[1])) if framing else None
         wanted, frames = (self.places[list(steps)].tolist(), scaled if self.dtype == "uint8" else None), []
+        # All at once, where the container would ask for one range after the other.
+        _held = self.storage.is_local or self._expect(wanted[0])
         stored = self.fetch_with(decoders, *wanted) if decoders else self.fetch(*wanted)
         for step, target in zip_longest(steps, into or ()):
             try:
@@ -139,6 +145,10 @@ class Track:
             del frame  # with two alive at once, malloc would fetch each one's memory from the system
         next(stored, None)  # lets `fetch` put away what it opened
         return frames
+
+    def _expect(self, places: list) -> object:
+        with reading(self.path):
+            return [self.storage.expect(file, ranges, is_urgent=True) for file, ranges in self.byte_ranges(places)]
 
     def _pixels(self, stored: bytes | np.ndarray, size: Size | None, room: np.ndarray | None) -> np.ndarray:
         if self.dtype != "uint8":
@@ -162,6 +172,9 @@ class EncodedTrack(Track):
     def fetch(self, places: list, size: Size | None) -> Iterator[bytes]:
         return read_ranges(self.file, places, self.in_compressed_file)
 
+    def byte_ranges(self, places: list) -> Iterable[tuple[File, Ranges]]:
+        return [(self.file, stored_ranges(self.file, places, self.in_compressed_file))]
+
 
 class RawTrack(Track):
     """Numbers of `dtype` at (offset, size). `key` is "zlib" where each frame is deflated."""
@@ -179,6 +192,9 @@ class RawTrack(Track):
         for stored in read_ranges(self.file, places, self.in_compressed_file):
             data = inflate(stored, self.frame_bytes) if self.key == "zlib" else stored
             yield np.frombuffer(data, self.dtype).reshape(self.shape).copy()
+
+    def byte_ranges(self, places: list) -> Iterable[tuple[File, Ranges]]:
+        return [(self.file, stored_ranges(self.file, places, self.in_compressed_file))]
 
 
 class ImageFiles(Track):
@@ -199,6 +215,9 @@ class ImageFiles(Track):
             image = self.file.child(self.key % number).read()
             self.check_member_unchanged(self.key % number)
             yield image
+
+    def byte_ranges(self, places: list) -> Iterable[tuple[File, Ranges]]:
+        return [(file, [(0, file.size)]) for file in (self.file.child(self.key % number) for number in places)]
 
     def fingerprint(self) -> str:
         return " ".join(self.file.child(self.key % number).fingerprint for number in self.places.tolist())
@@ -228,6 +247,15 @@ class ChunkedTrack(Track):
     def load_chunk(self, first: int, second: int, /) -> Any:
         """Decode the chunk at this address. It has `nbytes`, and its rows are arrays or encoded images."""
         raise NotImplementedError
+
+    def chunk_ranges(self, first: int, second: int, /) -> Iterable[tuple[File, Ranges]]:
+        """What `load_chunk` will read, as far as that is known."""
+        return ()
+
+    def byte_ranges(self, places: list) -> Iterable[tuple[File, Ranges]]:
+        for address in dict.fromkeys((first, second) for first, second, _ in places):
+            if (self.file, self.key, self.dtype, *address) not in memory.chunks:
+                yield from self.chunk_ranges(*address)
 
     def fetch(self, places: list, size: Size | None) -> Iterator[bytes | np.ndarray]:
         held = None

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import lru_cache, partial
 from typing import Any
@@ -15,9 +15,11 @@ from ...support.errors import DatasetError, require
 from ...support.files import LFS_ADVICE, LFS_POINTER
 from ...support.lazy import lazy_property
 from ...support.process import ForkSafeLock
-from ..files import File, FileTree, RangeReader, natural_order, reading
+from ..files import File, FileTree, RangeReader, Ranges, natural_order, reading
 from .arrays import MAX_ARRAY_BYTES, ArrayColumn
 from .tracks import ChunkedTrack, Track, chunk_places
+
+_ZIP_HEADER_BYTES = 96  # before a member, apart from its name: 30, and room for the usual extra fields
 
 
 def _zipped_names(file: File) -> list[str]:
@@ -36,11 +38,25 @@ def _read_member(home: File, name: str, is_zip: bool) -> bytes | None:
     return None
 
 
+def _member_ranges(home: File, names: Iterable[str], is_zip: bool) -> Iterator[tuple[File, Ranges]]:
+    """What `_read_member` will read of these."""
+    for name in names:
+        if not is_zip:
+            yield (file := home.child(name)), [(0, file.size)]
+        elif member := _archive(home).NameToInfo.get(name):
+            yield home, [(member.header_offset, _ZIP_HEADER_BYTES + len(name) + member.compress_size)]
+
+
+def _expect_members(home: File, names: Iterable[str], is_zip: bool) -> object:
+    """Start to fetch remote members all at once. They stay in memory while the result is held."""
+    return home.storage.is_local or [home.storage.expect(*each, True) for each in _member_ranges(home, names, is_zip)]
+
+
 @lru_cache(maxsize=8)
 def _archive(file: File) -> zipfile.ZipFile:
     """A zip with its table of contents, which takes seconds to read where each frame is a member."""
     with reading(f"{file.checked()}: cut off, corrupt or not a zip file"):
-        return zipfile.ZipFile(RangeReader(file))
+        return zipfile.ZipFile(RangeReader(file) if file.storage.is_local else file.open())
 
 
 if hasattr(os, "register_at_fork"):
@@ -89,8 +105,13 @@ class ZarrArray(ArrayColumn):
         tiles = list(np.ndindex(*across))
         return [self._chunk_name((number, *tile)) for number in numbers for tile in tiles]
 
+    def byte_ranges(self, rows: range) -> Iterable[tuple[File, Ranges]]:
+        """What `load` will read."""
+        return _member_ranges(self._home, (self._prefix + name for name in self.chunk_names(rows)), self.is_zipped)
+
     def load(self, rows: range) -> np.ndarray:
         names = self.chunk_names(rows) if self.shape else [self._chunk_name(())]
+        _held = _expect_members(self._home, (self._prefix + name for name in names), self.is_zipped)
         stored = {name: data for name in names if (data := self._read_chunk(name)) is not None}
         try:
             if self._codec and len(stored) == len(names) > 0:
@@ -164,6 +185,10 @@ class ZarrTrack(ChunkedTrack):
             raise ValueError(f"{array.name} starts with whole numbers from 0 to 255, but later holds others")
         return chunk.astype(self.dtype, copy=False)
 
+    def chunk_ranges(self, column: int, number: int, /) -> Iterable[tuple[File, Ranges]]:
+        array = _array(self.file, self.key)
+        return array.byte_ranges(range(len(array))[number * array.chunk_rows :][: array.chunk_rows])
+
     def fingerprint(self) -> str:
         return f"{super().fingerprint()} {self.key}"
 
@@ -232,6 +257,8 @@ class ZarrStore:
     def arrays(self, group: str) -> dict[str, ZarrArray]:
         """Every array below a group, by its relative name."""
         paths = [member.rpartition("/") for member in self._members if member.startswith(f"{group}/")]
+        described = (f"{self._prefix}{folder}/{file}" for folder, _, file in paths if file in METADATA_FILES)
+        _held = _expect_members(self._home, described, self._is_zip)
         keys = {folder for folder, _, file in paths if file == ".zarray"}
         nodes = {folder for folder, _, file in paths if file == "zarr.json"}
         keys |= {folder for folder in nodes if self._json(f"{folder}/zarr.json")["node_type"] == "array"}

@@ -108,6 +108,16 @@ class DiskCache:
                 message = f"cannot write to the frame cache: {error.strerror}"
                 raise OSError(error.errno, message, str(entry.file)) from error
 
+    def lacking(self, episode: Episode, camera: str, steps: list[int], framing: Framing) -> list[int]:
+        """Those of the rising `steps` whose frames were never stored."""
+        recorded, checksums = episode.recorded_steps[steps], b""
+        size = (int(recorded[-1] - recorded[0]) + 1) * _CHECKSUM.itemsize
+        with suppress(OSError), _file_of(self._folder, episode.recorded_track(camera), framing).open("rb") as stored:
+            stored.seek(int(recorded[0]) * _CHECKSUM.itemsize)
+            checksums = stored.read(size)
+        is_stored = np.frombuffer(checksums.ljust(size, b"\0"), _CHECKSUM)[recorded - recorded[0]] != 0
+        return [step for step, is_there in zip(steps, is_stored, strict=True) if not is_there]
+
     def _blocks(self, episode: Episode, steps: list[int], missing: _Frames) -> Iterator[_Frames]:
         """What to decode for the `missing` frames, with room for those that nobody asked for."""
         if self._block is None or not missing:

@@ -15,6 +15,7 @@ from ...frames.resize import Framing, Size, framed_shape
 from ..containers.decoders import shared_decoders
 from .disk_cache import CachedCamera, DiskCache, reserve
 from .pool import TINY_FRAME_BYTES, run_here, shared_pool
+from .read_ahead import TrackSteps, byte_ranges, expect
 
 _EPISODES_KEPT = 1024  # since finding an episode's tracks costs more than reading a small frame
 _JOBS_A_THREAD = 2
@@ -47,6 +48,7 @@ class FrameSampler:
         wanted = (episodes << 32) + steps
         distinct, firsts, sources = np.unique(wanted.ravel(), return_index=True, return_inverse=True)
         found, jobs = {}, []
+        _held = self._is_remote and not self._cache and expect(byte_ranges(self._reads(distinct)))
         for camera, framing in self._framings.items():
             tracks = [self._episode(position).track(camera) for position in np.unique(episodes).tolist()]
             shape, dtype = framed_shape(tracks[0].shape, framing), np.result_type(*{t.dtype for t in tracks})
@@ -66,8 +68,14 @@ class FrameSampler:
 
     def _open(self) -> None:
         self._episode = lru_cache(_EPISODES_KEPT)(self._episodes.__getitem__)
+        self._is_remote = any(not reader.tree.storage.is_local for reader in self._episodes.readers)
         self._cache = None if self._folder is None else DiskCache(self._folder, _STEPS_A_MISS)
         self._pool, self._decoders, self._buffers = shared_pool(), shared_decoders(), Buffers(_SPARE_MB)
+
+    def _reads(self, wanted: np.ndarray) -> Iterator[TrackSteps]:
+        for position, run in _runs(wanted >> 32):
+            for camera in self._framings:
+                yield self._episode(position).track(camera), (wanted[run] & 0xFFFFFFFF).tolist()
 
     def _decode(self, camera: str, wanted: np.ndarray, frames: np.ndarray, rows: np.ndarray) -> None:
         """Put these frames, which are in rising order, into these rows."""

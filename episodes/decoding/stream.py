@@ -19,6 +19,7 @@ from ..containers.decoders import Decoders
 from ..containers.tracks import Track
 from ..episode import Episode
 from .pool import TINY_FRAME_BYTES, Pool, is_pool_thread, run_here, shared_pool
+from .read_ahead import StepsAhead
 
 
 class FrameCache:
@@ -109,6 +110,7 @@ class ObservationStream(Iterator[dict[str, Any]]):
         self._cameras, self._cache = None if cameras is None else name_list("cameras", cameras), cache
         self._framing = lru_cache(partial(framing_of, image_size))
         self._most_bytes = ahead_mb * 2**20
+        self._steps_ahead = StepsAhead(self._most_bytes)
         self._waiting = next(self._moments, None)
         self._blocks: deque[_Block] = deque()
         self._blocks_made = 0
@@ -144,6 +146,7 @@ class ObservationStream(Iterator[dict[str, Any]]):
             wait(running)
         self._blocks.clear()
         self._waiting, self._pool = None, Pool(0)
+        self._steps_ahead = StepsAhead(0)
         self._buffers.close()
         if self._owns_decoders:
             self._decoders.close()
@@ -190,13 +193,18 @@ class ObservationStream(Iterator[dict[str, Any]]):
             self._waiting = next(self._moments, None)
         block.nbytes = sum(frame_bytes) * len(block.steps)
         self._blocks_made += 1
+        uncached: list[Track] = []
         for camera, track in tracks.items():
             cached = self._cache.lookup(track, block.steps) if self._cache else None
+            if not cached and not track.storage.is_local:
+                uncached.append(track)
             into = None if cached and camera not in self._into else self._room(camera, track, len(block.steps))
             start = self._pool.submit if track.frame_bytes > TINY_FRAME_BYTES else run_here
             read = partial(track.read, block.steps, self._framing(camera), into, self._decoders)
             keep = partial(self._cache.offer, track, block.steps) if self._cache else None
             block.frames[camera] = cached or start(_decode, read, keep, self._job_before(block, camera))
+        if uncached:
+            self._steps_ahead.reach(episode, uncached, block.steps)
         return block
 
     def _room(self, camera: str, track: Track, count: int) -> list[np.ndarray]:

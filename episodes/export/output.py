@@ -14,7 +14,7 @@ from filelock import FileLock
 
 from ...support.arguments import as_path
 from ...support.errors import ConfigError
-from ...support.files import PathLike
+from ...support.files import Location, PathLike
 from ..dataset import Dataset
 
 _MARK = ".gymreel-"  # in the name of every scratch folder
@@ -31,7 +31,7 @@ def cameras_to_write(dataset: Dataset, cameras: Sequence[str] | None) -> list[st
     return dataset.choose_cameras([*dataset.cameras, *dataset.depth_cameras] if cameras is None else cameras)
 
 
-def check_new_folder(folder: PathLike, *sources: Path) -> Path:
+def check_new_folder(folder: PathLike, *sources: Location) -> Path:
     """Where `folder` really is. It must be absent or empty, and outside the recordings at `sources`."""
     given = as_path("folder", folder).absolute()
     target = given.resolve()

@@ -1,6 +1,7 @@
 """What a format's reader is asked, and what it answers."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
@@ -62,6 +63,15 @@ def attempt(episode_id: str, where: str, work: Callable[..., Result], *arguments
         return work(*arguments)
     except Exception as error:
         return damage_from(episode_id, worded(where, error))
+
+
+@contextmanager
+def unfailing(readers: Iterable["Reader"]) -> Iterator[None]:
+    """`Storage.unfailing`, for work that takes a DatasetError for damage."""
+    with ExitStack() as stack:
+        for storage in {reader.tree.storage for reader in readers}:
+            stack.enter_context(storage.unfailing())
+        yield
 
 
 def damage_from(episode_id: str, error: DatasetError) -> Damage:

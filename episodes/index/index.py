@@ -23,10 +23,11 @@ import google_crc32c
 import numpy as np
 
 from ...support.errors import DatasetError
+from ...support.files import PathLike
 from ...support.lazy import lazy_property
 from ...support.terminal import progress
 from ..containers.memory import RecentlyUsed
-from ..files import content_version, let_clock_tick
+from ..files import File, content_version, let_clock_tick
 from ..formats.reader import Damage, DamageError, Part, Reader
 from .packing import (
     EPISODE,
@@ -39,6 +40,7 @@ from .packing import (
     json_at,
     release_pages,
 )
+from .saved import SavedIndex, write_index
 from .scanning import Outcome, scan_parts
 from .stores import DiskStore, MemoryStore, ScannedPart, index_folder, mapped, prune_cache
 
@@ -86,7 +88,13 @@ class Update:
 
     def apply(self, store: MemoryStore) -> None:
         """Scan what is outdated into a store that is open for writing."""
-        if not (outdated := self.outdated(store)):
+        outdated, file = self.outdated(store), self._reader.tree.saved_index
+        if outdated and file and file.storage.fingerprint(file.path):  # a worker's machine may lack it
+            saved = SavedIndex(file, self._reader, code_digest(self._reader))
+            known = saved.parts
+            saved.copy([p for p in outdated if p.name in known and self._is_current(p, known[p.name])], store)
+            saved.warn_of(outdated := self.outdated(store))
+        if not outdated:
             return
         let_clock_tick(text for part in outdated for text in self._files[part.name].split())
         bar = iter(progress(outdated, f"Indexing {self._reader.tree.name}", "file"))
@@ -172,6 +180,19 @@ def code_digest(reader: Reader) -> str:
     return digest(_own_code(), zlib.crc32(Path(file).read_bytes()) if file and Path(file).is_file() else 0)
 
 
+def use_saved_index(file: File, readers: Sequence[Reader]) -> None:
+    """Have these readers' scans taken from a file. One that is not theirs is refused, even if it is not needed."""
+    for reader in readers:
+        if reader.parts():
+            SavedIndex(file, reader, code_digest(reader))
+            reader.tree.saved_index = file
+
+
+def save_index(path: PathLike, readers: Sequence[Reader]) -> None:
+    """Write the scans of all the readers' parts to a file, for `open_dataset(index=)`."""
+    write_index(path, ((reader, code_digest(reader), Index(reader, reader.parts()).scans()) for reader in readers))
+
+
 def _of_content(fingerprints: str) -> str:
     return " ".join(map(content_version, fingerprints.split(" ")))
 
@@ -222,6 +243,10 @@ class Index:
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_contents": self._contents._replace(numbers=None, sound_chunks=set())}
+
+    def scans(self) -> MemoryStore:
+        """The store that holds the scans of its parts."""
+        return self._load(Update(self.reader, self.parts))[0]
 
     def locate(self, row: int) -> tuple[Part, str]:
         """An episode's part, and its id there."""

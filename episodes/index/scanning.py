@@ -11,7 +11,7 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -44,7 +44,13 @@ class Outcome(NamedTuple):
 
 
 def scan_part(reader: Reader, part: Part) -> Iterator[bytes | Outcome]:
-    """A part's chunks, and then its outcome."""
+    """A part's chunks, and then its outcome. A request that fails is an error, and no damage to remember."""
+    with reader.tree.storage.unfailing():
+        outcome = yield from _chunks(reader, part)
+    yield outcome
+
+
+def _chunks(reader: Reader, part: Part) -> Generator[bytes, None, Outcome]:
     packer, chunks, facts_used = Packer(), 0, 0
     rows: list[tuple[Any, ...]] = []
     damage, other_files = dict[int, Damage](), dict[str, str]()
@@ -68,7 +74,7 @@ def scan_part(reader: Reader, part: Part) -> Iterator[bytes | Outcome]:
         rows[failed.start :] = [_DAMAGED] * len(failed)
     if packer.size:
         yield packer.finish_chunk()
-    yield Outcome(np.array(rows, EPISODE), damage, packer.variants, other_files, ALL_FACTS if damage else facts_used)
+    return Outcome(np.array(rows, EPISODE), damage, packer.variants, other_files, ALL_FACTS if damage else facts_used)
 
 
 def _scans(reader: Reader, part: Part) -> Iterator[Scan | Damage]:

@@ -198,7 +198,7 @@ class CachedIndex(NamedTuple):
     """One recording's index in the cache folder."""
 
     folder: Path
-    recording: Path | None  # None where the index is broken, or from another release
+    recording: str | None  # None where the index is broken, or from another release
     size: int  # in bytes
     last_used: float  # as from `time.time`
     is_orphan: bool  # whether nothing can use it again
@@ -227,7 +227,7 @@ def cached_indexes() -> list[CachedIndex]:
 
 
 def cached_seek_points() -> dict[Path, int]:
-    """The files that let gzip streams be read at random, with their sizes, the newest first."""
+    """The files that let gzip streams and remote videos be read at random, with their sizes, the newest first."""
     found = []
     for path in seek_points_folder().glob("*"):
         with suppress(OSError):
@@ -275,5 +275,5 @@ def _described(folder: Path) -> CachedIndex:
     except (FileNotFoundError, ValueError, StopIteration):
         return CachedIndex(folder, None, size, used, is_orphan=size > 0)  # an empty one is about to be written
     # Machines that share a home folder may each have recordings on a disk of their own.
-    is_gone = header["host"] == socket.gethostname() and not os.path.exists(header["recording"])  # noqa: PTH110
-    return CachedIndex(folder, Path(header["recording"]), size, used, is_gone)
+    is_here = header["host"] == socket.gethostname() and "://" not in header["recording"]
+    return CachedIndex(folder, header["recording"], size, used, is_here and not Path(header["recording"]).exists())

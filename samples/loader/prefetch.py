@@ -16,6 +16,7 @@ from ...episodes.containers.decoders import MOST_DECODERS, Decoders
 from ...episodes.containers.memory import Allowance
 from ...episodes.decoding.disk_cache import DiskCache
 from ...episodes.decoding.pool import TINY_FRAME_BYTES, Pool
+from ...episodes.decoding.read_ahead import ReadAhead, TrackSteps
 from ...episodes.windows import History, history_offsets, history_steps
 from ...frames.buffers import Buffers
 from ...support.errors import ConfigError
@@ -30,6 +31,7 @@ _BYTES_A_JOB = _MB  # of each camera: enough to hide the cost of finding and ope
 _NUMBER_THREADS = 3
 _NUMBER_BYTES_AT_ONCE = _MB  # normalising and encoding take several times as much while they work
 _DECODER_SHARE, _LEAST_FOR_DECODERS = 0.1, 64 * _MB
+_READ_AHEAD_SHARE = 1 / 3  # of the decoders' memory, where frames are remote
 _DECODER_FRAMES = 8  # the memory of a video decoder, in RGB frames
 _ALLOWANCE = 100 * _MB  # by which the fewest batches that can work may pass the budget
 
@@ -156,10 +158,14 @@ class Prefetcher:
 
     def _frame_pool(self, buffer: ShuffleBuffer, workers: int, threads: Pool, cache: Path | None) -> "_FramePool":
         for_decoders = (_DECODER_SHARE * self._memory + _LEAST_FOR_DECODERS) / workers
+        read_ahead = None
+        if any(not reader.tree.storage.is_local for of in self._sources for reader in of.dataset.readers):
+            read_ahead = ReadAhead(_READ_AHEAD_SHARE * for_decoders)
+            for_decoders *= 1 - _READ_AHEAD_SHARE
         decoders = Decoders(min(int(for_decoders // self._decoder_bytes), MOST_DECODERS), keep_places=False)
         self._chunk_memory = Allowance(for_decoders)  # chunks are to other containers what decoders are to video
         job_steps = _whole_intervals(max(buffer.run, self._least_job_steps), self._intervals)
-        decoding = _Decoding(threads, decoders, DiskCache(cache) if cache else None, job_steps)
+        decoding = _Decoding(threads, decoders, DiskCache(cache) if cache else None, job_steps, read_ahead)
         fewest = (self._batch_size + 1) * len(self._offsets)
         count, empty = min(buffer.slots, max(self._slots(workers, self._batch_bytes), fewest)), self._slot_memory.empty
         slots = {name: empty((count, *frame.shape), frame.dtype) for name, frame in self._frames.items()}
@@ -262,6 +268,11 @@ class _BlockFrames:
         jobs = np.stack([np.minimum.reduceat(first_use, starts), starts, np.append(starts[1:], len(keys))], axis=1)
         self.unstarted = deque(sorted(jobs.tolist()))  # the first batch that needs it, and its range of frames
         self.started: deque[tuple[int, Future]] = deque()
+        self.reads: dict[int, Callable] = {}  # where frames are remote, what each job will read, by its first frame
+
+    def job(self, start: int, stop: int) -> tuple[int, int, list[int]]:
+        """The source, the episode and the steps of a range of frames."""
+        return int(self.source[start]), int(self.episode[start]), self.step[start:stop].tolist()
 
 
 class _Decoding(NamedTuple):
@@ -271,6 +282,7 @@ class _Decoding(NamedTuple):
     decoders: Decoders
     cache: DiskCache | None
     job_steps: np.ndarray
+    read_ahead: ReadAhead | None
 
 
 class _FramePool:
@@ -307,6 +319,8 @@ class _FramePool:
     def close(self) -> None:
         """Drop the jobs that have not begun, wait for the others, and close the videos. Any thread may call it."""
         self._is_closed = True
+        if self._decoding.read_ahead:
+            self._decoding.read_ahead.close()
         self._decoding.threads.close()
         self._decoding.decoders.close()
 
@@ -325,18 +339,36 @@ class _FramePool:
                 if (following := next(coming, None)) is None:
                     return
                 self._planned.append(following)
+                if read_ahead := self._decoding.read_ahead:
+                    following.reads = {job[1]: partial(self._reads, following, *job[1:]) for job in following.unstarted}
+                    read_ahead.add(following.reads.values())
             needed = self._planned[-1]
             first_use, start, stop = needed.unstarted[0]
             if stop - start > len(self._free):
                 return
             needed.unstarted.popleft()
             needed.slot[start:stop] = slots = [self._free.pop() for _ in range(start, stop)]
-            job = int(needed.source[start]), int(needed.episode[start]), needed.step[start:stop].tolist(), slots
-            needed.started.append((first_use, self._decoding.threads.submit(self._decode, *job)))
+            decode = self._decode if not needed.reads else partial(self._decode_fetched, needed.reads.pop(start))
+            needed.started.append((first_use, self._decoding.threads.submit(decode, *needed.job(start, stop), slots)))
         raise CancelledError
 
+    def _reads(self, needed: _BlockFrames, start: int, stop: int) -> Iterator[TrackSteps]:
+        number, position, steps = needed.job(start, stop)
+        source, cache = self._sources[number], self._decoding.cache
+        episode = source.dataset[position]
+        for name, camera in source.cameras.items():
+            yield (
+                episode.track(camera),
+                cache.lacking(episode, camera, steps, source.framings[name]) if cache else steps,
+            )
+
+    def _decode_fetched(self, reads: Callable, *job: Any) -> None:
+        self._decode(*job)
+        if self._decoding.read_ahead:
+            self._decoding.read_ahead.finish(reads)
+
     def _decode(self, number: int, position: int, steps: list[int], slots: list[int]) -> None:
-        source, (_, decoders, cache, _) = self._sources[number], self._decoding
+        source, (_, decoders, cache, *_) = self._sources[number], self._decoding
         episode = source.dataset[position]
         for name, frames in self._slots.items():
             if name not in source.cameras:

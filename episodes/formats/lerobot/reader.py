@@ -11,6 +11,7 @@ import numpy as np
 from ....support.errors import DatasetError, listed
 from ....support.lazy import lazy_property
 from ...containers.parquet import open_parquet, release_memory
+from ...containers.video import index_remote_videos
 from ...files import FileTree
 from ...schema.roles import ColumnKeys, UnclearColumnsError, joined
 from ...schema.scan import Scan
@@ -74,6 +75,8 @@ class LeRobot(Reader):
     def scan(self, part: Part) -> Iterator[Scan | Damage]:
         open_file = lru_cache(maxsize=2)(self._open)
         open_file(part.name)
+        if not self.tree.storage.is_local:
+            index_remote_videos(map(self.tree.confined, part.files[1:]))
         scanner, listings = Scanner(self.meta, self.keys, self.extension), self._episodes.listings(part.name)
         path = self.tree.path(part.name)
 

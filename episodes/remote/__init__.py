@@ -1,0 +1,1 @@
+"""Recordings in object storage and on web servers."""

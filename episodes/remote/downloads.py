@@ -1,0 +1,119 @@
+"""The byte ranges that are in memory or on their way, so that each is requested once, and with its neighbours.
+
+A download lasts while somebody holds it, and one that nobody holds is not even begun. Those read last are held here.
+"""
+
+from bisect import bisect_right, insort
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
+from weakref import WeakValueDictionary
+
+from ...support.process import ForkSafeLock
+from ..containers.memory import RecentlyUsed
+from ..decoding.pool import Pool
+from ..files import File, Ranges
+
+REQUESTS_AT_ONCE = 32
+_MOST_BYTES = 4 << 20  # of a request; more arrive sooner over several connections
+_SMALL_GAP, _GAP_SHARE = 2048, 0.2  # a gap is fetched too if it is this small, or this share of the range after it
+_RECENT_BYTES = 16 << 20
+
+Download = Callable[[File, int, int], bytes]  # the bytes from a start to a stop
+
+# What a reader waits for now does not queue behind what is fetched ahead.
+urgent, _early = Pool(REQUESTS_AT_ONCE), Pool(REQUESTS_AT_ONCE)
+_lock = ForkSafeLock()
+_by_file: "WeakValueDictionary[File, _Pieces]" = WeakValueDictionary()
+_recent = RecentlyUsed(lambda: _RECENT_BYTES)
+
+
+class Piece:
+    """One request's bytes."""
+
+    def __init__(self, home: "_Pieces", start: int, stop: int, content: Future) -> None:
+        self._home, self.start, self.stop, self._content = home, start, stop, content
+
+    def __del__(self) -> None:
+        self._content.cancel()
+
+    def read(self, start: int, stop: int) -> bytes:
+        """Its part of these bytes, once they are here."""
+        try:
+            content = self._content.result()
+        except Exception:
+            with _lock:
+                self._home.forget(self)  # the next reader asks again
+            raise
+        _recent.get(self, lambda: self, lambda piece: len(content) + 2000)
+        return content[max(0, start - self.start) : stop - self.start]
+
+
+class _Pieces:
+    """Those of one file. They do not overlap."""
+
+    def __init__(self) -> None:
+        self._starts: list[int] = []
+        self._pieces: WeakValueDictionary[int, Piece] = WeakValueDictionary()
+
+    def within(self, start: int, stop: int) -> list[Piece]:
+        """The pieces that hold any of these bytes, in order."""
+        found = []
+        for number in reversed(range(bisect_right(self._starts, stop - 1) if start < stop else 0)):
+            if (piece := self._pieces.get(self._starts[number])) is None:
+                del self._starts[number]
+            elif piece.stop > start:
+                found.append(piece)
+            else:
+                break
+        return found[::-1]
+
+    def add(self, start: int, stop: int, content: Future) -> Piece:
+        insort(self._starts, start)
+        piece = self._pieces[start] = Piece(self, start, stop, content)
+        return piece
+
+    def forget(self, piece: Piece) -> None:
+        if self._pieces.get(piece.start) is piece:
+            del self._pieces[piece.start]
+
+
+def request(file: File, ranges: Ranges, download: Download, is_urgent: bool) -> list[list[Piece]]:
+    """Start to download what is missing of these ranges, and give the pieces of each."""
+    size, pool = file.size, urgent if is_urgent else _early
+    spans = [(offset, min(offset + length, size)) for offset, length in ranges]
+    with _lock:
+        pieces = _by_file.setdefault(file, _Pieces())
+        # These are held here, so that none is dropped between the looks that follow.
+        held = [pieces.within(*span) for span in spans]
+        missing = sorted(gap for span, present in zip(spans, held, strict=True) for gap in _gaps(*span, present))
+        for span in _merged(missing):
+            held.append(present := pieces.within(*span))
+            for first, last in list(_gaps(*span, present)):
+                for start in range(first, last, _MOST_BYTES):
+                    stop = min(start + _MOST_BYTES, last)
+                    present.append(pieces.add(start, stop, pool.submit(download, file, start, stop)))
+        return [pieces.within(*span) for span in spans] if missing else held
+
+
+def is_requested(file: File, start: int, stop: int) -> bool:
+    with _lock:
+        return (pieces := _by_file.get(file)) is not None and not any(_gaps(start, stop, pieces.within(start, stop)))
+
+
+def _gaps(start: int, stop: int, pieces: list[Piece]) -> Iterator[tuple[int, int]]:
+    for piece in pieces:
+        if start < piece.start:
+            yield start, piece.start
+        start = piece.stop
+    if start < stop:
+        yield start, stop
+
+
+def _merged(spans: Iterable[tuple[int, int]]) -> list[list[int]]:
+    merged: list[list[int]] = []
+    for start, stop in spans:
+        if merged and start - merged[-1][1] <= max(_SMALL_GAP, _GAP_SHARE * (stop - start)):
+            merged[-1][1] = max(merged[-1][1], stop)
+        else:
+            merged.append([start, stop])
+    return merged

@@ -1,0 +1,393 @@
+"""Recordings in a bucket and on a web server, against a real S3 server on loopback."""
+
+import json
+import multiprocessing
+import os
+import pickle
+import random
+import shutil
+import zipfile
+from functools import partial
+from itertools import count
+
+import av
+import gymnasium
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+import gymreel
+from gymreel.cli import main
+from gymreel.episodes import check_dataset
+from gymreel.episodes.containers import memory
+from gymreel.episodes.containers.video import VideoTrack
+from gymreel.episodes.remote import downloads
+from gymreel.episodes.remote.urls import remote_file
+from helpers import recordings as r
+from helpers.buckets import KEY, SECRET, TOKEN, Bucket, epoch, s3_server, send_epoch
+from helpers.every_format import BUILDERS
+
+_numbers = count()
+
+
+@pytest.fixture(scope="module")
+def port():
+    with s3_server() as port:
+        yield port
+
+
+@pytest.fixture
+def bucket(port, tmp_path, monkeypatch):
+    for name in [name for name in os.environ if name.startswith(("AWS_", "GOOGLE_", "AZURE_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("NO_PROXY", "*")
+    monkeypatch.chdir(tmp_path)
+    with Bucket(port, f"bucket-{next(_numbers)}").proxied() as bucket:
+        for name, value in bucket.environment.items():
+            monkeypatch.setenv(name, value)
+        yield bucket
+
+
+def built(name, tmp_path):
+    (root := tmp_path / "set").mkdir()
+    BUILDERS[name](root)
+    return root
+
+
+def noise(steps, seed=0):
+    return np.random.default_rng(seed).integers(0, 256, (steps, 96, 128, 3), np.uint8)
+
+
+def noisy_agilex(root, compression=None, episodes=3):
+    for number in range(episodes):
+        actions = r.numbers(30, 14, seed=number)
+        r.write_agilex(
+            root / f"episode_{number}.tfrecord", actions, actions, {"top": noise(30, number)}, "go", compression
+        )
+    return root
+
+
+def size_of(root):
+    return sum(path.stat().st_size for path in root.rglob("*") if path.is_file())
+
+
+def forget(tmp_path=None):
+    """As in a new process; with a folder, as on another machine."""
+    for cache in (downloads._recent, memory.chunks, memory.tables):
+        cache.clear()
+    if tmp_path:
+        shutil.rmtree(tmp_path / "cache")
+
+
+@pytest.mark.parametrize("name", BUILDERS)
+def test_every_format_gives_the_batches_of_a_local_copy(name, bucket, tmp_path):
+    root = built(name, tmp_path)
+    local = gymreel.open_dataset(root, robot="raw")
+    remote = gymreel.open_dataset(url := bucket.upload(root), robot="raw")
+    assert (remote.ids, remote.format, remote.path, remote.path.name) == (local.ids, local.format, url, "set")
+    forget()
+    assert epoch(remote) == epoch(local)
+    copy, camera = pickle.loads(pickle.dumps(remote)), local.cameras[0]
+    np.testing.assert_array_equal(copy[2].frames(camera)[:], local[2].frames(camera)[:])
+    assert {each.method for each in bucket.requests} <= {"GET", "HEAD"}
+
+
+def write_video(path, codec, options, movflags="", rotation=0, frames=40):
+    with av.open(str(path), "w", options={"movflags": movflags} if movflags else {}) as video:
+        stream = video.add_stream(codec, 30, options=options)
+        codec = stream.codec_context
+        codec.width, codec.height, codec.pix_fmt = 128, 96, "yuv420p"
+        stream.codec_context.colorspace, stream.codec_context.color_range = 1, 2
+        if rotation:
+            stream.set_display_rotation(rotation)
+        still = noise(1)[0]
+        for number in range(frames):
+            image = np.roll(still, number, axis=1) // 2 + noise(1, number)[0] // 4
+            video.mux(stream.encode(av.VideoFrame.from_ndarray(image, format="rgb24")))
+        video.mux(stream.encode())
+
+
+VIDEOS = {
+    "av1": ("v.mp4", "libsvtav1", {"g": "2", "preset": "12"}, "faststart"),
+    "b-frames": ("v.mp4", "libx264", {"x264-params": "keyint=12:bframes=3:b-adapt=0:scenecut=0"}),
+    "open gop": ("v.mp4", "libx264", {"x264-params": "keyint=8:bframes=3:b-adapt=0:open-gop=1:scenecut=0"}),
+    "hevc": ("v.mp4", "libx265", {"x265-params": "keyint=10:log-level=none", "preset": "ultrafast"}),
+    "mpeg4": ("v.mp4", "mpeg4", {"g": "5", "b": "3M"}),
+    "rotated": ("v.mp4", "libx264", {"g": "5"}, "", 90),
+    "fragmented": ("v.mp4", "libx264", {"g": "5"}, "frag_keyframe+empty_moov"),
+    "matroska": ("v.mkv", "libx264", {"g": "5"}),
+}
+
+
+@pytest.mark.parametrize("kind", VIDEOS)
+def test_any_video_gives_the_frames_of_a_local_copy(kind, bucket, tmp_path):
+    if kind == "rotated" and not hasattr(av.VideoStream, "set_display_rotation"):
+        pytest.skip("this PyAV cannot write a rotation")
+    name, *how = VIDEOS[kind]
+    write_video(path := tmp_path / name, *how, frames=80)
+    bucket.put(name, path.read_bytes())
+    local, remote = VideoTrack.whole(path), VideoTrack.whole(remote_file(f"{bucket.url}/{name}", {}))
+    assert (remote.shape, remote.places.tolist()) == (local.shape, local.places.tolist())
+    if kind not in ("fragmented", "matroska"):
+        assert bucket.fetched() < 0.25 * path.stat().st_size
+    for steps in [range(80), [79], *(random.Random(seed).sample(range(80), 5) for seed in range(4))]:
+        np.testing.assert_array_equal(remote.read(steps), local.read(steps))
+
+
+def noisy(name, root):
+    actions = r.numbers(120, 14)
+    if name == "hdf5":
+        r.write_aloha(root / "episode_0.hdf5", actions, actions, {"top": noise(120)})
+    elif name == "zarr":
+        zarr = pytest.importorskip("zarr")
+        arrays = {
+            "data/action": actions,
+            "data/state": actions,
+            "data/img": noise(120),
+            "meta/episode_ends": np.array([60, 120]),
+        }
+        for key, values in arrays.items():
+            zarr.open(
+                str(root / "a.zarr" / key),
+                mode="w",
+                shape=values.shape,
+                dtype=values.dtype,
+                chunks=(8, *values.shape[1:]),
+            )[:] = values
+    else:
+        pytest.importorskip("pyarrow")
+        r.write_aloha(root.parent / "source/episode_0.hdf5", actions, actions, {"top": noise(120)})
+        gymreel.episodes.export_lerobot(gymreel.open_dataset(root.parent / "source"), root, codec="h264")
+    return root
+
+
+@pytest.mark.parametrize("name", ["lerobot", "zarr", "hdf5"])
+def test_opening_fetches_no_frames_and_an_epoch_each_once(name, bucket, tmp_path):
+    url = bucket.upload(root := noisy(name, tmp_path / "set"))
+    ds = gymreel.open_dataset(url)
+    assert bucket.fetched() < 0.1 * size_of(root)
+    made = epoch(ds, cache=tmp_path / "frames")
+    assert 0.9 * size_of(root) < bucket.fetched() < 1.1 * size_of(root)
+    assert len(bucket.requests) < 60
+    forget()
+    bucket.requests.clear()
+    assert epoch(ds, cache=tmp_path / "frames") == made
+    assert not bucket.requests
+
+
+def test_any_ranges_give_their_bytes_with_a_disk_cache_that_keeps_its_bound(bucket, tmp_path):
+    chance = random.Random(0)
+    bucket.put("f", content := chance.randbytes(5_000_000))
+    for options in ({}, {"cache_gb": 0.0025, "cache_folder": tmp_path / "bytes"}):
+        file = remote_file(f"{bucket.url}/f", options)
+        for _ in range(12):
+            ranges = [
+                (chance.randrange(5_000_100), chance.choice([0, 10, 5000, 900_000])) for _ in range(chance.randrange(6))
+            ]
+            wanted = [content[offset : offset + size] for offset, size in ranges]
+            assert file.read_ranges(ranges) == wanted
+            chance.choice([forget, tuple])()
+            with file.open(ranges[::2]) as stream:
+                assert [stream.seek(offset) * b"" + stream.read(size) for offset, size in ranges] == wanted
+    assert 1e6 < size_of(tmp_path / "bytes") <= 2.5e6
+
+
+def test_the_disk_cache_serves_later_runs_but_never_old_or_spoiled_bytes(bucket, tmp_path, monkeypatch):
+    monkeypatch.setenv("GYMREEL_REMOTE_CACHE_GB", "0.01")
+    for content in (b"a" * 200_000, b"b" * 200_000):
+        bucket.put("f", content)
+        bucket.requests.clear()
+        assert [remote_file(f"{bucket.url}/f", {}).read() for _ in range(2)] == [content] * 2
+        assert bucket.fetched() == len(content)
+    stored = tmp_path / "cache/gymreel/fetched-bytes"
+    stored.write_bytes(stored.read_bytes().replace(b"bbbb", b"bbbc"))
+    assert remote_file(f"{bucket.url}/f", {}).read() == content
+
+
+@pytest.mark.parametrize("fault", [503, 429, 500, 400, 403, "cut", "stall"])
+def test_a_passing_fault_is_retried(fault, bucket, tmp_path):
+    url, seen = bucket.upload(root := noisy_agilex(tmp_path / "set", episodes=1)), set()
+    bucket.fault = lambda method, path: None if path in seen else seen.add(path) or fault
+    ds = gymreel.open_dataset(url, storage_options={"timeout": 0.7} if fault == "stall" else None)
+    forget()
+    seen.clear()
+    assert epoch(ds) == epoch(gymreel.open_dataset(root))
+    assert seen
+
+
+@pytest.mark.parametrize(("name", "fault"), [("agilex", 503), ("aloha", "cut"), ("lerobot-v3", 403), ("zarr", 400)])
+def test_a_lasting_fault_names_the_object_and_is_never_damage(name, fault, bucket, tmp_path):
+    name = next(each for each in BUILDERS if each.replace("_", "-").replace(" ", "-").startswith(name))
+    url = bucket.upload(root := built(name, tmp_path))
+    victim = max(
+        (
+            path
+            for path in root.rglob("*")
+            if (path.is_file() and "action" in str(path)) or path.suffix in (".mp4", ".hdf5", ".tfrecord")
+        ),
+        key=str,
+    )
+    key = victim.relative_to(root).as_posix()
+    bucket.fault = lambda method, path: fault if path.endswith(key) else None
+    with pytest.raises(gymreel.DatasetError, match=f"^{url}/{key}: .* 2 times") as raised:
+        gymreel.open_dataset(url, on_error="skip", storage_options={"max_retries": 1})
+    assert not any(secret in str(raised.getrepr(style="native")) for secret in (KEY, SECRET, TOKEN))
+    bucket.fault = lambda method, path: None
+    ds = gymreel.open_dataset(url, on_error="skip")
+    assert (len(ds), ds.skipped) == (3, [])
+
+
+def test_a_fault_in_training_or_checking_is_an_error_and_the_next_try_works(bucket, tmp_path):
+    ds = gymreel.open_dataset(bucket.upload(noisy_agilex(tmp_path / "set")), storage_options={"max_retries": 0})
+    made = epoch(ds)
+    forget()
+    bucket.fault = lambda method, path: 503 if "episode_1" in path else None
+    for work in (epoch, check_dataset):
+        with pytest.raises(gymreel.DatasetError, match=r"episode_1.tfrecord: reading it failed.*503.*SlowDown"):
+            work(ds)
+    bucket.fault = lambda method, path: None
+    assert epoch(ds) == made
+
+
+def test_a_changed_object_is_never_mixed_with_its_old_version(bucket, tmp_path):
+    actions = r.numbers(9, 14)
+    for seed in range(2):
+        r.write_aloha(tmp_path / f"{seed}.hdf5", actions + seed, actions, {"top": noise(9, seed)})
+    bucket.put("episode_0.hdf5", (tmp_path / "0.hdf5").read_bytes())
+    ds = gymreel.open_dataset(url := f"{bucket.url}/episode_0.hdf5")
+    bucket.put("episode_0.hdf5", (tmp_path / "1.hdf5").read_bytes())
+    with pytest.raises(gymreel.DatasetError, match=f"{url}: the file was changed"):
+        ds[0].frames("top")[5]
+    np.testing.assert_array_equal(gymreel.open_dataset(url)[0].frames("top")[5], noise(9, 1)[5])
+
+
+def test_a_listing_of_more_than_1000_keys_is_whole_and_ignores_neighbours_and_folder_marks(bucket, tmp_path):
+    for key in [*(f"set/a/{number}.txt" for number in range(1005)), "set/", "set/a/", "set2/episode_9.hdf5"]:
+        bucket.put(key, b"")
+    (noisy_agilex(root := tmp_path / "set") / "episode_2.tfrecord").rename(root / "é #%20+[2].tfrecord")
+    ds = gymreel.open_dataset(bucket.upload(root) + "/")
+    assert (ds.ids, len(ds.readers[0].tree.files)) == (gymreel.open_dataset(root).ids, 1008)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize(
+    "method", [each for each in ("fork", "spawn") if each in multiprocessing.get_all_start_methods()]
+)
+def test_a_dataset_works_in_a_worker(method, bucket, tmp_path):
+    ds = gymreel.open_dataset(bucket.upload(noisy_agilex(tmp_path / "set")), storage_options=bucket.options)
+    made, context = epoch(ds), multiprocessing.get_context(method)
+    forget()
+    ours, theirs = context.Pipe()
+    (worker := context.Process(target=send_epoch, args=(theirs, ds), daemon=True)).start()
+    try:
+        assert ours.poll(60)
+        assert ours.recv() == made == epoch(ds)
+    finally:
+        worker.kill()
+        worker.join()
+
+
+def run(*words):
+    result = CliRunner().invoke(main, list(map(str, words)))
+    assert result.exit_code == 0, result.output
+    return result.output
+
+
+@pytest.mark.parametrize("compression", [None, "gzip"])
+def test_a_saved_index_spares_other_machines_the_scan_until_it_is_stale(compression, bucket, tmp_path, caplog):
+    url = bucket.upload(root := noisy_agilex(tmp_path / "set", compression))
+    assert "3 episodes" in run("index", url, "-o", "set.index")
+    with zipfile.ZipFile("set.index") as archive:
+        assert json.loads(archive.read("index.json")).items() >= {"format": "gymreel.index", "version": 1}.items()
+        assert not any(secret.encode() in archive.read(name) for name in archive.namelist() for secret in (KEY, SECRET))
+    bucket.put("set.index", (tmp_path / "set.index").read_bytes())
+    for index in ("set.index", f"{url}.index"):
+        forget(tmp_path)
+        bucket.requests.clear()
+        ds = gymreel.open_dataset(url, index=index)
+        assert bucket.fetched(".tfrecord") == bucket.fetched("episode_0")  # its first record tells the robot
+        assert epoch(ds) == epoch(gymreel.open_dataset(root))
+        assert bucket.fetched(".tfrecord") <= 1.1 * size_of(root)
+    assert not caplog.text
+
+    bucket.put("set/episode_1.tfrecord", (root / "episode_2.tfrecord").read_bytes())
+    forget(tmp_path)
+    bucket.requests.clear()
+    ds = gymreel.open_dataset(url, index="set.index")
+    np.testing.assert_array_equal(ds[1].actions, ds[2].actions)
+    assert f"is stale: {url}/episode_1.tfrecord is new or has changed" in caplog.text
+    assert not bucket.fetched("episode_2")
+
+
+def test_a_wrong_index_is_refused(bucket, tmp_path):
+    url = bucket.upload(root := noisy_agilex(tmp_path / "set", episodes=1))
+    run("index", url, "-o", "good.index")
+    (tmp_path / "cut.index").write_bytes((tmp_path / "good.index").read_bytes()[:-30])
+    with zipfile.ZipFile("new.index", "w") as archive:
+        archive.writestr("index.json", json.dumps({"format": "gymreel.index", "version": 2}))
+    for path, options, message in [
+        (root, {"index": "good.index"}, f"it is the index of {url}"),
+        (url, {"index": "good.index", "action_key": "qpos"}, "another action_key"),
+        (url, {"index": "cut.index"}, "cut.index: it is cut off"),
+        (url, {"index": "new.index"}, "upgrade gymreel"),
+        (url, {"index": "none.index"}, "no such index file"),
+    ]:
+        with pytest.raises(gymreel.ConfigError, match=message):
+            gymreel.open_dataset(path, **options)
+
+
+@pytest.mark.parametrize("name", [name for name in BUILDERS if name.startswith(("lerobot", "rlds"))])
+def test_a_web_server_gives_the_sets_whose_metadata_lists_the_files(name, bucket, tmp_path):
+    bucket.upload(root := built(name, tmp_path))
+    local = gymreel.open_dataset(root)
+    folder = local.readers[0].tree.root.removeprefix(root.as_posix())
+    assert epoch(gymreel.open_dataset(f"{bucket.endpoint}/{bucket.name}/set{folder}")) == epoch(local)
+    assert not [each for each in bucket.requests if "?" in each.path]
+
+
+def test_a_web_server_gives_one_file_and_no_other_folder(bucket, tmp_path):
+    bucket.upload(noisy_agilex(tmp_path / "set", episodes=1))
+    assert len(gymreel.open_dataset(f"{bucket.endpoint}/{bucket.name}/set/episode_0.tfrecord")[0]) == 30
+    with pytest.raises(gymreel.DatasetError, match="over HTTP, name one file"):
+        gymreel.open_dataset(f"{bucket.endpoint}/{bucket.name}/set")
+
+
+def test_wrong_urls_and_options_are_named_without_their_secrets(bucket, tmp_path):
+    host = bucket.endpoint.removeprefix("http://")
+    for url, options, message in [
+        (f"{bucket.url}/nothing", {}, "nothing: no such file or folder"),
+        ("s3://no-such-bucket/set", {}, "NoSuchBucket"),
+        (f"http://me:{SECRET}@{host}/set", {}, "neither credentials nor a query"),
+        (f"http://{host}/set?signature={SECRET}", {}, "neither credentials nor a query"),
+        (bucket.url, {"secret_acess_key": SECRET}, "secret_acess_key"),
+        (bucket.url, SECRET, "must be a dict"),
+        (tmp_path.__class__(bucket.url), {}, "starts with s3://"),
+    ]:
+        with pytest.raises((gymreel.DatasetError, gymreel.ConfigError), match=message) as raised:
+            gymreel.open_dataset(url, storage_options=options)
+        assert SECRET not in str(raised.value)
+
+
+def test_commands_take_a_url_and_never_make_a_path_of_it(bucket, tmp_path):
+    pytest.importorskip("pyarrow")
+    url = bucket.upload(noisy_agilex(tmp_path / "set", episodes=2))
+    assert json.loads(run("inspect", url, "--json", "--report", "report.html", "--quick"))["path"] == url
+    run("convert", url, "--to", "lerobot", "-o", "converted")
+    run("replay", url, "-o", "film.mp4")
+    assert url in run("cache")
+    for words in (["convert", url, "--to", "lerobot", "-o", f"{url}2"], ["index", url, "-o", f"{url}.index"]):
+        assert "must be a local path" in CliRunner().invoke(main, words).output
+    assert {path.name for path in tmp_path.iterdir()} == {"set", "cache", "report.html", "converted", "film.mp4"}
+    assert SECRET not in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_a_journal_holds_no_storage_options(bucket, tmp_path):
+    url = bucket.upload(noisy_agilex(tmp_path / "set", episodes=1))
+    make = partial(gymnasium.make, "gymreel/Replay-v0", dataset=url, storage_options=bucket.options)
+    result = gymreel.evaluate(
+        lambda seen: np.zeros((1, 14)), make, num_envs=1, episodes=1, output=tmp_path / "journal.jsonl"
+    )
+    written = (tmp_path / "journal.jsonl").read_text() + repr(result) + repr(make().unwrapped.dataset)
+    assert url in written
+    assert not any(secret in written for secret in (KEY, SECRET, TOKEN))
