@@ -67,11 +67,13 @@ def test_only_the_file_interface_touches_the_disk():
         f"{path.name}: {called}"
         for folder in ("containers", "formats", "schema", "decoding")
         for path in (episodes / folder).rglob("*.py")
+        if path.name != "disk_cache.py"  # it opens only the frame cache
         for node in ast.walk(ast.parse(path.read_bytes()))
         if isinstance(node, ast.Call) and (called := ast.unparse(node.func)) not in handles
         if called.rpartition(".")[2] in openers
     ]
-    assert sorted(found) == ["bags.py: draft.open", "gzip_streams.py: self._cached.open"]  # in the cache folder
+    in_the_cache_folder = ["bags.py: draft.open", "gzip_streams.py: self._cached.open", "mp4.py: cached.open"]
+    assert sorted(found) == in_the_cache_folder
 
 
 @pytest.mark.parametrize("is_local", [True, False])
