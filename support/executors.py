@@ -20,7 +20,8 @@ logger = logging.getLogger("gymreel")
 
 Record = dict[str, Any]  # what one piece of work gave, with the piece's number as "index"
 Records = Generator[Record, None, None]
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 class Job(Protocol):

@@ -267,10 +267,17 @@ def _copied(observation: Observation) -> Observation:
     return {key: value.copy() for key, value in observation.items()}
 
 
+def opening_defaults() -> dict[str, Any]:
+    """The keywords of `open_dataset`, with their defaults."""
+    _, *options = signature(open_dataset).parameters.values()
+    return {option.name: option.default for option in options}
+
+
 def _opened(dataset: Any, opening: dict[str, Any]) -> Dataset:
-    known = [*signature(open_dataset).parameters][1:]
-    if others := [name for name in opening if name not in known]:
-        raise ConfigError(unknown("argument", others[0], [*signature(ReplayEnv).parameters][:-1] + known))
+    defaults = opening_defaults()
+    if others := [name for name in opening if name not in defaults]:
+        *own, _ = signature(ReplayEnv).parameters
+        raise ConfigError(unknown("argument", others[0], [*own, *defaults]))
     if dataset is None:
         from .demo import demo_recording
 
@@ -278,7 +285,8 @@ def _opened(dataset: Any, opening: dict[str, Any]) -> Dataset:
     if not isinstance(dataset, Dataset):
         return open_dataset(dataset, **opening)
     robot, episodes = opening.get("robot"), opening.get("episodes")
-    given = [name for name in opening if opening[name] is not None and name not in ("robot", "episodes", "on_error")]
+    harmless = ("robot", "episodes", "on_error", "executor")
+    given = [name for name in opening if name not in harmless and opening[name] not in (None, defaults[name])]
     if robot is not None and dataset.robot is None:
         dataset = dataset.with_robot(robot)
     elif robot is not None and str(robot) != dataset.robot:

@@ -4,7 +4,6 @@ An env may be a real robot, so none is built or stepped to find out how slow it 
 env is made of. An unknown one goes to workers: a slow env gains a factor there, and a quick one loses microseconds.
 """
 
-import inspect
 import io
 import multiprocessing
 import os
@@ -281,11 +280,10 @@ def _pickled(env: gymnasium.Env) -> bytes:
 
 
 def _arguments_that_reuse(replay: Any) -> dict[str, Any]:
-    from ...episodes import open_dataset
+    from ..replay.env import opening_defaults
     from ..replay.token_env import BimanualReplayEnv
 
-    _, *opening = inspect.signature(open_dataset).parameters.values()
-    arguments = {parameter.name: parameter.default for parameter in opening} | {"dataset": replay.dataset}
+    arguments = opening_defaults() | {"dataset": replay.dataset}
     if isinstance(replay, BimanualReplayEnv):
         arguments |= {"tokenizer": replay.tokenizer, "vocab_size": None}
     return arguments

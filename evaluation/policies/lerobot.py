@@ -89,7 +89,7 @@ class LeRobotPolicy(ChunkPolicy):
                 f"Train and evaluate with an io that is fitted with horizon={len(trained)} and "
                 f"action_start={trained[0]}. A policy that lerobot itself trained needs no io"
             )
-        stages = [io.coding, *io.sensor_signals.values()]
+        stages: list[Any] = [io.coding, *io.sensor_signals.values()]
         if self._is_from_lerobot_train and (io.tokenizer or any(of.normalizer or of.recoding for of in stages)):
             raise ConfigError(
                 "lerobot trained this checkpoint on the recording's own numbers, and the io changes them by its "

@@ -67,6 +67,7 @@ def test_only_the_file_interface_touches_the_disk():
         f"{path.name}: {called}"
         for folder in ("containers", "formats", "schema", "decoding")
         for path in (episodes / folder).rglob("*.py")
+        if path.name != "disk_cache.py"  # its files are the user's frame cache
         if path.name != "disk_cache.py"  # it opens only the frame cache
         for node in ast.walk(ast.parse(path.read_bytes()))
         if isinstance(node, ast.Call) and (called := ast.unparse(node.func)) not in handles
