@@ -317,8 +317,8 @@ def test_each_finding_shows_its_own_evidence_and_the_filter_knows_its_title(repo
     folder = write_v2(Path("set"), episodes)
     next(folder.glob("videos/*/*/episode_000002.mp4")).unlink()
     page = report("inspect set")
-    missing = page.all("#findings tr")[next(n for n, text in enumerate(page.texts("#findings tr")) if ".mp4" in text)]
-    assert "Watch" not in missing.text
+    [missing] = [text for text in page.texts("#findings tr") if "the camera top is missing" in text]
+    assert "Watch" not in missing
     page.click("#findings td", "gap")
     rests_on(page, 20)
     assert page.text("#focus h3") == "timestamp since the step before"
