@@ -7,13 +7,20 @@ from typing import Any
 
 import yaml
 
+from ..actions.quantities import is_gripper_name
 from ..episodes.containers.ros_messages import CAMERA_TYPES
 from ..episodes.formats.rosbag import Rosbag, TopicSummary
 from ..support.terminal import printable, table
 from .suggestions import storage_flags
 
-_ACTION_WORDS = re.compile(r"leader|master|cmd|command|action|target|desired|traj|teleop|gello", re.IGNORECASE)
-_STATE_WORDS = re.compile(r"follower|puppet|joint|state|odom|pose", re.IGNORECASE)
+# The first of these that a topic's name has tells its role, so /teleop/joint_states is a state.
+_ROLE_WORDS = (
+    ("action", "cmd|command|(?<![a-z])action|target|desired"),
+    ("action", "leader|master|gello"),
+    ("state", "follower|puppet|state|feedback"),
+    ("action", "traj|teleop"),
+    ("state", "joint|odom|pose|gripper"),
+)
 _PLACEHOLDER = "TOPIC"
 
 
@@ -35,10 +42,8 @@ def topic_table(found: dict[str, Any]) -> str:
 def starting_points(path: str, found: dict[str, Any]) -> dict[str, str]:
     """A command and a profile with the topics whose names suggest an action and a state."""
     topics = [TopicSummary(**topic) for topic in found["topics"]]
-    numeric = [topic for topic in topics if topic.numbers]
-    commands = [topic for topic in numeric if _ACTION_WORDS.search(topic.name)]
-    action = _likeliest(commands) or [_PLACEHOLDER]
-    state = _likeliest([topic for topic in numeric if topic not in commands and _STATE_WORDS.search(topic.name)])
+    action, state = (_likeliest([t for t in topics if t.numbers and _role(t) == role]) for role in ("action", "state"))
+    action = action or [_PLACEHOLDER]
     cameras = [topic.name for topic in topics if topic.type in CAMERA_TYPES and topic.messages]
     words = ["gymreel", "inspect", f"./{path}" if path.startswith("-") else path, "--action-key", ",".join(action)]
     roles = {role: names for role, names in (("action", action), ("state", state), ("cameras", cameras)) if names}
@@ -57,7 +62,18 @@ def advice(start: dict[str, str]) -> list[str]:
     ]
 
 
+def _role(topic: TopicSummary) -> str | None:
+    return next((role for role, words in _ROLE_WORDS if re.search(words, topic.name, re.IGNORECASE)), None)
+
+
 def _likeliest(topics: Sequence[TopicSummary]) -> list[str]:
-    """All that hold joints, as two arms do; or else the one with the most messages."""
-    joints = [topic.name for topic in topics if topic.type.endswith(("/JointState", "/JointTrajectory"))]
-    return joints or [topic.name for topic in sorted(topics, key=lambda topic: -topic.messages)[:1]]
+    """The arms and their grippers, left before right. An arm's topic holds joints, or else has the most messages."""
+    grippers = [topic for topic in topics if is_gripper_name(topic.name) and "/Pose" not in topic.type]
+    others = [topic for topic in topics if topic not in grippers]
+    arms = [topic for topic in others if topic.type.endswith(("/JointState", "/JointTrajectory"))]
+    if others and not arms:
+        busiest = max(others, key=lambda topic: topic.messages)
+        arms = [
+            topic for topic in others if topic.name.replace("right", "left") == busiest.name.replace("right", "left")
+        ]
+    return sorted((topic.name for topic in arms + grippers), key=lambda name: "right" in name.lower())

@@ -191,9 +191,13 @@ class _Ros1(_ChunkedFile):
         if header.get(b"encryptor"):
             raise ValueError("the bag is encrypted")
         yield _Chunk(PLAIN, index, self.size - index)  # the index lists every connection
+        [due] = _number(header[b"chunk_count"])
         while start + size < index:
+            if due == 0 and not any(self.read(start + size, 4)):  # room for a chunk that was never begun
+                return
             header, start, size = self._record(start + size)
             if header[b"op"] == self._CHUNK:
+                due -= 1
                 yield _Chunk(_codec(header[b"compression"]), start, size, *_number(header[b"size"]))
 
     def records(self, stream: BinaryIO, at: int, end: int, chunk: tuple[int, int, int]) -> Iterator[Message]:

@@ -59,7 +59,9 @@ def decode(topic: Topic, messages: Sequence[bytes]) -> dict[str, np.ndarray]:
     """
     decoder = _Decoder(topic, messages)
     decoder.field("", (_NAME, topic.type), np.ones(len(messages), np.int64))
-    if (decoder.ends - decoder.at > (7 if topic.encoding == "cdr" else 0)).any():
+    # Fast DDS reserves padding even for empty lists, and what it does not use stays at the end.
+    empty_lists = sum(counts == 0 for path, counts in decoder.fields.items() if path.endswith(COUNT))
+    if (decoder.ends - decoder.at > (7 + 8 * empty_lists if topic.encoding == "cdr" else 0)).any():
         raise ValueError(f"a message is longer than the definition of {topic.type} allows")
     return decoder.fields
 
@@ -217,7 +219,9 @@ def _frame(message: Any) -> bytes | np.ndarray:
     if not hasattr(message, "format"):
         return _pixels(message)
     if is_image(image := message.data.tobytes()):
-        return image
+        encoding, _, stored = message.format.lower().partition(";")
+        is_mosaic = encoding.startswith("bayer") and encoding in _ENCODINGS and not re.search("bgr|rgb", stored)
+        return _to_rgb(decode_channels(image)[..., :1], _ENCODINGS[encoding][2]) if is_mosaic else image
     if "compressedDepth" not in message.format or not is_image(png := image[_DEPTH_HEADER.size :]):
         is_damaged = re.search("jpe?g|png", message.format.lower())
         raise (ValueError if is_damaged else UnknownEncodingError)(f"its {message.format!r} is not a JPEG or PNG image")
@@ -234,8 +238,10 @@ def _pixels(message: Any) -> np.ndarray:
     stored = np.dtype((">" if message.is_bigendian else "<") + dtype)
     rows = message.data.reshape(message.height, -1)[:, : message.width * channels * stored.itemsize]  # without padding
     pixels = rows.view(stored).reshape(message.height, message.width, channels)
-    if not conversion:
-        return pixels.astype(dtype)
+    return _to_rgb(pixels, conversion) if conversion else pixels.astype(dtype)
+
+
+def _to_rgb(pixels: np.ndarray, conversion: str | None) -> np.ndarray:
     import cv2
 
     return cv2.cvtColor(pixels, getattr(cv2, f"COLOR_{conversion}"))

@@ -6,11 +6,13 @@ from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import yaml
 
+from ...actions.quantities import is_gripper_name
 from ...support.errors import DatasetError, listed, option, unknown
 from ...support.lazy import lazy_property
 from ..containers import bags
@@ -35,10 +37,18 @@ _ROS1_SPLIT = re.compile(r"(.*)\d{4}(?:-\d\d){5}_(\d+)\.bag(?:\.active)?", re.IG
 _BATCH_BYTES = 1 << 20
 _BAGS_ASKED = 20
 _START_NS = 200_000_000  # within which each of a topic's publishers has usually sent its joints
-_NAME_LISTS = ("name", "names", "joint_names", "joint_name")
-_JOINT_FIELDS = ("position", "positions", "velocity", "velocities", "effort")  # the first that is filled is meant
+_NAME_LISTS = ("name", "names", "joint_names", "joint_name", "dof_names")
+_JOINT_FIELDS = (
+    "position",
+    "positions",
+    "velocity",
+    "velocities",
+    "effort",
+    "efforts",
+)  # the first that is filled is meant
 _BOOKKEEPING = re.compile(r"(^|\.)(header|layout|stamp|time_from_start)\.|covariance$")
-_IDENTITY = re.compile(r"child_frame_id$|\.\d+\.(joint_)?name$")  # as in /tf, where frames take turns
+_IDENTITIES = ("child_frame_id", "joint_name", "name")  # as in /tf, where frames take turns
+_MOST_SPLIT_NS = 2_000_000_000  # between the files of a split bag
 _CAMERA_WORDS = re.compile(r"image(_raw|_rect|_color)*|images|compressed(Depth)?|color|rgb|observations?")
 
 
@@ -109,12 +119,14 @@ class Rosbag(Reader):
         for number, file in enumerate(files):
             with reading(file):
                 contents.read(number, file)
+        if not keys["action"]:  # no bag has a topic, or `parts` would have asked for the action
+            raise ValueError("the bag has no messages")
         numbers = {key: contents.numbers(key) for role in keys.values() for key in role}
         latched = {_key(name) for name in self.options.topics.get("latched", ())}
         streams, names = {}, {}
         for key, found in numbers.items():
             names[key] = found.names_in_order(self._first_bag[1].get(key, []))
-            streams[key] = found.streams(names[key], is_latched=not latched.isdisjoint([key, found.topic.name]))
+            streams[key] = found.streams(names[key], not latched.isdisjoint([key, found.topic.name]), contents.end)
         cameras, left_out = contents.cameras(files)
         action, state, sensors, labels = ([s for key in role for s in streams[key]] for role in keys.values())
         scan = align_streams(part.ids[0], action, state, [*sensors, *cameras], labels, fps)
@@ -123,8 +135,9 @@ class Rosbag(Reader):
             prefixes = _prefixes({key: names[key] for key in keys[role]})
             stored = [prefixes[key] + name for key in keys[role] for s in streams[key] for name in s.columns or ()]
             order = [prefixes[key] + name for key in keys[role] for name in names[key]]
-            if set(self.options.joints) == set(order):  # a profile with the bag's own names also gives their order
-                order = list(self.options.joints)
+            if len(joints := self.options.joints) == len(order):  # the profile's names replace these, place by place
+                others = iter([name for name in order if name not in joints])
+                order = [name if name in order else next(others) for name in joints]
             return values[:, [stored.index(name) for name in order]], order
 
         scan.actions, scan.action_names = in_order(scan.actions, "action")
@@ -139,7 +152,8 @@ class Rosbag(Reader):
         """The id of the first sound bag, and its topics."""
         for part in self._bags[:_BAGS_ASKED]:
             with suppress(DatasetError), reading(part.name):
-                return part.ids[0], _summaries(self._files(part))
+                if summaries := _summaries(self._files(part)):
+                    return part.ids[0], summaries
         return "", []
 
     @lazy_property
@@ -147,13 +161,14 @@ class Rosbag(Reader):
         """A ROS 2 bag is a folder, and the files of a split ROS 1 bag count on from one another."""
         groups: dict[str, list[str]] = defaultdict(list)
         name, last = "", None
+        is_bag_folder = cache(self._is_bag_folder)
         for file in self.tree.with_suffix(*bags.SUFFIXES):
             folder, slash, base = file.rpartition("/")
             split = _ROS1_SPLIT.fullmatch(file)
             is_unfinished = re.fullmatch(rf"{re.escape(folder.rpartition('/')[2])}_\d+\.db3(\.zstd)?", base)
-            if ".bag" not in base.lower()[-11:] and (is_unfinished or folder + slash + _METADATA in self.tree):
+            if ".bag" not in base.lower()[-11:] and (is_unfinished or is_bag_folder(folder + slash)):
                 name = folder or "."
-            elif not (split and last == (split[1], int(split[2]) - 1)):
+            elif not (split and last and last[0] == split[1] and last[1] < int(split[2])):
                 name = file
             last = split and (split[1], int(split[2]))
             groups[name].append(file)
@@ -163,6 +178,13 @@ class Rosbag(Reader):
             metadata = [] if name in files else [f"{name}/{_METADATA}".removeprefix("./")]
             parts.append(Part(name, (self.tree.name if name == "." else name,), (*files, *logs, *metadata)))
         return parts
+
+    def _is_bag_folder(self, folder: str) -> bool:
+        """Beside loose bags, a metadata.yaml may be the lab's own."""
+        if folder + _METADATA not in self.tree:
+            return False
+        file = self.tree.file(folder + _METADATA)
+        return not file.size or b"rosbag2" in file.read_ranges([(0, 4096)])[0].replace(b"\0", b"")
 
     def _files(self, part: Part) -> list[File]:
         """A bag's files, if the recorder finished them and none is missing."""
@@ -197,7 +219,8 @@ class Rosbag(Reader):
                 next(
                     (_ for _ in read_messages(self._files(part)[0], note) if {"/action", "/state"} <= set(names)), None
                 )
-                return sorted(names)
+                if names:
+                    return sorted(names)
             names.clear()
         return []
 
@@ -258,12 +281,21 @@ class _Contents:
         self._topics: dict[str, Topic] = {}
         self._numbers: dict[str, _Numbers] = {}
         self._frames: dict[str, tuple[array, list[bytes]]] = defaultdict(lambda: (array("q"), []))
-        self.instruction = ""
+        self.instruction, self.end = "", 0  # when the last message was received
 
     def read(self, number: int, file: File, only_start: bool = False) -> None:
         batches: dict[str, tuple[list[int], list[bytes]]] = defaultdict(lambda: ([], []))
         needed, until = {key.partition(".")[0] for key in self._keys}, math.inf
+        previous_end = self.end if ".bag" in file.path.lower()[-11:] else 0  # only their names join ROS 1's files
         for topic, received, data, place in read_messages(file, self._wanted):
+            self.end = max(self.end, received)
+            if previous_end and not topic.is_latched:
+                if (pause := received - previous_end) > _MOST_SPLIT_NS:
+                    raise ValueError(
+                        f"it is named like the next file of a split bag, but begins {pause / 1e9:,.0f} s later. "
+                        "A file is missing; or, if it is another episode, rename it"
+                    )
+                previous_end = 0
             if topic.type in CAMERA_TYPES:
                 rows, heads = self._frames[topic.name]
                 rows.extend((received, number, *place))
@@ -337,7 +369,7 @@ class _Contents:
     def _absent(self, name: str, content: str) -> ValueError:
         if name in self._topics:
             return ValueError(f"the topic {name} ({self._topics[name].type}) has no messages with {content}")
-        return ValueError(unknown("topic", name, sorted(self._topics)))
+        return ValueError(unknown("topic", name, sorted(self._topics)) if self._topics else "the bag has no messages")
 
 
 def _is_instruction(topic: Topic) -> bool:
@@ -351,7 +383,8 @@ class _Numbers:
         self.key, self.topic, self._field = key, topic, key.partition(".")[2]
         self.columns: dict[str, list[tuple[int, np.ndarray, np.ndarray]]] = {}  # first row, values, which are there
         self._received, self._stamps, self._waits = list[np.ndarray](), list[np.ndarray](), list[np.ndarray]()
-        self._rows, self._has_names = 0, False
+        self._rows, self._has_names, self._joint_lists = 0, False, list[str]()
+        self._identities: dict[str, set[str]] = defaultdict(set)
 
     def add(self, fields: dict[str, np.ndarray], received: np.ndarray) -> None:
         stamps = _time(fields, "header.stamp", _time(fields, "stamp", np.zeros(len(received), np.int64)))
@@ -371,31 +404,46 @@ class _Numbers:
 
     def _named_columns(self, fields: dict[str, np.ndarray]) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
         numeric = [path for path, values in fields.items() if values.dtype.kind == "f"]
-        lists = [path for path in fields if path.rpartition(".")[2] in _NAME_LISTS and fields[path].ndim == 2]
-        if lists:
-            folder = f"{self._field}." if self._field else lists[0][: lists[0].rfind(".") + 1]
-            usual = [folder + name for name in _JOINT_FIELDS]
-            self._field = next((path for path in usual if path in numeric and fields[path].size), self._field)
         paths = [path for path in numeric if not self._field or f"{path}.".startswith(f"{self._field}.")]
         if not paths and numeric and self._field + COUNT not in fields:
             raise ValueError(unknown("field", self._field, numeric))
-        for path in (path for path in fields if _IDENTITY.search(path) and fields[path].ndim == 1):
-            is_chosen = any(each.startswith(path.rpartition(".")[0]) for each in paths)
-            if is_chosen and len(named := set(fields[path].tolist()) - {b""}) > 1:
-                raise ValueError(f"its messages are about different things: {listed(sorted(map(bytes.decode, named)))}")
+        paths = [path for path in paths if not _BOOKKEEPING.search(path.removeprefix(self._field))]
+        self._joint_lists = self._joint_lists or _joint_lists(fields, paths)
+        if self._joint_lists:  # modes and gains are not wanted beside them
+            paths = [path for path in paths if path in self._joint_lists or is_gripper_name(path.rpartition(".")[2])]
         for path in paths:
-            values = fields[path]
-            if _BOOKKEEPING.search(path.removeprefix(self._field)):
-                continue
+            values, names, name = fields[path], _names_for(fields, path), self._name(self._identified(fields, path))
             if values.ndim == 1:
-                yield self._name(path), values, np.ones(len(values), bool)
-            elif lists and path == self._field and fields[lists[0]].size and (fields[lists[0]][:, 0] != b"").any():
+                yield name, values, np.ones(len(values), bool)
+            elif path in self._joint_lists and names and (fields[names] != b"").any():
                 self._has_names = True
-                suffix = "" if path.endswith(_JOINT_FIELDS[:2]) else f".{path}"
-                yield from _by_joint(fields[lists[0]], fields[lists[0] + COUNT], values, fields[path + COUNT], suffix)
+                folder, dot, last = path.rpartition(".")
+                prefix = folder + dot if len({_folder(each) for each in self._joint_lists}) > 1 else ""
+                is_alone = sum(_folder(each) == _folder(path) for each in self._joint_lists) == 1
+                suffix = "" if is_alone and last not in _JOINT_FIELDS[2:] else f".{last}"
+                for joint, *column in _by_joint(fields[names], fields[names + COUNT], values, fields[path + COUNT]):
+                    yield prefix + joint + suffix, *column
             else:
                 for number in range(min(values.shape[1], MAX_SENSOR_VALUES + 1)):
-                    yield f"{self._name(path)}_{number}", values[:, number], fields[path + COUNT] > number
+                    yield f"{name}_{number}", values[:, number], fields[path + COUNT] > number
+
+    def _identified(self, fields: dict[str, np.ndarray], path: str) -> str:
+        """The path with an item's name for its place in a list, which must then be the same in every message."""
+        item = re.match(r"(.*?\.(\d+)\.)?", path)
+        assert item
+        texts = [fields[key] for name in _IDENTITIES if (key := item[0] + name) in fields and fields[key].ndim == 1]
+        if item[2] and not texts and (names := _names_for(fields, path)) and not names.startswith(item[0]):
+            texts = list(fields[names].T[int(item[2]) :])
+        if not texts or texts[0].dtype.kind != "S":
+            return path
+        seen = self._identities[item[0]]
+        seen |= {text.decode(errors="replace") for text in set(texts[0].tolist()) if text}
+        if len(seen) > 1:
+            raise ValueError(f"its messages are about different things: {listed(sorted(seen))}")
+        if not (seen and item[2]):
+            return path
+        self._has_names = True
+        return f"{min(seen)}.{path.removeprefix(item[0])}"
 
     def _name(self, path: str) -> str:
         """A name from which the schema tells what the number is."""
@@ -407,14 +455,12 @@ class _Numbers:
 
     def names_in_order(self, usual: Sequence[str]) -> list[str]:
         """Joints in the `usual` order, and after them any others in the order of their names."""
-        if not self._has_names:
-            return list(self.columns)
         others = sorted(self.columns.keys() - set(usual), key=natural_order)
         if others and (lacking := [name for name in usual if name not in self.columns]):
             raise ValueError(f"{self.key} has {listed(others)} where the first bag has {listed(lacking)}")
-        return [*(name for name in usual if name in self.columns), *others]
+        return [*(name for name in usual if name in self.columns), *others] if self._has_names else list(self.columns)
 
-    def streams(self, names: Sequence[str], is_latched: bool) -> list[Stream]:
+    def streams(self, names: Sequence[str], is_latched: bool, end: int) -> list[Stream]:
         """One stream, or one for each set of joints that come together, as from several publishers."""
         received, stamps, waits = map(np.concatenate, (self._received, self._stamps, self._waits))
         groups: dict[bytes, dict[str, np.ndarray]] = defaultdict(dict)
@@ -425,16 +471,16 @@ class _Numbers:
             groups[is_there.tobytes()][name] = values
         if len(groups) > 1 and not self._has_names:
             raise ValueError(f"the messages of {self.key} differ in how many numbers they hold")
-        streams = []
+        streams, is_latched = [], is_latched or self.topic.is_latched
         for mask, columns in groups.items():
             rows = np.flatnonzero(np.frombuffer(mask, bool))
-            if waits.any():  # a trajectory ends when the next one arrives
-                arrivals = np.append(np.unique(received[rows]), np.iinfo(np.int64).max)
+            if waits.any():  # a trajectory ends when the next one arrives, or with the recording
+                arrivals = np.append(np.unique(received[rows]), end + 1)
                 rows = rows[(received + waits)[rows] < arrivals[arrivals.searchsorted(received[rows], side="right")]]
             name = _label(self.key) + (f".{next(iter(columns))}" if len(groups) > 1 else "")
             values = np.stack(list(columns.values()), axis=1)[rows]
             times = np.where(stamps, stamps + waits, 0)[rows], (received + waits)[rows]
-            streams.append(Stream(name, values, *times, list(columns), is_latched or self.topic.is_latched))
+            streams.append(Stream(name, values, *times, list(columns), is_latched or bool(waits[rows].any())))
         return streams
 
 
@@ -463,8 +509,36 @@ def _trajectory_points(fields: dict[str, np.ndarray]) -> tuple[dict[str, np.ndar
     return rows, messages, waits
 
 
+def _folder(path: str) -> str:
+    return path[: path.rfind(".") + 1]
+
+
+def _names_for(fields: dict[str, np.ndarray], path: str) -> str | None:
+    """The nearest list of names: beside this field, or in a message around it."""
+    for folder in sorted({_folder(path[:end]) for end in range(len(path))}, reverse=True):
+        for name in (folder + name for name in _NAME_LISTS):
+            if name in fields and fields[name].ndim == 2 and fields[name].dtype.kind == "S":
+                return name
+    return None
+
+
+def _joint_lists(fields: dict[str, np.ndarray], paths: Sequence[str]) -> list[str]:
+    """The lists with a value for each joint. Of position, velocity and effort, the first that is filled is meant."""
+    folders = defaultdict(list)
+    for path in (path for path in paths if fields[path].ndim == 2 and fields[path].size):
+        names = _names_for(fields, path)
+        if names and not re.search(r"\.\d+\.", path.removeprefix(_folder(names))):
+            counts = fields[path + COUNT]
+            if path.rpartition(".")[2] in _JOINT_FIELDS or (counts == fields[names + COUNT])[counts > 0].all():
+                folders[_folder(path)].append(path)
+    found = []
+    for folder, lists in folders.items():
+        found += [folder + name for name in _JOINT_FIELDS if folder + name in lists][:1] or lists
+    return found
+
+
 def _by_joint(
-    names: np.ndarray, named: np.ndarray, values: np.ndarray, counts: np.ndarray, suffix: str
+    names: np.ndarray, named: np.ndarray, values: np.ndarray, counts: np.ndarray
 ) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
     """Each joint's column, wherever it stands in each message."""
     if ((counts != named) & (counts > 0)).any():
@@ -481,7 +555,7 @@ def _by_joint(
         raise ValueError("a message names one joint twice")
     firsts = [int((codes == code).argmax()) for code in range(len(table))]
     for code in np.argsort(firsts):
-        yield names.flat[firsts[code]].decode(errors="replace") + suffix, table[code], is_there[code]
+        yield names.flat[firsts[code]].decode(errors="replace"), table[code], is_there[code]
 
 
 def _codes(names: np.ndarray) -> np.ndarray:

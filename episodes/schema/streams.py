@@ -24,7 +24,7 @@ STREAMS = "streams"  # in an episode's metadata, the facts of each stream
 MAX_STEPS = 10_000_000
 _SECOND = 10**9
 _FLOAT_SLACK = 1000  # nanoseconds; seconds since 1970 are no more exact as floats
-_MOST_DELAY = 0.5  # seconds by which one stream may take longer than another to reach the recorder
+_USUAL_DELAY, _MOST_DELAY = 0.1, 0.5  # seconds by which one stream takes longer than another to reach the recorder
 _MOST_JUMP = 3.0  # seconds by which a stream's stamps may leap against the recorder's clock
 _FEWEST_PERIODIC, _SLOWEST_PERIODIC = 10, 2.0  # messages, and Hz
 
@@ -122,7 +122,13 @@ def message_rate(times: np.ndarray) -> float | None:
     usual = intervals[intervals <= 1.5 * np.median(intervals)]
     if len(usual) < 0.6 * len(intervals) or 4 * usual.mean() < np.quantile(intervals, 0.9):  # they come in bursts
         usual = intervals[intervals <= 3 * np.quantile(intervals, 0.9)]
-    rate = _SECOND / float(usual.mean() or intervals.mean())
+    period = float(usual.mean() or intervals.mean())
+    # Over eight messages, jitter counts for less. The spans with a dropped message are a whole period longer.
+    spans = times[8:] - times[:-8]
+    for _ in range(2):  # the second round no longer leans towards the first estimate
+        if len(steady := spans[np.abs(spans - 8 * period) < period / 2]) > len(intervals) / 4:
+            period = float(np.median(steady)) / 8
+    rate = _SECOND / period
     return float(round(rate) if abs(rate - round(rate)) < 0.02 * rate else f"{rate:.3g}")
 
 
@@ -156,30 +162,41 @@ def _on_one_clock(streams: Sequence[Stream]) -> tuple[dict[str, np.ndarray], str
         if len(stamps) < len(streams):
             raise ValueError("either every stream needs stamps, or every stream the times at which it was received")
         return stamps, "header stamps", ""
-    if trouble := _why_not_stamps(stamps, received):
-        return received, "receive time", f", since {trouble}"
-    return stamps, "header stamps", ", which share a clock"
+    is_shared, why = _share_a_clock(stamps, received)
+    return (stamps, "header stamps", f", {why}") if is_shared else (received, "receive time", f", since {why}")
 
 
-def _why_not_stamps(stamps: dict[str, np.ndarray], received: dict[str, np.ndarray]) -> str | None:
+def _share_a_clock(stamps: dict[str, np.ndarray], received: dict[str, np.ndarray]) -> tuple[bool, str]:
     delays = {}
     for name, arrivals in received.items():
         if name not in stamps or not stamps[name][1:].all() or (len(arrivals) == 1 and not stamps[name][0]):
-            return f"{name} has no stamps"
+            return False, f"{name} has no stamps"
         if len(arrivals) > max(2, 4 * np.count_nonzero(np.diff(stamps[name]))):
-            return f"the stamps of {name} stand still"
+            return False, f"the stamps of {name} stand still"
         order = np.argsort(arrivals, kind="stable")
         delays[name] = arrivals[order], (arrivals - stamps[name])[order] / _SECOND
-        if (np.abs(np.diff(delays[name][1])) > _MOST_JUMP).any():
-            return f"the stamps of {name} jump"
+        if (np.abs(np.diff(delays[name][1])) > _MOST_JUMP).any() or _is_set_back(stamps[name][order], delays[name][1]):
+            return False, f"the stamps of {name} jump"
     # Simulated time drifts from the recorder's, so delays are compared at the same moments.
     busiest = delays[max(delays, key=lambda name: len(received[name]))]
     excess = {name: np.median(delay - np.interp(at, *busiest)) for name, (at, delay) in delays.items()}
     early, late = min(excess, key=excess.__getitem__), max(excess, key=excess.__getitem__)
     is_before_sending = np.median(delays[early][1]) < -0.05 < np.median(delays[late][1])  # which no delay explains
-    if excess[late] - excess[early] > (0.1 if is_before_sending else _MOST_DELAY):
-        return f"the stamps of {early} and {late} are on different clocks"
-    return None
+    if excess[late] - excess[early] > (_USUAL_DELAY if is_before_sending else _MOST_DELAY):
+        return False, f"the stamps of {early} and {late} are on different clocks"
+    if excess[late] - excess[early] > _USUAL_DELAY:
+        return (
+            True,
+            f"though {late} arrives over {_USUAL_DELAY} s later than others: it is slow, or its clock is behind",
+        )
+    return True, "which share a clock"
+
+
+def _is_set_back(stamps: np.ndarray, delays: np.ndarray) -> bool:
+    """Whether the sender's clock steps back. After a message that is merely late, the delay is as small as before."""
+    least_to_come = np.minimum.accumulate(delays[::-1])[::-1]
+    steps_back = (np.diff(stamps) < 0) & (least_to_come[1:] - delays[:-1] > _USUAL_DELAY)
+    return bool(steps_back[: stamps.argmax()].any())
 
 
 def _nanoseconds(stream: Stream, given: Any) -> np.ndarray:

@@ -52,3 +52,20 @@ def test_fps_sets_the_steps_in_every_command(gymreel):
         ds = open_dataset(folder)
         np.testing.assert_array_equal(ds[0].actions.ravel(), np.arange(0, 40, 2))
         assert ds.fps == 10
+
+
+@pytest.mark.parametrize(
+    ("action", "state"),
+    [
+        ("/leader/left/arm,/leader/left/gripper,/leader/right/arm,/leader/right/gripper", "/follower/gripper"),
+        ("/teleop/joint_cmd", "/teleop/joint_states"),
+        ("/arm_traj,/claw_command", "/joint_states,/claw_state"),
+    ],
+)
+def test_the_guess_has_the_grippers_and_tells_commands_from_states(gymreel, action, state):
+    messages = [
+        (topic, "std_msgs/Float64", 1, {}) if "gripper" in topic or "claw" in topic else joints(topic, 0, ["a"], [0])
+        for topic in f"{action},{state}".split(",")
+    ]
+    write_bag(Path("other"), "mcap", messages)
+    assert gymreel.json("inspect other")["command"].endswith(f"--action-key {action} --state-key {state}")

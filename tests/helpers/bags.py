@@ -14,6 +14,11 @@ STORAGES += ["sqlite", "sqlite-file", "sqlite-message"]
 _CUSTOM = {
     "lab/msg/Finger": "string label\nuint8 mode\nfloat64 angle",
     "lab/msg/Hand": "std_msgs/Header header\nbool closed\nint16[3] counts\nlab/Finger[] fingers\nfloat32[] extra",
+    "lab/msg/Command": "int32 mode\nfloat64[] command\nstring[] names\nfloat64 gripper",
+    "lab/msg/Arms": "sensor_msgs/JointState left\nsensor_msgs/JointState right",
+    "lab/msg/Motor": "string name\nfloat64 angle",
+    "lab/msg/Motors": "lab/Motor[] motors",
+    "lab/msg/Interfaces": "string[] joint_names\nstd_msgs/Float64[] values",
 }
 
 
@@ -42,8 +47,8 @@ def _built(types, description, value):
     return np.frombuffer(value, np.uint8) if isinstance(value, bytes) else np.array(value, item[1][0])
 
 
-def write_bag(path, storage, messages, latched=()):
-    """`messages` are (topic, type, receive time, fields). The result is the path of the bag."""
+def write_bag(path, storage, messages, latched=(), tail=b""):
+    """`messages` are (topic, type, receive time, fields), and `tail` ends each. The result is the path of the bag."""
     container, _, compression = storage.partition("-")
     types = types_of(is_ros1 := container == "ros1")
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -64,7 +69,7 @@ def write_bag(path, storage, messages, latched=()):
                 options = {"latching": 1} if topic in latched else {}
                 connections[topic] = writer.add_connection(topic, kind, typestore=types, **options)
             serialize = types.serialize_ros1 if is_ros1 else types.serialize_cdr
-            writer.write(connections[topic], received, serialize(_built(types, (2, kind), fields), kind))
+            writer.write(connections[topic], received, bytes(serialize(_built(types, (2, kind), fields), kind)) + tail)
     return path
 
 

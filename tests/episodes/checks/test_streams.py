@@ -30,6 +30,21 @@ def test_messages_that_are_on_time_are_each_taken_once(as_time):
     assert scan.fps == 30 and scan.actions.ravel().tolist() == list(range(2, 900))
 
 
+def test_a_delay_that_may_be_an_offset_of_the_clock_is_named():
+    times = np.arange(60) / 30
+    scan = align_streams("a", Stream("action", times, times, times), Stream("state", times, times, times + 0.3))
+    assert scan.metadata["clock"] == "header stamps" and "state arrives over 0.1 s later" in scan.assumed[0]
+
+
+@pytest.mark.parametrize("hz", [30, 50, 100])
+@pytest.mark.parametrize("seed", range(5))
+def test_jitter_and_late_and_dropped_messages_leave_the_rate(hz, seed):
+    chance, count = np.random.default_rng(seed), 8 * hz
+    times = (np.arange(count) + chance.uniform(0, 0.5, count) + 3 * (chance.random(count) < 0.02)) / hz
+    times = times[chance.random(count) > 0.03]
+    assert align_streams("a", Stream("action", times, times)).fps == hz
+
+
 @pytest.mark.parametrize(
     ("times", "message"),
     [([0.0], "each of its 2"), ([0, np.nan], "finite"), ([0, 1e18], "integers"), ([0, 1e8], "limit")],

@@ -86,6 +86,7 @@ def test_every_storage_gives_what_a_plain_loop_does(tmp_path, storage):
         (lambda stamp: 0, "has no stamps"),
         (lambda stamp: stamp - EPOCH + 10**9, "different clocks"),
         (lambda stamp: stamp + 300 * MS, "different clocks"),
+        (lambda stamp: stamp - 300 * MS * (stamp > EPOCH + 1000 * MS), "jump"),
         (lambda stamp: EPOCH, "stand still"),
         (lambda stamp: stamp + 60_000 * MS * (stamp > EPOCH + 1200 * MS), "jump"),
     ],
@@ -188,6 +189,92 @@ def test_a_bag_with_other_joints_is_damage(tmp_path):
     assert "has c where the first bag has b" in ds.skipped[0].reason
 
 
+def test_a_profile_that_renames_some_joints_keeps_the_others_true(tmp_path):
+    messages = [joints(topic, 0, ["elbow", "finger", "waist"], [1, 2, 3]) for topic in ("/action", "/state")]
+    (profile := tmp_path / "arm.yaml").write_text("joints: [waist, elbow, gripper]")
+    [episode] = gymreel.open_dataset(write_bag(tmp_path / "run", "ros1", messages), robot=profile)
+    assert episode.actions.tolist() == episode.observations["state"].tolist() == [[3, 1, 2]]
+
+
+def test_a_bag_without_the_names_of_the_first_is_damage(tmp_path):
+    for number, names in enumerate((["a", "b"], [])):
+        write_bag(tmp_path / f"{number}", "ros1", [joints("/action", 0, names, [1, 2])])
+    assert "where the first bag has a, b" in gymreel.open_dataset(tmp_path, on_error="skip").skipped[0].reason
+
+
+@pytest.mark.parametrize("storage", ["ros1", "sqlite"])
+def test_custom_types_are_matched_by_the_names_that_they_carry(tmp_path, storage):
+    for number, order in enumerate(("ab", "ba")):
+        messages, value = [], {"a": 1, "b": 2, "c": 3, "d": 4}
+        for step, names in enumerate((order, order[::-1])):
+            left, right = ({"name": list(each), "position": [value[n] for n in each]} for each in (names, "cd"))
+            fields = {
+                "Command": {"mode": 7, "names": left["name"], "command": left["position"], "gripper": 9},
+                "Arms": {"left": left, "right": right},
+                "Motors": {"motors": [{"name": name, "angle": value[name]} for name in order]},
+                "Interfaces": {"joint_names": list(order), "values": [{"data": value[name]} for name in order]},
+            }
+            messages += [(f"/{kind}", f"lab/{kind}", EPOCH + step * MS, each) for kind, each in fields.items()]
+        write_bag(tmp_path / f"run_{number}", storage, messages)
+    for key, wanted in {
+        "/Command": {"a": 1, "b": 2, "gripper": 9},
+        "/Arms": {"left.a": 1, "left.b": 2, "right.c": 3, "right.d": 4},
+        "/Arms.right": {"c": 3, "d": 4},
+        "/Motors": {"a.angle": 1, "b.angle": 2},
+        "/Interfaces": {"a.data": 1, "b.data": 2},
+    }.items():
+        ds = gymreel.open_dataset(tmp_path, action_key=key)
+        assert ds.action_names == list(wanted)
+        assert [episode.actions.tolist() for episode in ds] == [[list(wanted.values())] * 2] * 2
+
+
+def test_a_trajectory_ends_with_the_recording_and_has_no_gaps(tmp_path):
+    points = [{"positions": [n], "time_from_start": (n + 1) * 100 * MS} for n in range(12)]
+    plan = {"joint_names": ["a"], "points": [*points, {"time_from_start": 9000 * MS, "positions": [12]}, points[0]]}
+    messages = [joints("/state", n * 100 * MS, ["a"], [n]) for n in range(20)]
+    messages.append(stamped("/action", "trajectory_msgs/JointTrajectory", 0, **plan))
+    ds = gymreel.open_dataset(write_bag(tmp_path / "run", "ros1", messages), fps=10)
+    assert ds[0].actions.ravel().tolist() == [min(n, 12) for n in range(20)]
+    assert gymreel.episodes.check_dataset(ds).streams["action"]["gaps"] == 0
+
+
+def test_what_real_recorders_leave_behind_is_no_damage(tmp_path):
+    messages = [joints("/action", 0, ["a"], [5])]
+    padded = write_bag(tmp_path / "padded", "mcap", messages, tail=b"\x07" * 8)
+    content = (unused := write_bag(tmp_path / "unused", "ros1", messages)).read_bytes()
+    [index] = struct.unpack_from("<Q", content, at := content.index(b"index_pos=") + 10)
+    head = content[:at] + struct.pack("<Q", index + 49) + content[at + 8 : index]
+    unused.write_bytes(head + bytes(49) + content[index:])
+    assert [gymreel.open_dataset(path)[0].actions.tolist() for path in (padded, unused)] == [[[5]]] * 2
+    with pytest.raises(gymreel.DatasetError, match="longer than the definition"):
+        gymreel.open_dataset(write_bag(tmp_path / "long", "mcap", messages, tail=bytes(40)))
+
+
+def test_a_bag_without_messages_says_so(tmp_path):
+    write_bag(tmp_path / "run_0", "ros1", [])
+    with pytest.raises(gymreel.DatasetError, match="has no messages"):
+        gymreel.open_dataset(tmp_path)
+    write_bag(tmp_path / "run_1", "ros1", [joints("/action", 0, ["a"], [0])])
+    ds = gymreel.open_dataset(tmp_path, on_error="skip")
+    assert ds.ids == ["run_1.bag"] and "has no messages" in ds.skipped[0].reason
+
+
+def test_a_labs_own_metadata_does_not_join_loose_bags(tmp_path):
+    (folder := tmp_path / "bags").mkdir()
+    for name in ("a", "b"):
+        next(write_bag(tmp_path / name, "mcap", messy()).glob("*.mcap")).rename(folder / f"{name}.mcap")
+    (folder / "metadata.yaml").write_text("task: pour")
+    assert gymreel.open_dataset(folder, **KEYS).ids == ["a.mcap", "b.mcap"]
+
+
+@pytest.mark.parametrize("number", [1, 2])
+def test_files_that_only_look_split_are_not_joined_in_silence(tmp_path, number):
+    for name, at in (("00_0", 0), (f"30_{number}", 30_000 * MS)):
+        write_bag(tmp_path / f"run_2024-05-01-10-00-{name}", "ros1", [joints("/action", at, ["a"], [0])])
+    with pytest.raises(gymreel.DatasetError, match="begins 30 s later"):
+        gymreel.open_dataset(tmp_path, fps=10)
+
+
 @pytest.mark.parametrize("storage", ["ros1", "mcap", "sqlite"])
 def test_poses_twists_arrays_trajectories_and_custom_types(tmp_path, storage):
     messages = []
@@ -245,6 +332,10 @@ def test_cameras_in_their_usual_encodings(tmp_path, storage):
         "bgra8": (raw("bgra8", np.dstack([rgb[..., ::-1], opaque])), rgb),
         "mono8": (raw("mono8", rgb[..., 0]), rgb[..., :1]),
         "bayer_rggb8": (raw("bayer_rggb8", red_only), np.broadcast_to([255, 0, 0], rgb.shape)),
+        "mosaic": (
+            picture("/mosaic", 0, cv2.imencode(".png", red_only)[1].tobytes(), format="bayer_rggb8; png compressed "),
+            np.broadcast_to([255, 0, 0], rgb.shape),
+        ),
         "16UC1": (raw("16UC1", depth.astype(">u2"), padding=2), depth),
         "32FC1": (raw("32FC1", metres), metres),
         "png": (picture("/png/compressed", 0, cv2.imencode(".png", rgb[..., ::-1])[1].tobytes(), format="png"), rgb),
