@@ -4,20 +4,19 @@ import math
 import mmap
 import weakref
 from collections import defaultdict
-from contextlib import suppress
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 _LEAST_BYTES = 64 << 10  # malloc recycles smaller blocks well by itself
-_LEAST_FOR_HUGE_PAGES = 4 << 20  # as NumPy has it for its own arrays
 
 
 class Buffers:
     """Hands out arrays, and takes an array's memory back once it and all of its views are gone.
 
     The page faults of new memory cost half as much as decoding into it. The memory is mapped directly, because a large
-    block freed through malloc makes glibc keep the whole process's freed memory from then on.
+    block freed through malloc makes glibc keep the whole process's freed memory from then on. It is in
+    ordinary pages: a virtual machine may return free huge pages to its host, which makes them six times as slow to get.
     """
 
     def __init__(self, spare_mb: float = math.inf) -> None:
@@ -36,7 +35,7 @@ class Buffers:
         try:
             memory = self._spare[size].pop()
         except IndexError:
-            memory = _new_memory(size)
+            memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)  # private: a forked child writes to its own copy
         flat = np.frombuffer(memory, dtype)  # the base of every view, and so the last of them to go
         watch = weakref.ref(flat, self._take_back)
         self._lent[id(watch)] = watch, memory
@@ -51,11 +50,3 @@ class Buffers:
         _, memory = self._lent.pop(id(watch), (None, None))
         if memory is not None and len(self._spare[len(memory)]) * len(memory) <= self._spare_mb * 2**20:
             self._spare[len(memory)].append(memory)
-
-
-def _new_memory(size: int) -> mmap.mmap:
-    memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)  # private: a forked child writes to its own copy
-    if size >= _LEAST_FOR_HUGE_PAGES:
-        with suppress(AttributeError, OSError):  # only Linux has them, and not every kernel
-            memory.madvise(mmap.MADV_HUGEPAGE)
-    return memory

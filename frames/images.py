@@ -48,7 +48,7 @@ def decode_image(
 ) -> np.ndarray:
     """A JPEG or PNG as RGB. Padding after the image is ignored, and damage is a ValueError.
 
-    A JPEG of its shape is decoded into `room`, if that is given. An image that is not of the `expected` size is
+    A JPEG goes straight into `room`, if that has the result's shape. An image that is not of the `expected` size is
     refused before it is decoded.
     """
     colours = "BGR" if swap_red_blue else "RGB"
@@ -69,7 +69,7 @@ def decode_image(
     factor = shrink_factor((height, width), size)
     # The decoder shrinks by `factor` inside the DCT.
     image = simplejpeg.decode_jpeg(data, colours, min_height=-(-height // factor), min_width=-(-width // factor))
-    return shrink(image, size, factor)
+    return shrink(image, size, factor, room)
 
 
 def encode_jpeg(image: np.ndarray, quality: int = 95) -> bytes:

@@ -28,14 +28,18 @@ def as_size(name: str, value: Any) -> Size | None:
     return height, whole_number(f"{name}'s width", sides[1], most=MAX_SIDE)
 
 
-def resize(image: np.ndarray, size: Size | None, bilinear: bool = False) -> np.ndarray:
-    """Area-resize an (H, W) or (H, W, C) image. One that needs no resizing is returned itself."""
+def resize(image: np.ndarray, size: Size | None, bilinear: bool = False, out: np.ndarray | None = None) -> np.ndarray:
+    """Area-resize an (H, W) or (H, W, C) image. One that needs no resizing is returned itself.
+
+    The result is `out`, if that is contiguous and has the right shape and type.
+    """
     if size is None or image.shape[:2] == size:
         return image
     import cv2  # slow to import, and replay at the recorded size never needs it
 
     method = cv2.INTER_LINEAR if bilinear else cv2.INTER_AREA
-    return cv2.resize(image, size[::-1], interpolation=method).reshape(*size, *image.shape[2:])
+    resized = cv2.resize(image, size[::-1], out, 0, 0, method)
+    return resized if resized.ndim == image.ndim else resized[..., None]
 
 
 def resize_nearest(image: np.ndarray, size: Size | None) -> np.ndarray:
@@ -48,18 +52,17 @@ def resize_nearest(image: np.ndarray, size: Size | None) -> np.ndarray:
 
 def shrink_factor(source: Size, size: Size | None) -> int:
     """By which power of two an image may first be shrunk, cheaply, on its way to `size`."""
-    if size is not None:
-        for factor in (8, 4, 2):
-            if all(side // factor >= max(goal, _LEAST_HALVED_SIDE) for side, goal in zip(source, size, strict=True)):
-                return factor
-    return 1
+    if size is None:
+        return 1
+    most = min(source[0] // max(size[0], _LEAST_HALVED_SIDE), source[1] // max(size[1], _LEAST_HALVED_SIDE))
+    return 8 if most >= 8 else 4 if most >= 4 else 2 if most >= 2 else 1
 
 
-def shrink(image: np.ndarray, size: Size | None, factor: int) -> np.ndarray:
+def shrink(image: np.ndarray, size: Size | None, factor: int, out: np.ndarray | None = None) -> np.ndarray:
     """Finish resizing an image that was already shrunk by `factor`."""
     # For what is left after halving, bilinear is as near to a one-stage area resize as area is, and six times faster.
     little_left = size is not None and factor > 1 and image.shape[0] < 2 * size[0] and image.shape[1] < 2 * size[1]
-    return resize(image, size, bilinear=little_left)
+    return resize(image, size, little_left, out)
 
 
 RESIZE_MODES = ("stretch", "pad", "crop")
@@ -83,8 +86,11 @@ class Framing:
 
     def centred(self, scaled: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         """An image of `scaled_size` in the middle of the frame: in `out`, or itself if it fills the frame."""
-        if out is None and scaled.shape[:2] == self.size:
-            return scaled
+        if scaled.shape[:2] == self.size:
+            if out is None or out is scaled:
+                return scaled
+            out[...] = scaled
+            return out
         out = np.empty((*self.size, *scaled.shape[2:]), scaled.dtype) if out is None else out
         if self.mode == "pad":
             out[...] = 0

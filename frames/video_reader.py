@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from itertools import chain, dropwhile, islice
 from typing import Any, BinaryIO, NamedTuple
 
@@ -92,8 +93,19 @@ def index_packets(
     return VideoIndex(size, (stamps - stamps[0]) * tick, np.stack([stamps, starts], axis=1), bits, is_gray)
 
 
-# Callers decode many videos at once, so a converter needs none of the threads that PyAV 17 gives it.
-_ONE_THREAD: dict[str, Any] = {"threads": 1} if int(av.__version__.split(".")[0]) >= 17 else {}
+@cache
+def _to_rgb(colorspace: int, color_range: int) -> dict[str, Any]:
+    """The arguments of `reformat` that give such a frame its true colours."""
+    # Before version 17, PyAV heeds the source's colour space and range only if the target's differ from them.
+    other_space = Colorspace.ITU601 if colorspace == Colorspace.ITU709 else Colorspace.ITU709
+    colours = {
+        "dst_colorspace": int(other_space),
+        "src_color_range": color_range,
+        "dst_color_range": int(ColorRange.JPEG),
+    }
+    # Callers decode many videos at once, so a converter needs none of the threads that PyAV 17 gives it.
+    threads = {"threads": 1} if int(av.__version__.split(".")[0]) >= 17 else {}
+    return {"format": "rgb24", **colours, **threads}
 
 
 class VideoReader:
@@ -135,13 +147,9 @@ class VideoReader:
     def rgb(self, size: Size | None = None) -> np.ndarray:
         """The current frame in its true colours."""
         frame = self._frame
-        # Before version 17, PyAV heeds the source's colour space and range only if the target's differ from them.
-        other_space = Colorspace.ITU601 if frame.colorspace == Colorspace.ITU709 else Colorspace.ITU709
-        colours = {"src_color_range": frame.color_range, "dst_color_range": ColorRange.JPEG}
-        converted = self._converter.reformat(
-            frame, format="rgb24", dst_colorspace=other_space, **colours, **_ONE_THREAD
-        )
-        image = self._upright(converted.to_ndarray())
+        plane = self._converter.reformat(frame, **_to_rgb(frame.colorspace, frame.color_range)).planes[0]
+        # `to_ndarray` gives the same, but holds the GIL several times as long.
+        image = self._upright(np.ndarray((plane.height, plane.width, 3), np.uint8, plane, 0, (plane.line_size, 3, 1)))
         factor = shrink_factor(image.shape[:2], size)
         image = resize(image, (image.shape[0] // factor, image.shape[1] // factor))
         return np.ascontiguousarray(shrink(image, size, factor))

@@ -129,9 +129,14 @@ class Track:
         # All at once, where the container would ask for one range after the other.
         _held = self.storage.is_local or self._expect(wanted[0])
         stored = self.fetch_with(decoders, *wanted) if decoders else self.fetch(*wanted)
+        recorded, is_rgb = self.shape[:2], self.dtype == "uint8" and self.shape[2:] == (3,)
         for step, target in zip_longest(steps, into or ()):
             try:
-                frame = self._pixels(next(stored), scaled, target)
+                frame = next(stored)
+                if is_rgb and isinstance(frame, bytes):
+                    frame = decode_image(frame, scaled, self.swapped, target, recorded)
+                else:
+                    frame = self._pixels(frame, scaled)
             except Exception:
                 with reading(f"{self.path}, frame {step}"):  # entered only now, as it would slow tiny frames down
                     raise
@@ -150,7 +155,8 @@ class Track:
         with reading(self.path):
             return [self.storage.expect(file, ranges, is_urgent=True) for file, ranges in self.byte_ranges(places)]
 
-    def _pixels(self, stored: bytes | np.ndarray, size: Size | None, room: np.ndarray | None) -> np.ndarray:
+    def _pixels(self, stored: bytes | np.ndarray, size: Size | None) -> np.ndarray:
+        """Any frame but an encoded colour image."""
         if self.dtype != "uint8":
             exact = decode_exact(stored, self.shape, self.dtype) if isinstance(stored, bytes) else stored
             return resize_nearest(exact.astype(self.dtype, copy=False).reshape(self.shape), size)
@@ -158,8 +164,8 @@ class Track:
         if isinstance(stored, bytes):
             if self.shape[2:] == (4,):
                 return resize(decode_exact(stored, self.shape, self.dtype), size)
-            image = decode_image(stored, size, self.swapped, room if is_colour else None, recorded)
-            return image if is_colour else image[..., 0].reshape(image.shape[:2] + self.shape[2:]).copy()
+            image = decode_image(stored, size, self.swapped, None, recorded)
+            return image[..., 0].reshape(image.shape[:2] + self.shape[2:]).copy()
         if stored.shape[:2] not in (recorded, size):
             raise ValueError(f"its size is {stored.shape[:2]}, not {recorded}")
         image = resize(stored, size)

@@ -6,6 +6,7 @@ import shutil
 import sys
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
+from io import FileIO
 from pathlib import Path
 from typing import NamedTuple
 
@@ -152,7 +153,7 @@ def _load(entry: _Entry, frames: _Frames) -> _Frames:
     """Fill `frames`, and give those that the file does not hold."""
     (file, header, salt), first, last, missing = entry, min(frames), max(frames), {}
     checksums = np.zeros(last + 1 - first, _CHECKSUM)
-    with file.open("rb", buffering=0) as stored:
+    with FileIO(file) as stored:
         stored.seek(first * _CHECKSUM.itemsize)
         stored.readinto(checksums.data)
         expected, following = checksums.tolist(), None
@@ -161,7 +162,7 @@ def _load(entry: _Entry, frames: _Frames) -> _Frames:
                 if step != following:
                     stored.seek(header + step * frame.nbytes)
                 following = step + 1
-                if stored.readinto(frame.data) == frame.nbytes and _checksum(frame, salt) == expected[step - first]:
+                if stored.readinto(frame) == frame.nbytes and _checksum(frame, salt) == expected[step - first]:
                     continue
             missing[step] = frame
     return missing

@@ -1,11 +1,11 @@
 """Making batches ahead of their use, from a pool of decoded frames, within a budget of memory."""
 
 import math
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError, Future
 from contextlib import ExitStack, closing
-from functools import partial
+from functools import lru_cache, partial
 from itertools import repeat, tee
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,6 +16,7 @@ from ...episodes.containers.decoders import MOST_DECODERS, Decoders
 from ...episodes.containers.memory import Allowance
 from ...episodes.decoding.disk_cache import DiskCache
 from ...episodes.decoding.pool import TINY_FRAME_BYTES, Pool
+from ...episodes.decoding.random_access import EPISODES_KEPT
 from ...episodes.decoding.read_ahead import ReadAhead, TrackSteps
 from ...episodes.windows import History, history_offsets, history_steps
 from ...frames.buffers import Buffers
@@ -90,7 +91,7 @@ class Prefetcher:
         self.frame_bytes = {name: of.nbytes for name, of in self._frames.items()}
         recorded = [1, *(math.prod(camera.shape) for of in sources for camera in of.io.camera_signals.values())]
         self._decoder_bytes = _DECODER_FRAMES * max(recorded)
-        self._least_job_steps = min(max(_RUN, _BYTES_A_JOB // max(recorded)), _LONGEST_RUN)
+        self._least_job_steps = max(_RUN, _BYTES_A_JOB // max(recorded))
         self._useful_threads = max(1, 2 * max(recorded) // TINY_FRAME_BYTES) if self._frames else _NUMBER_THREADS
         self._number_bytes = max(source.io.number_bytes for source in sources)  # of a sample
         self._number_bytes += max((each.sample_bytes for each in columns), default=0)
@@ -267,7 +268,7 @@ class _BlockFrames:
         starts = np.flatnonzero(np.diff(keys - self.step % job_steps[self.source], prepend=-1))
         jobs = np.stack([np.minimum.reduceat(first_use, starts), starts, np.append(starts[1:], len(keys))], axis=1)
         self.unstarted = deque(sorted(jobs.tolist()))  # the first batch that needs it, and its range of frames
-        self.started: deque[tuple[int, Future]] = deque()
+        self.started: dict[int, list[Future]] = defaultdict(list)  # by that batch
         self.reads: dict[int, Callable] = {}  # where frames are remote, what each job will read, by its first frame
 
     def job(self, start: int, stop: int) -> tuple[int, int, list[int]]:
@@ -298,6 +299,7 @@ class _FramePool:
         self._capacity = len(next(iter(slots.values())))
         self._free = list(reversed(range(self._capacity)))  # a stack, so that slots that are never needed cost nothing
         self._planned: deque[_BlockFrames] = deque()
+        self._episodes = [lru_cache(EPISODES_KEPT // len(sources))(of.dataset.__getitem__) for of in sources]
         self._is_closed = False
 
     def frames(self, blocks: Iterable[Block], buffers: Buffers) -> Iterator[dict[str, np.ndarray]]:
@@ -307,8 +309,8 @@ class _FramePool:
         while self._planned:
             needed = self._planned[0]
             for number, rows in enumerate(map(slice, needed.block.edges, needed.block.edges[1:])):
-                while needed.started and needed.started[0][0] <= number:
-                    needed.started.popleft()[1].result()
+                for job in reversed(needed.started.pop(number, [])):  # the last first, so that this thread wakes once
+                    job.result()
                 used = needed.frame_of[rows]
                 batch = self._gathered(needed.slot[used[:, 0] if self._history is None else used], buffers)
                 self._free += np.unique(needed.slot[used[needed.last_use[used] == number]]).tolist()
@@ -349,13 +351,13 @@ class _FramePool:
             needed.unstarted.popleft()
             needed.slot[start:stop] = slots = [self._free.pop() for _ in range(start, stop)]
             decode = self._decode if not needed.reads else partial(self._decode_fetched, needed.reads.pop(start))
-            needed.started.append((first_use, self._decoding.threads.submit(decode, *needed.job(start, stop), slots)))
+            needed.started[first_use].append(self._decoding.threads.submit(decode, *needed.job(start, stop), slots))
         raise CancelledError
 
     def _reads(self, needed: _BlockFrames, start: int, stop: int) -> Iterator[TrackSteps]:
         number, position, steps = needed.job(start, stop)
         source, cache = self._sources[number], self._decoding.cache
-        episode = source.dataset[position]
+        episode = self._episodes[number](position)
         for name, camera in source.cameras.items():
             yield (
                 episode.track(camera),
@@ -369,7 +371,7 @@ class _FramePool:
 
     def _decode(self, number: int, position: int, steps: list[int], slots: list[int]) -> None:
         source, (_, decoders, cache, *_) = self._sources[number], self._decoding
-        episode = source.dataset[position]
+        episode = self._episodes[number](position)
         for name, frames in self._slots.items():
             if name not in source.cameras:
                 frames[slots] = 0
