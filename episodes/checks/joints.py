@@ -93,7 +93,9 @@ def stale_start(motion: Motion, reference: Reference) -> Finding | None:
     if not motion.state or len(motion) < FEWEST_STEPS:
         return None
     start, scales = motion.state.values[:FEWEST_STEPS], reference.scales(motion.state)
-    moves = motion.state.steps[: FEWEST_STEPS - 1] / scales * ~reference.usual["state"].is_rate
+    usual = reference.usual["state"]
+    # A hand that was left closed really starts so, and may open in one step.
+    moves = motion.state.steps[: FEWEST_STEPS - 1] / scales * ~(usual.is_rate | usual.is_gripper)
     sizes = moves.max(axis=1)
     last = int(sizes[:_MOST_STALE_STEPS].argmax())
     if sizes[last] <= max(_STALE_SHARE, _STALE_RATIO * sizes[last + 1 :].max()):

@@ -180,6 +180,15 @@ def test_first_state_left_over_from_the_episode_before(found, episodes, steps):
     assert places(found()) == [("stale_start", SECOND, 0, steps - 1)]
 
 
+def test_a_gripper_that_opens_at_once_is_no_stale_start(found, episodes):
+    whole = sound_episode(0, 2 * STEPS)
+    episodes[:] = [{key: whole[key][part].copy() for key in ("actions", "state")} for part in np.s_[:STEPS, STEPS:]]
+    for episode in episodes:
+        episode["actions"][:, 13] = np.arange(STEPS) < 60
+        episode["state"][:, 13] = np.r_[0, episode["actions"][:-1, 13]]
+    assert found() == []
+
+
 def test_an_episode_that_goes_on_where_the_last_ended_is_not_stale(found, episodes):
     whole = sound_episode(0, 2 * STEPS)
     episodes[:] = [{key: whole[key][part] for key in ("actions", "state")} for part in np.s_[:STEPS, STEPS - 1 :]]
