@@ -166,6 +166,23 @@ def velocities(steps: Steps, state: Quantities) -> list[int]:
     return np.flatnonzero((follows > _least_alone(len(by_episode))) & ~state.turning).tolist()
 
 
+def changes_only(steps: Steps) -> list[int]:
+    """The columns that vary, if nearly all of them rest at zero and leave it in bursts, to either side.
+
+    Such a state holds how the robot moves, and not where it is. A position may rest at zero too, but is smooth.
+    """
+    varying = np.flatnonzero(steps.low < steps.high)
+    if len(steps.starts) < _FEWEST_STEPS or not 0 < len(varying) <= _MOST_COLUMNS:
+        return []
+    at = steps.starts[:: 1 + len(steps.starts) // _MOST_STEPS]
+    before, after = (steps.rows[rows][:, varying].astype(float) for rows in (at, at + 1))
+    spread = before.std(axis=0)
+    is_change = (np.median(np.abs(before), axis=0) < 0.25 * spread) & ((after - before).std(axis=0) > 0.3 * spread)
+    is_change &= (before.min(axis=0) < 0) & (before.max(axis=0) > 0)
+    is_change &= [len(np.unique(values)) >= _FEWEST_STEPS for values in before.T]  # no encoder that flickers
+    return varying.tolist() if is_change.mean() > 0.75 else []
+
+
 def _least_alone(episodes: int) -> float:
     """Joints that swing at one pace follow each other's change by chance, but not in many episodes."""
     return _FOLLOWS_ALONE if episodes > 4 else _FOLLOWS_IN_FEW

@@ -47,6 +47,7 @@ _GROOT_FORMS = {
     ("euler_angles_rpy", 3): "xyz",
     ("euler_angles_ypr", 3): "ZYX",
 }
+_NARROWEST_TWO_ARMS = 12  # in a narrower action, the last column but one is rather a wrist
 
 
 @dataclass(frozen=True)
@@ -158,6 +159,7 @@ def find_quantities(
     if not any(facts.get("gripper") for facts in action.facts):  # or else the names seem to tell
         _grippers_from_data(action)
     if state.names:
+        state.settle(evidence.changes_only(state.steps), "kind", "velocity", "data")
         _pair(action, state, fps)
         _share_between_pairs(action, state)
         state.settle(evidence.velocities(state.steps, state.quantities()), "kind", "velocity", "data")
@@ -312,14 +314,18 @@ def _share_between_pairs(action: Findings, state: Findings) -> None:
 
 
 def _grippers_from_data(action: Findings) -> None:
-    """A gripper is the last column of its arm. The action may hold one arm, or two of the same width."""
+    """The action may hold one arm, or two of the same width. A gripper follows its arm, or both follow both arms."""
     width, steps = len(action.names), action.steps
-    for first, joint in [(0, width - 1)] if width % 2 else [(width // 2, width - 1), (0, width // 2 - 1)]:
+
+    def take(joint: int) -> bool:
         is_free = not action.facts[joint].get("turn") and action.facts[joint].get("kind") in (None, "target")
-        if is_free and evidence.opens_and_closes(steps, joint):
+        if is_gripper := is_free and evidence.opens_and_closes(steps, joint):
             action.settle([joint], "gripper", True, "data")
-        elif (steps.low < steps.high)[first:].any():  # an arm that moves and has no gripper
-            return
+        return is_gripper
+
+    may_have_gripper = take(width - 1) or not (steps.low < steps.high)[width // 2 :].any()  # an unused arm shows none
+    if may_have_gripper and width % 2 == 0 and not take(width // 2 - 1) and width >= _NARROWEST_TWO_ARMS:
+        take(width - 2)
 
 
 def _remaining_kinds(vector: Findings, kind: str) -> None:

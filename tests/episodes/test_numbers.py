@@ -86,6 +86,29 @@ def test_moves_velocities_and_what_cannot_be_told(tmp_path):
     assert (facts(schema.state, "kind"), schema.action[4].known) == (["position"] * 4 + ["velocity"], {})
 
 
+@pytest.mark.parametrize(
+    ("width", "switches", "grippers"), [(16, [7, 15], [7, 15]), (16, [14, 15], [14, 15]), (8, [6, 7], [7])]
+)
+def test_grippers_follow_their_arms_or_both_arms(tmp_path, width, switches, grippers):
+    path = waves(400, width, 0)
+    path[:, switches] = path[:, switches] > 0
+    assert np.flatnonzero(recording(tmp_path, [path]).schema.action.grippers).tolist() == grippers
+
+
+def test_a_state_of_changes_has_no_position_for_the_action(tmp_path):
+    rng = np.random.default_rng(0)
+    bursts = [rng.normal(0, 1, (100, 4)).repeat(3, axis=0) * (waves(300, 4, seed) > 0.7) for seed in range(4)]
+    dataset = recording_of(tmp_path, [(burst, burst / 5 + rng.normal(0, 0.002, burst.shape)) for burst in bursts])
+    assert facts(dataset.schema.state, "kind") == ["velocity"] * 4
+    assert facts(dataset.schema.action, "follower") == [None] * 4
+
+
+def test_joints_that_mostly_rest_at_zero_are_positions(tmp_path):
+    path = np.r_[np.zeros((600, 4)), waves(200, 4, 0) * np.hanning(200)[:, None]]
+    schema = recording(tmp_path, [path]).schema
+    assert (facts(schema.state, "kind"), schema.action.positions) == (["position"] * 4, (0, 1, 2, 3))
+
+
 def test_names_tell_kinds_grippers_and_a_quaternions_order(tmp_path):
     names = ["hand_x", "hand_y", "hand_z", "hand_qw", "hand_qx", "hand_qy", "hand_qz", "kLeftThumb"]
     names += ["wheel.vel", "delta_lift", "elbow_torque", "level"]
