@@ -274,15 +274,23 @@ class Export:
     def _add_parts(self, kind: str, values: np.ndarray) -> None:
         """The source's own columns take the action or the state, unless the user or a profile has chosen otherwise."""
         assert self._source
-        parts = self._source.parts(kind)
-        if sum(math.prod(part.shape) for part in parts) != values[0].size or (self._dataset.robot and len(parts) > 1):
+        parts, names = self._source.parts(kind), getattr(self._dataset, f"{kind}_names")
+        stored = self._source.joints(kind) or [f"{kind}_{number}" for number in range(len(names))]
+        renamed = {recorded: name for name, recorded in self._origins[0].names.items()}
+        shown = [renamed.get(name, name) for name in stored]
+        is_reordered = shown != names and sorted(shown) == sorted(names)  # as after a join with another set
+        may_split = not (self._dataset.robot or is_reordered)
+        if sum(math.prod(part.shape) for part in parts) != values[0].size or (len(parts) > 1 and not may_split):
             parts = [Feature(ACTION if kind == "action" else STATE, "part", kind, values.shape[1:], values.dtype.name)]
             self._declared[parts[0].key] = {}
             self._rechosen.add(kind)
         elif len(parts) == 1:
             parts = [replace(parts[0], dtype=values.dtype.name)]
-        self._parts[kind], names = parts, getattr(self._dataset, f"{kind}_names")
-        if kind not in self._rechosen and self._origins[0].names.keys() & set(names):  # joints were renamed
+        self._parts[kind] = parts
+        if is_reordered:  # what the source declares by position no longer holds
+            self._declared[parts[0].key] = {"names": names}
+            self._rechosen.add(kind)
+        elif kind not in self._rechosen and names != stored:
             for key, own in self._source.split(parts, np.array([names])).items():
                 self._declared[key] = self._declared.get(key, {}) | {"names": own[0].tolist()}
         for part in parts:

@@ -97,6 +97,10 @@ class LeRobotSource:
             return []
         return [self._feature(key, "part", kind) for key in keys]
 
+    def joints(self, kind: str) -> list[str]:
+        """The names that the set gives the values of the "action" or the "state", if any."""
+        return list(getattr(self._columns, kind).names or ())
+
     def split(self, parts: list[Feature], vector: np.ndarray) -> dict[str, np.ndarray]:
         """The rows of the action or the state as its columns."""
         order, vector = getattr(self._columns, parts[0].name).order, vector.reshape(len(vector), -1)
@@ -105,9 +109,13 @@ class LeRobotSource:
         return {part.key: piece for part, piece in zip(parts, pieces, strict=True)}
 
     def other_columns(self, names: Container[tuple[Role, str]]) -> Iterator[Feature]:
-        """Those that hold no camera, and none of the things with these roles and names."""
+        """Those that hold none of the things with these roles and names, and nothing that a view may have left out."""
         _, file, _ = self._rows_in(self._first.part.name)(self._first.id)
-        read = {key for (role, name), key in self.stored_keys.items() if role == "camera" or (role, name) in names}
+        read = {
+            key
+            for (role, name), key in self.stored_keys.items()
+            if (role, name) in names or (role in ("camera", "sensor", "array") and name != "state")
+        }
         for key in (*file.columns, *file.images):
             if key not in read and all(key != feature.key for feature in INDEX_FEATURES):
                 yield self._feature(key, "extra", key)

@@ -220,3 +220,42 @@ def test_the_card_keeps_the_sources_licence_and_credit_and_tasks_stay_text(tmp_p
     unlicensed = open_dataset(write_v2(tmp_path / "other", episodes_of([3])))
     joined = export_lerobot(concat([open_dataset(root), unlicensed]), tmp_path / "joined")
     assert "license" not in (joined / "README.md").read_text()
+
+
+def named_set(root, order):
+    """Each joint holds its own number, wherever it stands."""
+    episodes = episodes_of([4, 3], cameras=())
+    for columns in episodes.values():
+        columns["action"] = columns["observation.state"] = np.tile(np.float32(order), (len(columns["action"]), 1))
+    write_v2(root, episodes)
+    for key in ("action", "observation.state"):
+        edit_info(root, lambda info, key=key: info["features"][key].update(names=[f"joint{n}" for n in order]))
+    return open_dataset(root)
+
+
+@pytest.mark.parametrize("positions", [[0, 2], [2, 0], [2, 3]])
+@pytest.mark.parametrize("renamed", [{}, {"joint1": "first1"}])
+def test_joints_keep_their_names_whichever_of_the_joined_sets_comes_first(tmp_path, positions, renamed):
+    joined = concat([named_set(tmp_path / "a", [1, 2, 3]), named_set(tmp_path / "b", [3, 1, 2])])
+    folder = export_lerobot(joined.rename(renamed).select(positions), tmp_path / "out")
+    features, (rows, _) = json.loads((folder / "meta/info.json").read_text())["features"], rows_of(folder)
+    for key in ("action", "observation.state"):
+        assert features[key]["names"] == [renamed.get("joint1", "joint1"), "joint2", "joint3"]
+        assert np.unique(rows[key], axis=0).tolist() == [[1, 2, 3]]
+
+
+def test_a_set_without_names_does_not_cost_a_joined_one_its_own(tmp_path):
+    bare = named_set(tmp_path / "a", [1, 2, 3]).path
+    for key in ("action", "observation.state"):
+        edit_info(bare, lambda info, key=key: info["features"][key].pop("names"))
+    folder = export_lerobot(concat([open_dataset(bare), named_set(tmp_path / "b", [1, 2, 3])]), tmp_path / "out")
+    features = json.loads((folder / "meta/info.json").read_text())["features"]
+    assert features["action"]["names"] == features["observation.state"]["names"] == ["joint1", "joint2", "joint3"]
+
+
+def test_a_sensor_that_a_join_leaves_out_is_not_written_half_empty(tmp_path):
+    episodes = episodes_of([4], cameras=())
+    plain = open_dataset(write_v2(tmp_path / "a", episodes))
+    episodes[0]["observation.effort"] = numbers(4)
+    joined = concat([open_dataset(write_v2(tmp_path / "b", episodes)), plain], only_shared=True)
+    assert "observation.effort" not in rows_of(export_lerobot(joined, tmp_path / "out"))[0]
