@@ -14,7 +14,7 @@ from ..configs.yaml_file import StrictYamlLoader
 from ..episodes import Dataset, open_dataset
 from ..episodes.formats.reader import DamageError
 from ..episodes.hub import is_hub_id
-from ..episodes.opening import StoredStepsError
+from ..episodes.opening import SkipFor, StoredStepsError
 from ..episodes.remote.urls import is_url
 from ..episodes.selection import positions_of
 from ..support.errors import ConfigError, DatasetError, listed
@@ -43,7 +43,7 @@ def opened(path: str, reading: dict[str, Any]) -> Dataset:
     try:
         dataset = open_as_asked(path, reading)
     except DamageError as error:
-        advice = "" if reading["on_error"] == "skip" else ", and --on-error skip goes on without it"
+        advice = ", and --on-error skip goes on without it" if reading["on_error"] == "raise" else ""
         raise DatasetError(f"{str(error).rstrip('.')}. 'gymreel check' lists all damage{advice}.") from error
     if dataset.skipped:
         remark(f"Skipping {counted(len(dataset.skipped), 'damaged episode')}. The first: {dataset.skipped[0].reason}")
@@ -55,13 +55,15 @@ def opened(path: str, reading: dict[str, Any]) -> Dataset:
 
 
 def opened_with_damage(path: str, reading: dict[str, Any]) -> Dataset:
-    """The recording for a page that shows what is wrong. Where it can, an episode that lacks a camera stays in."""
-    try:
-        return opened(path, {"on_error": "raise", **reading})
-    except DatasetError as error:
-        if not isinstance(error.__cause__, DamageError):
-            raise
-    return opened(path, {**reading, "on_error": "skip"})
+    """The recording for a page that shows what is wrong. An episode that only lacks a camera stays in."""
+    return opened(path, reading | {"on_error": SkipFor([])})
+
+
+def for_cameras(reading: dict[str, Any], cameras: list[str] | None) -> dict[str, Any]:
+    """`reading` for a command that uses only these cameras, so that it skips no episode for the lack of another."""
+    return (
+        reading | {"on_error": SkipFor(cameras)} if reading["on_error"] == "skip" and cameras is not None else reading
+    )
 
 
 def remark_on_absent_cameras(dataset: Dataset) -> None:

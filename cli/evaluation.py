@@ -22,6 +22,7 @@ from .arguments import (
     asked_cameras,
     check_place,
     env_overrides,
+    for_cameras,
     opened,
     output_file,
     position_of,
@@ -79,11 +80,12 @@ class EvaluateCommand:
         **reading: Any,
     ) -> OpenLoopReport:
         check_report_options(self.report, play, quick)
-        dataset = opened(self.target, {**reading, "episodes": self.episodes})
+        cameras = asked_cameras(cameras, no_cameras)
+        dataset = opened(self.target, for_cameras(reading | {"episodes": self.episodes}, cameras))
         output, report = self._outputs(dataset.path)
         played = None if play is None else position_of(dataset, play)
         tokenizer = None if self.tokenizer is None else load_tokenizer(self.tokenizer)
-        cameras, io = asked_cameras(cameras, no_cameras), self._io()
+        io = self._io()
         if self.policy in policies.BUILT_IN:
             policy = policies.for_recording(self.policy, dataset, horizon, tokenizer, io, self.seed)
             history = None

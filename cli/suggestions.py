@@ -41,6 +41,9 @@ def clean_command(result: CheckResult, split: str | None = None) -> str | None:
 def convert_command(edits: str, split: str | None, ending: str = "-clean", skips_damage: bool = False) -> str:
     """The command that applies an edits file to the split that it was made for."""
     words = ["convert", _path(), *_flags(split=split), "--edits", _as_argument(edits), "--to", "lerobot"]
+    given = click.get_current_context().params
+    words += ["--cameras", ",".join(given["cameras"])] if given.get("cameras") else []
+    words += ["--no-cameras"] if given.get("no_cameras") else []
     words += ["--on-error", "skip"] if skips_damage else []
     return shlex.join(["gymreel", *words, "-o", _new_folder(ending)])
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from ..support.arguments import name_list, one_of
+from ..support.arguments import flag, name_list, one_of
 from ..support.errors import ConfigError, DatasetError, listed
 from .checks import KINDS, CheckResult, Finding, check_dataset
 from .checks.columns import frames_digest
@@ -60,7 +60,12 @@ class Cleaning:
 
 
 def clean_dataset(
-    dataset: Dataset, drop: Collection[str] = (), keep: Collection[str] = (), cameras: Sequence[str] | None = None
+    dataset: Dataset,
+    drop: Collection[str] = (),
+    keep: Collection[str] = (),
+    cameras: Sequence[str] | None = None,
+    *,
+    quick: bool = False,
 ) -> Cleaning:
     """Remove what is certainly bad: drop damaged episodes and true copies, and trim idle starts. Nothing is written.
 
@@ -69,10 +74,15 @@ def clean_dataset(
     Args:
         drop: More kinds of finding, such as "jump", whose episodes are to be dropped.
         keep: Kinds of finding to leave as they are, such as "idle_start".
-        cameras: Those whose frames are decoded and checked; by default all.
+        cameras: Those that are checked; by default all. An episode may lack the video of another.
+        quick: Decode no frames to check them.
     """
     drop, keep = _kinds(drop, keep)
-    first = result = check_dataset(dataset, cameras)
+    result = check_dataset(dataset, [] if flag("quick", quick) else cameras)
+    if cameras is not None:
+        used = dataset.choose_cameras(cameras)
+        result = replace(result, findings=[f for f in result.findings if f.camera is None or f.camera in used])
+    first = result
     source, changes = dataset, list[Change]()
     while new := proposed_changes(result := _with_proven_copies(result, dataset), keep):
         dataset, changes = _changed(dataset, changes, new), changes + new

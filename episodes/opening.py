@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import accumulate, compress
 from pathlib import Path
 from typing import Any
@@ -33,12 +33,19 @@ class StoredStepsError(ConfigError):
     """A rate was asked of a recording that has no streams to align."""
 
 
+@dataclass(frozen=True)
+class SkipFor:
+    """`on_error="skip"` for a caller that needs only these cameras. An episode that lacks another one stays."""
+
+    cameras: Collection[str]
+
+
 def open_dataset(
     path: PathLike,
     robot: PathLike | None = None,
     split: str | None = None,
     episodes: Iterable[int | str] | None = None,
-    on_error: str = "raise",
+    on_error: str | SkipFor = "raise",
     swap_red_blue: bool | Sequence[str] | None = None,
     *,
     action_key: str | Sequence[str] | None = None,
@@ -76,7 +83,7 @@ def open_dataset(
         index: A file or URL from `gymreel index`, which spares this machine the scan.
     """
     executor = Executor(executor).name
-    skip = one_of("on_error", on_error, ("raise", "skip")) == "skip"
+    skip = on_error if isinstance(on_error, SkipFor) else one_of("on_error", on_error, ("raise", "skip")) == "skip"
     profile = None if robot is None else load_robot(robot)
     keys = ColumnKeys(_column_names("action_key", action_key), _column_names("state_key", state_key))
     changes = edits if isinstance(edits, Edits) else Edits() if edits is None else Edits.load(edits)
@@ -187,7 +194,7 @@ def _open(
     reader: Reader,
     chosen: ChosenEpisodes,
     location: Location,
-    skip: bool,
+    skip: bool | SkipFor,
     as_recording: Callable[[Index, CommonShapes], Recording],
     executor: str,
 ) -> Dataset:
@@ -254,11 +261,12 @@ def _with_usual_robot(recording: Recording) -> Recording:
     return recording
 
 
-def _unfit(recording: Recording, rows: np.ndarray, is_readable: np.ndarray, skip: bool) -> dict[int, str]:
+def _unfit(recording: Recording, rows: np.ndarray, is_readable: np.ndarray, skip: bool | SkipFor) -> dict[int, str]:
     """Why readable episodes are left out, by position. A camera that none of them has is no reason."""
     positions, reasons = np.flatnonzero(is_readable), dict[int, str]()
+    needed = skip.cameras if isinstance(skip, SkipFor) else recording.shapes.colour_cameras
     for camera, lacking in recording.lacking(rows[positions]).items():
-        if skip and camera in recording.shapes.colour_cameras:
+        if skip and camera in needed:
             reasons |= {n: recording.why_absent(rows[n], camera) for n in positions[lacking].tolist()}
     return reasons | {int(positions[n]): reason for n, reason in recording.misfits(rows[positions]).items()}
 

@@ -62,6 +62,7 @@ def clean(
     """
     from ...episodes.cleaning import clean_dataset
     from ...episodes.export.output import check_new_folder
+    from ...episodes.opening import SkipFor
     from ..arguments import asked_cameras, open_as_asked, remark_on_absent_cameras
     from ..suggestions import convert_command
 
@@ -69,10 +70,10 @@ def clean(
         problem = "name the new set with -o FOLDER, or give --save-edits FILE.json or --dry-run"
         raise click.UsageError(problem, click.get_current_context())
     settings, cameras = take_lerobot_options(reading), asked_cameras(cameras, no_cameras)
-    dataset = open_as_asked(path, reading | {"split": reading["split"] or "all", "on_error": "skip"})
+    dataset = open_as_asked(path, reading | {"split": reading["split"] or "all", "on_error": SkipFor(cameras or [])})
     for name in (name for name in (output, save_edits) if name is not None):
         check_new_folder(name, *dataset.paths)  # before the long work. An edits file may hold a person's decisions
-    cleaning = clean_dataset(dataset, drop, keep, [] if quick else cameras)
+    cleaning = clean_dataset(dataset, drop, keep, cameras, quick=quick)
     folder, saved = None, None if dry_run else save_edits
     if output is not None and not dry_run:
         folder = write_lerobot(cleaning.dataset, output, cameras=cameras, **settings)

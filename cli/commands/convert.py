@@ -93,7 +93,7 @@ def convert(
       gymreel convert carla/ --to minari --id carla/town1-v0 -o datasets/
     """
     from ...episodes import export_minari
-    from ..arguments import asked_cameras, remark_on_absent_cameras
+    from ..arguments import asked_cameras, for_cameras, remark_on_absent_cameras
 
     settings, cameras = take_lerobot_options(reading), asked_cameras(cameras, no_cameras)
     settings |= {name: value for name in ("openpi_stats", "openpi_horizon") if (value := reading.pop(name))}
@@ -108,7 +108,8 @@ def convert(
         )
     if to == "lerobot" and output is None:
         raise click.UsageError("name the new set with -o FOLDER", click.get_current_context())
-    dataset, path = _edited(paths, **reading), paths[0]
+    recorded = cameras and [*cameras, *(old for old, new in reading["rename"].items() if new in cameras)]
+    dataset, path = _edited(paths, **for_cameras(reading, recorded)), paths[0]
     if to == "lerobot":
         settings["executor"] = reading["executor"]
         folder = write_lerobot(dataset, str(output), cameras=cameras, image_size=image_size, **settings)

@@ -38,16 +38,16 @@ def replay(
       gymreel replay recordings/ -o episode.mp4 --episode 3 --cameras cam_high
     """
     from ...episodes.checks.findings import episode_name
-    from ..arguments import asked_cameras, opened, output_file, position_of, remark_on_absent_cameras
+    from ..arguments import asked_cameras, for_cameras, opened, output_file, position_of, remark_on_absent_cameras
     from ..camera_strip import playable_cameras, playing_rate
     from ..film import write_film
 
     if episode is not None and reading["episodes"] is None:  # the others need be neither scanned nor sound
         reading["episodes"], episode = [episode], None
-    dataset = opened(path, reading)
+    asked = asked_cameras(cameras, no_cameras)
+    dataset = opened(path, for_cameras(reading, asked))
     target = output_file(output, (".mp4",), force, dataset.path)
     chosen = dataset.select([position_of(dataset, episode)])
-    asked = asked_cameras(cameras, no_cameras)
     if asked is None:
         remark_on_absent_cameras(chosen)
     shown = playable_cameras(chosen) if asked is None else chosen.choose_cameras(asked)

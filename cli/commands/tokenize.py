@@ -45,10 +45,10 @@ def tokenize(
       gymreel tokenize recordings/ --kind fast --horizon 25 --no-compare
     """
     from ...actions import fit_tokenizer
-    from ..arguments import opened, output_file
+    from ..arguments import for_cameras, opened, output_file
     from ..comparison import OWN_VOCABULARY, compare_kinds
 
-    dataset = opened(path, reading)
+    dataset = opened(path, for_cameras(reading, []))
     target = None if output is None else output_file(output, (".json",), force, dataset.path)
     kind = kind.lower()
     given: dict[str, Any] = {name: value for name, value in (("relative", relative), ("horizon", horizon)) if value}

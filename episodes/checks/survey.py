@@ -4,13 +4,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from typing import Any
 
+from ...support.arguments import name_list
 from ...support.errors import ConfigError, listed
 from ...support.executors import Executor
 from ...support.files import PathLike
 from ...support.terminal import counted, progress
 from ..dataset import Dataset
 from ..formats.reader import Damage, DamageError, unfailing
-from ..opening import open_dataset
+from ..opening import SkipFor, open_dataset
 from .cameras import CameraChecks
 from .columns import clock_names, clocks, duplicates, failure, leaks, not_finite
 from .findings import CheckResult, Finding, merged, ranked, shared_patterns
@@ -24,8 +25,9 @@ def check_recording(
     path: PathLike, cameras: Sequence[str] | None = None, split: str | None = None, **options: Any
 ) -> CheckResult:
     """Check a recording, by default all of its splits. `options` are those of `open_dataset`."""
+    options["on_error"] = SkipFor([] if cameras is None else name_list("cameras", cameras))
     try:
-        dataset = open_dataset(path, split="all" if split is None else split, **options | {"on_error": "skip"})
+        dataset = open_dataset(path, split="all" if split is None else split, **options)
     except DamageError as error:
         return CheckResult(_unreadable(error.damage), len(error.damage), ids=[damage.id for damage in error.damage])
     return check_dataset(dataset, cameras, executor=options.get("executor", "local"))

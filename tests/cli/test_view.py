@@ -182,6 +182,7 @@ def test_the_list_sorts_filters_and_pages(serve):
 
 def test_an_episode_that_lacks_a_camera_plays_with_the_others(serve):
     folder = write_v2(Path("set"), episodes_of([12, 12, 12], cameras=("top", "wrist")))
+    next(folder.glob("data/*/episode_000002.parquet")).unlink()
     next(folder.glob("videos/*/*wrist/episode_000001.mp4")).unlink()
     server = serve("set --quick")
     whole, lacking = (cv2.imdecode(np.frombuffer(server.ask("/frames", id=n, sheet=1)[1], np.uint8), 1) for n in (0, 1))

@@ -7,7 +7,7 @@ import pytest
 
 from gymreel import open_dataset
 from helpers.checked_recordings import sound_episode, write_episodes
-from helpers.lerobot_sets import edit_info, episodes_of, write_v2, write_v3
+from helpers.lerobot_sets import TOP, WRIST, edit_info, episodes_of, write_v2, write_v3
 from helpers.recordings import number_in, numbered_frames
 
 JOIN = "convert monday tuesday --to lerobot -o"
@@ -185,3 +185,37 @@ def test_convert_says_what_does_not_fit(gymreel, days):
     assert "once for each PATH" in gymreel.error(f"{JOIN} week --edits a --edits b --edits c")
     assert "needs --openpi-stats" in gymreel.error(f"{JOIN} week --openpi-horizon 10")
     assert not Path("week").exists()
+
+
+@pytest.fixture
+def lacking():
+    """0 is sound, 1 lacks the wrist camera, 2 the top camera and 3 its numbers."""
+    folder = write_v2(Path("set"), episodes_of([5, 6, 7, 8], cameras=(TOP, WRIST)))
+    for lost in (f"videos/*/{WRIST}/*1.mp4", f"videos/*/{TOP}/*2.mp4", "data/*/*3.parquet"):
+        next(folder.glob(lost)).unlink()
+
+
+@pytest.mark.parametrize(
+    ("command", "lengths", "cameras"),
+    [
+        ("clean", [5], ["top", "wrist"]),
+        ("clean --quick", [5], ["top", "wrist"]),
+        ("clean --cameras top", [5, 6], ["top"]),
+        ("clean --cameras top --quick", [5, 6], ["top"]),
+        ("clean --no-cameras", [5, 6, 7], []),
+        ("convert --to lerobot --on-error skip", [5], ["top", "wrist"]),
+        ("convert --to lerobot --on-error skip --cameras hand --rename wrist=hand", [5, 7], ["hand"]),
+        ("convert --to lerobot --on-error skip --no-cameras", [5, 6, 7], []),
+    ],
+)
+def test_an_episode_goes_only_for_the_lack_of_a_camera_that_is_used(gymreel, lacking, command, lengths, cameras):
+    gymreel(f"{command} set -o out")
+    assert (open_dataset("out").lengths.tolist(), open_dataset("out").cameras) == (lengths, cameras)
+    if command.startswith("clean"):
+        gymreel(gymreel(f"{command} set --save-edits edits.json").stdout.rpartition("gymreel ")[2])
+        assert (open_dataset("set-clean").lengths.tolist(), open_dataset("set-clean").cameras) == (lengths, cameras)
+
+
+@pytest.mark.parametrize("line", ["tokenize set --no-compare", "evaluate set --policy random --no-cameras"])
+def test_a_command_without_cameras_skips_no_episode_for_its_video(gymreel, lacking, line):
+    assert "Skipping 1 damaged" in gymreel(f"{line} --on-error skip").stderr

@@ -74,7 +74,7 @@ def test_all_splits_are_checked(tmp_path):
 def test_one_missing_video_is_damage_even_if_only_its_episode_is_checked(tmp_path):
     write_v2(tmp_path, episodes_of([5, 5], cameras=(TOP, WRIST)))
     next(tmp_path.glob(f"videos/*/{WRIST}/episode_000001.mp4")).unlink()
-    assert damage(tmp_path) == [("unreadable", "1", None)]
+    assert damage(tmp_path) == [("missing_camera", "1", None)]
     assert [kind for kind, *_ in damage(tmp_path, episodes=[1])] == ["missing_camera"]
 
 
