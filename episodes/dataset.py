@@ -15,7 +15,7 @@ from ..actions.layout import ActionLayout, unbounded_box
 from ..actions.quantities import Positions
 from ..configs.robot import load_robot
 from ..frames.resize import Size, Sizing, as_size, framed_shape, framing_of
-from ..support.arguments import flag, name_list, one_of, positive_number, real_number, whole_number
+from ..support.arguments import ANY_SIGN, flag, name_list, one_of, positive_number, real_number, whole_number
 from ..support.errors import ConfigError, DatasetError, listed, option, unknown
 from ..support.files import Location, PathLike
 from ..support.lazy import lazy_property
@@ -59,7 +59,7 @@ class Dataset(Sequence[Episode]):
         if type(index) is not int:
             if isinstance(index, slice) or np.ndim(index):
                 return self.select(index)
-            index = whole_number("the position of an episode", index, -(2**62))
+            index = whole_number("the position of an episode", index, ANY_SIGN)
         return Episode.at(self._spans, index, self.ids[index])
 
     def __repr__(self) -> str:
@@ -439,7 +439,7 @@ class Dataset(Sequence[Episode]):
 
         Each episode loses as many steps. Rewards stay with their observations, and the ending is kept.
         """
-        offset = whole_number("steps", steps, -(2**62))
+        offset = whole_number("steps", steps, ANY_SIGN)
         if short := list(compress(self.ids, self.lengths <= abs(offset))):
             raise ConfigError(f"shift({offset}) leaves no step of these episodes, so leave them out: {listed(short)}")
         return self._viewed(Shifted(self._spans, offset)) if offset else self
@@ -509,6 +509,7 @@ def concat(datasets: Iterable[Dataset], *, only_shared: bool = False) -> Dataset
 def join(parts: Sequence[Dataset], names: Sequence[str], only_shared: bool, folder: Location | None = None) -> Dataset:
     """`concat` of datasets with these names. Those of one `folder` always have them in their ids."""
     store = Joined([part._spans for part in parts], names, only_shared, has_long_ids=folder is not None)
+    store.check_units()
     ids, skipped = [], []
     every = store.ids([[*part.ids, *(damage.id for damage in part.skipped)] for part in parts])
     for part, own in zip(parts, every, strict=True):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
-from itertools import chain
+from itertools import chain, product
 
 import numpy as np
 from gymnasium import Space
@@ -16,11 +16,16 @@ from ..support.errors import ConfigError, DatasetError, listed
 from ..support.lazy import lazy_property
 from .index.checking import ACTION, ARRAY, CAMERA, LABEL, OBSERVATION, REWARD, STATE
 from .schema.numbers import DatasetSchema
-from .store import Description, Scope, Spans
+from .store import Column, Description, Scope, Spans
 from .views import Read, View, named
 
 _SAME_RATE = 0.002  # as near as 29.97 is to 30
 _MOST_SAMPLED = 20  # sources whose schemas are found, since each reads a sample of its numbers
+
+_UNITS = {"degrees and radians": 180 / math.pi, "millimetres and metres": 1000}
+_STEPS_FOR_UNITS = 256
+# How far from the units' ratio those of two recordings' sizes, and of their ranges, may lie.
+_SIZES_VARY, _RANGES_VARY = 3, 6
 
 
 class Joined(View):
@@ -59,6 +64,36 @@ class Joined(View):
         if not self._has_long_ids and len(set(chain(*each))) == sum(map(len, each)):
             return list(map(list, each))
         return [[f"{name}/{own}" for own in ids] for name, ids in zip(self._names, each, strict=True)]
+
+    def check_units(self) -> None:
+        """Refuse numbers that seem to be in different units, unless profiles vouch for both recordings."""
+        sources = {number: source for number, source in enumerate(self.sources) if len(source.rows)}
+        for column in self._joints if len(sources) > 1 else ():
+            samples = {number: self._sample(column, number) for number in sources}
+            smallest = min(samples, key=lambda number: np.abs(samples[number]).mean())
+            for number, (units, ratio) in product(samples, _UNITS.items()):
+                if joints := _scaled_joints(samples[smallest], samples[number], ratio):
+                    large, small = self._names[number], self._names[smallest]
+                    fact = (
+                        f"the {column.removeprefix(OBSERVATION)} is about {ratio:.0f} times as large in {large} as in "
+                        f"{small} (as in {listed(self._joints[column][joint] for joint in joints)})"
+                    )
+                    if not (self._described[number].robot and self._described[smallest].robot):
+                        raise DatasetError(
+                            f"{listed(self._names)} cannot be joined: {fact}, as with {units}. Open {large} with a "
+                            f"robot profile whose action_divisors and state_divisors are {ratio:.7g} for each joint in those "
+                            "units. If the units are the same, open each with a profile"
+                        )
+                    self._assumed.append(f"the profiles give the same units, although {fact}")
+
+    def _sample(self, column: str, number: int) -> np.ndarray:
+        """Evenly spaced steps of a source, with the joints in the shared order."""
+        source = self.sources[number]
+        edges = np.append(0, (source.stops - source.starts).cumsum())
+        steps = np.linspace(0, edges[-1] - 1, _STEPS_FOR_UNITS).astype(int)
+        episodes = edges.searchsorted(steps, side="right") - 1
+        values = Column(source, column).at(episodes, steps - edges[episodes]).reshape(len(steps), -1)
+        return values[:, self._orders.get((column, number), slice(None))].astype(float)
 
     def over(self, *sources: Spans) -> "Joined":
         return Joined(sources, self._names, self._only_shared, self._has_long_ids)
@@ -228,6 +263,18 @@ class Joined(View):
                     yield name, f"{what} is only in {listed(shapes)}"
             elif len(set(filter(None, shapes.values()))) > 1:
                 yield name, f"{what} is " + listed(f"{shape} in {source}" for source, shape in shapes.items() if shape)
+
+
+def _scaled_joints(small: np.ndarray, large: np.ndarray, ratio: float) -> list[int]:
+    """The joints whose size and range both differ by about `ratio`, if they are too many for chance."""
+
+    def is_near(measures: np.ndarray, slack: float) -> np.ndarray:
+        return (measures[1] > measures[0] * ratio / slack) & (measures[1] < measures[0] * ratio * slack)
+
+    sizes, ranges = np.abs([small, large]).max(axis=1), np.ptp([small, large], axis=1)
+    fits_units = (sizes[0] < 3 * math.pi) & (sizes[1] > 3 * math.pi)  # few arms go that far in radians or metres
+    joints = np.flatnonzero(fits_units & is_near(sizes, _SIZES_VARY) & is_near(ranges, _RANGES_VARY))
+    return joints.tolist() if len(joints) >= max(2, (ranges > 0).all(axis=0).sum() / 3) else []
 
 
 def _form(layout: ActionLayout) -> list[tuple[str, tuple[int, ...], bool]]:

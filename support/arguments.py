@@ -13,14 +13,16 @@ from typing import Any
 from .errors import ConfigError, unknown
 from .files import local_path
 
+ANY_SIGN = -(2**62)  # as the least of a whole number
+
 
 def whole_number(name: str, value: Any, least: int = 1, most: int | None = None) -> int:
     """`value` as an int. Whole floats pass, since `1e5` is how people write large counts."""
     plain = _scalar(value)
     is_whole = _is_number(plain) and abs(plain) < math.inf and plain == int(plain)
     if not is_whole or plain < least or (most is not None and plain > most):
-        span = f"of at least {least}" if most is None else f"from {least} to {most}"
-        raise ConfigError(f"{name} must be a whole number {span}, not {value!r}")
+        span = f" of at least {least}" if most is None else f" from {least} to {most}"
+        raise ConfigError(f"{name} must be a whole number{'' if least == ANY_SIGN else span}, not {value!r}")
     return int(plain)
 
 

@@ -9,7 +9,7 @@ import click
 
 from ...support.terminal import counted
 from .. import options
-from ..program import say, say_json
+from ..program import remark, say, say_json
 from ..writing import lerobot_options, take_lerobot_options, write_lerobot
 
 if TYPE_CHECKING:
@@ -165,6 +165,9 @@ def _edited(
         dataset = retimed(changes.apply(dataset))
     else:
         dataset = concat(map(retimed, parts), only_shared=only_shared)
+    for text in dataset.assumed:
+        if not any(text in part.assumed for part in parts):
+            remark(f"Assuming that {text}.")
     dataset = dataset if task is None else dataset.relabel(task)
     dataset = dataset.relabel(relabel) if relabel else dataset
     dataset = dataset.select(positions_of(dataset.ids, chosen, dataset.path)) if chosen else dataset

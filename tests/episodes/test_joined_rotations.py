@@ -64,3 +64,32 @@ def test_the_same_convention_in_other_words_or_none_fits(tmp_path, profile):
     ours, theirs = hand(tmp_path / "ours", profile=pose()), hand(tmp_path / "theirs", profile=profile)
     fit_io(ours, rotation="6d").check_fits(theirs)
     assert concat([ours, theirs]).schema.action.poses == ours.schema.action.poses
+
+
+def arm(folder, scale, seed=0, profile=None):
+    """Five joints about a pose of their own, in units of 1 / `scale`, and a gripper."""
+    folder.mkdir()
+    random = np.random.default_rng(seed)
+    joints = random.uniform(-0.5, 0.5, 5) + random.uniform(0.4, 1, 5) * np.sin(STEPS / random.uniform(4, 9, 5))
+    values = np.float32(np.hstack([joints * scale, STEPS > 40]))
+    path = write_aloha(folder / "episode_0.hdf5", values[1:], values[:-1])
+    (folder / "robot.yaml").write_text(f"joints: [a, b, c, d, e, gripper]\n{profile}")
+    return gymreel.open_dataset(path, robot=None if profile is None else folder / "robot.yaml")
+
+
+@pytest.mark.parametrize(("scale", "words"), [(180 / np.pi, "57 times.*degrees"), (1000, "1000 times.*millimetres")])
+def test_units_that_only_the_numbers_tell_apart_are_refused_until_a_profile_converts_them(tmp_path, scale, words):
+    small, large = arm(tmp_path / "small", 1), arm(tmp_path / "large", scale, seed=1)
+    for parts in ([small, large], [large, small[:0], small]):
+        with pytest.raises(DatasetError, match=words):
+            concat(parts)
+    divisors = dict.fromkeys("abcde", scale)
+    converted = arm(tmp_path / "converted", scale, 1, f"action_divisors: {divisors}\nstate_divisors: {divisors}")
+    np.testing.assert_allclose(concat([small, converted])[1].actions, arm(tmp_path / "true", 1, 1)[0].actions, 1e-5)
+    vouched = concat([arm(tmp_path / "a", 1, profile=""), arm(tmp_path / "b", scale, 1, profile="")])
+    assert any("times as large" in text for text in vouched.assumed)
+
+
+@pytest.mark.parametrize("scales", [(0.02, 1), (57, 200), (57, [1, 57, 57, 57, 57])])
+def test_a_recording_that_only_moves_less_is_joined(tmp_path, scales):
+    assert len(concat([arm(tmp_path / str(seed), scale, seed) for seed, scale in enumerate(scales)])) == 2
