@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..support.arguments import as_path, flag, whole_number
+from ..support.arguments import ANY_SIGN, as_path, flag, whole_number
 from ..support.errors import ConfigError, DatasetError, listed, unknown
 from ..support.files import Location, PathLike, write_text
 from ..support.json_files import FileFormat, loading, read_json
@@ -152,7 +152,7 @@ def _checked(name: str, edit: Any) -> dict[str, Any]:
             checked[key] = str(value)
         elif key == "trim" and isinstance(value, list | tuple) and len(value) == 2:
             what = f"each end of the trim of episode {name}"
-            checked[key] = [None if end is None else whole_number(what, end, -(2**62)) for end in value]
+            checked[key] = [None if end is None else whole_number(what, end, ANY_SIGN) for end in value]
         else:
             wanted = "[start, stop]" if key == "trim" else "a text"
             raise ConfigError(f"{key} of episode {name} must be {wanted}, not {value!r:.80}")

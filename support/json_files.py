@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -62,7 +63,7 @@ def read_json(path: PathLike) -> dict[str, Any]:
     if content.startswith(LFS_POINTER):
         raise ConfigError(f"{file.name} is {LFS_ADVICE}")
     try:
-        document = parse_json(content)
+        document = parse_json(content, object_pairs_hook=_without_repeats)
     except ValueError as error:
         raise ConfigError(f"{file.name} is {error}") from error
     if not isinstance(document, dict):
@@ -70,16 +71,24 @@ def read_json(path: PathLike) -> dict[str, Any]:
     return document
 
 
-def parse_json(content: bytes, lines: bool = False) -> Any:
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """JSON parsers keep the last of two entries with one key, which would lose what a person wrote in the first."""
+    if len(entries := dict(pairs)) < len(pairs):
+        key = Counter(key for key, _ in pairs).most_common(1)[0][0]
+        raise ValueError(f"the key {key!r} occurs more than once; join its entries")
+    return entries
+
+
+def parse_json(content: bytes, lines: bool = False, **decoding: Any) -> Any:
     """The value in a JSON file, or with `lines` the values in a JSON Lines file. UTF-16 and a BOM are understood."""
     values, lines_before = [], 0
     try:
         text = content.decode(json.detect_encoding(content), "surrogatepass")
         if not lines:
-            return json.loads(text)
+            return json.loads(text, **decoding)
         for line in text.split("\n"):
             if line.strip():
-                values.append(json.loads(line))
+                values.append(json.loads(line, **decoding))
             lines_before += 1
     except json.JSONDecodeError as error:
         place = f"line {lines_before + error.lineno} column {error.colno}"

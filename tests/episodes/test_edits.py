@@ -249,6 +249,7 @@ def test_an_edits_file_drops_trims_and_relabels(days, tmp_path):
         ({"7": {"keep": False}}, "no episode 7"),
         ({"0": {"trim": [0, 9]}}, "beyond the 2 steps"),
         ({"0": {"trim": [1, 1]}}, "leaves none"),
+        ({"0": {"trim": ["n/a", 1]}}, "must be a whole number, not 'n/a'"),
         ({"0": {"keep": "no"}}, "true or false"),
         ({"0": {"sucess": True}}, "did you mean 'success'"),
         ({"0": False}, "edits by name"),
@@ -258,6 +259,13 @@ def test_an_edits_file_drops_trims_and_relabels(days, tmp_path):
 def test_an_edits_file_that_does_not_fit_is_refused(days, tmp_path, episodes, message):
     with pytest.raises((ConfigError, DatasetError), match=rf"edits\.json.*{message}"):
         open_dataset(days / "day_2", edits=write_edits(tmp_path / "edits.json", episodes))
+
+
+def test_an_episode_that_is_named_twice_loses_no_decision_in_silence(days, tmp_path):
+    path = write_edits(tmp_path / "edits.json", {"0": {"keep": False}, "twice": {"success": True}})
+    path.write_bytes(path.read_bytes().replace(b"twice", b"0"))
+    with pytest.raises(ConfigError, match=r"edits\.json.*'0' occurs more than once"):
+        open_dataset(days / "day_2", edits=path)
 
 
 def test_saved_edits_know_their_recording(days, tmp_path):
