@@ -147,6 +147,12 @@ async function openEpisode(id, parameters = {}) {
   else player.describe({ title: current.title, caption: "This episode cannot be played.", remarks: "", command: "" }, false);
 }
 
+// Otherwise the next decision would go to an episode that the filter hides.
+async function openFirstFound() {
+  const { rows } = await showList();
+  if (rows.length && !rows.some(({ id }) => id === current?.id)) await openEpisode(rows[0].id);
+}
+
 async function refresh() {
   if (current) Object.assign(current, await ask("episode", { id: current.id }));
   if (current) showDecisions();
@@ -219,6 +225,7 @@ onkeydown = (event) => {
   if (target.matches("input[type=text], input[type=search]")) {
     if (key === "Escape" && target.type === "text") target.value = current.task;
     if (key === "Escape" || key === "Enter") target.blur();
+    if (key === "Enter" && target.type === "search") inTurn(openFirstFound);
     return;
   }
   if (event.ctrlKey || event.metaKey || event.altKey) return;

@@ -119,7 +119,7 @@ def test_a_review_from_the_keyboard_ends_in_an_edited_recording(browser, serve, 
     until(lambda: "instruction" in saved().get("episode_2.hdf5", {}))
     page.press("DOWN")
     shows(page, "episode_3.hdf5")
-    page.press("d", "f", "u", "DOWN")
+    page.press("d", "f", "u", "/", "4", "ENTER")
     shows(page, "episode_4.hdf5")
     page.click("#reject")
     until(lambda: "episode_4.hdf5" in saved())
