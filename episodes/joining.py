@@ -81,8 +81,8 @@ class Joined(View):
                     if not (self._described[number].robot and self._described[smallest].robot):
                         raise DatasetError(
                             f"{listed(self._names)} cannot be joined: {fact}, as with {units}. Open {large} with a "
-                            f"robot profile whose action_divisors and state_divisors are {ratio:.7g} for each joint in those "
-                            "units. If the units are the same, open each with a profile"
+                            f"robot profile whose action_divisors and state_divisors are {ratio:.7g} for each "
+                            "joint in those units. If the units are the same, open each with a profile"
                         )
                     self._assumed.append(f"the profiles give the same units, although {fact}")
 
