@@ -16,7 +16,7 @@ OURS, RIVAL, INK, FAINT = "#1463b8", "#b9c0c9", "#1f2328", "#59636e"
 PANELS = [
     ("Atari, DQN preprocessing, 1 env", "atari", "atari_dqn"),
     ("Atari, DQN preprocessing, 16 envs", "vector", "atari_dqn, 16 envs"),
-    ("Shuffled batches, LeRobot AV1, first epoch", "training", "Batches, AV1"),
+    ("Shuffled batches, LeRobot AV1, cold epoch", "training", "Batches, AV1"),
     ("The same, later epochs with the cache", "training", "Batches, AV1, later epochs cached"),
     ("TFRecord replay, three 480×640 cameras", "replay", "TFRecord replay, full frames"),
     ("Shuffled batches, TFRecords at 224×224", "training", "Batches, AgileX TFRecords"),
@@ -42,7 +42,7 @@ def draw_panel(axes, title, rows):
     bars = axes.barh(places, speeds, height=0.72, color=[OURS] + [RIVAL] * len(rivals))
     axes.text(speeds[0] * 0.98, 0, headline, ha="right", va="center", color="white", weight="bold")
     axes.bar_label(bars, ["", *map(figure, speeds[1:])], padding=4, color=FAINT)
-    axes.set_yticks(places, ["gymreel", *(row.rival for row in rivals)], color=INK)
+    axes.set_yticks(places, ["gymreel", *(row.rival.replace(" (", "\n(") for row in rivals)], color=INK)
     axes.get_yticklabels()[0].set_weight("bold")
     if limit:
         axes.axvline(limit, color=FAINT, linestyle=":", linewidth=1.2)

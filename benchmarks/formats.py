@@ -1,15 +1,14 @@
 """LeRobot and RLDS, beside lerobot's own reader and tensorflow_datasets.
 
-Each measurement runs in a process of its own, since torch and TensorFlow do not share one well.
+Each contender runs in a process of its own, since torch and TensorFlow do not share one well.
 """
 
 import time
 from collections.abc import Callable, Iterable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from .harness import Comparison, in_new_process, rate, report, samples, take_turns
+from .harness import Comparison, measure, race, rate, report, samples
 
 PASSES = 4
 
@@ -73,38 +72,30 @@ def tfds_start(folder: str) -> float:
     return time.time()
 
 
-def measure(function: Callable[[str], float], folder: Path) -> float:
-    from .recordings import empty_cache
-
-    code = f"from benchmarks.formats import {function.__name__} as f; print(f({str(folder)!r}))"
-    with empty_cache():
-        start = time.time()
-        output = in_new_process(code)
-    result = float(output.split()[-1])
-    return 1 / (result - start) if function.__name__.endswith("_start") else result
+def starts_a_second(start: Callable[[str], float], folder: Path) -> float:
+    before = time.time()
+    return 1 / (measure((start, folder))[0] - before)
 
 
 def main() -> None:
     from .recordings import lerobot_long_gop, made
 
-    av1, h264, rlds = samples() / "lerobot-v30", made(lerobot_long_gop), samples() / "rlds-bridge"
-    races = [
-        ("LeRobot replay, AV1", av1, gymreel_in_order, {"lerobot": lerobot_in_order}, 2.2),
-        ("LeRobot replay, long-GOP H.264", h264, gymreel_in_order, {"lerobot": lerobot_in_order}, 2.2),
-        ("RLDS replay", rlds, gymreel_in_order, {"tensorflow_datasets": tfds_in_order}, 2),
-        ("LeRobot, process start to first frame", av1, gymreel_start, {"lerobot": lerobot_start}, 10),
-        ("RLDS, process start to first frame", rlds, gymreel_start, {"tensorflow_datasets": tfds_start}, 10),
-    ]
-    rows = []
-    for work, folder, ours, rivals, target in races:
-        contenders = {
-            name: partial(measure, function, folder) for name, function in {"gymreel": ours, **rivals}.items()
-        }
-        speeds = take_turns(contenders, rounds=1 if ours is gymreel_start else 3)
-        unit = "starts/s" if ours is gymreel_start else "steps/s"
-        rows += [Comparison(work, name, speeds["gymreel"], speeds[name], target, unit) for name in rivals]
+    av1, rlds = samples() / "lerobot-v30", samples() / "rlds-bridge"
+    videos = {"LeRobot replay, AV1": av1, "LeRobot replay, long-GOP H.264": made(lerobot_long_gop)}
+    ours = videos | {"RLDS replay": rlds, "Zarr": samples() / "zarr-pusht"}
+    rivals = dict.fromkeys(videos, ("lerobot", 2.2)) | {"RLDS replay": ("tensorflow_datasets", 2)}
+    speeds = race(
+        {work: (gymreel_in_order, folder) for work, folder in ours.items()},
+        {(work, "lerobot"): (lerobot_in_order, folder) for work, folder in videos.items()},
+        {("RLDS replay", "tensorflow_datasets"): (tfds_in_order, rlds)},
+    )
+    rows = [Comparison(work, rival, speeds[work], speeds[work, rival], goal) for work, (rival, goal) in rivals.items()]
+    starts = [("LeRobot", av1, "lerobot", lerobot_start), ("RLDS", rlds, "tensorflow_datasets", tfds_start)]
+    for name, folder, rival, start in starts:
+        both = starts_a_second(gymreel_start, folder), starts_a_second(start, folder)
+        rows.append(Comparison(f"{name}, process start to first frame", rival, *both, 10, "starts/s"))
     report("formats", rows)
-    print(f"Zarr replay, 96×96 frames: {measure(gymreel_in_order, samples() / 'zarr-pusht'):,.0f} steps/s")
+    print(f"Zarr replay, 96×96 frames: {speeds['Zarr']:,.0f} steps/s")
 
 
 if __name__ == "__main__":

@@ -5,12 +5,16 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 RESULTS = Path(__file__).parent / "results"
+
+Call = tuple[Any, ...]  # a function of a benchmark, and its arguments
 
 
 @dataclass(frozen=True)
@@ -40,9 +44,38 @@ def rate(work: Callable[[], int]) -> float:
     return work() / (time.perf_counter() - start)
 
 
-def in_new_process(code: str) -> str:
+def sustained_rate(work: Callable[[], int], seconds: float = 0.7) -> float:
+    """`rate`, with the work repeated until it has taken long enough to be timed well."""
+    start, done = time.perf_counter(), 0
+    while (taken := time.perf_counter() - start) < seconds:
+        done += work()
+    return done / taken
+
+
+def in_new_process(code: str, **variables: str) -> str:
     """What a piece of Python prints."""
-    return subprocess.run([sys.executable, "-c", code], stdout=subprocess.PIPE, text=True, check=True).stdout.strip()
+    command, environment = [sys.executable, "-c", code], os.environ | variables
+    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True, env=environment).stdout.strip()
+
+
+def measure(*calls: Call) -> list[Any]:
+    """What each call returns, all in one new process that has no index of gymreel's or lerobot's yet."""
+    lines = ["import json; results = []"]
+    for function, *arguments in calls:
+        plain = tuple(str(value) if isinstance(value, Path) else value for value in arguments)
+        module = Path(function.__code__.co_filename).stem  # its __module__ may be __main__
+        lines.append(f"from benchmarks.{module} import {function.__name__} as f; results.append(f(*{plain!r}))")
+    with tempfile.TemporaryDirectory() as folder:
+        caches = dict.fromkeys(("XDG_CACHE_HOME", "HF_HOME", "HF_LEROBOT_HOME"), folder)
+        printed = in_new_process("\n".join([*lines, "print(json.dumps(results))"]), HF_HUB_OFFLINE="1", **caches)
+    return json.loads(printed.splitlines()[-1])
+
+
+def race(*processes: Mapping[Any, Call], rounds: int = 3, pick: Callable = statistics.median) -> dict[Any, float]:
+    """Each named call's figure. The calls of one mapping share a process, and the processes take turns."""
+    turns = [[figure for calls in processes for figure in measure(*calls.values())] for _ in range(rounds)]
+    names = [name for calls in processes for name in calls]
+    return dict(zip(names, map(pick, zip(*turns, strict=True)), strict=True))
 
 
 def take_turns(contenders: Mapping[str, Callable[[], float]], rounds: int = 5) -> dict[str, float]:
@@ -51,9 +84,9 @@ def take_turns(contenders: Mapping[str, Callable[[], float]], rounds: int = 5) -
     return {name: statistics.median(turn[name] for turn in measured) for name in contenders}
 
 
-def best_of_five(measure: Callable[[], float]) -> float:
+def best_of_five(calls: Mapping[Any, Call]) -> dict[Any, float]:
     """For tf.data, which leaves a core idle in some runs, however many threads it is given."""
-    return max(measure() for _ in range(5))
+    return race(calls, rounds=5, pick=max)
 
 
 def report(name: str, comparisons: list[Comparison]) -> None:

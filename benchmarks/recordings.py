@@ -83,6 +83,11 @@ def agilex_256(folder: Path) -> None:
     agilex(folder, 256)
 
 
+def jpeg_sets() -> dict[int, Path]:
+    """By the height of their frames."""
+    return {64: made(agilex_64), 256: made(agilex_256), 480: made(agilex)}
+
+
 def agilex_tenfold(folder: Path) -> None:
     for number in range(10 * EPISODES):
         (folder / f"episode_{number}.tfrecord").symlink_to(made(agilex) / f"episode_{number % EPISODES}.tfrecord")

@@ -1,12 +1,11 @@
 """Replaying AgileX TFRecords, beside tf.data.
 
-Each measurement runs in a process of its own, with an empty cache. Set-up is timed; imports are not.
+A first pass runs in a process of its own, with an empty cache. Its set-up is timed; imports are not.
 """
 
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +18,8 @@ import gymreel.envs.replay.token_env
 from gymreel.frames.images import decode_image
 from gymreel.support.process import usable_cores
 
-from .harness import Comparison, best_of_five, in_new_process, rate, report, take_turns
-from .recordings import CAMERAS, agilex, agilex_10000, agilex_tenfold, empty_cache, made, play
+from .harness import Comparison, best_of_five, in_new_process, race, rate, report, sustained_rate
+from .recordings import CAMERAS, agilex, agilex_10000, agilex_tenfold, empty_cache, jpeg_sets, made, play
 
 ENV, SMALL = "gymreel/BimanualReplay-v0", (224, 224)
 Size = tuple[int, int] | None
@@ -46,11 +45,11 @@ def tf_parser(cameras: tuple[str, ...] = CAMERAS, size: Size = None) -> Callable
     return parse
 
 
-def tf_data(folder: Path, cameras: tuple[str, ...] = CAMERAS, size: Size = None) -> Any:
+def tf_data(folder: Path | str, cameras: tuple[str, ...] = CAMERAS, size: Size = None) -> Any:
     """The same steps from tf.data, with a parallel map and prefetch."""
     import tensorflow as tf
 
-    records = tf.data.TFRecordDataset(sorted(map(str, folder.iterdir())), buffer_size=8 << 20)
+    records = tf.data.TFRecordDataset(sorted(map(str, Path(folder).iterdir())), buffer_size=8 << 20)
     return records.map(tf_parser(cameras, size), num_parallel_calls=tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE)
 
 
@@ -58,9 +57,9 @@ def drain(steps: Any) -> int:
     return sum(1 for _ in steps.as_numpy_iterator())
 
 
-def tf_first_pass(size: Size) -> float:
-    drain(tf_data(made(agilex), ()).take(1))  # finishes TensorFlow's lazy imports
-    return rate(lambda: drain(tf_data(made(agilex), size=size)))
+def tf_pass(folder: str, size: Size = None) -> float:
+    drain(tf_data(folder, ()).take(1))  # finishes TensorFlow's lazy imports
+    return rate(lambda: drain(tf_data(folder, size=size)))
 
 
 def tf_without_cameras() -> float:
@@ -72,28 +71,24 @@ def first_pass(size: Size) -> float:
     return rate(lambda: play(gymnasium.make(ENV, dataset=made(agilex), image_size=size)))
 
 
-def second_pass(options: dict[str, Any]) -> float:
-    play(env := gymnasium.make(ENV, dataset=made(agilex), **options))
-    return rate(lambda: play(env))
+def later_passes(folder: str, options: dict[str, Any]) -> float:
+    """Without the scan, which only a recording's first opening needs."""
+    env = gymnasium.make(ENV, dataset=folder, **options)
+    if options.get("cache_mb"):
+        play(env)
+    return sustained_rate(lambda: play(env))
 
 
-def decoding_alone(size: Size) -> float:
+def decoding_alone(folder: str, size: Size = None) -> float:
     """The ceiling: nothing but decoding, on every core, of JPEGs that are in memory already."""
-    tracks = [episode.track(camera) for episode in gymreel.open_dataset(made(agilex)) for camera in CAMERAS]
+    tracks = [episode.track(camera) for episode in gymreel.open_dataset(folder) for camera in CAMERAS]
     jpegs, cores = [jpeg for track in tracks for jpeg in track.fetch(track.places.tolist(), None)], usable_cores()
 
     def decode(share: int) -> int:
         return sum(decode_image(jpeg, size) is not None for jpeg in jpegs[share::cores])
 
     with ThreadPoolExecutor(cores) as pool:
-        return rate(lambda: sum(pool.map(decode, range(cores))) // len(CAMERAS))
-
-
-def measure(function: Callable[..., float], *arguments: Any) -> float:
-    with empty_cache():
-        return float(
-            in_new_process(f"from benchmarks.replay import {function.__name__} as f; print(f(*{arguments!r}))")
-        )
+        return sustained_rate(lambda: sum(pool.map(decode, range(cores))) // len(CAMERAS))
 
 
 def check_pictures(folder: Path) -> None:
@@ -108,28 +103,36 @@ def check_pictures(folder: Path) -> None:
 
 
 def compare() -> list[Comparison]:
-    contenders = {
-        "full": (first_pass, None),
-        "alone full": (decoding_alone, None),
-        "small": (first_pass, SMALL),
-        "alone small": (decoding_alone, SMALL),
-        "numbers": (second_pass, {"cameras": []}),
-        "tf numbers": (tf_without_cameras,),
-        "cached": (second_pass, {"image_size": SMALL, "cache_mb": 600}),
-    }
-    speeds = take_turns({name: partial(measure, *call) for name, call in contenders.items()}, rounds=3)
-    for name, size in {"tf full": None, "tf small": SMALL}.items():
-        speeds[name] = best_of_five(partial(measure, tf_first_pass, size))
-    return [
-        Comparison("TFRecord replay, full frames", "tf.data", speeds["full"], speeds["tf full"], 2.2),
-        Comparison("TFRecord replay, 224×224", "tf.data", speeds["small"], speeds["tf small"], 2.2),
-        Comparison("TFRecord replay, first pass", "decoding alone", speeds["full"], speeds["alone full"], 0.9),
+    sets = jpeg_sets()
+    large = sets[480]
+    speeds = race(
+        {"full": (first_pass, None)},
+        {"small": (first_pass, SMALL)},
+        {side: (later_passes, folder, {}) for side, folder in sets.items()}
+        | {"numbers": (later_passes, large, {"cameras": []})}
+        | {"cached": (later_passes, large, {"image_size": SMALL, "cache_mb": 600})},
+        {("alone", side): (decoding_alone, folder) for side, folder in sets.items()}
+        | {"alone small": (decoding_alone, large, SMALL)},
+    )
+    theirs = best_of_five(
+        {side: (tf_pass, folder) for side, folder in sets.items()}
+        | {"small": (tf_pass, large, SMALL), "numbers": (tf_without_cameras,)}
+    )
+    rows = [
+        Comparison("TFRecord replay, full frames", "tf.data", speeds["full"], theirs[480], 2.2),
+        Comparison("TFRecord replay, 224×224", "tf.data", speeds["small"], theirs["small"], 2.2),
+        Comparison("TFRecord replay, first pass", "decoding alone", speeds["full"], speeds["alone", 480], 0.9),
         Comparison(
             "TFRecord replay, first pass, 224×224", "decoding alone", speeds["small"], speeds["alone small"], 0.9
         ),
-        Comparison("TFRecord replay, no cameras", "tf.data", speeds["numbers"], speeds["tf numbers"], 3),
-        Comparison("TFRecord replay, 224×224, cached", "tf.data", speeds["cached"], speeds["tf small"], 10),
+        Comparison("TFRecord replay, no cameras", "tf.data", speeds["numbers"], theirs["numbers"], 3),
+        Comparison("TFRecord replay, 224×224, cached", "tf.data", speeds["cached"], theirs["small"], 10),
     ]
+    for side in sets:
+        work = f"TFRecord replay, indexed, JPEGs of {side} pixels"
+        rows.append(Comparison(work, "decoding alone", speeds[side], speeds["alone", side], 0.9))
+        rows.append(Comparison(work, "tf.data", speeds[side], theirs[side]))
+    return rows
 
 
 def scale() -> None:
