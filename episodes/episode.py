@@ -42,10 +42,10 @@ class Episode:
         return f"Episode({self.id!r}, {len(self)} steps, {self.instruction!r})"
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Episode) and self._identity() == other._identity()
+        return isinstance(other, Episode) and self._identity == other._identity
 
     def __hash__(self) -> int:
-        return hash(self._identity())
+        return hash(self._identity)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Episode, (self.id, self._store, self._row, self._start, self._stop)
@@ -198,6 +198,7 @@ class Episode:
         values.flags.writeable = False
         return values
 
+    @lazy_property
     def _identity(self) -> tuple[Any, ...]:
         return self.id, self.path, len(self), self.first_step, self._store.description.fps
 
