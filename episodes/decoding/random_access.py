@@ -17,7 +17,7 @@ from .disk_cache import CachedCamera, DiskCache, reserve
 from .pool import TINY_FRAME_BYTES, run_here, shared_pool
 from .read_ahead import TrackSteps, byte_ranges, expect
 
-EPISODES_KEPT = 1024  # since finding an episode's tracks costs more than reading a small frame
+_EPISODES_KEPT = 1024  # since finding an episode's tracks costs more than reading a small frame
 _JOBS_A_THREAD = 2
 _SPARE_MB = 256
 _STEPS_A_MISS = 32  # decoded into the cache together, so that it fills about as fast as a video plays
@@ -67,7 +67,7 @@ class FrameSampler:
         return {camera: frames.reshape(wanted.shape + frames.shape[1:]) for camera, frames in found.items()}
 
     def _open(self) -> None:
-        self._episode = lru_cache(EPISODES_KEPT)(self._episodes.__getitem__)
+        self._episode = lru_cache(_EPISODES_KEPT)(self._episodes.__getitem__)
         self._is_remote = any(not reader.tree.storage.is_local for reader in self._episodes.readers)
         self._cache = None if self._folder is None else DiskCache(self._folder, _STEPS_A_MISS)
         self._pool, self._decoders, self._buffers = shared_pool(), shared_decoders(), Buffers(_SPARE_MB)

@@ -16,7 +16,6 @@ from ...episodes.containers.decoders import MOST_DECODERS, Decoders
 from ...episodes.containers.memory import Allowance
 from ...episodes.decoding.disk_cache import DiskCache
 from ...episodes.decoding.pool import TINY_FRAME_BYTES, Pool
-from ...episodes.decoding.random_access import EPISODES_KEPT
 from ...episodes.decoding.read_ahead import ReadAhead, TrackSteps
 from ...episodes.windows import History, history_offsets, history_steps
 from ...frames.buffers import Buffers
@@ -29,6 +28,8 @@ _MB = 2**20
 _STEPS_TO_SURVEY = 1000
 _RUN, _LONGEST_RUN = 8, 32  # steps: enough to hide the cost of a seek, and of the history before the run
 _BYTES_A_JOB = _MB  # of each camera: enough to hide the cost of finding and opening its file
+# Episodes are kept between jobs, since finding their tracks costs more than reading a small frame.
+_STEPS_KEPT, _LEAST_STEPS_COUNTED = 1 << 18, 256
 _NUMBER_THREADS = 3
 _NUMBER_BYTES_AT_ONCE = _MB  # normalising and encoding take several times as much while they work
 _DECODER_SHARE, _LEAST_FOR_DECODERS = 0.1, 64 * _MB
@@ -299,7 +300,8 @@ class _FramePool:
         self._capacity = len(next(iter(slots.values())))
         self._free = list(reversed(range(self._capacity)))  # a stack, so that slots that are never needed cost nothing
         self._planned: deque[_BlockFrames] = deque()
-        self._episodes = [lru_cache(EPISODES_KEPT // len(sources))(of.dataset.__getitem__) for of in sources]
+        kept = _STEPS_KEPT // len(sources) // max(_LEAST_STEPS_COUNTED, *(int(of.lengths.max()) for of in sources))
+        self._episodes = [lru_cache(kept)(of.dataset.__getitem__) for of in sources]
         self._is_closed = False
 
     def frames(self, blocks: Iterable[Block], buffers: Buffers) -> Iterator[dict[str, np.ndarray]]:
