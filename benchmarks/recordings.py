@@ -155,6 +155,15 @@ def lerobot_av1_tenfold(folder: Path) -> None:
     export_lerobot(dataset.select(list(range(len(dataset))) * 10), folder)
 
 
+def lerobot_av1_1000(folder: Path) -> None:
+    """1,000 of those episodes."""
+    from gymreel import open_dataset
+    from gymreel.episodes import export_lerobot
+
+    dataset = open_dataset(made(lerobot_av1))
+    export_lerobot(dataset.select([number % len(dataset) for number in range(1000)]), folder)
+
+
 def lerobot_h264(folder: Path) -> None:
     """H.264 with a keyframe only where an episode starts."""
     _write_with_lerobot(folder, vcodec="h264", g=250, crf=23)
