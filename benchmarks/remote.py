@@ -1,7 +1,7 @@
 """Shuffled batches from a remote LeRobot set, beside lerobot's StreamingLeRobotDataset.
 
-A server on loopback stands in for the hub and for S3, and answers each request 30 ms late. It shares the cores. Each run
-has a process of its own and empty caches. Opening is timed, and imports are not.
+A server on loopback stands in for the hub and for S3, and answers each request 30 ms late. It shares the cores.
+Each run has a process of its own and empty caches. Opening is timed, and imports are not.
 """
 
 import hashlib
@@ -86,7 +86,8 @@ class StandIn(BaseHTTPRequestHandler):
 
     def send_file(self, name: str, file: str) -> None:
         if (size := files_of(name).get(file)) is None:
-            return self.send(404, b"", {"X-Error-Code": "EntryNotFound"})
+            self.send(404, b"", {"X-Error-Code": "EntryNotFound"})
+            return
         span = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))
         start, stop = (int(span[1]), min(int(span[2] or size) + 1, size)) if span else (0, size)
         headers = {"ETag": etag(file), "X-Repo-Commit": COMMIT, "Last-Modified": "Wed, 01 Jan 2025 00:00:00 GMT"}
@@ -184,9 +185,9 @@ def run(contender: Callable[..., Any], where: str, folder: Path, most_samples: f
     """`where` is what stands before the set's name in its path."""
     call = f"{contender.__name__}{(where + folder.name, most_samples, *more)!r}"
     _sent.value = 0
-    with tempfile.TemporaryDirectory() as empty:
-        with patch.dict(os.environ, dict.fromkeys(("XDG_CACHE_HOME", "HF_HOME", "HF_LEROBOT_HOME"), empty)):
-            printed = in_new_process(f"from benchmarks.remote import *; print(json.dumps({call}))")
+    caches = ("XDG_CACHE_HOME", "HF_HOME", "HF_LEROBOT_HOME")
+    with tempfile.TemporaryDirectory() as empty, patch.dict(os.environ, dict.fromkeys(caches, empty)):
+        printed = in_new_process(f"from benchmarks.remote import *; print(json.dumps({call}))")
     return Run(*json.loads(printed.splitlines()[-1]), _sent.value / sum(files_of(folder.name).values()))
 
 

@@ -26,6 +26,7 @@ MAX_FOLDER_DEPTH = 32
 MAX_METADATA_BYTES = 256 << 20
 CHANGED = "the file was changed or removed after the recording was opened"
 _MAX_LFS_POINTER_BYTES = 1024
+_SMALL_FILE_BYTES = 256 << 10
 _CLOCK_TICK_NS = 16_000_000  # of file times, at its coarsest on Linux and Windows
 _HIDDEN = (".", "__MACOSX", "lost+found")
 _DIGITS = re.compile(r"(\d+)")
@@ -70,10 +71,6 @@ class File(NamedTuple):
     def child(self, name: str) -> "File":
         """A file in this folder."""
         return self.storage.file(f"{self.path}/{name}")
-
-    def expect(self) -> object:
-        """Where requests are slow, start to fetch all of the file. It stays in memory while the result is held."""
-        return self.storage.expect(self, [(0, self.size)], is_urgent=True)
 
     def read(self) -> bytes:
         """All of the file."""
@@ -386,6 +383,14 @@ class FileTree:
     @lazy_property
     def _by_lower_case(self) -> dict[str, str]:
         return {name.lower(): name for name in self.files}
+
+
+def preload(files: Iterable[File]) -> None:
+    """Fetch those of these files that are small and remote, all at once, for reads that follow soon."""
+    small = [file for file in files if not file.storage.is_local and 0 < file.size <= _SMALL_FILE_BYTES]
+    _held = [file.storage.expect(file, [(0, file.size)], is_urgent=True) for file in small[1:]]
+    for file in small:
+        file.read()
 
 
 def natural_order(name: str) -> list[Any]:

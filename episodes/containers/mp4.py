@@ -7,6 +7,7 @@ The tables are kept in the cache folder, beside the seek points of gzip files.
 
 import io
 import json
+import re
 import struct
 from collections.abc import Iterator
 from contextlib import closing, suppress
@@ -22,7 +23,7 @@ from ..files import File, RangeReader
 from . import memory
 from .gzip_streams import seek_points_file
 
-_VERSION = 1
+_VERSION = 2
 _PACKET = np.dtype(
     [("pts", "<i8"), ("offset", "<i8"), ("size", "<i4"), ("duration", "<i4"), ("is_key", "?"), ("is_hidden", "?")]
 )
@@ -30,7 +31,10 @@ _CODECS = ("av1", "h264", "hevc", "vp9", "mpeg4")
 _SETTINGS = ("width", "height", "colorspace", "color_range", "color_primaries", "color_trc", "reorder_depth")
 _BOX = struct.Struct(">I4sQ")  # size, kind, and the size again where it needs 64 bits
 _MOST_BOXES, _MOST_HEADER_BYTES = 16, 256 << 20
-_FIRST_READ = 4096
+_FIRST_READ, _READ_AFTER_FRAMES = 4096, 1 << 20
+_BARE_AV1_HEADER_BYTES = 4
+_PLACEMENT_BYTES = 44  # the end of a track's header: its matrix, width and height
+_BIT_RATE = re.compile(rb"\0\0\0\x14btrt.{12}", re.DOTALL)
 _PACKETS_TO_ORDER = 8  # FFmpeg decodes so many to learn how B-frames are ordered
 
 
@@ -75,8 +79,8 @@ class PacketReader(VideoReader):
         self._file, self._table = file, table
         codec: Any = av.CodecContext.create(table.facts["decoder"], "r")
         codec.extradata = bytes.fromhex(table.facts["extradata"]) or None
-        for name in _SETTINGS:
-            setattr(codec, name, table.facts[name])
+        for name, value in table.facts["settings"].items():
+            setattr(codec, name, value)
         set_up_decoder(codec)
         self._begin(codec)
 
@@ -131,7 +135,7 @@ def _cached_table(file: File) -> Mp4Table | None:
 def _read_table(file: File) -> Mp4Table | None:
     if not (header := _header(file)):
         return None
-    with open_video(_Hollow(file, header), fflags="+noparse+nofillin", probesize="32") as container:
+    with open_video(_Hollow(file, header), fflags="+noparse+nofillin", probesize="32") as container:  # type: ignore[arg-type]
         stream = container.streams.video[0]
         rows = [
             (packet.pts, packet.pos, packet.size, packet.duration or 0, packet.is_keyframe, packet.is_discard)
@@ -140,56 +144,70 @@ def _read_table(file: File) -> Mp4Table | None:
         ]
         if not rows or len(rows) < stream.frames or stream.codec_context.codec.canonical_name not in _CODECS:
             return None
+        own = {"version": _VERSION, "av": av.__version__, "count": len(rows), "tick": float(stream.time_base)}
+        # Without a header for the decoder, only the frames tell how they are coded.
+        coding = _coding(header) if len(stream.codec_context.extradata or b"") > _BARE_AV1_HEADER_BYTES else file
     packets = np.array(rows, _PACKET)
     delay = int((np.arange(len(rows)) - packets["pts"].argsort().argsort()).max())
+    facts = memory.tables.get((coding, delay), partial(_tried_facts, file, header, packets, delay), lambda _: 2000)
+    return Mp4Table.of(packets, facts | own) if facts else None
 
-    # The true first frame tells the bit depth and the rotation, and shows that both ways give the same pixels.
+
+def _tried_facts(file: File, header: dict[int, bytes], packets: np.ndarray, delay: int) -> dict[str, Any] | None:
+    """The first frames tell the bit depth and the rotation, and show that both ways give the same pixels."""
     first = packets[: 1 + _PACKETS_TO_ORDER * (delay > 0)]
-    known = header | dict(
-        zip(first["offset"].tolist(), file.read_ranges(first[["offset", "size"]].tolist()), strict=True)
-    )
-    with closing(VideoReader(_Hollow(file, known, is_lazy=True))) as usual:  # type: ignore[arg-type]
+    known = dict(zip(first["offset"].tolist(), file.read_ranges(first[["offset", "size"]].tolist()), strict=True))
+    with closing(VideoReader(_Hollow(file, header | known, is_lazy=True))) as usual:  # type: ignore[arg-type]
         codec = usual.stream.codec_context
         parts = codec.format.components if codec.format else ()
         if codec.has_b_frames and not delay:  # its time stamps may be made up
             return None
-        facts = {name: int(getattr(codec, name)) for name in _SETTINGS}
-        facts |= {
-            "version": _VERSION,
-            "av": av.__version__,
-            "count": len(rows),
-            "delay": max(delay, codec.reorder_depth),
-        }
-        about = {
+        settings = {name: int(getattr(codec, name)) for name in _SETTINGS if hasattr(codec, name)}  # as PyAV has them
+        facts = {
+            "settings": settings,
+            "delay": max(delay, settings.get("reorder_depth", 2 * delay)),
             "decoder": codec.name,
             "extradata": (codec.extradata or b"").hex(),
-            "tick": float(usual.stream.time_base),
-        }
-        about |= {
             "bits": parts[0].bits if parts else 8,
             "is_gray": len(parts) == 1,
-            "size": [codec.height, codec.width],
         }
-        table = Mp4Table.of(packets, facts | about)
-        place = table.index().places[0].tolist()
-        usual.go_to(*place)
-        table.facts.update(turns=usual.turns(), size=(expected := usual.rgb()).shape[:2])
-    with closing(PacketReader(file, table)) as direct:
-        direct.go_to(*place)
-        return table if np.array_equal(direct.rgb(), expected) else None
+        places = index_packets(packets[["pts", "is_key", "is_hidden"]].tolist(), 1, (0, 0), 8, False).places.tolist()
+        usual.go_to(*places[0])
+        facts |= {"turns": usual.turns(), "size": (expected := usual.rgb()).shape[:2]}
+    with closing(PacketReader(file, Mp4Table.of(packets, facts))) as direct:
+        direct.go_to(*places[0])
+        is_same = np.array_equal(direct.rgb(), expected)
+        for place in places[1 : len(first) // 2]:  # none may be lost in the reordering
+            direct.go_to(*place)
+    return facts if is_same else None
+
+
+def _coding(header: dict[int, bytes]) -> tuple[bytes, ...]:
+    """Each track's sample description, size and rotation. Videos that agree in these are decoded alike."""
+    movie = next(box for box in header.values() if box[4:8] == b"moov")
+    found = []
+    for kind in re.finditer(b"stsd|tkhd", movie):
+        box = movie[kind.start() - 4 :][: int.from_bytes(movie[kind.start() - 4 : kind.start()], "big")]
+        # The bit rate differs from file to file.
+        found.append(box[-_PLACEMENT_BYTES:] if kind[0] == b"tkhd" else _BIT_RATE.sub(b"", box))
+    return tuple(found)
 
 
 def _header(file: File) -> dict[int, bytes] | None:
     """All of an MP4 but its frames, by offset. None for other files, and for one in fragments or of several codings."""
-    pieces, offset, movie = {}, 0, b""
+    pieces, offset, movie, ahead = {}, 0, b"", _FIRST_READ
     while offset < file.size:
-        [start] = file.read_ranges([(offset, _FIRST_READ)])
+        [start] = file.read_ranges([(offset, ahead)])
         size, kind, long_size = _BOX.unpack(start[: _BOX.size].ljust(_BOX.size, b"\0"))
         size = long_size if size == 1 else size or file.size - offset
         is_odd = size < 8 or offset + size > file.size or (kind != b"mdat" and size > _MOST_HEADER_BYTES)
         if is_odd or len(pieces) > _MOST_BOXES or kind == b"moof" or (not offset and kind != b"ftyp"):
             return None
-        pieces[offset] = start[: _BOX.size] if kind == b"mdat" else file.read_ranges([(offset, size)])[0]
+        # Each request also brings the start of the next box. After the frames there is as a rule only the table.
+        pieces[offset] = (
+            start[: _BOX.size] if kind == b"mdat" else file.read_ranges([(offset, size + _BOX.size)])[0][:size]
+        )
+        ahead = _READ_AFTER_FRAMES if kind == b"mdat" else _BOX.size
         movie = pieces[offset] if kind == b"moov" else movie
         offset += size
     has_one_coding = movie.count(b"stsd") == movie.count(b"stsd\0\0\0\0\0\0\0\1") > 0

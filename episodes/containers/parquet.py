@@ -9,7 +9,7 @@ import numpy as np
 
 from ...frames.resize import Size
 from ...support.errors import require
-from ..files import File, Ranges, reading
+from ..files import File, Ranges, preload, reading
 from . import memory
 from .parquet_pages import CODECS, ValuePlace, inflated, value_places
 from .tracks import Track, chunk_weight, image_type
@@ -23,6 +23,7 @@ def open_parquet(source: File) -> Any:
     """A ParquetFile, to use in a `with` block."""
     parquet = require("pyarrow.parquet", "lerobot")
     with reading(f"{source.checked()}: cut off, corrupt or not Parquet"):
+        preload([source])
         file = parquet.ParquetFile(source.source(), page_checksum_verification=True)
         if any(file.metadata.row_group(n).total_byte_size > MAX_GROUP_BYTES for n in range(file.num_row_groups)):
             raise ValueError(f"a row group is past the limit of {MAX_GROUP_BYTES >> 30} GiB")

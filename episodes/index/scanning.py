@@ -12,6 +12,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing, suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -28,6 +29,7 @@ from .packing import EPISODE, Packer
 _CHUNK_BYTES = 1 << 20  # a chunk is checked as a whole before its first use
 _DAMAGED = (0,) * len(EPISODE.descr)
 _MOST_WORKERS = 32
+_REMOTE_THREADS = 24
 _PATIENCE_SECONDS = 0.25  # between estimates of the work that is left
 _WORTH_SECONDS = 1.5  # less work than this is done before workers have started
 _WORKER = f"import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); from {__name__} import serve; serve()"
@@ -97,7 +99,10 @@ def scan_parts(reader: Reader, parts: Sequence[Part], keep: Keep, executor: str 
     pool = _WorkerPool(reader, parts, keep)
     try:
         pool.start()
-        pool.work_here(until=pool.has_worker)
+        if reader.tree.storage.is_local:
+            pool.work_here(until=pool.has_worker)
+        else:
+            pool.work_on_threads()
         pool.finish()
     finally:
         pool.close()
@@ -125,6 +130,8 @@ class _WorkerPool:
     def __init__(self, reader: Reader, parts: Sequence[Part], keep: Keep) -> None:
         self.has_worker = threading.Event()
         self._reader, self._keep, self._count = reader, keep, len(parts)
+        # A subclass may rely on the state of its process though its base does not, so each class says so for itself.
+        self._is_independent = vars(type(reader)).get("scans_in_workers")
         self._waiting, self._returned = deque(parts), list[Part]()
         self._is_over = threading.Event()
         self._threads: list[threading.Thread] = []
@@ -132,9 +139,7 @@ class _WorkerPool:
         self._serving: list[threading.Thread] = []
 
     def start(self) -> None:
-        # A subclass may rely on the state of its process though its base does not, so each class says so for itself.
-        may_start = vars(type(self._reader)).get("scans_in_workers")
-        if may_start and sys.executable and not vars(sys).get("frozen") and usable_cores() > 1:
+        if self._is_independent and sys.executable and not vars(sys).get("frozen") and usable_cores() > 1:
             for _ in range(min(usable_cores(), self._count - 1, _MOST_WORKERS)):
                 self._threads.append(threading.Thread(target=self._run_worker, daemon=True))
                 self._threads[-1].start()
@@ -142,6 +147,16 @@ class _WorkerPool:
     def work_here(self, until: threading.Event | None = None) -> None:
         while not (until and until.is_set()) and (part := self._next()):
             self._hand_over(part, scan_part(self._reader, part))
+
+    def work_on_threads(self) -> None:
+        """Scan many remote parts at once, since each spends its time waiting for one request after the other."""
+        count = min(self._count, _REMOTE_THREADS) if self._is_independent and not self._reader.has_streams else 1
+        with ThreadPoolExecutor(count) as threads:
+            try:
+                for work in as_completed([threads.submit(self.work_here) for _ in range(count)]):
+                    work.result()
+            finally:
+                self._waiting.clear()
 
     def finish(self) -> None:
         """Wait for the workers that have started. One that is still starting is not needed."""

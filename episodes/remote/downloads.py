@@ -3,9 +3,12 @@
 A download lasts while somebody holds it, and one that nobody holds is not even begun. Those read last are held here.
 """
 
+import os
 from bisect import bisect_right, insort
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
+from functools import partial
+from itertools import chain
 from weakref import WeakValueDictionary
 
 from ...support.process import ForkSafeLock
@@ -13,7 +16,7 @@ from ..containers.memory import RecentlyUsed
 from ..decoding.pool import Pool
 from ..files import File, Ranges
 
-REQUESTS_AT_ONCE = 32
+_REQUESTS_AT_ONCE = 32
 _MOST_BYTES = 4 << 20  # of a request; more arrive sooner over several connections
 _SMALL_GAP, _GAP_SHARE = 2048, 0.2  # a gap is fetched too if it is this small, or this share of the range after it
 _RECENT_BYTES = 16 << 20
@@ -21,7 +24,7 @@ _RECENT_BYTES = 16 << 20
 Download = Callable[[File, int, int], bytes]  # the bytes from a start to a stop
 
 # What a reader waits for now does not queue behind what is fetched ahead.
-urgent, _early = Pool(REQUESTS_AT_ONCE), Pool(REQUESTS_AT_ONCE)
+urgent, _early = Pool(_REQUESTS_AT_ONCE), Pool(_REQUESTS_AT_ONCE)
 _lock = ForkSafeLock()
 _by_file: "WeakValueDictionary[File, _Pieces]" = WeakValueDictionary()
 _recent = RecentlyUsed(lambda: _RECENT_BYTES)
@@ -36,13 +39,17 @@ class Piece:
     def __del__(self) -> None:
         self._content.cancel()
 
+    def forget(self) -> None:
+        """Have the next reader ask again."""
+        with _lock:
+            self._home.forget(self)
+
     def read(self, start: int, stop: int) -> bytes:
         """Its part of these bytes, once they are here."""
         try:
             content = self._content.result()
         except Exception:
-            with _lock:
-                self._home.forget(self)  # the next reader asks again
+            self.forget()
             raise
         _recent.get(self, lambda: self, lambda piece: len(content) + 2000)
         return content[max(0, start - self.start) : stop - self.start]
@@ -79,7 +86,36 @@ class _Pieces:
 
 def request(file: File, ranges: Ranges, download: Download, is_urgent: bool) -> list[list[Piece]]:
     """Start to download what is missing of these ranges, and give the pieces of each."""
-    size, pool = file.size, urgent if is_urgent else _early
+    return _requested(file, ranges, partial((urgent if is_urgent else _early).submit, download, file))
+
+
+def download_now(file: File, ranges: Ranges, download: Download) -> list[list[Piece]]:
+    """`request`, which makes the first request on this thread.
+
+    That is quicker. And h5py reads under its lock, which another thread would wait for if it collected an h5py object.
+    """
+    own: list[tuple[Future, int, int]] = []
+
+    def begin(start: int, stop: int) -> Future:
+        if own:
+            return urgent.submit(download, file, start, stop)
+        own.append((Future(), start, stop))
+        return own[0][0]
+
+    pieces = _requested(file, ranges, begin)
+    for content, start, stop in own:
+        try:
+            content.set_result(download(file, start, stop))
+        except BaseException as error:
+            content.set_exception(error)
+            for piece in chain(*pieces):
+                piece.forget()
+            raise
+    return pieces
+
+
+def _requested(file: File, ranges: Ranges, begin: Callable[[int, int], Future]) -> list[list[Piece]]:
+    size = file.size
     spans = [(offset, min(offset + length, size)) for offset, length in ranges]
     with _lock:
         pieces = _by_file.setdefault(file, _Pieces())
@@ -91,7 +127,7 @@ def request(file: File, ranges: Ranges, download: Download, is_urgent: bool) -> 
             for first, last in list(_gaps(*span, present)):
                 for start in range(first, last, _MOST_BYTES):
                     stop = min(start + _MOST_BYTES, last)
-                    present.append(pieces.add(start, stop, pool.submit(download, file, start, stop)))
+                    present.append(pieces.add(start, stop, begin(start, stop)))
         return [pieces.within(*span) for span in spans] if missing else held
 
 
@@ -117,3 +153,7 @@ def _merged(spans: Iterable[tuple[int, int]]) -> list[list[int]]:
         else:
             merged.append([start, stop])
     return merged
+
+
+if hasattr(os, "register_at_fork"):  # a thread that does not survive may have been downloading
+    os.register_at_fork(after_in_child=_by_file.clear)

@@ -77,11 +77,14 @@ class RemoteStorage(ObjectStorage):
     def fetch(self, file: File, ranges: Ranges) -> list[bytes]:
         if not file.exists:
             raise FileNotFoundError(f"{file}: the file is missing")
-        pieces = downloads.request(file, ranges, self._download, is_urgent=True)
+        pieces = self.download_now(file, ranges)
         return [
             b"".join([piece.read(offset, offset + size) for piece in own])
             for (offset, size), own in zip(ranges, pieces, strict=True)
         ]
+
+    def download_now(self, file: File, ranges: Ranges) -> list[list[downloads.Piece]]:
+        return downloads.download_now(file, ranges, self._download)
 
     def expect(self, file: File, ranges: Ranges, is_urgent: bool = False) -> object:
         return downloads.request(file, ranges, self._download, is_urgent)
@@ -186,7 +189,7 @@ class _Stream(RangeReader):
         self._run = range(self._run.start, max(stop, self._run.stop)) if goes_on else range(start, stop)
         if start < stop and not downloads.is_requested(file, start, stop):
             length = max(stop - start + min(straight, _MOST_READ_AHEAD), _LEAST_READ)
-            self._ahead = file.storage.expect(file, [(start, length)], is_urgent=True)
+            self._ahead = cast(RemoteStorage, file.storage).download_now(file, [(start, length)])
         return super().read(size)
 
 

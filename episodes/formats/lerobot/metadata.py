@@ -4,6 +4,7 @@ import posixpath
 import re
 from bisect import bisect
 from collections import defaultdict
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from ....support.errors import DatasetError
 from ....support.lazy import lazy_property
 from ...containers.parquet import open_parquet, read_columns
-from ...files import FileTree, natural_order, reading
+from ...files import FileTree, natural_order, preload, reading
 
 V2_DATA = "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet"
 V2_VIDEO = "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06d}.mp4"
@@ -19,6 +20,7 @@ V3_DATA = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
 V3_VIDEO = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
 _PLACEHOLDER = re.compile(r"\{(\w+)(:0?\d?d)?\}")
 _NUMBERED_EPISODE = re.compile(r"(?:^|/)(?:episode\D?)?(\d+)\.\w+$", re.IGNORECASE)
+_MOST_PRELOADED = 32
 _VIDEO_SUFFIXES = (".mp4", ".mkv", ".mov", ".avi", ".webm")
 
 
@@ -27,6 +29,9 @@ class Metadata:
 
     def __init__(self, tree: FileTree) -> None:
         self.tree = tree
+        if not tree.storage.is_local:
+            needed = (name for name in tree.files if name.startswith("meta/") and "stats" not in name)
+            preload(map(tree.file, islice(needed, _MOST_PRELOADED)))
         info_file = tree.spelled("meta/info.json")
         self.info = tree.confined(info_file).read_json()
         self.episode_tables = [f"meta/episodes/{name}" for name in tree.below("meta/episodes/").with_suffix(".parquet")]
