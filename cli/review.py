@@ -29,6 +29,7 @@ from .report import cases_by_episode, finding_rows, search_words
 FRAMES_OF_A_SHEET = 8
 _WIDTH, _TALLEST = 648, 480
 _MOST_FINDINGS = 50
+_TASKS_AT_ONCE = 100
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class Review:
         self._ids = [*dataset.ids, *self.checks.verdicts]
         self._positions = {name: position for position, name in enumerate(dataset.ids)}
         self._edits = self._load()
+        self._tasks: dict[int, list[str]] = {}
         self._undoable: list[tuple[str, dict[str, Any]]] = []
         self._filming: tuple[tuple[str, int], Generator[np.ndarray, None, None]] | None = None
 
@@ -172,9 +174,13 @@ class Review:
     def _scenes(self) -> Scenes:
         return Scenes(self.dataset)
 
-    @cached_property
-    def _tasks(self) -> list[str]:
-        return self.dataset.instructions_at(np.arange(len(self.dataset)), np.zeros(len(self.dataset), int))
+    def _recorded_task(self, position: int) -> str:
+        """Tasks are read a block at a time, so that the first rows of a long list do not wait for all."""
+        block, place = divmod(position, _TASKS_AT_ONCE)
+        if block not in self._tasks:
+            positions = np.arange(position - place, min((block + 1) * _TASKS_AT_ONCE, len(self.dataset)))
+            self._tasks[block] = self.dataset.instructions_at(positions, np.zeros_like(positions))
+        return self._tasks[block][place]
 
     @cached_property
     def _lengths(self) -> list[int]:
@@ -198,7 +204,7 @@ class Review:
         return None
 
     def _task(self, name: str) -> str:
-        recorded = self._tasks[self._positions[name]] if name in self._positions else ""
+        recorded = self._recorded_task(self._positions[name]) if name in self._positions else ""
         return self._edit(name).get("instruction", recorded)
 
     def _row(self, name: str) -> dict[str, Any]:

@@ -176,6 +176,7 @@ def test_the_list_sorts_filters_and_pages(serve):
     assert server.ids(query="Episode 15") == ["15"]
     assert server.ids(query="irregular CLOCKS") == ["1"]
     assert server.ids(query="task 1", count=3) == ["1", "3", "5"]
+    assert server.ids(query="task 0", count=500) == [str(number) for number in range(0, 123, 2)]
     assert server.json("/neighbour", id="122", way="down", sort="steps")["id"] == "0"
     assert server.json("/neighbour", id="0", way="up")["id"] is None
 
