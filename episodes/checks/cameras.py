@@ -99,7 +99,7 @@ class CameraChecks:
     def _pose_seen(self, camera: str, motion: Motion) -> np.ndarray:
         """The joints whose motion a camera must see, in shares of their range. A left one may miss the right arm."""
         pose, usual = motion.pose, self._reference.usual[motion.pose.column]
-        is_seen = ~usual.is_rate
+        is_seen = ~(usual.is_rate | usual.is_gripper)  # fingers are small, and often hidden
         for side, joints in arms_by_name(list(pose.names)).items():
             if side in camera.lower():
                 is_seen &= np.isin(range(len(is_seen)), joints)

@@ -55,12 +55,15 @@ def test_frozen_camera(found, episodes):
     assert places(found()) == [("frozen_camera", SECOND, 40, 69)]
 
 
-def test_a_still_picture_of_a_still_robot_is_not_frozen(found, episodes):
+@pytest.mark.parametrize("grip", [0, 0.5])
+def test_a_still_picture_of_a_still_arm_is_not_frozen(found, episodes, grip):
     order = np.r_[0:40, [40] * 30, 40:90]
     episode = episodes[1]
     episode.update(
         {key: episode[key][order] for key in ("actions", "state")}, cameras={"top": episode["cameras"]["top"][order]}
     )
+    for key in ("actions", "state"):  # the fingers may be hidden
+        episode[key][40:70, 13] += grip * np.hanning(30)
     assert found() == []
 
 
