@@ -1,15 +1,18 @@
 """One .npz file per episode, with a row per step in each array."""
 
+import re
 import zipfile
 from dataclasses import replace
 
 from ...support.errors import DatasetError, listed
 from ..containers.npz import NpzColumn
 from ..files import FileTree, reading
-from ..schema.roles import ColumnKeys, UnclearColumnsError
+from ..schema.roles import ColumnKeys, UnclearColumnsError, is_sensor
 from ..schema.scan import Scan
 from ..schema.table import Table
 from .reader import FilePerEpisode
+
+_FLAT_STATE = re.compile(r"obs(ervations?)?_(state|qpos|proprio)")  # a keyword of `savez` can hold no dot
 
 
 class Npz(FilePerEpisode):
@@ -34,7 +37,8 @@ class Npz(FilePerEpisode):
             pickled = [column.name for column in arrays if column.dtype.hasobject]
             columns = {column.name: column for column in arrays if column.dtype.kind not in "OV"}
             try:
-                table = Table(columns, self.keys)
+                flat = () if any(map(is_sensor, columns)) else tuple(filter(_FLAT_STATE.fullmatch, columns))[:1]
+                table = Table(columns, self.keys._replace(state=self.keys.state or flat))
             except UnclearColumnsError as error:
                 hint = f". Pickled, and so never read: {listed(pickled)}" if pickled else ""
                 raise UnclearColumnsError(f"{error}{hint}") from None

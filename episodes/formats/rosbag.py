@@ -356,7 +356,7 @@ class _Contents:
                 track = BagTrack.of(topic, files, rows[:, 1:])
             except ValueError as error:
                 if self._cameras or not isinstance(error, UnknownEncodingError):
-                    raise ValueError(f"{name}: {error}") from error
+                    raise ValueError(f"{name}: {error}. A robot profile's `cameras` can leave it out") from error
                 why[name] = f" ({error})"
                 continue
             label = short[name] if list(short.values()).count(short[name]) == 1 else name[1:].replace("/", "_")

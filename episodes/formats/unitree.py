@@ -21,11 +21,13 @@ class Unitree(Reader):
 
     @classmethod
     def find(cls, tree: FileTree) -> list[str]:
-        heads = (tree.file(f"{folder}data.json") for folder in tree.folders_holding("data.json")[:20])
-        is_ours = any(
-            re.search(rb'(?s)"info".*"joint_names"', file.read_ranges([(0, 4096)])[0]) for file in heads if file.size
-        )
-        return [""] if is_ours else []
+        def is_episode(folder: str) -> bool:
+            if f"{folder}colors/000000_color_0.jpg" in tree:
+                return True
+            file = tree.file(f"{folder}data.json")
+            return bool(file.size and re.search(rb'(?s)"info".*"joint_names"', file.read_ranges([(0, 4096)])[0]))
+
+        return [""] if any(map(is_episode, tree.folders_holding("data.json")[:20])) else []
 
     @classmethod
     def claims(cls, folder: str, file: str) -> bool:
@@ -97,7 +99,7 @@ def _column(steps: list[Any], path: str) -> np.ndarray:
     try:
         return np.array([nested(step, *keys) for step in steps], float).reshape(len(steps), -1)
     except (ValueError, TypeError):
-        raise ValueError(f"{path} does not hold the same number of values in every step") from None
+        raise ValueError(f"{path} does not hold numbers, or not as many in every step") from None
 
 
 def _chosen(kind: str, keys: tuple[str, ...], values: dict[str, np.ndarray]) -> tuple[str, ...]:
@@ -113,5 +115,7 @@ def _names(content: Any, paths: list[str], values: dict[str, np.ndarray]) -> lis
     for path in paths:
         part = path.partition(".")[2].removesuffix(".qpos")
         stated = nested(content, "info", "joint_names", part) or []
-        names += stated if len(stated) == values[path].shape[1] else joined_names({part: values[path].shape[1:]})
+        [width] = values[path].shape[1:]
+        part = re.sub("_ee$", "_gripper" if width == 1 else "_hand", part)  # names that the schema knows
+        names += stated if len(stated) == width else joined_names({part: (width,)})
     return names

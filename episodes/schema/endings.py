@@ -55,6 +55,8 @@ def end_episode(scan: Scan, terminated: bool | None = None, is_last: np.ndarray 
     if "success" not in scan.metadata and (has_outcome or "is_success" in scan.metadata):
         success = scan.metadata.get("is_success", _is_set(scan.labels, _SUCCESS, end))
         scan.metadata |= {} if success is None else {"success": success}
+    if isinstance(stated := scan.metadata.get("success"), list) and len(stated) == 1:  # [False] would count as true
+        scan.metadata["success"] = stated[0]
     for name, values in scan.labels.items():
         if len(values) == rows + 1:
             scan.add_fields({f"final.{name}": values[-1]})

@@ -58,3 +58,31 @@ def test_a_replay_buffer_pairs_each_frame_with_the_action_that_follows(tmp_path)
     np.testing.assert_array_equal(episode.actions, actions[1:])
     assert episode.rewards.tolist() == [1, 2, 3, 4] and episode.has_final_observation
     assert [number_in(frame) for frame in episode.frames("image")][:4] == [0, 1, 2, 3]
+
+
+def test_npz_with_flat_names_and_a_success_in_an_array(tmp_path):
+    np.savez(tmp_path / "a.npz", actions=numbers(3), obs_state=numbers(4), success=np.array([False]))
+    [episode] = gymreel.open_dataset(tmp_path)
+    np.testing.assert_array_equal(episode.observations["state"][:3], numbers(4)[:3])
+    assert episode.metadata["success"] is False and episode.has_final_observation
+
+
+@pytest.mark.parametrize("width", [1, 6])
+def test_unitrees_end_effectors_are_grippers(tmp_path, width):
+    write_unitree(tmp_path, 0, numbers(4), numbered_frames(4))
+    content = json.loads((listing := tmp_path / "episode_0000/data.json").read_text())
+    for step in content["data"]:
+        step["actions"]["left_ee"] = {"qpos": [0.5] * width}
+    listing.write_text(json.dumps(content))
+    grippers = [quantity.gripper for quantity in gymreel.open_dataset(tmp_path).schema.action]
+    assert grippers[14:] == [True] * width
+
+
+def test_unitree_is_found_whatever_its_listing_begins_with(tmp_path):
+    write_unitree(tmp_path, 0, numbers(40), numbered_frames(40))
+    listing = tmp_path / "episode_0000/data.json"
+    listing.write_text(json.dumps(json.loads(listing.read_text()), sort_keys=True))
+    assert len(gymreel.open_dataset(tmp_path)[0]) == 40
+    listing.write_text("")
+    with pytest.raises(gymreel.DatasetError, match="is empty"):
+        gymreel.open_dataset(tmp_path)
