@@ -29,7 +29,7 @@ from ..containers.ros_messages import (
 from ..files import File, FileTree, content_version, natural_order, reading
 from ..schema.roles import MAX_SENSOR_VALUES
 from ..schema.scan import Scan, instruction_names
-from ..schema.streams import Stream, align_streams, message_rate
+from ..schema.streams import RATE_OF, Stream, align_streams, message_rate
 from .reader import Damage, Part, Reader, damage_from
 
 _METADATA = "metadata.yaml"
@@ -109,7 +109,9 @@ class Rosbag(Reader):
                 if first and first.id == part.ids[0]:
                     yield first
                 else:
-                    yield self._scan(part, self.options.fps or (first and first.fps))
+                    scan = self._scan(part, self.options.fps or (first and first.fps))
+                    scan.assumed += [note for note in first.assumed if note.startswith(RATE_OF)] if first else []
+                    yield scan
         except DatasetError as error:
             yield damage_from(part.ids[0], error)
 
@@ -163,6 +165,8 @@ class Rosbag(Reader):
         name, last = "", None
         is_bag_folder = cache(self._is_bag_folder)
         for file in self.tree.with_suffix(*bags.SUFFIXES):
+            if file.endswith(".orig.bag") and file.removesuffix("orig.bag") + "bag" in self.tree:
+                continue  # the backup that `rosbag reindex` and `rosbag compress` leave
             folder, slash, base = file.rpartition("/")
             split = _ROS1_SPLIT.fullmatch(file)
             is_unfinished = re.fullmatch(rf"{re.escape(folder.rpartition('/')[2])}_\d+\.db3(\.zstd)?", base)

@@ -21,12 +21,14 @@ from .scan import Scan
 
 AGE = "age."  # starts the label of a stream's ages, in seconds
 STREAMS = "streams"  # in an episode's metadata, the facts of each stream
+RATE_OF = "steps have the rate of "  # starts the note on where the rate comes from
 MAX_STEPS = 10_000_000
 _SECOND = 10**9
 _FLOAT_SLACK = 1000  # nanoseconds; seconds since 1970 are no more exact as floats
 _USUAL_DELAY, _MOST_DELAY = 0.1, 0.5  # seconds by which one stream takes longer than another to reach the recorder
 _MOST_JUMP = 3.0  # seconds by which a stream's stamps may leap against the recorder's clock
 _FEWEST_PERIODIC, _SLOWEST_PERIODIC = 10, 2.0  # messages, and Hz
+_FEWEST_KEY_RESTS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +80,7 @@ def align_streams(
         for source, candidates in (timed | {"the action": action, "the state": state}).items():
             if known := [hz for stream in candidates if (hz := rates[stream.name])]:
                 fps = min(known) if source in timed else max(known)
-                assumed.append(f"steps have the rate of {source}")
+                assumed.append(RATE_OF + source)
                 break
     has_floats = any(np.asarray(t).dtype.kind == "f" for s in streams.values() for t in (s.stamps, s.received))
     slack = _FLOAT_SLACK * has_floats
@@ -107,7 +109,9 @@ def align_streams(
     facts = {}
     for name, stream in streams.items():
         scan.labels[AGE + name] = (np.maximum(steps - times[name][newest[name]], 0) / _SECOND).astype(np.float32)
-        is_latched = stream.is_latched or (stream in action and _is_sent_on_change(times[name], rates[name], end))
+        is_latched = stream.is_latched or (
+            stream in action and _is_sent_on_change(stream, times[name], rates[name], end)
+        )
         facts[name] = {"hz": rates[name], "latched": is_latched, "camera": name in cameras}
         facts[name]["begins"] = round((int(times[name][0]) - start) / _SECOND, 3)
     scan.metadata = {"clock": clock, "start_ns": start, STREAMS: facts}
@@ -137,13 +141,14 @@ def silence_after(hz: float) -> float:
     return max(4 / hz, 0.15)
 
 
-def _is_sent_on_change(times: np.ndarray, hz: float | None, end: int) -> bool:
-    """Whether a command comes seldom, or in bursts between which it mostly rests."""
+def _is_sent_on_change(command: Stream, times: np.ndarray, hz: float | None, end: int) -> bool:
+    """Whether a command comes seldom, or in bursts between which it mostly rests, or as keys are pressed."""
     if not hz or hz < _SLOWEST_PERIODIC or len(times) < _FEWEST_PERIODIC:
         return True
     intervals = np.diff(times, append=end) / _SECOND
     rests = intervals[intervals > silence_after(hz)]
-    return len(rests) > 1 and bool(rests.sum() > intervals.sum() / 2)
+    is_by_keys = len(rests) >= _FEWEST_KEY_RESTS and not np.any(command.stamps)  # a driver would stamp what it measures
+    return is_by_keys or (len(rests) > 1 and bool(rests.sum() > intervals.sum() / 2))
 
 
 def _offsets(duration: int, fps: float) -> np.ndarray:

@@ -100,3 +100,10 @@ def test_a_latched_topic_has_no_gap(tmp_path):
 
 def test_a_stream_that_begins_late_is_named(tmp_path):
     assert checked(tmp_path, {"/top": range(2500)})[2] == [("late_stream", "top", None, None)]
+
+
+@pytest.mark.parametrize("is_stamped", [False, True])
+def test_a_keyboards_pauses_are_no_gaps_but_a_leaders_are(is_stamped):
+    times = np.array([n / 30 for n in range(600) if n % 100 > 15])
+    scan = align_streams("a", Stream("action", times, times if is_stamped else 0 * times, times))
+    assert scan.metadata["streams"]["action"]["latched"] != is_stamped

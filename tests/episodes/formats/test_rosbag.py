@@ -259,6 +259,19 @@ def test_a_bag_without_messages_says_so(tmp_path):
     assert ds.ids == ["run_1.bag"] and "has no messages" in ds.skipped[0].reason
 
 
+def test_a_backup_is_no_episode_and_any_selection_says_where_the_rate_is_from(tmp_path):
+    for name in ("a", "b", "b.orig"):
+        write_bag(tmp_path / name, "ros1", messy())
+    assert gymreel.open_dataset(tmp_path, **KEYS).ids == ["a.bag", "b.bag"]
+    assert "rate of the slowest camera" in " ".join(gymreel.open_dataset(tmp_path, **KEYS, episodes=["b.bag"]).notes)
+
+
+def test_bags_with_only_a_state_give_the_next_state_as_the_action(tmp_path):
+    path = write_bag(tmp_path / "run", "ros1", [joints("/joint_states", n * 100 * MS, ["a"], [n]) for n in range(4)])
+    [episode] = gymreel.open_dataset(path, action_key="/joint_states", state_key="/joint_states").shift(1)
+    assert episode.actions.ravel().tolist() == [1, 2, 3] and episode.observations["state"][0] == 0
+
+
 def test_a_labs_own_metadata_does_not_join_loose_bags(tmp_path):
     (folder := tmp_path / "bags").mkdir()
     for name in ("a", "b"):
