@@ -245,6 +245,7 @@ def gil_share(folder: str, size: Any, is_cached: bool = False) -> float:
             spy.send_signal(signal.SIGINT)
             seconds = time.process_time() - start
             spy.communicate()
+        batches.close()
         return sum(int(line.split()[-1]) for line in profile.read_text().splitlines()) / SPY_RATE / seconds
 
 
