@@ -125,13 +125,17 @@ def recording(
     split: str = "by default train, where the recording has splits",
     episodes: str = "The episodes to use",
     has_own_fps: bool = False,
+    takes_all: bool = False,
 ) -> Callable[[Command], Command]:
     """The keywords of `open_dataset`, but for `on_error`."""
     fps = click.option("--fps", type=float, help="Steps a second in a ROS bag; by default its slowest camera's.")
-    return together(
-        click.option("--robot", metavar="PROFILE", help="A robot profile's name or YAML file, or raw for none."),
+    choosing = [
         click.option("--split", metavar="NAME", help=f"A split, or all; {split}."),
         _listed("--episodes", f"{episodes}: ids, such as 0,2,5-9.", "IDS", episode_ids),
+    ]
+    return together(
+        click.option("--robot", metavar="PROFILE", help="A robot profile's name or YAML file, or raw for none."),
+        *([] if takes_all else choosing),
         _listed("--action-key", "The action's column, or several to join.", "NAMES"),
         _listed("--state-key", "The state's column, or several to join.", "NAMES"),
         *([] if has_own_fps else [fps]),

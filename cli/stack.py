@@ -41,6 +41,9 @@ def walk(recipe: Recipe, play: bool) -> list[StackStage]:
             cleanup.pop_all()  # closing the outermost closes all
             cleanup.callback(env.close)
             arguments = next(x.arguments for x in layers if x.name == name) if stages else recipe.env_kwargs | cap
+            arguments = {
+                key: "..." if key == "storage_options" else value for key, value in arguments.items()
+            }  # secret
             stages.append(StackStage(name, arguments, env.observation_space, env.action_space))
             _watch(env, stages[-1])
         if play:

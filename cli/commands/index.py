@@ -15,7 +15,7 @@ from ..program import say, say_json
 @options.force
 @options.as_json
 @options.executor
-@options.recording(split="the index holds all of them anyway", episodes="Not used, since the index holds all")
+@options.recording(takes_all=True)
 def index(path: str, output: str, force: bool, as_json: bool, **reading: Any) -> None:
     """Scan the recording at PATH, as a rule a URL, and save what was found.
 

@@ -20,7 +20,7 @@ def inspect(
 ) -> None:
     """Show the format, episodes, cameras, joints, ranges and tasks of the recording at PATH.
 
-    PATH is a folder, one episode's file, or the hub id of a LeRobot set. The report adds the verdict of
+    PATH is a folder or one episode's file, on disk or at a URL, or a hub id. The report adds the verdict of
     'gymreel check', a clip of each finding, a table of the episodes, and what tokenizing the actions costs.
 
     Of a ROS bag it lists the topics, with a command and a profile to start from.

@@ -1,14 +1,17 @@
 """Recordings in a bucket and on a web server, against a real S3 server on loopback."""
 
+import base64
 import json
 import multiprocessing
-import os
 import pickle
 import random
+import shlex
 import shutil
+import time
 import zipfile
 from functools import partial
-from itertools import count
+from http.server import BaseHTTPRequestHandler
+from urllib.parse import unquote
 
 import av
 import gymnasium
@@ -24,29 +27,8 @@ from gymreel.episodes.containers.video import VideoTrack
 from gymreel.episodes.remote import downloads
 from gymreel.episodes.remote.urls import remote_file
 from helpers import recordings as r
-from helpers.buckets import KEY, SECRET, TOKEN, Bucket, epoch, s3_server, send_epoch
+from helpers.buckets import KEY, SECRET, TOKEN, epoch, send_epoch, serving
 from helpers.every_format import BUILDERS
-
-_numbers = count()
-
-
-@pytest.fixture(scope="module")
-def port():
-    with s3_server() as port:
-        yield port
-
-
-@pytest.fixture
-def bucket(port, tmp_path, monkeypatch):
-    for name in [name for name in os.environ if name.startswith(("AWS_", "GOOGLE_", "AZURE_"))]:
-        monkeypatch.delenv(name)
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setenv("NO_PROXY", "*")
-    monkeypatch.chdir(tmp_path)
-    with Bucket(port, f"bucket-{next(_numbers)}").proxied() as bucket:
-        for name, value in bucket.environment.items():
-            monkeypatch.setenv(name, value)
-        yield bucket
 
 
 def built(name, tmp_path):
@@ -361,6 +343,7 @@ def test_wrong_urls_and_options_are_named_without_their_secrets(bucket, tmp_path
         (f"http://me:{SECRET}@{host}/set", {}, "neither credentials nor a query"),
         (f"http://{host}/set?signature={SECRET}", {}, "neither credentials nor a query"),
         (bucket.url, {"secret_acess_key": SECRET}, "secret_acess_key"),
+        ("ftp://me:" + SECRET + "@127.0.0.1/set", {}, "cannot read ftp://"),
         (bucket.url, SECRET, "must be a dict"),
         (tmp_path.__class__(bucket.url), {}, "starts with s3://"),
     ]:
@@ -391,3 +374,132 @@ def test_a_journal_holds_no_storage_options(bucket, tmp_path):
     written = (tmp_path / "journal.jsonl").read_text() + repr(result) + repr(make().unwrapped.dataset)
     assert url in written
     assert not any(secret in written for secret in (KEY, SECRET, TOKEN))
+
+
+def test_the_other_commands_take_a_url_and_suggest_commands_that_work(bucket, tmp_path, monkeypatch):
+    pytest.importorskip("pyarrow")
+    root = noisy_agilex(tmp_path / "set", episodes=2)
+    (root / "episode_2.tfrecord").write_bytes((root / "episode_0.tfrecord").read_bytes()[:-9])
+    url, reach = (
+        bucket.upload(root),
+        ["--storage-option", f"endpoint={bucket.endpoint}", "--storage-option", "timeout=20"],
+    )
+    monkeypatch.setenv("AWS_ENDPOINT", f"{bucket.endpoint}/wrong")
+    verdict = json.loads(CliRunner().invoke(main, ["check", url, "--json", *reach]).stdout)["verdict"]
+    printed = [run(*shlex.split(verdict["command"])[1:]), run("clean", url, "--save-edits", "edits.json", *reach)]
+    assert len(gymreel.open_dataset("set-clean")) == 2
+    printed.append(run(*shlex.split(printed[1].splitlines()[-1])[1:]))
+    reach += ["--on-error", "skip"]
+    printed.append(run("tokenize", url, "-o", "tokens.json", *reach))
+    printed.append(
+        run("evaluate", url, "--policy", "random", "--resume", "j.jsonl", "-o", "r.json", "--report", "r.html", *reach)
+    )
+    env = [
+        "--set",
+        f"dataset={url}",
+        "--set",
+        "on_error=skip",
+        "--set",
+        f"storage_options={json.dumps(bucket.options)}",
+    ]
+    printed += [run("show", "agilex", *env), run("show", "agilex", "--json", *env)]
+    printed.append(
+        run(
+            "evaluate",
+            "agilex",
+            "--policy",
+            "random",
+            "--episodes",
+            1,
+            "--num-envs",
+            1,
+            "-o",
+            "e.json",
+            "--report",
+            "e.html",
+            *env,
+        )
+    )
+    printed += [path.read_text("latin-1") for path in tmp_path.rglob("*") if path.is_file()]  # the cache too
+    assert not [text[:200] for text in printed if any(secret in text for secret in (KEY, SECRET, TOKEN))]
+    for setting in (f"secret_access_key={SECRET}", f"endpoint=http://me:{SECRET}@127.0.0.1:1", SECRET):
+        refused = CliRunner().invoke(main, ["inspect", url, "--storage-option", setting])
+        assert (refused.exit_code, SECRET in refused.output) == (2, False)
+
+
+def test_view_serves_a_url(bucket, tmp_path, monkeypatch):
+    pages = []
+
+    def look(server):
+        client, host = server.app.test_client(), f"http://127.0.0.1:{server.port}"
+        pages.extend(client.get(page, base_url=host) for page in ("/", "/episodes"))
+
+    monkeypatch.setattr("werkzeug.serving.BaseWSGIServer.serve_forever", look)
+    assert "set-edits.json" in run("view", url := bucket.upload(noisy_agilex(tmp_path / "set")), "--port", 0, "--quick")
+    assert [page.status_code for page in pages] == [200, 200]
+    assert (url in pages[0].text, "episode_2" in pages[1].text) == (True, True)
+
+
+def test_views_join_remote_and_local_recordings(bucket, tmp_path):
+    url = bucket.upload(root := noisy_agilex(tmp_path / "monday", episodes=2), "monday")
+    other = gymreel.open_dataset(noisy_agilex(tmp_path / "tuesday", episodes=1))
+    remote, local = (
+        gymreel.concat([gymreel.open_dataset(path), other]).rename({"top": "above"}).resample(12.5)[::-1]
+        for path in (url, root)
+    )
+    assert (remote.ids, epoch(remote)) == (local.ids, epoch(local))
+    batches = [each.transitions().sample(8, seed=0) for each in (remote, local)]
+    np.testing.assert_array_equal(*(batch.observation["above"] for batch in batches))
+
+
+def test_a_loader_fetches_no_further_ahead_than_its_memory_allows(bucket, tmp_path):
+    frames = np.zeros((250, 240, 320, 3), np.uint8)
+    r.write_aloha(tmp_path / "0.hdf5", r.numbers(250, 14), None, {"top": frames})
+    bucket.put("episode_0.hdf5", (tmp_path / "0.hdf5").read_bytes())
+    ds = gymreel.open_dataset(f"{bucket.url}/episode_0.hdf5")
+    batches = iter(gymreel.batches(ds, gymreel.fit_io(ds), 2, memory_mb=10))
+    next(batches)
+    time.sleep(0.5)
+    assert bucket.fetched() < 0.7 * frames.nbytes
+
+
+def test_expired_credentials_are_asked_for_again(bucket, tmp_path, monkeypatch):
+    url, keys = bucket.upload(root := noisy_agilex(tmp_path / "set", episodes=1)), tmp_path / "keys.json"
+    keys.write_text(json.dumps({"access_key_id": KEY, "secret_access_key": SECRET, "token": "old", "expires_at": None}))
+    ds = gymreel.open_dataset(url, storage_options={"credential_provider": lambda: json.loads(keys.read_text())})
+    keys.write_text(keys.read_text().replace("old", "new"))
+    bucket.session_token = "new"
+    forget()
+    assert epoch(ds) == epoch(gymreel.open_dataset(root))
+
+
+def test_google_cloud_storage_is_read_through_its_xml_interface(bucket, tmp_path):
+    url = bucket.upload(root := noisy_agilex(tmp_path / "set", episodes=1)).replace("s3:", "gs:")
+    account = dict.fromkeys(("private_key", "private_key_id", "client_email"), "")
+    account |= {"gcs_base_url": bucket.endpoint, "disable_oauth": True}
+    ds = gymreel.open_dataset(url, storage_options={"service_account_key": json.dumps(account), "allow_http": True})
+    assert epoch(ds) == epoch(gymreel.open_dataset(root))
+
+
+def test_azure_is_read_from_a_stand_in(bucket, tmp_path):
+    content = (noisy_agilex(root := tmp_path / "set", episodes=1) / "episode_0.tfrecord").read_bytes()
+    day = "Wed, 01 Jan 2025 00:00:00 GMT"
+    listing = f"""<EnumerationResults><Blobs><Blob><Name>set/episode_0.tfrecord</Name><Properties>
+        <Last-Modified>{day}</Last-Modified><Etag>0x1</Etag><Content-Length>{len(content)}</Content-Length>
+        <Content-Type>a/b</Content-Type></Properties></Blob></Blobs></EnumerationResults>"""
+
+    class Blobs(BaseHTTPRequestHandler):
+        def do_GET(self):
+            is_file = unquote(self.path).endswith("/box/set/episode_0.tfrecord")
+            first, last = map(int, self.headers.get("Range", "=0-0").partition("=")[2].split("-"))
+            body = content[first : last + 1] if is_file else listing.encode()
+            self.send_response(206 if is_file else 200)
+            headers = {"Content-Range": f"bytes {first}-{last}/{len(content)}", "ETag": '"0x1"', "Last-Modified": day}
+            for header in (headers | {"Content-Length": len(body)}).items():
+                self.send_header(*header)
+            self.end_headers()
+            self.wfile.write(body)
+
+    with serving(Blobs) as endpoint:
+        options = {"endpoint": endpoint, "account_name": "me", "account_key": base64.b64encode(b"made up").decode()}
+        assert epoch(gymreel.open_dataset("az://box/set", storage_options=options)) == epoch(gymreel.open_dataset(root))

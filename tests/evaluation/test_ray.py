@@ -163,6 +163,18 @@ class TestOnACluster:
         assert len(open_dataset(write_demo(tmp_path / "demo", episodes=2, steps=3), executor="ray")) == 2
         assert caplog.text.count("cannot read") == 1
 
+    def test_workers_read_a_bucket_with_the_callers_options(self, bucket, tmp_path, caplog):
+        url, options = bucket.upload(source := write_demo(tmp_path / "demo", episodes=2, steps=10)), bucket.options
+        remote, local = open_dataset(url, storage_options=options, executor="ray"), open_dataset(source)
+        assert check_dataset(remote, executor="ray").frames == check_dataset(local).frames
+
+        def halved(batch):
+            return batch["state"] / 2
+
+        scores = evaluate_open_loop(halved, remote, executor="ray", workers=1), evaluate_open_loop(halved, local)
+        assert scores[0].mae == scores[1].mae
+        assert "cannot read" not in caplog.text
+
     def test_a_policys_error_reaches_the_caller(self):
         with pytest.raises(ZeroDivisionError):
             evaluate(lambda batch: 1 / 0, Countdown, 2, executor="ray", workers=1)

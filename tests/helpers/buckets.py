@@ -68,6 +68,7 @@ class Bucket:
     def __init__(self, port, name):
         self._port, self.name, self.url = port, name, f"s3://{name}"
         self.requests, self.fault, self.delay = [], lambda method, path: None, 0
+        self.session_token = None  # any other has expired
         self.send("PUT", f"/{name}")
 
     def send(self, method, path, body=b"", headers=None):
@@ -104,6 +105,8 @@ class Bucket:
 
             def relay(self):
                 fault = bucket.fault(self.command, self.path)
+                if bucket.session_token not in (None, self.headers["x-amz-security-token"]):
+                    fault = 400
                 time.sleep(1 if fault == "stall" else bucket.delay)
                 if isinstance(fault, int):  # as S3 does, it repeats what it was sent
                     code = {400: "ExpiredToken", 403: "InvalidAccessKeyId"}.get(fault, "SlowDown")
