@@ -47,10 +47,10 @@ def stream_timing(episodes: Iterable[Episode]) -> tuple[dict[str, dict[str, Any]
     timing = {}
     for name, found in rows.items():
         hz, usual, most, gaps, latched = np.array(found, float).T
-        ages = {"age": float(np.median(usual)), "max_age": float(most.max())}
         timing[name] = {
             "hz": float(np.median(hz)) or None,
-            **ages,
+            "age": float(np.median(usual)),
+            "max_age": float(most.max()),
             "gaps": int(gaps.sum()),
             "latched": bool(latched.all()),
         }

@@ -232,7 +232,7 @@ class _Ros1(_ChunkedFile):
         [length] = _number(stream.read(4))
         if length > 1 << 20 or b"op" not in (header := _fields(stream.read(length))):
             raise ValueError(_CUT_OFF)
-        return header, at + length + 8, *_number(stream.read(4))
+        return header, at + length + 8, _number(stream.read(4))[0]
 
     def _connect(self, header: dict[bytes, bytes], fields: dict[bytes, bytes]) -> None:
         texts = (header[b"topic"], fields[b"type"], b"ros1", fields.get(b"message_definition", b""))

@@ -107,7 +107,7 @@ class _Decoder:
 
     def _take(self, dtype: str, counts: np.ndarray) -> np.ndarray:
         """So many values from each message, in rows of one width that end in whatever follows."""
-        stored = np.dtype(dtype).newbyteorder(self._order)  # type: ignore[call-overload]
+        stored = np.dtype(self._order + np.dtype(dtype).str[1:])
         if self._is_cdr and stored.itemsize > 1:
             self.at += ((self._origins - self.at) & (stored.itemsize - 1)) * (counts > 0)
         starts, self.at = self.at, self.at + counts * stored.itemsize

@@ -109,7 +109,7 @@ class Rosbag(Reader):
                 if first and first.id == part.ids[0]:
                     yield first
                 else:
-                    scan = self._scan(part, self.options.fps or (first and first.fps))
+                    scan = self._scan(part, first.fps if first else self.options.fps)
                     scan.assumed += [note for note in first.assumed if note.startswith(RATE_OF)] if first else []
                     yield scan
         except DatasetError as error:
@@ -425,8 +425,9 @@ class _Numbers:
                 prefix = folder + dot if len({_folder(each) for each in self._joint_lists}) > 1 else ""
                 is_alone = sum(_folder(each) == _folder(path) for each in self._joint_lists) == 1
                 suffix = "" if is_alone and last not in _JOINT_FIELDS[2:] else f".{last}"
-                for joint, *column in _by_joint(fields[names], fields[names + COUNT], values, fields[path + COUNT]):
-                    yield prefix + joint + suffix, *column
+                counts = fields[path + COUNT]
+                for joint, column, is_there in _by_joint(fields[names], fields[names + COUNT], values, counts):
+                    yield prefix + joint + suffix, column, is_there
             else:
                 for number in range(min(values.shape[1], MAX_SENSOR_VALUES + 1)):
                     yield f"{name}_{number}", values[:, number], fields[path + COUNT] > number

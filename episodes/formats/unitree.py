@@ -111,7 +111,7 @@ def _chosen(kind: str, keys: tuple[str, ...], values: dict[str, np.ndarray]) -> 
 
 def _names(content: Any, paths: list[str], values: dict[str, np.ndarray]) -> list[str]:
     """The joints' own names, where `info` has one for each."""
-    names = []
+    names: list[str] = []
     for path in paths:
         part = path.partition(".")[2].removesuffix(".qpos")
         stated = nested(content, "info", "joint_names", part) or []

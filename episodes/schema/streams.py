@@ -176,7 +176,7 @@ def _share_a_clock(stamps: dict[str, np.ndarray], received: dict[str, np.ndarray
     for name, arrivals in received.items():
         if name not in stamps or not stamps[name][1:].all() or (len(arrivals) == 1 and not stamps[name][0]):
             return False, f"{name} has no stamps"
-        if len(arrivals) > max(2, 4 * np.count_nonzero(np.diff(stamps[name]))):
+        if len(arrivals) > max(2, 4 * int(np.count_nonzero(np.diff(stamps[name])))):
             return False, f"the stamps of {name} stand still"
         order = np.argsort(arrivals, kind="stable")
         delays[name] = arrivals[order], (arrivals - stamps[name])[order] / _SECOND
@@ -184,9 +184,10 @@ def _share_a_clock(stamps: dict[str, np.ndarray], received: dict[str, np.ndarray
             return False, f"the stamps of {name} jump"
     # Simulated time drifts from the recorder's, so delays are compared at the same moments.
     busiest = delays[max(delays, key=lambda name: len(received[name]))]
-    excess = {name: np.median(delay - np.interp(at, *busiest)) for name, (at, delay) in delays.items()}
+    excess = {name: float(np.median(delay - np.interp(at, *busiest))) for name, (at, delay) in delays.items()}
     early, late = min(excess, key=excess.__getitem__), max(excess, key=excess.__getitem__)
-    is_before_sending = np.median(delays[early][1]) < -0.05 < np.median(delays[late][1])  # which no delay explains
+    least, most = (float(np.median(delays[name][1])) for name in (early, late))
+    is_before_sending = least < -0.05 < most  # which no delay explains
     if excess[late] - excess[early] > (_USUAL_DELAY if is_before_sending else _MOST_DELAY):
         return False, f"the stamps of {early} and {late} are on different clocks"
     if excess[late] - excess[early] > _USUAL_DELAY:
