@@ -109,7 +109,7 @@ def convert(
     if to == "lerobot" and output is None:
         raise click.UsageError("name the new set with -o FOLDER", click.get_current_context())
     recorded = cameras and [*cameras, *(old for old, new in reading["rename"].items() if new in cameras)]
-    dataset, path = _edited(paths, **for_cameras(reading, recorded)), paths[0]
+    (dataset, notes), path = _edited(paths, **for_cameras(reading, recorded)), paths[0]
     if to == "lerobot":
         settings["executor"] = reading["executor"]
         folder = write_lerobot(dataset, str(output), cameras=cameras, image_size=image_size, **settings)
@@ -119,6 +119,8 @@ def convert(
         folder = export_minari(dataset, dataset_id, output, cameras, image_size, jpeg)
         root = f", with MINARI_DATASETS_PATH set to {Path(output).expanduser().resolve()}" if output else ""
         facts, advice = {"id": dataset_id}, f'Open it with minari.load_dataset("{dataset_id}"){root}.'
+    for note in notes:
+        remark(f"Note: {note}")
     if cameras is None:
         remark_on_absent_cameras(dataset)
     if as_json:
@@ -138,8 +140,11 @@ def _edited(
     resample: float | None,
     only_shared: bool,
     **reading: Any,
-) -> "Dataset":
-    """The recordings as one. Each is renamed and retimed before they are joined, so that they need not agree."""
+) -> tuple["Dataset", list[str]]:
+    """The recordings as one, and what the edits left out or assumed.
+
+    Each is renamed and retimed before they are joined, so that they need not agree.
+    """
     from ...episodes import Edits, concat
     from ...episodes.selection import positions_of
     from ..arguments import opened
@@ -165,13 +170,11 @@ def _edited(
         dataset = retimed(changes.apply(dataset))
     else:
         dataset = concat(map(retimed, parts), only_shared=only_shared)
-    for text in dataset.assumed:
-        if not any(text in part.assumed for part in parts):
-            remark(f"Assuming that {text}.")
+    notes = [note for note in dataset.notes if not any(note in part.notes for part in parts)]
     dataset = dataset if task is None else dataset.relabel(task)
     dataset = dataset.relabel(relabel) if relabel else dataset
     dataset = dataset.select(positions_of(dataset.ids, chosen, dataset.path)) if chosen else dataset
-    return dataset.without(without) if without else dataset
+    return dataset.without(without) if without else dataset, notes
 
 
 def _default_id(path: Path) -> str:

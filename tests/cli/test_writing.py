@@ -171,7 +171,8 @@ def test_convert_joins_and_edits_without_encoding(gymreel, days, edits):
 
 def test_convert_retimes_each_recording_before_it_joins_them(gymreel, days):
     edit_info(Path("tuesday"), lambda info: info.update(fps=15))
-    gymreel(f"{JOIN} week --only-shared --resample 15 --shift 1 --task wipe --openpi-stats absolute")
+    result = gymreel(f"{JOIN} week --only-shared --resample 15 --shift 1 --task wipe --openpi-stats absolute")
+    assert "left out, since the camera ceiling" in result.stderr
     week = open_dataset("week")
     assert (week.fps, week.cameras, week.lengths.tolist()) == (15, [], [3, 2, 3, 3, 7, 8])
     assert {episode.instruction for episode in week} == {"wipe"} and Path("week/norm_stats.json").exists()
