@@ -209,10 +209,11 @@ def _located_images(file: Any, source: File, name: str) -> tuple[str, np.ndarray
     if len(codecs) != 1 or (codec := codecs.pop()) is None:
         return None
     for group, chunk in enumerate(chunks):
+        offset = chunk.dictionary_page_offset or chunk.data_page_offset
+        _held = source.storage.expect(source, [(offset, chunk.total_compressed_size)], is_urgent=True)  # read twice
         # pyarrow reads first, so that damage is worded by it. Its values say which image each row has.
         batches = file.iter_batches(32, [group], [name], use_threads=False)
         wanted = [hash(_image_of(value)) for batch in batches for value in batch.column(name).to_pylist()]
-        offset = chunk.dictionary_page_offset or chunk.data_page_offset
         stored = source.read_ranges([(offset, chunk.total_compressed_size)])[0] if wanted else b""
         has_levels = file.schema.column(leaf).max_definition_level > 0
         found = {hash(image): place for image, place in value_places(stored, offset, codec, has_levels)}

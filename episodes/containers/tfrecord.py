@@ -40,10 +40,10 @@ def read_records(file: File) -> Iterator[Record]:
                 if not (header := read(offset, _HEADER.size)):
                     return
                 length, offset = _checked_length(header), offset + _HEADER.size
-                # The checksum is read first: it shows that the payload is all there before memory is spent on it.
-                if len(checksum := read(offset + length, 4)) < 4:
+                # No memory is spent on a payload that is not all there.
+                if len(read(offset + length, 4)) < 4 if compressed else offset + length + 4 > file.size:
                     raise ValueError("the file is cut off")
-                payload = read(offset, length)
+                payload, checksum = read(offset, length), read(offset + length, 4)  # in order, to be fetched ahead
             yield Record(where, payload, checksum, offset, compressed)
             offset += length + 4
 

@@ -17,11 +17,12 @@ from ...support.process import ForkSafeLock
 from ..files import CHANGED, File, ObjectStorage, RangeReader, Ranges, make_fingerprint
 from . import client, downloads
 from .byte_cache import ByteCache
-from .client import DENIED, MISCONFIGURED, MISSING, Answer
+from .client import DENIED, FAILED, MISCONFIGURED, MISSING, Answer
 
 CACHE_VARIABLE = "GYMREEL_REMOTE_CACHE_GB"
 _RETRIES, _FIRST_WAIT, _LONGEST_WAIT = 8, 0.1, 8.0  # seconds
 _LEAST_READ, _MOST_READ_AHEAD = 8 << 10, 8 << 20
+_DENSE_SHARE, _DENSE_READ = 0.15, 256 << 10  # where small reads cover this share of a file, it is not one of frames
 _CLIENT_OPTIONS = (
     *("allow_http", "allow_invalid_certificates", "root_certificate", "default_headers", "user_agent"),
     *("timeout", "connect_timeout", "read_timeout", "proxy_url", "proxy_ca_certificate", "proxy_excludes"),
@@ -117,6 +118,8 @@ class RemoteStorage(ObjectStorage):
             if self._failure and self._watchers.get(os.getpid()):  # the work will end in that error anyway
                 raise StorageError(self._failure)
             kind, result = self.ask(action, key, *span)
+            if kind == FAILED and re.search("status code: 40[13]", result):  # as obstore words a refused listing
+                kind = DENIED
             if kind is None or (kind == MISSING and action != "list"):
                 return None if kind else result
             if kind == MISCONFIGURED:
@@ -180,6 +183,7 @@ class _Stream(RangeReader):
         super().__init__(file)
         self._held, self._ahead = file.storage.expect(file, expected, is_urgent=True), object()
         self._run = range(0)  # the bytes since the last jump
+        self._misses = 0
 
     def read(self, size: int | None = -1) -> bytes:
         file, start = self._file, self._position
@@ -188,7 +192,9 @@ class _Stream(RangeReader):
         straight = len(self._run) if goes_on else 0
         self._run = range(self._run.start, max(stop, self._run.stop)) if goes_on else range(start, stop)
         if start < stop and not downloads.is_requested(file, start, stop):
-            length = max(stop - start + min(straight, _MOST_READ_AHEAD), _LEAST_READ)
+            self._misses += 1
+            is_dense = self._misses * _LEAST_READ > max(_DENSE_SHARE * file.size, _DENSE_READ)
+            length = max(stop - start + min(straight, _MOST_READ_AHEAD), _DENSE_READ if is_dense else _LEAST_READ)
             self._ahead = cast(RemoteStorage, file.storage).download_now(file, [(start, length)])
         return super().read(size)
 
