@@ -16,6 +16,7 @@ from ..evaluation.journal import SourceName
 from ..evaluation.policies.openpi import is_address
 from ..samples import PolicyIO, as_io
 from ..support.errors import ConfigError
+from ..support.files import Location
 from ..wrappers.coded_actions import playback_of
 from . import policies
 from .arguments import (
@@ -172,7 +173,7 @@ class EvaluateCommand:
         """A built-in policy is known by its name. The user's may load any checkpoint."""
         return self.policy_name or (self.policy if self.policy in policies.BUILT_IN else SourceName(self.policy))
 
-    def _outputs(self, recording: Path | None) -> tuple[Path | None, Path | None]:
+    def _outputs(self, recording: Location | None) -> tuple[Path | None, Path | None]:
         if self.resume is not None:
             check_place(Path(self.resume).expanduser(), recording)
             if self.output is not None and Path(self.resume).resolve() == Path(self.output).resolve():

@@ -65,7 +65,7 @@ class Mp4Table(NamedTuple):
                 ranges.append([offset, size])
         return ranges
 
-    def index(self) -> VideoIndex:
+    def video_index(self) -> VideoIndex:
         """As `index_video` gives it."""
         packets = self.packets[["pts", "is_key", "is_hidden"]].tolist()
         facts = self.facts
@@ -195,7 +195,7 @@ def _coding(header: dict[int, bytes]) -> tuple[bytes, ...]:
 
 def _header(file: File) -> dict[int, bytes] | None:
     """All of an MP4 but its frames, by offset. None for other files, and for one in fragments or of several codings."""
-    pieces, offset, movie, ahead = {}, 0, b"", _FIRST_READ
+    pieces, offset, movie, ahead = dict[int, bytes](), 0, b"", _FIRST_READ
     while offset < file.size:
         [start] = file.read_ranges([(offset, ahead)])
         size, kind, long_size = _BOX.unpack(start[: _BOX.size].ljust(_BOX.size, b"\0"))

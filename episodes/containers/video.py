@@ -77,4 +77,4 @@ def _index_video(file: File) -> "VideoIndex":
     from .mp4 import mp4_table
 
     with reading(file.checked()):
-        return table.index() if (table := mp4_table(file)) else index_video(file.source())
+        return table.video_index() if (table := mp4_table(file)) else index_video(file.source())

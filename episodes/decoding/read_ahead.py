@@ -22,7 +22,7 @@ _planner = Pool(1)
 
 def byte_ranges(reads: Iterable[TrackSteps]) -> dict[File, list[Sequence[int]]]:
     """By remote file, what these reads will fetch. Any error is left for the read itself to raise."""
-    wanted = defaultdict(list)
+    wanted = defaultdict[File, list[Sequence[int]]](list)
     with suppress(DatasetError, ValueError):
         for track, steps in reads:
             if len(steps) and not track.storage.is_local:
@@ -77,7 +77,7 @@ class ReadAhead:
 
     def _plan(self) -> None:
         while group := self._next_group():
-            merged = defaultdict(list)
+            merged = defaultdict[File, list[Sequence[int]]](list)
             for file, ranges in chain(*(wanted.items() for wanted in group.values())):
                 merged[file] += ranges
             together = expect(merged)

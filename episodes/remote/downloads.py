@@ -122,9 +122,9 @@ def _requested(file: File, ranges: Ranges, begin: Callable[[int, int], Future]) 
         # These are held here, so that none is dropped between the looks that follow.
         held = [pieces.within(*span) for span in spans]
         missing = sorted(gap for span, present in zip(spans, held, strict=True) for gap in _gaps(*span, present))
-        for span in _merged(missing):
-            held.append(present := pieces.within(*span))
-            for first, last in list(_gaps(*span, present)):
+        for low, high in _merged(missing):
+            held.append(present := pieces.within(low, high))
+            for first, last in list(_gaps(low, high, present)):
                 for start in range(first, last, _MOST_BYTES):
                     stop = min(start + _MOST_BYTES, last)
                     present.append(pieces.add(start, stop, begin(start, stop)))

@@ -23,6 +23,7 @@ CACHE_VARIABLE = "GYMREEL_REMOTE_CACHE_GB"
 _RETRIES, _FIRST_WAIT, _LONGEST_WAIT = 8, 0.1, 8.0  # seconds
 _LEAST_READ, _MOST_READ_AHEAD = 8 << 10, 8 << 20
 _DENSE_SHARE, _DENSE_READ = 0.15, 256 << 10  # where small reads cover this share of a file, it is not one of frames
+_LEAST_MISSES = 12
 _CLIENT_OPTIONS = (
     *("allow_http", "allow_invalid_certificates", "root_certificate", "default_headers", "user_agent"),
     *("timeout", "connect_timeout", "read_timeout", "proxy_url", "proxy_ca_certificate", "proxy_excludes"),
@@ -193,7 +194,7 @@ class _Stream(RangeReader):
         self._run = range(self._run.start, max(stop, self._run.stop)) if goes_on else range(start, stop)
         if start < stop and not downloads.is_requested(file, start, stop):
             self._misses += 1
-            is_dense = self._misses * _LEAST_READ > max(_DENSE_SHARE * file.size, _DENSE_READ)
+            is_dense = self._misses > max(_DENSE_SHARE * file.size / _LEAST_READ, _LEAST_MISSES)
             length = max(stop - start + min(straight, _MOST_READ_AHEAD), _DENSE_READ if is_dense else _LEAST_READ)
             self._ahead = cast(RemoteStorage, file.storage).download_now(file, [(start, length)])
         return super().read(size)
