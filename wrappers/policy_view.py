@@ -73,9 +73,9 @@ class PolicyView(CodedActions):
         max_move: MoveLimits | None = None,
     ) -> None:
         control: dict[str, Any] = {"execute": execute, "ensemble": ensemble, "keys": keys, "instruction": instruction}
-        timing: dict[str, Any] = {"delay": delay, "overlap": overlap, "env_fps": env_fps, "max_move": max_move}
+        timing = {"delay": delay or None, "overlap": overlap or None, "env_fps": env_fps, "max_move": max_move}
         # Defaults are left out, so that a journal from before these options knows the same view.
-        given = {name: value for name, value in timing.items() if value is not None and np.any(value)}
+        given: dict[str, Any] = {name: value for name, value in timing.items() if value is not None}
         super().__init__(env, io=io, **control, **given)
         self.io = io = as_io(io)
         self._require_single_steps()

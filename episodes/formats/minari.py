@@ -158,6 +158,8 @@ def _stored(space: Any, column: ArrayColumn) -> Stored:
     """An observation as its space declares it. It stays a sensor at any size, unless it is depth or a point cloud."""
     if space.shape is None:
         return Stored((), np.dtype(str))
+    if space.dtype == np.uint16 and column.dtype == np.uint8:  # how lossless images are exported for Minari 0.5.3
+        space = spaces.Box(0, 255, space.shape, np.uint8)
     if (frame := camera_shape(space)) or column.first_image:
         return Stored(frame if frame and len(space.shape) == 3 else space.shape, np.dtype(np.uint8), "picture")
     may_be_lazy = space.dtype != np.uint8 and (picture_shape(space.shape, space.dtype) or is_point_cloud(space.shape))

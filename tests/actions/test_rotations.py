@@ -24,7 +24,7 @@ def one_pose(form, kind="target", turn=2 * np.pi):
 
 
 def assert_same(found, expected, within=1e-6):
-    assert (found * expected.inv()).magnitude().max() < within
+    assert np.max((found * expected.inv()).magnitude()) < within
 
 
 @pytest.mark.parametrize("form", [*EULERS, *map(str.upper, EULERS), *FORMS[3:]])

@@ -124,7 +124,7 @@ def test_the_cache_stays_below_its_limit_and_drops_the_oldest_first(tmp_path, ca
     for age, (name, steps) in enumerate([("small", 50), ("large", 2000), ("newest", 2000)]):
         open_dataset(r.write_aloha(tmp_path / name / "0.hdf5", r.numbers(steps), r.numbers(steps, seed=1)))
         os.utime(stores.cached_indexes()[0].folder, (age, age))
-    assert [index.recording.name for index in stores.cached_indexes()] == ["newest"]
+    assert [os.path.split(index.recording)[1] for index in stores.cached_indexes()] == ["newest"]
     r.write_aloha(tmp_path / "damaged/0.hdf5", r.numbers(2000), r.numbers(2000, seed=1))
     (tmp_path / "damaged/1.hdf5").write_bytes(b"no HDF5")
     with pytest.raises(DatasetError, match=r"1\.hdf5"):

@@ -253,9 +253,9 @@ def test_what_needs_envs_of_our_own_is_refused(options):
 
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
 def test_ales_vector_env(mode, tmp_path):
-    vector_env = pytest.importorskip("ale_py.vector_env")
+    ale_py = pytest.importorskip("ale_py", "0.12")
     options = {"max_num_frames_per_episode": 200, "noop_max": 0, "use_fire_reset": False, "reward_clipping": False}
-    envs = vector_env.AtariVectorEnv("breakout", 2, autoreset_mode=mode, stack_num=1, **options)
+    envs = ale_py.AtariVectorEnv("breakout", 2, autoreset_mode=mode, stack_num=1, **options)
     result = evaluate(noop, envs, 3, record=tmp_path)
     assert (result.lengths.tolist(), result.truncated) == ([50] * 3, 3)
     assert open_dataset(tmp_path).lengths.tolist() == [50] * 3

@@ -38,7 +38,7 @@ def test_native_episodes_follow_the_physics_to_their_end(tmp_path, name):
 
 
 def test_ales_episodes_are_the_same_in_both_modes(tmp_path):
-    ale_py, found = pytest.importorskip("ale_py"), []
+    ale_py, found = pytest.importorskip("ale_py", "0.12"), []
     options = {"max_num_frames_per_episode": 40, "noop_max": 0, "stack_num": 1, "use_fire_reset": False}
     for mode in ("NextStep", "SameStep"):
         envs = ale_py.AtariVectorEnv("pong", 2, autoreset_mode=mode, **options)

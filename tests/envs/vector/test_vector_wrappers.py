@@ -129,7 +129,7 @@ class TensorEnvs(gymnasium.vector.VectorEnv):
 
 
 def ale(mode):
-    return pytest.importorskip("ale_py").AtariVectorEnv(
+    return pytest.importorskip("ale_py", "0.12").AtariVectorEnv(
         "breakout", 2, autoreset_mode=mode, max_num_frames_per_episode=40, img_height=8, img_width=8, noop_max=0
     )
 
