@@ -17,7 +17,7 @@ from .tracks import Track
 if TYPE_CHECKING:  # they import PyAV, which numbers alone do not need
     from ...frames.video_reader import VideoIndex, VideoReader
 
-_INDEXED_AT_ONCE = 8
+_INDEXED_AT_ONCE = 24
 
 
 class VideoTrack(Track):
