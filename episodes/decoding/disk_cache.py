@@ -162,7 +162,7 @@ def _load(entry: _Entry, frames: _Frames) -> _Frames:
                 if step != following:
                     stored.seek(header + step * frame.nbytes)
                 following = step + 1
-                if stored.readinto(frame) == frame.nbytes and _checksum(frame, salt) == expected[step - first]:
+                if stored.readinto(frame.data) == frame.nbytes and _checksum(frame, salt) == expected[step - first]:
                     continue
             missing[step] = frame
     return missing
