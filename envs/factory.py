@@ -106,6 +106,9 @@ def wrap_vector_env(
     from .vector.wrapped import WrappedVectorEnv  # its package imports this module
 
     wrapped = WrappedVectorEnv(envs, [layer.wrap for layer in stack], is_ours)
+    for layer in layers(wrapped.env)[: len(stack)]:
+        if isinstance(layer, wrappers.VecNormalize):  # also without a file: SB3's EvalCallback brings statistics
+            layer.update_running_mean = mode != "eval"
     _start_normalizers(wrapped, normalizers, mode, stacklevel=5)
     return wrapped
 

@@ -21,7 +21,8 @@ class VecNormalize(VectorWrapper, RecordConstructorArgs):
 
     Observations are normalised by their running mean and variance, and rewards are divided by the running deviation
     of the discounted return. Both are then clipped. A final observation in the info is normalised too, and is not
-    counted. Set `update_running_mean = False` to freeze the statistics.
+    counted. Set `update_running_mean = False` to freeze the statistics. `raw_observations` and `raw_rewards` are
+    the latest ones as the env gave them.
     """
 
     def __init__(
@@ -39,9 +40,13 @@ class VecNormalize(VectorWrapper, RecordConstructorArgs):
         self.norm_obs, self.norm_reward = flag("norm_obs", norm_obs), flag("norm_reward", norm_reward)
         self.clip_obs, self.clip_reward = checked_bound(clip_obs, "clip_obs"), checked_bound(clip_reward, "clip_reward")
         self.gamma, self.epsilon = share("gamma", gamma, 1), positive_number("epsilon", epsilon)
-        RecordConstructorArgs.__init__(self, **vars(self))
+        settings = dict(vars(self))
+        RecordConstructorArgs.__init__(self, **settings)
+        self._snapshot_label = f"VecNormalize({', '.join(f'{name}={value}' for name, value in settings.items())})"
         VectorWrapper.__init__(self, env)
         self.update_running_mean = True
+        self.raw_observations: Any = None
+        self.raw_rewards: Any = None
         self._reader = StepReader(env)
         self._returns = np.zeros(self.num_envs)
         self.return_rms: Any = RunningStatistics() if self.norm_reward else None
@@ -59,6 +64,7 @@ class VecNormalize(VectorWrapper, RecordConstructorArgs):
         observations, infos = self.env.reset(seed=seed, options=options)
         steps = self._reader.after_reset(observations, infos, mask)
         self._returns[steps.began] = 0
+        self.raw_observations = steps.observations
         if not self.norm_obs:
             return observations, infos
         if self.update_running_mean:
@@ -68,6 +74,8 @@ class VecNormalize(VectorWrapper, RecordConstructorArgs):
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, Info]:
         observations, rewards, terminated, truncated, infos = result = self.env.step(actions)
         steps = self._reader.after_step(*result)
+        self.raw_observations = steps.observations
+        self.raw_rewards = raw = steps.rewards.astype(np.float32)  # as Stable-Baselines3's envs give them
         if self.norm_obs:
             if self.update_running_mean:
                 self.obs_rms.update(steps.observations)
@@ -76,7 +84,6 @@ class VecNormalize(VectorWrapper, RecordConstructorArgs):
                 if key in infos:
                     infos = {**infos, key: self._normalized_finals(infos[key])}
         if self.norm_reward:
-            raw = steps.rewards.astype(np.float32)  # as Stable-Baselines3's envs give them
             if self.update_running_mean:
                 self._returns = self._returns * self.gamma + raw
                 self.return_rms.update(self._returns[steps.stepped])

@@ -9,11 +9,12 @@ import gymnasium
 import numpy as np
 from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.running_mean_std import RunningMeanStd
+from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecNormalize
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 
 from ...wrappers.parts.layers import layers, traits_of
-from ...wrappers.parts.normalizer_files import normalizes_observations
+from ...wrappers.parts.normalizer_files import RunningStatistics, normalizes_observations
 from .group import call_attribute, copied_info
 
 
@@ -82,6 +83,61 @@ class SB3VecEnv(VecEnv):
 
     def _apply(self, function: Any, indices: VecEnvIndices) -> list[Any]:
         return list(self.vector_env.apply(function, self._get_indices(indices)))
+
+
+def _shared(name: str) -> Any:
+    return property(
+        lambda self: getattr(self._normalizer, name), lambda self, value: setattr(self._normalizer, name, value)
+    )
+
+
+def _shared_statistics(name: str) -> Any:
+    """SB3 accepts only its own class of statistics, which has the attributes of Gymnasium's."""
+
+    def get(self: Any) -> RunningMeanStd:
+        view = RunningMeanStd()
+        if own := getattr(self._normalizer, name):
+            view.__dict__ = vars(own)
+        return view
+
+    def put(self: Any, given: RunningMeanStd) -> None:
+        if getattr(self._normalizer, name):
+            own = RunningStatistics()
+            own.__dict__ = vars(given)
+            setattr(self._normalizer, name, own)
+
+    return property(get, put)
+
+
+class SB3VecNormalize(VecNormalize):
+    """Shows gymreel's `VecNormalize`, which does the work, to SB3 as its own.
+
+    So replay buffers keep raw steps, `EvalCallback` copies the statistics, and checkpoints save them.
+    """
+
+    obs_rms, ret_rms = _shared_statistics("obs_rms"), _shared_statistics("return_rms")
+    training = _shared("update_running_mean")
+    norm_obs, clip_obs, epsilon = _shared("norm_obs"), _shared("clip_obs"), _shared("epsilon")
+    norm_reward, clip_reward, gamma = _shared("norm_reward"), _shared("clip_reward"), _shared("gamma")
+    old_obs, old_reward = _shared("raw_observations"), _shared("raw_rewards")
+    norm_obs_keys = None
+    is_part_of_config = True  # so the envs of `evaluate` normalise, and its policy must not
+
+    def __init__(self, venv: SB3VecEnv, normalizer: Any) -> None:
+        self._normalizer = normalizer
+        VecEnvWrapper.__init__(self, venv)
+
+    def reset(self) -> Any:
+        return self.venv.reset()
+
+    def step_wait(self) -> Any:
+        return self.venv.step_wait()
+
+    def __reduce__(self) -> Any:
+        """It is saved as SB3's own class, which `VecNormalize.load` puts around envs that give raw steps."""
+        shared = [name for name, value in vars(SB3VecNormalize).items() if isinstance(value, property)]
+        names = (*shared, "norm_obs_keys", "observation_space", "action_space", "metadata")
+        return object.__new__, (VecNormalize,), {name: getattr(self, name) for name in names}
 
 
 def _reports_games(env: gymnasium.Env) -> bool:

@@ -1,5 +1,6 @@
 """A vector env under a config's `vector_wrappers`."""
 
+import copy
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -9,9 +10,10 @@ from gymnasium.vector.utils import batch_space
 
 from ...support.errors import ConfigError
 from ...wrappers.parts.vector_steps import StepReader, autoreset_mode, device_of, on_device, to_numpy
+from ...wrappers.vec_normalize import VecNormalize
 
 if TYPE_CHECKING:
-    from .sb3 import SB3VecEnv
+    from .sb3 import SB3VecEnv, SB3VecNormalize
 
 # What reaches the envs without going past the wrappers' `step`.
 _SHOWN_THROUGH = ("apply", "autoreset_mode", "call", "envs", "get_attr", "set_attr", "workers")
@@ -36,7 +38,8 @@ class InNumpy(_KeepsNoState):
         self.device: Any = None
 
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        observations, infos = self.env.reset(seed=seed, options=options)
+        # A copy, since Gymnasium's envs take the mask out of the options, and its wrappers look for it afterwards.
+        observations, infos = self.env.reset(seed=seed, options=copy.copy(options))
         self.device = device_of(observations)
         return to_numpy(observations), infos
 
@@ -86,15 +89,15 @@ class WrappedVectorEnv(_KeepsNoState):
             infos[env] |= {"final_obs": steps.observation(env), "final_info": steps.info(env)}
         return observations, rewards, terminated, truncated, infos
 
-    def to_sb3(self) -> "SB3VecEnv":
-        """This env as a Stable-Baselines3 `VecEnv`."""
+    def to_sb3(self) -> "SB3VecEnv | SB3VecNormalize":
+        """This env as a Stable-Baselines3 `VecEnv`. If its outermost wrapper is `VecNormalize`, SB3 sees its own."""
         if self._adapter or autoreset_mode(self) is not AutoresetMode.SAME_STEP:
             raise ConfigError(
                 'to_sb3() over vector wrappers needs envs that make_vec built with autoreset_mode="SameStep"'
             )
-        from .sb3 import SB3VecEnv
+        from .sb3 import SB3VecEnv, SB3VecNormalize
 
-        return SB3VecEnv(self)
+        return SB3VecNormalize(SB3VecEnv(self), self.env) if isinstance(self.env, VecNormalize) else SB3VecEnv(self)
 
     def __enter__(self) -> "WrappedVectorEnv":
         return self

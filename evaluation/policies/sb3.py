@@ -8,6 +8,12 @@ import numpy as np
 from ...support.arguments import flag
 from ...support.errors import ConfigError
 
+_NO_NORMALIZER = (
+    "this SB3 model was trained under VecNormalize, whose statistics are not saved with it. Pass "
+    "SB3Policy(model, normalizer=VecNormalize.load(path, venv)), or normalizer=False if it needs none. Or evaluate it "
+    "in its training config, with the file of gymreel.save_normalizers as normalizers="
+)
+
 
 class SB3Policy:
     """A Stable-Baselines3 model as a policy. A recurrent model's state is kept, row by row.
@@ -25,11 +31,15 @@ class SB3Policy:
         if self.normalizer is not None and not callable(getattr(self.normalizer, "normalize_obs", None)):
             raise ConfigError(f"normalizer must be a VecNormalize, such as VecNormalize.load gives, not {normalizer!r}")
         self._is_guessed = normalizer is None
+        self._needs_normalized = self._is_guessed and _has_lost_its_normalizer(model)
+        self._gets_normalized = False
         self._state: Any = None
         self._starts: Any = None
 
     def check_input(self, is_normalized: bool) -> None:
         """Refuse an env whose observations would be normalised more or less often than they were in training."""
+        self._gets_normalized = is_normalized
+        self._require_normalizer()
         training_env = vars(self.model).get("env")
         if not self._is_guessed or training_env is None:
             return
@@ -45,6 +55,10 @@ class SB3Policy:
                 "env without a normaliser, or pass SB3Policy(model, normalizer=False)"
             )
 
+    def _require_normalizer(self) -> None:
+        if self._needs_normalized and not self._gets_normalized:
+            raise ConfigError(_NO_NORMALIZER)
+
     def reset(self, mask: np.ndarray) -> None:
         self._starts = mask
         if mask.all() or (self._state is not None and self._rows != len(mask)):
@@ -52,6 +66,7 @@ class SB3Policy:
         self._rows: int = len(mask)
 
     def __call__(self, batch: Any) -> np.ndarray:
+        self._require_normalizer()
         if isinstance(batch, Mapping):
             batch = {key: batch[key] for key in self.model.observation_space.keys()}  # noqa: SIM118
         if self.normalizer is not None:
@@ -73,12 +88,13 @@ class SB3Policy:
 
 
 def _own_normalizer(model: Any) -> Any:
-    attributes = vars(model)  # a model's bare `policy` has none of them
-    normalizer = attributes.get("_vec_normalize_env")
-    # An on-policy model saves this observation only if it was trained under VecNormalize.
-    if normalizer is None and attributes.get("_last_original_obs") is not None and "rollout_buffer" in attributes:
-        raise ConfigError(
-            "this SB3 model was trained under VecNormalize, whose statistics are not saved with it. Pass "
-            "SB3Policy(model, normalizer=VecNormalize.load(path, venv)), or normalizer=False if it needs none"
-        )
-    return normalizer
+    normalizer = vars(model).get("_vec_normalize_env")  # a model's bare `policy` has none
+    return None if hasattr(type(normalizer), "is_part_of_config") else normalizer
+
+
+def _has_lost_its_normalizer(model: Any) -> bool:
+    """An on-policy model saves `_last_original_obs` only if it was trained under VecNormalize."""
+    own = vars(model)
+    return (
+        own.get("_vec_normalize_env") is None and own.get("_last_original_obs") is not None and "rollout_buffer" in own
+    )

@@ -17,6 +17,11 @@ def layers(env: Any, wrapper_types: type | tuple[type, ...] = _WRAPPERS) -> list
     return found
 
 
+def beneath_sb3(env: Any) -> Any:
+    """The vector env whose `to_sb3()` this is, or else the env itself."""
+    return env.vector_env if type(env).__module__ == "gymreel.envs.vector.sb3" else env
+
+
 @dataclass(frozen=True, kw_only=True)
 class WrapperTraits:
     """What a wrapper tells gymreel about itself, in its class attribute `traits`. The defaults are safe for any.

@@ -13,7 +13,7 @@ from ...support.arguments import as_path, flag
 from ...support.errors import ConfigError
 from ...support.files import PathLike
 from ...support.json_files import FileFormat, loading, read_json, write_json
-from .layers import layers
+from .layers import beneath_sb3, layers
 
 FORMAT = FileFormat("gymreel-normalizers", 1, "a file of normalisers' statistics")
 NO_STATISTICS = (
@@ -65,6 +65,7 @@ def with_quick_statistics(wrapper: Any) -> Any:
 
 def save_normalizers(env: Any, path: PathLike) -> None:
     """Write the statistics of `env`'s normalisers as JSON. Those of a vector env's envs are pooled."""
+    env = beneath_sb3(env)
     found = {kind: each for kind, name in _ATTRIBUTES.items() if (each := _statistics(env, name))}
     if not found:
         raise ConfigError("save_normalizers: the env has no NormalizeObservation and no NormalizeReward")
@@ -76,7 +77,7 @@ def save_normalizers(env: Any, path: PathLike) -> None:
 
 def load_normalizers(env: Any, path: PathLike, freeze: bool = True) -> None:
     """Give `env`'s normalisers the saved statistics. With `freeze=False` they go on learning, to resume training."""
-    path, freeze = as_path("path", path), flag("freeze", freeze)
+    env, path, freeze = beneath_sb3(env), as_path("path", path), flag("freeze", freeze)
     with loading(path):
         content = FORMAT.content(read_json(path))
         if content.get("env") and _env_name(env) not in (None, content["env"]):

@@ -14,7 +14,7 @@ from gymnasium.vector import SyncVectorEnv, VectorEnv
 from ...support.arguments import whole_number
 from ...support.errors import SnapshotError
 from .foreign_state import STATELESS, StateAccess, foreign_access
-from .layers import layers
+from .layers import beneath_sb3, layers
 
 __all__ = ["Restorable", "Snapshot", "SnapshotError", "restore", "snapshot"]
 
@@ -42,6 +42,7 @@ class Snapshot:
 
 def snapshot(env: Any, env_ids: EnvIds = None) -> Snapshot:
     """Capture `env` with all its wrappers and its random generator. Of a vector env, `env_ids` picks some envs."""
+    env = beneath_sb3(env)
     return capture(layers(env), _checked_ids(env, env_ids))
 
 
@@ -52,6 +53,7 @@ def restore(env: Any, saved: Snapshot, env_ids: EnvIds = None) -> None:
     """
     if not isinstance(saved, Snapshot):
         raise TypeError(f"restore takes an env and what gymreel.snapshot gave, not a {type(saved).__name__}")
+    env = beneath_sb3(env)
     put_back(layers(env), saved, _checked_ids(env, env_ids))
 
 
