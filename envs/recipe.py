@@ -16,6 +16,7 @@ from gymnasium.vector import VectorWrapper
 from .. import wrappers
 from ..support.arguments import flag, one_of, whole_number
 from ..support.errors import ConfigError, listed, require, unknown
+from ..wrappers.episode_statistics import VectorEpisodeStatistics
 from ..wrappers.fire_reset import has_fire
 from ..wrappers.parts.layers import WrapperTraits, traits_of
 from ..wrappers.parts.normalizer_files import with_quick_statistics
@@ -198,7 +199,7 @@ def for_a_batch(stack: Sequence[Layer]) -> Iterator[Layer]:
             arguments = {"norm_obs": not is_reward, "norm_reward": is_reward, "clip_obs": bound, "clip_reward": bound}
             yield Layer("VecNormalize", wrappers.VecNormalize, arguments | layer.arguments)
         elif layer.wrapper is wrappers.EpisodeStatistics:
-            yield Layer("RecordEpisodeStatistics", gymnasium.wrappers.vector.RecordEpisodeStatistics)
+            yield replace(layer, wrapper=VectorEpisodeStatistics)
         elif layer.wrapper is wrappers.ClipAction or (
             layer.name in _SAME_FOR_ONE_AND_MANY and layer.wrapper is getattr(gymnasium.wrappers, layer.name)
         ):
@@ -263,6 +264,9 @@ def _make_base_env(
         if known is None or not strangers:
             raise
         raise ConfigError(unknown(f"argument for {env_id}", strangers[0], [*known, *hints])) from error
+    if spec.namespace == "dm_control":  # Shimmy gives the milliseconds of a step as its rate
+        rate = round(1 / env.get_wrapper_attr("dt"), 6)
+        env.unwrapped.metadata = env.unwrapped.metadata | {"render_fps": rate, "step_fps": rate}
     return env if is_atari or max_frames is None else TimeLimit(env, max_frames)
 
 

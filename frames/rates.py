@@ -1,5 +1,6 @@
 """The rate at which frames are written."""
 
+from collections.abc import Mapping
 from fractions import Fraction
 from typing import Any
 
@@ -16,3 +17,8 @@ def checked_fps(asked: Any, known: float | None) -> float:
 def frame_rate(fps: float) -> Fraction:
     """A rate as videos store it."""
     return Fraction(fps).limit_denominator(1001)
+
+
+def step_fps(metadata: Mapping[str, Any]) -> float | None:
+    """An env's steps a second. Those that repeat actions may have fewer of them than frames."""
+    return metadata.get("step_fps") or metadata.get("render_fps")

@@ -39,6 +39,8 @@ class FrameSkip(Wrapper):
         self._pooled: Any = _images_to_pool(env, keys) if flag("max_pool", max_pool) else None
         self._is_kept = [bool(max_pool) and frame == self.skip - 2 for frame in range(self.skip)]
         self._renders_late = _only_renders(env)
+        if "step_fps" in env.metadata:
+            self.metadata = env.metadata | {"step_fps": env.metadata["step_fps"] / self.skip}
 
     def step(self, action: Any) -> Step:
         renderer: Any = self.env if self._renders_late else None

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.vector import VectorEnv, VectorWrapper
 
 from ..episodes.export.lerobot.recorder import Labels, Recorders
-from ..frames.rates import checked_fps
+from ..frames.rates import checked_fps, step_fps
 from ..support.arguments import as_path
 from ..support.files import PathLike
 from .parts.base import Info, Reset, Step, Wrapper
@@ -25,7 +25,7 @@ class RecordEpisodes(Wrapper):
 
     Args:
         task: The task in words; by default the env's `instruction`, if it gives one.
-        fps: Steps a second; by default the env's `render_fps`, else 30.
+        fps: Steps a second; by default the env's `step_fps` or `render_fps`, else 30.
         lossless: True stores colour images as PNG, and False as video. By default only those like a camera's are video.
         keep_unfinished: Whether an episode that a reset or `close` cuts short is saved, as truncated.
         labels: Keys of each step's info to keep as labels. A dict gives the value for steps that lack the key.
@@ -53,7 +53,7 @@ class RecordEpisodes(Wrapper):
         options: dict[str, Any] = {"task": task, "fps": fps, "lossless": lossless, "keep_unfinished": keep_unfinished}
         options |= {"labels": labels, "executed_action": executed_action}
         super().__init__(env, folder=str(as_path("folder", folder)), **options)
-        spaces, fps = (env.observation_space, env.action_space), checked_fps(fps, env.metadata.get("render_fps"))
+        spaces, fps = (env.observation_space, env.action_space), checked_fps(fps, step_fps(env.metadata))
         self._recorders = Recorders(1, *spaces, folder, task, fps, lossless, keep_unfinished, labels, executed_action)
         self.folder = self._recorders.folder
 
@@ -111,7 +111,7 @@ class RecordVectorEpisodes(VectorWrapper):
     ) -> None:
         super().__init__(env)
         spaces = env.single_observation_space, env.single_action_space
-        fps = checked_fps(fps, env.metadata.get("render_fps"))
+        fps = checked_fps(fps, step_fps(env.metadata))
         self._recorders = Recorders(
             env.num_envs, *spaces, folder, task, fps, lossless, keep_unfinished, labels, executed_action
         )

@@ -14,7 +14,7 @@ import numpy as np
 from ...envs.atari import quicken_resets
 from ...envs.replay import ReplayEnv
 from ...episodes.export.lerobot.recorder import Recorders
-from ...frames.rates import checked_fps
+from ...frames.rates import checked_fps, step_fps
 from ...samples.coding import ActionCoding, groups_of
 from ...samples.playback import Playback
 from ...support.success import is_number, success_in
@@ -254,7 +254,7 @@ def recorders_for(
     count: int, observations: gymnasium.Space, actions: gymnasium.Space, metadata: Mapping[str, Any], folder: Path
 ) -> Recorders:
     """Recorders that keep only whole episodes."""
-    fps = checked_fps(None, metadata.get("render_fps"))
+    fps = checked_fps(None, step_fps(metadata))
     return Recorders(count, observations, actions, folder, "", fps, lossless=None, keep_unfinished=False)
 
 

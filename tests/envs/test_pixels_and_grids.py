@@ -132,6 +132,36 @@ def test_snapshots_of_dm_control_have_the_same_future(suite, task):
     assert_same_futures(partial(gymreel.make, config, task_kwargs={"time_limit": 0.3}), steps=25, copies=False, ahead=8)
 
 
+@pytest.mark.parametrize(
+    ("package", "saved", "other"),
+    [
+        ("dm_control", "dm_control/walker-walk-v0", "dm_control/walker-run-v0"),
+        ("minigrid", "MiniGrid-Empty-5x5-v0", "MiniGrid-Empty-8x8-v0"),
+    ],
+)
+def test_a_snapshot_of_another_task_of_the_same_class_is_refused(package, saved, other):
+    pytest.importorskip(package)
+    env = gymreel.make(saved)
+    env.reset(seed=0)
+    for source in (env, copy.deepcopy(env)):
+        with pytest.raises(gymreel.SnapshotError, match=f"{saved}, not {other}"):
+            gymreel.restore(gymreel.make(other), gymreel.snapshot(source))
+
+
+@pytest.mark.parametrize(("task", "fps"), [("cartpole-balance", 50), ("walker-walk", 20)])
+def test_dm_control_is_recorded_at_the_rate_of_the_agents_steps(suite, task, fps, tmp_path):
+    pytest.importorskip("pyarrow")
+    config = {"env_id": f"dm_control/{task}-v0", "wrappers": [{"FrameSkip": {"skip": 2}}], "max_episode_frames": 4}
+    with gymreel.make_vec(config, 1) as envs:
+        gymreel.evaluate(lambda _: envs.action_space.sample(), config, episodes=1, record=tmp_path / "scored")
+        recorder = wrappers.RecordEpisodes(envs, tmp_path / "played")
+        recorder.reset(seed=0)
+        recorder.step(envs.action_space.sample())
+        assert envs.metadata["render_fps"] == 2 * fps
+        recorder.close()
+    assert [gymreel.open_dataset(tmp_path / name).fps for name in ("scored", "played")] == [fps, fps]
+
+
 def test_a_deep_copy_of_dm_control_goes_on_from_where_it_stands(suite):
     env = gymreel.make({"env_id": "dm_control/reacher-easy-v0", "wrappers": ["EpisodeStatistics"]})
     env.reset(seed=0)

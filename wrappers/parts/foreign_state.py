@@ -167,6 +167,17 @@ def _set_dm_control(env: Any, state: tuple[Any, ...]) -> None:
                 context.call(mujoco.mjr_uploadHField, model, inner.physics.contexts.mujoco.ptr, number)
 
 
+def _of_one_task(get: Callable[[Any], Any], set_state: Callable[[Any, Any], None]) -> StateAccess:
+    """For a class that serves several ids. Its state holds the task's settings, and would turn one into another."""
+
+    def set_if_same(env: Any, state: tuple[str | None, Any]) -> None:
+        if env.spec and state[0] not in (None, env.spec.id):
+            raise SnapshotError(type(env).__name__, f"the snapshot is of another task: {state[0]}, not {env.spec.id}")
+        set_state(env, state[1])
+
+    return StateAccess(lambda env: (env.spec and env.spec.id, get(env)), set_if_same)
+
+
 _THE_ENV = Ellipsis  # stands for the env in its own state, and is the same object after unpickling
 _NOT_OF_THE_GRID = {
     *("spec", "metadata", "action_space", "observation_space", "_np_random"),
@@ -249,7 +260,7 @@ _MINIGRID_WRAPPERS = {
 }
 _PACKAGES = {
     "minigrid": _MINIGRID_WRAPPERS,
-    "shimmy": {"DmControlCompatibilityV0": StateAccess(_get_dm_control, _set_dm_control)},
+    "shimmy": {"DmControlCompatibilityV0": _of_one_task(_get_dm_control, _set_dm_control)},
     "ale_py": {"AtariEnv": StateAccess(get_atari_state, set_atari_state)},
     "gym.envs.classic_control": _CONTROL_STATE,
     "gym.wrappers": _ADDED_BY_MAKE,
@@ -266,5 +277,5 @@ def foreign_access(kind: type) -> StateAccess | None:
     if package == "gymnasium.envs.mujoco":
         return StateAccess(_get_mujoco, _set_mujoco)
     if package.startswith("minigrid.envs"):
-        return StateAccess(_get_minigrid, _set_minigrid)
+        return _of_one_task(_get_minigrid, _set_minigrid)
     return _PACKAGES.get(package, {}).get(kind.__name__)

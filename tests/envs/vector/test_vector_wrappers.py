@@ -227,3 +227,42 @@ def test_a_reset_of_some_envs_counts_only_those(make):
     envs.reset(seed=0)
     envs.reset(options={"reset_mask": np.array([False, True])})
     assert round(envs.obs_rms.count) == 3
+
+
+@pytest.mark.parametrize(
+    ("mode", "stack"),
+    [
+        *[(mode, {"EpisodeStatistics": True}) for mode in ("NextStep", "SameStep", "Disabled")],
+        ("Disabled", {"vector_wrappers": ["RecordEpisodeStatistics"]}),
+    ],
+)
+def test_the_scores_of_a_ready_made_env_are_those_of_whole_episodes(mode, stack):
+    envs = make_vec({}, env=gymnasium.make_vec("CartPole-v1", 3, "sync", {"autoreset_mode": mode}), **stack)
+    envs.reset(seed=0)
+    totals, ends = np.zeros(3), 0
+    for actions in actions_for(envs, 80):
+        _, rewards, terminated, truncated, info = envs.step(actions)
+        totals += rewards
+        if (ended := terminated | truncated).any():
+            assert np.array_equal(info["_episode"], ended)
+            assert (
+                info["episode"]["r"][ended].tolist() == info["episode"]["l"][ended].tolist() == totals[ended].tolist()
+            )
+            totals[ended], ends = 0, ends + 1
+            if mode == "Disabled":
+                envs.reset(options={"reset_mask": ended})
+    assert ends > 5
+
+
+def test_a_ready_made_envs_own_scores_are_not_replaced():
+    envs = make_vec("mujoco_sb3", env=make_vec("CartPole-v1", EpisodeStatistics=True, max_episode_frames=1))
+    envs.reset(seed=0)
+    with pytest.raises(ConfigError, match="EpisodeStatistics=None"):
+        envs.step(np.zeros(1, int))
+
+
+def test_a_snapshot_of_a_normaliser_with_other_settings_is_refused():
+    envs, other = (make_vec("mujoco_sb3", env_id="CartPole-v1", VecNormalize={"norm_reward": x}) for x in (False, True))
+    envs.reset(seed=0)
+    with pytest.raises(gymreel.SnapshotError, match="norm_reward=False"):
+        gymreel.restore(other, gymreel.snapshot(envs))
