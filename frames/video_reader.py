@@ -147,7 +147,7 @@ class VideoReader:
     def rgb(self, size: Size | None = None) -> np.ndarray:
         """The current frame in its true colours."""
         frame = self._frame
-        plane = self._converter.reformat(frame, **_to_rgb(frame.colorspace, frame.color_range)).planes[0]
+        plane: Any = self._converter.reformat(frame, **_to_rgb(frame.colorspace, frame.color_range)).planes[0]
         # `to_ndarray` gives the same, but holds the GIL several times as long.
         image = self._upright(np.ndarray((plane.height, plane.width, 3), np.uint8, plane, 0, (plane.line_size, 3, 1)))
         factor = shrink_factor(image.shape[:2], size)
