@@ -21,6 +21,8 @@ from .group import call_attribute, copied_info
 class SB3VecEnv(VecEnv):
     """What `VectorEnv.to_sb3` returns. It gives the same results as SB3's `DummyVecEnv`."""
 
+    adapts_vector_env = True
+
     def __init__(self, envs: Any) -> None:
         self.vector_env = envs
         super().__init__(envs.num_envs, envs.single_observation_space, envs.single_action_space)
@@ -121,7 +123,7 @@ class SB3VecNormalize(VecNormalize):
     norm_reward, clip_reward, gamma = _shared("norm_reward"), _shared("clip_reward"), _shared("gamma")
     old_obs, old_reward = _shared("raw_observations"), _shared("raw_rewards")
     norm_obs_keys = None
-    is_part_of_config = True  # so the envs of `evaluate` normalise, and its policy must not
+    adapts_vector_env = True
 
     def __init__(self, venv: SB3VecEnv, normalizer: Any) -> None:
         self._normalizer = normalizer

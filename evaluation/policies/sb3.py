@@ -7,6 +7,7 @@ import numpy as np
 
 from ...support.arguments import flag
 from ...support.errors import ConfigError
+from ...wrappers.parts.layers import beneath_sb3
 
 _NO_NORMALIZER = (
     "this SB3 model was trained under VecNormalize, whose statistics are not saved with it. Pass "
@@ -89,7 +90,7 @@ class SB3Policy:
 
 def _own_normalizer(model: Any) -> Any:
     normalizer = vars(model).get("_vec_normalize_env")  # a model's bare `policy` has none
-    return None if hasattr(type(normalizer), "is_part_of_config") else normalizer
+    return normalizer if beneath_sb3(normalizer) is normalizer else None  # a config's own is in the evaluated envs too
 
 
 def _has_lost_its_normalizer(model: Any) -> bool:

@@ -19,7 +19,7 @@ def layers(env: Any, wrapper_types: type | tuple[type, ...] = _WRAPPERS) -> list
 
 def beneath_sb3(env: Any) -> Any:
     """The vector env whose `to_sb3()` this is, or else the env itself."""
-    return env.vector_env if type(env).__module__ == "gymreel.envs.vector.sb3" else env
+    return env.vector_env if hasattr(type(env), "adapts_vector_env") else env  # SB3's wrappers forward attributes
 
 
 @dataclass(frozen=True, kw_only=True)
