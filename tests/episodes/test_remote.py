@@ -1,6 +1,7 @@
 """Recordings in a bucket and on a web server, against a real S3 server on loopback."""
 
 import base64
+import gc
 import json
 import multiprocessing
 import pickle
@@ -528,3 +529,10 @@ def test_a_failure_among_parts_that_are_scanned_at_once_is_forgotten(bucket, tmp
         gymreel.open_dataset(url, on_error="skip", storage_options={"max_retries": 0})
     bucket.fault = lambda method, path: None
     assert epoch(gymreel.open_dataset(url)) == epoch(gymreel.open_dataset(root))
+
+
+def test_no_thread_collects_garbage_while_h5py_waits_under_its_lock(bucket, tmp_path):
+    url, collecting = bucket.upload(noisy("hdf5", tmp_path / "set")), []
+    bucket.fault = lambda method, path: collecting.append(gc.isenabled())
+    gymreel.open_dataset(url)
+    assert (False in collecting, gc.isenabled()) == (True, True)
