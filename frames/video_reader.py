@@ -123,26 +123,27 @@ class VideoReader:
         self._packets: Iterator[av.Packet] = iter(())
         self._decoded: list[av.VideoFrame] = []  # not looked at yet
         self._frame: Any = None
-        self._sought = 0  # the keyframe that decoding started from
+        self._sought = 0  # the keyframe from which on every frame must be sound
 
     def ticks_before(self, stamp: int, keyframe: int) -> float:
         """How far decoding must go on to reach a frame; infinite where seeking is better."""
         frame = self._frame
-        if frame is None or frame.pts > stamp or frame.pts + (frame.duration or 0) < keyframe:
+        if frame is None or frame.pts > stamp or not self._sought <= keyframe <= frame.pts + (frame.duration or 0):
             return math.inf
         return stamp - frame.pts
 
     def go_to(self, stamp: int, keyframe: int) -> None:
         """Decode the frame at one of `VideoIndex.places`, and never a neighbour in its stead."""
         if self.ticks_before(stamp, keyframe) == math.inf:
-            self._packets, self._decoded, self._frame = self._packets_from(keyframe), [], None
-            self._sought = keyframe
-        while self._frame is None or self._frame.pts < stamp:
-            while not self._decoded and (packet := next(self._packets, None)) is not None:
-                self._decoded = self._decode(packet, stamp)
-            self._frame = self._decoded.pop(0) if self._decoded else None
-            if self._frame is None or self._frame.is_corrupt or self._frame.pts > stamp:
-                raise ValueError("the video is damaged: the frame does not decode")
+            self._start(keyframe, keyframe)
+        try:
+            self._decode_up_to(stamp)
+        except av.error.InvalidDataError:
+            # An open group of H.264 may free a frame of the group before, which is an error if that was not decoded.
+            if self._codec.name != "h264" or (earlier := self._keyframe_before(keyframe)) is None:
+                raise
+            self._start(earlier, keyframe)
+            self._decode_up_to(stamp)
 
     def rgb(self, size: Size | None = None) -> np.ndarray:
         """The current frame in its true colours."""
@@ -168,6 +169,17 @@ class VideoReader:
     def close(self) -> None:
         self._container.close()
 
+    def _start(self, first: int, sought: int) -> None:
+        self._packets, self._decoded, self._frame, self._sought = self._packets_from(first), [], None, sought
+
+    def _decode_up_to(self, stamp: int) -> None:
+        while self._frame is None or self._frame.pts < stamp:
+            while not self._decoded and (packet := next(self._packets, None)) is not None:
+                self._decoded = self._decode(packet, stamp)
+            frame = self._frame = self._decoded.pop(0) if self._decoded else None
+            if frame is None or frame.pts > stamp or (frame.is_corrupt and frame.pts >= self._sought):
+                raise ValueError("the video is damaged: the frame does not decode")
+
     def _decode(self, packet: Any, goal: int) -> list[av.VideoFrame]:
         shown, codec = goal if packet.pts is None else packet.pts, self._codec
         if codec.name == "h264":  # only there is a frame that is marked so sure to be needed by no other
@@ -182,6 +194,11 @@ class VideoReader:
     def _upright(self, image: np.ndarray) -> np.ndarray:
         turns = self.turns()
         return np.rot90(image, turns) if turns else image
+
+    def _keyframe_before(self, keyframe: int) -> int | None:
+        self._container.seek(keyframe - 1, stream=self.stream)
+        found = next(self._container.demux(self.stream)).pts
+        return found if found is not None and found < keyframe else None
 
     def _packets_from(self, keyframe: int) -> Iterator[av.Packet]:
         stream = self.stream

@@ -90,6 +90,9 @@ class PacketReader(VideoReader):
     def turns(self) -> int:
         return self._table.facts["turns"]
 
+    def _keyframe_before(self, keyframe: int) -> int | None:
+        return max((other for other in self._table.keyframes if other < keyframe), default=None)
+
     def _packets_from(self, keyframe: int) -> Iterator[av.Packet]:
         if self._codec.is_open:
             self._codec.flush_buffers()

@@ -94,6 +94,7 @@ def write_video(path, codec, options, movflags="", rotation=0, frames=40):
 VIDEOS = {
     "av1": ("v.mp4", "libsvtav1", {"g": "2", "preset": "12"}, "faststart"),
     "b-frames": ("v.mp4", "libx264", {"x264-params": "keyint=12:bframes=3:b-adapt=0:scenecut=0"}),
+    "freeing gop": ("v.mp4", "libx264", {"x264-params": "keyint=10:bframes=2:b-adapt=0:open-gop=1:scenecut=0"}),
     "open gop": ("v.mp4", "libx264", {"x264-params": "keyint=8:bframes=3:b-adapt=0:open-gop=1:scenecut=0"}),
     "hevc": ("v.mp4", "libx265", {"x265-params": "keyint=10:log-level=none", "preset": "ultrafast"}),
     "mpeg4": ("v.mp4", "mpeg4", {"g": "5", "b": "3M"}),

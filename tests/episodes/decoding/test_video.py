@@ -59,6 +59,7 @@ def test_any_frame_from_any_other_is_that_of_plain_decoding(tmp_path, name, muxi
     ("codec", "options"),
     [
         ("libx264", {"x264-params": "open-gop=1:keyint=8:bframes=3:b-adapt=0:scenecut=0"}),
+        ("libx264", {"x264-params": "open-gop=1:keyint=10:bframes=2:b-adapt=0:scenecut=0"}),
         ("libx265", {"x265-params": "open-gop=1:keyint=8:bframes=3:b-adapt=0:temporal-layers=3:log-level=0"}),
         ("libsvtav1", {"g": "16"}),
         ("libvpx-vp9", {"g": "16"}),
