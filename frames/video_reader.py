@@ -176,7 +176,8 @@ class VideoReader:
         while self._frame is None or self._frame.pts < stamp:
             while not self._decoded and (packet := next(self._packets, None)) is not None:
                 self._decoded = self._decode(packet, stamp)
-            frame = self._frame = self._decoded.pop(0) if self._decoded else None
+            frame: Any = self._decoded.pop(0) if self._decoded else None
+            self._frame = frame
             if frame is None or frame.pts > stamp or (frame.is_corrupt and frame.pts >= self._sought):
                 raise ValueError("the video is damaged: the frame does not decode")
 
