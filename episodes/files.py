@@ -151,6 +151,13 @@ class Storage(ABC):
     def open(self, file: File, expected: Ranges) -> BinaryIO:
         return cast(BinaryIO, RangeReader(file, expected))
 
+    def open_for_h5py(self, file: File) -> BinaryIO:
+        """A file object whose reads wait for no other thread.
+
+        h5py reads under its one lock, and any thread stops at that lock when it happens to collect an h5py object.
+        """
+        return self.open(file, ())
+
     def expect(self, file: File, ranges: Ranges, is_urgent: bool = False) -> object:
         """Where requests are slow, start to fetch these ranges. They stay in memory while the result is held."""
         return None

@@ -4,7 +4,6 @@ Left to choose, h5py cuts a camera into tiles of several frames, a few pixels an
 those together under a lock, and takes 2 to 10 times as long as NumPy (h5py 3.16), so `Tiling` reads them by offset.
 """
 
-import gc
 import math
 import struct
 from collections.abc import Iterable, Iterator, Mapping
@@ -62,31 +61,15 @@ class HeapCheckingFile:
                 raise ValueError("the file is corrupt: a heap of strings is damaged")
 
 
-class _RemoteFile(HeapCheckingFile):
-    """h5py reads under a lock that freeing any of its objects needs too.
-
-    A thread that collected garbage meanwhile would stop, and the read may be waiting for that very thread.
-    """
-
-    def readinto(self, buffer: Any) -> int:
-        was_enabled = gc.isenabled()
-        gc.disable()
-        try:
-            return super().readinto(buffer)
-        finally:
-            if was_enabled:
-                gc.enable()
-
-
 @contextmanager
 def open_hdf5(file: File) -> Iterator[Any]:
     """An HDF5 file to read. Whatever goes wrong inside the block names the file."""
     import h5py
 
     # Through a Python file the library also takes no lock, so it cannot clash with the user's own h5py.
-    with reading(file.checked()), file.open() as stream:
+    with reading(file.checked()), file.storage.open_for_h5py(file) as stream:
         with reading(f"{file}: cut off, corrupt or not HDF5"):
-            root = h5py.File((HeapCheckingFile if file.storage.is_local else _RemoteFile)(stream), "r")
+            root = h5py.File(HeapCheckingFile(stream), "r")
         with root:
             yield root
 

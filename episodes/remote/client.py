@@ -3,17 +3,20 @@
 obstore's threads start once and do not survive a fork, so in a forked process, such as a DataLoader's worker, its first
 request would never return. There this file runs as a helper process instead. It imports nothing of gymreel, to start
 quickly, and only plain values pass between the two.
+
+A request never depends on another thread of its process, since h5py makes them under its lock.
 """
 
 import os
 import pickle
+import socket
 import subprocess
 import sys
 import threading
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
-from itertools import count
-from typing import IO, Any
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from typing import Any
 
 MISSING, DENIED, MISCONFIGURED, FAILED = "missing", "denied", "misconfigured", "failed"
 _KINDS = {
@@ -24,6 +27,7 @@ _KINDS = {
 }
 STORES = {"s3": "S3Store", "gs": "GCSStore", "az": "AzureStore", "http": "HTTPStore", "https": "HTTPStore"}
 _HELPER_THREADS = 64
+_PATIENCE = 1.0  # seconds
 
 Answer = tuple[str | None, Any]  # None and the result, or a kind of failure and its message
 
@@ -42,9 +46,21 @@ def ask(settings: bytes, action: str, key: str, *span: int) -> Answer:
     global _helper
     if not _needs_helper:
         return _answer(settings, action, key, *span)
-    with _lock:
-        helper = _helper = _helper if _helper and _helper.is_alive else _Helper()
+    if not (helper := _helper) or not helper.is_alive:
+        with _one_at_a_time():
+            helper = _helper = _helper if _helper and _helper.is_alive else _Helper()
     return helper.ask(settings, action, key, *span)
+
+
+@contextmanager
+def _one_at_a_time() -> Iterator[None]:
+    """Spares threads from all making the same client. That would do no harm, so none waits for long."""
+    is_held = (lock := _lock).acquire(timeout=_PATIENCE)
+    try:
+        yield
+    finally:
+        if is_held:
+            lock.release()
 
 
 def _answer(settings: bytes, action: str, key: str, *span: int) -> Answer:
@@ -52,8 +68,9 @@ def _answer(settings: bytes, action: str, key: str, *span: int) -> Answer:
         _stores.pop(settings, None)
         return None, None
     try:
-        with _lock:
-            store = _stores[settings] = _stores.get(settings) or _new_store(*pickle.loads(settings)[:2])
+        if not (store := _stores.get(settings)):
+            with _one_at_a_time():
+                store = _stores[settings] = _stores.get(settings) or _new_store(*pickle.loads(settings)[:2])
     except Exception as error:
         return MISCONFIGURED, str(error)
     try:
@@ -82,69 +99,61 @@ def _described(meta: Any) -> tuple[int, str]:
 
 
 class _Helper:
-    """A new interpreter that answers this process's requests, and ends when this process does."""
+    """A new interpreter that answers requests, each on a socket of its own, and ends when this process does."""
 
     def __init__(self) -> None:
-        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-        # In a session of its own, it does not get the Ctrl-C that is meant for its parent.
-        self._process = subprocess.Popen([sys.executable, "-I", __file__], start_new_session=True, **pipes)
-        self._numbers, self._owed, self._lock = count(), dict[int, Future](), threading.Lock()
-        self.is_alive = True
-        _send(self._process.stdin, sys.path)
-        threading.Thread(target=self._receive, daemon=True).start()
+        self._door, inside = socket.socketpair()
+        self._door.settimeout(None)  # whatever the user's default
+        with inside:
+            streams: dict[str, Any] = {"stdin": inside, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+            inside.settimeout(None)
+            # In a session of its own, it does not get the Ctrl-C that is meant for its parent.
+            command = [sys.executable, "-I", __file__, *map(str, sys.path)]
+            self._process = subprocess.Popen(command, start_new_session=True, **streams)
+
+    @property
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
 
     def ask(self, *request: Any) -> Answer:
-        with self._lock, suppress(OSError):
-            self._owed[number := next(self._numbers)] = answer = Future[Answer]()
-            if self.is_alive:
-                _send(self._process.stdin, (number, request))
-            else:
-                self._fail_all()
-        return answer.result()
-
-    def _receive(self) -> None:
-        with suppress(EOFError, OSError, pickle.UnpicklingError):
-            while True:
-                number, answer = pickle.load(self._process.stdout)  # type: ignore[arg-type]
-                self._owed.pop(number).set_result(answer)
-        with self._lock:
-            self.is_alive = False
-            self._fail_all()
-
-    def _fail_all(self) -> None:
-        while self._owed:
-            self._owed.popitem()[1].set_result((FAILED, "the process that makes the requests has ended"))
+        ours, theirs = socket.socketpair()
+        with suppress(EOFError, OSError, pickle.UnpicklingError), ours:
+            with theirs:
+                socket.send_fds(self._door, [b"."], [theirs.fileno()])
+            _send(ours, request)
+            return _receive(ours)
+        return FAILED, "the process that makes the requests has ended"
 
 
-def _send(pipe: IO[bytes] | None, message: object) -> None:
-    assert pipe
-    pipe.write(pickle.dumps(message))
-    pipe.flush()
+def _send(line: socket.socket, message: object) -> None:
+    line.settimeout(None)
+    line.sendall(pickle.dumps(message))
+
+
+def _receive(line: socket.socket) -> Any:
+    line.settimeout(None)
+    with line.makefile("rb") as stream:
+        return pickle.load(stream)
 
 
 def _serve() -> None:
-    answers, sending = os.fdopen(os.dup(sys.stdout.fileno()), "wb"), threading.Lock()
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # what a credential provider prints must not mix with the answers
-    sys.path[:] = pickle.load(sys.stdin.buffer)
+    sys.path[:] = sys.argv[1:]
 
-    def reply(number: int, request: tuple[Any, ...]) -> None:
-        try:
-            answer = _answer(*request)
-        except BaseException as error:  # a panic in Rust
-            answer = FAILED, str(error)
-        with sending:
-            _send(answers, (number, answer))
+    def reply(descriptor: int) -> None:
+        with socket.socket(fileno=descriptor) as line:
+            try:
+                answer = _answer(*_receive(line))
+            except BaseException as error:  # a panic in Rust
+                answer = FAILED, str(error)
+            _send(line, answer)
 
-    threads = ThreadPoolExecutor(_HELPER_THREADS)
-    with suppress(EOFError):
-        while True:
-            threads.submit(reply, *pickle.load(sys.stdin.buffer))
+    door, threads = socket.socket(fileno=sys.stdin.fileno()), ThreadPoolExecutor(_HELPER_THREADS)
+    while descriptors := socket.recv_fds(door, 1, 1)[1]:
+        threads.submit(reply, *descriptors)
     os._exit(0)
 
 
-_inherited: list[
-    _Helper | None
-] = []  # never closed here, since a thread of the parent may have held their pipes' locks
+_inherited: list[_Helper | None] = []  # kept, since a dropped Popen warns of a process that still runs
 
 
 def _after_fork() -> None:

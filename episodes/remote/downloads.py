@@ -25,9 +25,6 @@ Download = Callable[[File, int, int], bytes]  # the bytes from a start to a stop
 
 # What a reader waits for now does not queue behind what is fetched ahead.
 urgent, _early = Pool(_REQUESTS_AT_ONCE), Pool(_REQUESTS_AT_ONCE)
-_lock = ForkSafeLock()
-_by_file: "WeakValueDictionary[File, _Pieces]" = WeakValueDictionary()
-_recent = RecentlyUsed(lambda: _RECENT_BYTES)
 
 
 class Piece:
@@ -41,7 +38,7 @@ class Piece:
 
     def forget(self) -> None:
         """Have the next reader ask again."""
-        with _lock:
+        with self._home.downloads.lock:
             self._home.forget(self)
 
     def read(self, start: int, stop: int) -> bytes:
@@ -51,14 +48,15 @@ class Piece:
         except Exception:
             self.forget()
             raise
-        _recent.get(self, lambda: self, lambda piece: len(content) + 2000)
+        self._home.downloads.recent.get(self, lambda: self, lambda piece: len(content) + 2000)
         return content[max(0, start - self.start) : stop - self.start]
 
 
 class _Pieces:
     """Those of one file. They do not overlap."""
 
-    def __init__(self) -> None:
+    def __init__(self, downloads: "Downloads") -> None:
+        self.downloads = downloads
         self._starts: list[int] = []
         self._pieces: WeakValueDictionary[int, Piece] = WeakValueDictionary()
 
@@ -84,56 +82,65 @@ class _Pieces:
             del self._pieces[piece.start]
 
 
-def request(file: File, ranges: Ranges, download: Download, is_urgent: bool) -> list[list[Piece]]:
-    """Start to download what is missing of these ranges, and give the pieces of each."""
-    return _requested(file, ranges, partial((urgent if is_urgent else _early).submit, download, file))
+class Downloads:
+    """The pieces of all files. With `is_alone`, a reader makes all of its requests itself."""
+
+    def __init__(self, is_alone: bool) -> None:
+        self.lock, self.recent, self._is_alone = ForkSafeLock(), RecentlyUsed(lambda: _RECENT_BYTES), is_alone
+        self._by_file: WeakValueDictionary[File, _Pieces] = WeakValueDictionary()
+        if hasattr(os, "register_at_fork"):  # a thread that does not survive may have been downloading
+            os.register_at_fork(after_in_child=self._by_file.clear)
+
+    def request(self, file: File, ranges: Ranges, download: Download, is_urgent: bool) -> list[list[Piece]]:
+        """Start to download what is missing of these ranges, and give the pieces of each."""
+        return self._requested(file, ranges, partial((urgent if is_urgent else _early).submit, download, file))
+
+    def download_now(self, file: File, ranges: Ranges, download: Download) -> list[list[Piece]]:
+        """`request`, which makes the first request on this thread, since that is quicker."""
+        own: list[tuple[Future, int, int]] = []
+
+        def begin(start: int, stop: int) -> Future:
+            if own and not self._is_alone:
+                return urgent.submit(download, file, start, stop)
+            own.append((Future(), start, stop))
+            return own[-1][0]
+
+        pieces = self._requested(file, ranges, begin)
+        for number, (content, start, stop) in enumerate(own):
+            try:
+                content.set_result(download(file, start, stop))
+            except BaseException as error:
+                for owed, _, _ in own[number:]:
+                    owed.set_exception(error)
+                for piece in chain(*pieces):
+                    piece.forget()
+                raise
+        return pieces
+
+    def is_requested(self, file: File, start: int, stop: int) -> bool:
+        with self.lock:
+            pieces = self._by_file.get(file)
+            return pieces is not None and not any(_gaps(start, stop, pieces.within(start, stop)))
+
+    def _requested(self, file: File, ranges: Ranges, begin: Callable[[int, int], Future]) -> list[list[Piece]]:
+        size = file.size
+        spans = [(offset, min(offset + length, size)) for offset, length in ranges]
+        with self.lock:
+            pieces = self._by_file.setdefault(file, _Pieces(self))
+            # These are held here, so that none is dropped between the looks that follow.
+            held = [pieces.within(*span) for span in spans]
+            missing = sorted(gap for span, present in zip(spans, held, strict=True) for gap in _gaps(*span, present))
+            for low, high in _merged(missing):
+                held.append(present := pieces.within(low, high))
+                for first, last in list(_gaps(low, high, present)):
+                    for start in range(first, last, _MOST_BYTES):
+                        stop = min(start + _MOST_BYTES, last)
+                        present.append(pieces.add(start, stop, begin(start, stop)))
+            return [pieces.within(*span) for span in spans] if missing else held
 
 
-def download_now(file: File, ranges: Ranges, download: Download) -> list[list[Piece]]:
-    """`request`, which makes the first request on this thread.
-
-    That is quicker. And h5py reads under its lock, which another thread would wait for if it collected an h5py object.
-    """
-    own: list[tuple[Future, int, int]] = []
-
-    def begin(start: int, stop: int) -> Future:
-        if own:
-            return urgent.submit(download, file, start, stop)
-        own.append((Future(), start, stop))
-        return own[0][0]
-
-    pieces = _requested(file, ranges, begin)
-    for content, start, stop in own:
-        try:
-            content.set_result(download(file, start, stop))
-        except BaseException as error:
-            content.set_exception(error)
-            for piece in chain(*pieces):
-                piece.forget()
-            raise
-    return pieces
-
-
-def _requested(file: File, ranges: Ranges, begin: Callable[[int, int], Future]) -> list[list[Piece]]:
-    size = file.size
-    spans = [(offset, min(offset + length, size)) for offset, length in ranges]
-    with _lock:
-        pieces = _by_file.setdefault(file, _Pieces())
-        # These are held here, so that none is dropped between the looks that follow.
-        held = [pieces.within(*span) for span in spans]
-        missing = sorted(gap for span, present in zip(spans, held, strict=True) for gap in _gaps(*span, present))
-        for low, high in _merged(missing):
-            held.append(present := pieces.within(low, high))
-            for first, last in list(_gaps(low, high, present)):
-                for start in range(first, last, _MOST_BYTES):
-                    stop = min(start + _MOST_BYTES, last)
-                    present.append(pieces.add(start, stop, begin(start, stop)))
-        return [pieces.within(*span) for span in spans] if missing else held
-
-
-def is_requested(file: File, start: int, stop: int) -> bool:
-    with _lock:
-        return (pieces := _by_file.get(file)) is not None and not any(_gaps(start, stop, pieces.within(start, stop)))
+shared = Downloads(is_alone=False)
+of_h5py = Downloads(is_alone=True)  # used only under h5py's lock, so no other thread has a lock or a request in it
 
 
 def _gaps(start: int, stop: int, pieces: list[Piece]) -> Iterator[tuple[int, int]]:
@@ -153,7 +160,3 @@ def _merged(spans: Iterable[tuple[int, int]]) -> list[list[int]]:
         else:
             merged.append([start, stop])
     return merged
-
-
-if hasattr(os, "register_at_fork"):  # a thread that does not survive may have been downloading
-    os.register_at_fork(after_in_child=_by_file.clear)

@@ -18,6 +18,7 @@ from ..files import CHANGED, File, ObjectStorage, RangeReader, Ranges, make_fing
 from . import client, downloads
 from .byte_cache import ByteCache
 from .client import DENIED, FAILED, MISCONFIGURED, MISSING, Answer
+from .downloads import Downloads
 
 CACHE_VARIABLE = "GYMREEL_REMOTE_CACHE_GB"
 _RETRIES, _FIRST_WAIT, _LONGEST_WAIT = 8, 0.1, 8.0  # seconds
@@ -32,6 +33,7 @@ _FSSPEC_NAMES = {"key": "access_key_id", "secret": "secret_access_key", "region_
 _FSSPEC_NAMES |= {"anon": "skip_signature", "endpoint_url": "endpoint", "headers": "default_headers"}
 _CLOUD_VARIABLES = {"s3": "AWS_", "gs": "GOOGLE_", "az": "AZURE_"}
 _URL = re.compile(r"\b(https?://)(?:[^\s/]*@)?([^\s?]*)\S*")
+_ONE_WORD = re.compile(r"(key_id|access_key|account_key|account_name|token|region|endpoint|endpoint_url)$", re.I)
 _ERROR_CODE = re.compile(r"<Code>(\w+)</Code>")
 
 _random = random.Random()  # the user's own generator is left alone
@@ -76,23 +78,26 @@ class RemoteStorage(ObjectStorage):
         described = None if path == self.base else self.request("head", path)
         return {path: fingerprint_of(*described)} if described else {}
 
-    def fetch(self, file: File, ranges: Ranges) -> list[bytes]:
+    def fetch(self, file: File, ranges: Ranges, among: Downloads = downloads.shared) -> list[bytes]:
         if not file.exists:
             raise FileNotFoundError(f"{file}: the file is missing")
-        pieces = self.download_now(file, ranges)
+        pieces = self.download_now(file, ranges, among)
         return [
             b"".join([piece.read(offset, offset + size) for piece in own])
             for (offset, size), own in zip(ranges, pieces, strict=True)
         ]
 
-    def download_now(self, file: File, ranges: Ranges) -> list[list[downloads.Piece]]:
-        return downloads.download_now(file, ranges, self._download)
+    def download_now(self, file: File, ranges: Ranges, among: Downloads) -> list[list[downloads.Piece]]:
+        return among.download_now(file, ranges, self._download)
 
     def expect(self, file: File, ranges: Ranges, is_urgent: bool = False) -> object:
-        return downloads.request(file, ranges, self._download, is_urgent)
+        return downloads.shared.request(file, ranges, self._download, is_urgent)
 
     def open(self, file: File, expected: Ranges) -> BinaryIO:
-        return cast(BinaryIO, _Stream(file, expected))
+        return cast(BinaryIO, _Stream(file, expected, downloads.shared))
+
+    def open_for_h5py(self, file: File) -> BinaryIO:
+        return cast(BinaryIO, _Stream(file, (), downloads.of_h5py))
 
     @contextmanager
     def unfailing(self) -> Iterator[None]:
@@ -180,8 +185,9 @@ def _cache_setting() -> float:
 class _Stream(RangeReader):
     """Reads little where its reader jumps about, as in metadata, and ever further ahead while it goes straight on."""
 
-    def __init__(self, file: File, expected: Ranges) -> None:
+    def __init__(self, file: File, expected: Ranges, among: Downloads) -> None:
         super().__init__(file)
+        self._storage, self._among = cast(RemoteStorage, file.storage), among
         self._held, self._ahead = file.storage.expect(file, expected, is_urgent=True), object()
         self._run = range(0)  # the bytes since the last jump
         self._misses = 0
@@ -192,12 +198,16 @@ class _Stream(RangeReader):
         goes_on = self._run.start <= start <= self._run.stop + _LEAST_READ
         straight = len(self._run) if goes_on else 0
         self._run = range(self._run.start, max(stop, self._run.stop)) if goes_on else range(start, stop)
-        if start < stop and not downloads.is_requested(file, start, stop):
+        if start >= stop:
+            return b""
+        if not self._among.is_requested(file, start, stop):
             self._misses += 1
             is_dense = self._misses > max(_DENSE_SHARE * file.size / _LEAST_READ, _LEAST_MISSES)
             length = max(stop - start + min(straight, _MOST_READ_AHEAD), _DENSE_READ if is_dense else _LEAST_READ)
-            self._ahead = cast(RemoteStorage, file.storage).download_now(file, [(start, length)])
-        return super().read(size)
+            self._ahead = self._storage.download_now(file, [(start, length)], self._among)
+        [data] = self._storage.fetch(file, [(start, stop - start)], self._among)
+        self._position = stop
+        return data
 
 
 class BucketStorage(RemoteStorage):
@@ -212,6 +222,10 @@ class BucketStorage(RemoteStorage):
             _FSSPEC_NAMES.get(name.lower(), name.lower()): value for name, value in flat.items() if value is not None
         }
         super().__init__(base, {name: flat[name] for name in flat if name not in ("client_kwargs", "client_options")})
+        for name, value in (self._environment() | self._options).items():
+            # As from a file with CRLF. The client would panic, or sign with the wrong key.
+            if _ONE_WORD.search(name) and isinstance(value, str) and not value.isprintable():
+                raise ConfigError(f"{base}: {name} holds a line break or another unprintable character")
         config = {name.replace("aws_allow_http", "allow_http"): value for name, value in self._options.items()}
         of_client = {"allow_http": self._is_plain_http(), "connect_timeout": 5, "timeout": 60}
         of_client |= {name: config.pop(name) for name in _CLIENT_OPTIONS if name in config}

@@ -1,7 +1,6 @@
 """Recordings in a bucket and on a web server, against a real S3 server on loopback."""
 
 import base64
-import gc
 import json
 import multiprocessing
 import pickle
@@ -16,6 +15,7 @@ from urllib.parse import unquote
 
 import av
 import gymnasium
+import h5py
 import numpy as np
 import pytest
 from click.testing import CliRunner
@@ -28,7 +28,7 @@ from gymreel.episodes.containers.video import VideoTrack
 from gymreel.episodes.remote import downloads
 from gymreel.episodes.remote.urls import remote_file
 from helpers import recordings as r
-from helpers.buckets import KEY, SECRET, TOKEN, epoch, send_epoch, serving
+from helpers.buckets import KEY, SECRET, TOKEN, epoch, send_epoch, send_epoch_while_threads_free_h5py_objects, serving
 from helpers.every_format import BUILDERS
 
 
@@ -57,7 +57,7 @@ def size_of(root):
 
 def forget(tmp_path=None):
     """As in a new process; with a folder, as on another machine."""
-    for cache in (downloads._recent, memory.chunks, memory.tables):
+    for cache in (downloads.shared.recent, downloads.of_h5py.recent, memory.chunks, memory.tables):
         cache.clear()
     if tmp_path:
         shutil.rmtree(tmp_path / "cache")
@@ -254,22 +254,28 @@ def test_a_listing_of_more_than_1000_keys_is_whole_and_ignores_neighbours_and_fo
     assert (ds.ids, len(ds.readers[0].tree.files)) == (gymreel.open_dataset(root).ids, 1008)
 
 
-@pytest.mark.filterwarnings("ignore:.*fork")
-@pytest.mark.parametrize(
-    "method", [each for each in ("fork", "spawn") if each in multiprocessing.get_all_start_methods()]
-)
-def test_a_dataset_works_in_a_worker(method, bucket, tmp_path):
-    ds = gymreel.open_dataset(bucket.upload(noisy_agilex(tmp_path / "set")), storage_options=bucket.options)
-    made, context = epoch(ds), multiprocessing.get_context(method)
-    forget()
+START_METHODS = [each for each in ("fork", "spawn") if each in multiprocessing.get_all_start_methods()]
+
+
+def from_worker(method, send, argument):
+    context = multiprocessing.get_context(method)
     ours, theirs = context.Pipe()
-    (worker := context.Process(target=send_epoch, args=(theirs, ds), daemon=True)).start()
+    (worker := context.Process(target=send, args=(theirs, argument), daemon=True)).start()
     try:
         assert ours.poll(60)
-        assert ours.recv() == made == epoch(ds)
+        return ours.recv()
     finally:
         worker.kill()
         worker.join()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("method", START_METHODS)
+def test_a_dataset_works_in_a_worker(method, bucket, tmp_path):
+    ds = gymreel.open_dataset(bucket.upload(noisy_agilex(tmp_path / "set")), storage_options=bucket.options)
+    made = epoch(ds)
+    forget()
+    assert from_worker(method, send_epoch, ds) == made == epoch(ds)
 
 
 def run(*words):
@@ -532,8 +538,24 @@ def test_a_failure_among_parts_that_are_scanned_at_once_is_forgotten(bucket, tmp
     assert epoch(gymreel.open_dataset(url)) == epoch(gymreel.open_dataset(root))
 
 
-def test_no_thread_collects_garbage_while_h5py_waits_under_its_lock(bucket, tmp_path):
-    url, collecting = bucket.upload(noisy("hdf5", tmp_path / "set")), []
-    bucket.fault = lambda method, path: collecting.append(gc.isenabled())
-    gymreel.open_dataset(url)
-    assert (False in collecting, gc.isenabled()) == (True, True)
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("method", START_METHODS)
+def test_h5py_waits_for_no_other_thread_under_its_lock(method, bucket, tmp_path):
+    for number in range(3):
+        with h5py.File(tmp_path / f"episode_{number}.hdf5", "w") as file:
+            file["action"] = file["observations/qpos"] = r.numbers(8, 14, seed=number)
+            for camera, compression in (("read by h5py", "lzf"), ("fetched ahead", None)):
+                file.create_dataset(f"observations/images/{camera}", data=noise(8, number), compression=compression)
+    url, made = bucket.upload(tmp_path), epoch(gymreel.open_dataset(tmp_path))
+    remote_file(f"{url}/episode_0.hdf5", {})  # from here on, a forked process needs the helper
+    assert from_worker(method, send_epoch_while_threads_free_h5py_objects, url) == made
+
+
+@pytest.mark.parametrize("name", ["access_key_id", "secret_access_key", "session_token", "region"])
+def test_a_setting_with_a_line_break_is_named_and_not_shown(name, bucket, monkeypatch):
+    spoilt = f"{bucket.options[name]}\r"
+    with pytest.raises(gymreel.ConfigError, match=f"^{bucket.url}: {name} holds a line break [a-z ]+$"):
+        gymreel.open_dataset(bucket.url, storage_options=bucket.options | {name: spoilt})
+    monkeypatch.setenv(f"AWS_{name.upper()}", spoilt)
+    with pytest.raises(gymreel.ConfigError, match=f"AWS_{name.upper()} holds a line break"):
+        gymreel.open_dataset(bucket.url)

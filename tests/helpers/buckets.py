@@ -1,5 +1,6 @@
 """An S3 server on loopback, behind a proxy that logs requests and adds delay and faults."""
 
+import gc
 import http.client
 import logging
 import threading
@@ -8,6 +9,7 @@ from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
+import h5py
 import numpy as np
 import pytest
 
@@ -26,6 +28,12 @@ def epoch(ds, **options):
 
 def send_epoch(pipe, ds):
     pipe.send(epoch(ds))
+
+
+def send_epoch_while_threads_free_h5py_objects(pipe, url):
+    """As the collector may, at any call on any thread. Each then stops while another thread is inside h5py."""
+    threading.setprofile(lambda _, event, __: event == "call" and h5py.h5s.create(h5py.h5s.SCALAR))
+    pipe.send(epoch(gymreel.open_dataset(url), threads=4))
 
 
 class Request(NamedTuple):
@@ -47,8 +55,15 @@ def serving(handler):
     quiet = type("Quiet", (handler,), {"log_message": lambda *_: None, "disable_nagle_algorithm": True})
     with _Server(("127.0.0.1", 0), quiet) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
+        # These threads share the reader's process. One that collected an h5py object would wait for the read it serves.
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            if was_collecting:
+                gc.enable()
+            server.shutdown()
 
 
 @contextmanager
