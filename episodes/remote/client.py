@@ -82,7 +82,9 @@ def _answer(settings: bytes, action: str, key: str, *span: int) -> Answer:
             return None, _described(store.head(key))
         result = store.get(key, options={"range": span})
         return None, (*_described(result.meta), bytes(result.bytes()))
-    except Exception as error:
+    except BaseException as error:
+        if not isinstance(error, Exception) and type(error).__name__ != "PanicException":  # Rust's panic
+            raise
         return _KINDS.get(type(error).__name__, FAILED), str(error)
 
 
@@ -141,11 +143,7 @@ def _serve() -> None:
 
     def reply(descriptor: int) -> None:
         with socket.socket(fileno=descriptor) as line:
-            try:
-                answer = _answer(*_receive(line))
-            except BaseException as error:  # a panic in Rust
-                answer = FAILED, str(error)
-            _send(line, answer)
+            _send(line, _answer(*_receive(line)))
 
     door, threads = socket.socket(fileno=sys.stdin.fileno()), ThreadPoolExecutor(_HELPER_THREADS)
     while descriptors := socket.recv_fds(door, 1, 1)[1]:

@@ -4,16 +4,20 @@ import hashlib
 import os
 import random
 import re
+import threading
 import time
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from functools import partial
+from queue import SimpleQueue
 from typing import Any, BinaryIO, cast
 
 from ...support.arguments import as_path, real_number, whole_number
 from ...support.errors import SECRET_NAME, ConfigError, DatasetError, require
 from ...support.process import ForkSafeLock
+from ..decoding.pool import run_here
 from ..files import CHANGED, File, ObjectStorage, RangeReader, Ranges, make_fingerprint
 from . import client, downloads
 from .byte_cache import ByteCache
@@ -123,7 +127,12 @@ class RemoteStorage(ObjectStorage):
         for attempt in range(self._retries + 1):
             if self._failure and self._watchers.get(os.getpid()):  # the work will end in that error anyway
                 raise StorageError(self._failure)
-            kind, result = self.ask(action, key, *span)
+            asking = partial(self.ask, action, key, *span)
+            kind, result = asking() if action == "get" else _interruptibly(asking)  # h5py's reads stay on its thread
+            if kind == FAILED and "status code: 416" in result:  # the object has become shorter
+                kind = MISSING
+            if kind == FAILED and "Range request not supported" in result:
+                raise self._failed(f"{path}: the server does not answer range requests; download the recording")
             if kind == FAILED and re.search("status code: 40[13]", result):  # as obstore words a refused listing
                 kind = DENIED
             if kind is None or (kind == MISSING and action != "list"):
@@ -168,6 +177,15 @@ class RemoteStorage(ObjectStorage):
                 if SECRET_NAME.search(name) and isinstance(secret, str) and len(secret) > 5:
                     cause = cause.replace(secret, "***")
         return cause
+
+
+def _interruptibly(ask: Callable[[], Answer]) -> Answer:
+    """A thread that waits inside the client does not notice Ctrl-C, so the main thread has another wait for it."""
+    if threading.current_thread() is not threading.main_thread():
+        return ask()
+    answers = SimpleQueue[Future]()
+    threading.Thread(target=lambda: answers.put(run_here(ask)), daemon=True).start()
+    return answers.get().result()
 
 
 def fingerprint_of(size: int, version: str) -> str:

@@ -7,10 +7,13 @@ import pickle
 import random
 import shlex
 import shutil
+import signal
+import threading
 import time
 import zipfile
 from functools import partial
-from http.server import BaseHTTPRequestHandler
+from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler
+from queue import SimpleQueue
 from urllib.parse import unquote
 
 import av
@@ -246,6 +249,16 @@ def test_a_changed_object_is_never_mixed_with_its_old_version(bucket, tmp_path):
     np.testing.assert_array_equal(gymreel.open_dataset(url)[0].frames("top")[5], noise(9, 1)[5])
 
 
+def test_an_object_that_has_become_shorter_counts_as_changed_at_once(bucket):
+    bucket.put("f", bytes(100))
+    file = remote_file(f"{bucket.url}/f", {})
+    bucket.put("f", bytes(10))
+    bucket.requests.clear()
+    with pytest.raises(gymreel.DatasetError, match="/f: the file was changed"):
+        file.read_ranges([(50, 10)])
+    assert len(bucket.requests) == 1
+
+
 def test_a_listing_of_more_than_1000_keys_is_whole_and_ignores_neighbours_and_folder_marks(bucket, tmp_path):
     for key in [*(f"set/a/{number}.txt" for number in range(1005)), "set/", "set/a/", "set2/episode_9.hdf5"]:
         bucket.put(key, b"")
@@ -341,6 +354,42 @@ def test_a_web_server_gives_one_file_and_no_other_folder(bucket, tmp_path):
     assert len(gymreel.open_dataset(f"{bucket.endpoint}/{bucket.name}/set/episode_0.tfrecord")[0]) == 30
     with pytest.raises(gymreel.DatasetError, match="over HTTP, name one file"):
         gymreel.open_dataset(f"{bucket.endpoint}/{bucket.name}/set")
+
+
+def test_a_web_server_without_ranges_is_refused_at_once(tmp_path):
+    noisy_agilex(tmp_path / "set", episodes=1)
+    downloaded = []
+
+    class Plain(SimpleHTTPRequestHandler):
+        def do_GET(self):
+            downloaded.append(self.path)
+            super().do_GET()
+
+        def translate_path(self, path):
+            return f"{tmp_path}{path}"
+
+    with serving(Plain) as address, pytest.raises(gymreel.DatasetError, match="does not answer range requests"):
+        gymreel.open_dataset(f"{address}/set/episode_0.tfrecord")
+    assert len(downloaded) == 1
+
+
+@pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
+def test_ctrl_c_ends_the_wait_for_a_silent_server(bucket):
+    interrupted, ended_in_time = threading.Event(), SimpleQueue()
+
+    def stay_silent(method, path):
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        ended_in_time.put(interrupted.wait(20))
+
+    bucket.fault = stay_silent
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            gymreel.open_dataset(bucket.url)
+    finally:
+        signal.signal(signal.SIGINT, usual)
+    interrupted.set()
+    assert ended_in_time.get()
 
 
 def test_wrong_urls_and_options_are_named_without_their_secrets(bucket, tmp_path):
