@@ -10,8 +10,8 @@ from io import FileIO
 from pathlib import Path
 from typing import NamedTuple
 
-import google_crc32c
 import numpy as np
+import xxhash
 
 from ...frames.resize import Framing
 from ...support.errors import ConfigError
@@ -94,7 +94,7 @@ class DiskCache:
         if (entry := self._entries.get(key)) is None:
             if len(self._entries) >= _NAMES_KEPT:
                 self._entries.clear()
-            header, salt = len(track.places) * _CHECKSUM.itemsize, google_crc32c.value(track.fingerprint().encode())
+            header, salt = len(track.places) * _CHECKSUM.itemsize, xxhash.xxh32_intdigest(track.fingerprint())
             entry = self._entries[key] = _Entry(_file_of(self._folder, track, framing), header, salt)
         frames = dict(zip(episode.recorded_steps[steps].tolist(), into, strict=True))
         with suppress(FileNotFoundError):
@@ -186,7 +186,8 @@ def _store(entry: _Entry, frames: _Frames) -> None:
 
 
 def _checksum(frame: np.ndarray, salt: int) -> int:
-    return (google_crc32c.value(frame) ^ salt) or 1  # 0 is what an unwritten place holds
+    """Unlike the CRC libraries, xxhash is fast and also lets go of the GIL."""
+    return xxhash.xxh3_64_intdigest(frame.data, salt) % 2**32 or 1  # 0 is what an unwritten place holds
 
 
 def _digest(data: bytes) -> str:

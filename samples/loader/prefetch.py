@@ -315,7 +315,7 @@ class _FramePool:
                     job.result()
                 used = needed.frame_of[rows]
                 batch = self._gathered(needed.slot[used[:, 0] if self._history is None else used], buffers)
-                self._free += np.unique(needed.slot[used[needed.last_use[used] == number]]).tolist()
+                self._free += sorted(set(needed.slot[used[needed.last_use[used] == number]].tolist()))
                 self._start_jobs(coming)
                 yield batch
             self._planned.popleft()
