@@ -84,9 +84,9 @@ def take_turns(contenders: Mapping[str, Callable[[], float]], rounds: int = 5) -
     return {name: statistics.median(turn[name] for turn in measured) for name in contenders}
 
 
-def best_of_five(calls: Mapping[Any, Call]) -> dict[Any, float]:
+def best_of_ten(calls: Mapping[Any, Call]) -> dict[Any, float]:
     """For tf.data, which leaves a core idle in some runs, however many threads it is given."""
-    return race(calls, rounds=5, pick=max)
+    return race(calls, rounds=10, pick=max)
 
 
 def report(name: str, comparisons: list[Comparison]) -> None:

@@ -18,7 +18,7 @@ import gymreel.envs.replay.token_env
 from gymreel.frames.images import decode_image
 from gymreel.support.process import usable_cores
 
-from .harness import Comparison, best_of_five, in_new_process, race, rate, report, sustained_rate
+from .harness import Comparison, best_of_ten, in_new_process, race, rate, report, sustained_rate
 from .recordings import CAMERAS, agilex, agilex_10000, agilex_tenfold, empty_cache, jpeg_sets, made, play
 
 ENV, SMALL = "gymreel/BimanualReplay-v0", (224, 224)
@@ -114,7 +114,7 @@ def compare() -> list[Comparison]:
         {("alone", side): (decoding_alone, folder) for side, folder in sets.items()}
         | {"alone small": (decoding_alone, large, SMALL)},
     )
-    theirs = best_of_five(
+    theirs = best_of_ten(
         {side: (tf_pass, folder) for side, folder in sets.items()}
         | {"small": (tf_pass, large, SMALL), "numbers": (tf_without_cameras,)}
     )

@@ -18,7 +18,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from .harness import Comparison, best_of_five, measure, race, rate, report, samples, sustained_rate
+from .harness import Comparison, best_of_ten, measure, race, rate, report, samples, sustained_rate
 
 BATCH_SIZE, HORIZON, SIZE, FPS, MEMORY = 64, 16, (224, 224), 30, 1024 << 20
 RIVAL_BATCHES = 8  # a rival's speed is the same all through an epoch
@@ -215,7 +215,7 @@ def against_tensorflow() -> list[Comparison]:
         {side: (ours_warm, *call) for side, call in sets.items()},
         {("alone", side): (decoding_alone, *call) for side, call in sets.items()},
     )
-    theirs = best_of_five({side: (tf_data, *call) for side, call in sets.items()} | {"rlds": (tfds, rlds)})
+    theirs = best_of_ten({side: (tf_data, *call) for side, call in sets.items()} | {"rlds": (tfds, rlds)})
     rows = [
         Comparison("Batches, AgileX TFRecords", "tf.data", speeds["first"], theirs[480], 2, "samples/s"),
         Comparison("Batches, RLDS", "tensorflow_datasets", speeds["rlds"], theirs["rlds"], 1, "samples/s"),
