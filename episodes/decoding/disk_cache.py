@@ -94,7 +94,7 @@ class DiskCache:
         if (entry := self._entries.get(key)) is None:
             if len(self._entries) >= _NAMES_KEPT:
                 self._entries.clear()
-            header, salt = len(track.places) * _CHECKSUM.itemsize, xxhash.xxh32_intdigest(track.fingerprint())
+            header, salt = len(track.places) * _CHECKSUM.itemsize, xxhash.xxh32_intdigest(track.fingerprint().encode())
             entry = self._entries[key] = _Entry(_file_of(self._folder, track, framing), header, salt)
         frames = dict(zip(episode.recorded_steps[steps].tolist(), into, strict=True))
         with suppress(FileNotFoundError):
