@@ -187,6 +187,7 @@ def against_lerobot() -> list[Comparison]:
     rows = [
         cold,
         tenfold,
+        Comparison("Batches, AV1, later epochs cached", "lerobot streaming", cached, cold.theirs, 20, "samples/s"),
         Comparison("Batches, AV1, history of 2 in 200 MB", "no history", tight_history, tight, 0.9, "samples/s"),
     ]
     for rival, (short, long) in {
