@@ -54,6 +54,8 @@ class VideoWriter:
         self._rate, self._pads = frame_rate(fps), pad
         self._encoder, preset = ENCODERS[codec]
         self._options = {"crf": str(crf), "preset": preset}
+        if codec == "h264":  # or else, with AVX-512, the same frames now and then give other bytes
+            self._options["x264-params"] = "cpu-independent=1"
         if keyframe_interval:
             self._options |= {"g": str(keyframe_interval), "bf": "0"}
         if threads:
