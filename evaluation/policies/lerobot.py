@@ -73,7 +73,8 @@ class LeRobotPolicy(ChunkPolicy):
 
     def chunks_for(self, io: PolicyIO) -> Policy:
         """`chunks`, laid out as the io's. Some policies, such as Diffusion, train on chunks that start in the past."""
-        return partial(self._whole_chunk, io) if io.action_start < 0 else self._predict_chunk
+        is_whole = io.action_start < 0 or io.horizon == len(self.policy.config.action_delta_indices or ())
+        return partial(self._whole_chunk, io) if is_whole else self._predict_chunk
 
     def check_io(self, io: PolicyIO) -> None:
         """Refuse an io with which the policy would act at the wrong steps, or on other numbers than it learned.
@@ -159,8 +160,9 @@ class LeRobotPolicy(ChunkPolicy):
                 self.forget()
                 try:
                     return self._run(self.policy.predict_action_chunk, inputs)
-                except RuntimeError as error:
-                    # Nothing declares it: VQ-BeT and TD-MPC read queues that only select_action fills.
+                except (RuntimeError, AssertionError) as error:
+                    # Nothing declares it: VQ-BeT and TD-MPC read queues that only select_action fills, and Diffusion
+                    # wants a time axis even for one step.
                     if isinstance(error, torch.cuda.OutOfMemoryError) or not hasattr(
                         self.policy, "drop_queued_actions"
                     ):
@@ -250,9 +252,12 @@ class LeRobotPolicy(ChunkPolicy):
         }
         inputs: dict[str, Any] = {}
         for name, entry in self._entries_by_feature(entries, renamed).items():
-            value = inputs[renamed.get(name, name)] = np.ascontiguousarray(entries[entry])
+            value = np.ascontiguousarray(entries[entry])
             leading = (len(value), history) if history else (len(value),)
             shape = value.shape[-3:] if is_image(value) else tuple(self._features[name].shape)
+            if not history and value.shape[: -len(shape)] == (len(value), 1):  # a history of just the present step
+                value = value[:, 0]
+            inputs[renamed.get(name, name)] = value
             if value.shape[: -len(shape)] != leading:
                 advice = f". It looks at {history} steps, so give that as {option('history')}" if history else ""
                 raise ConfigError(

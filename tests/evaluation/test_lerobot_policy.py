@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from gymreel import ConfigError, evaluate, evaluate_open_loop, fit_io, open_dataset
+from gymreel import ConfigError, batches, evaluate, evaluate_open_loop, fit_io, open_dataset
 from gymreel.evaluation import LeRobotPolicy
 from helpers.recordings import numbered_frames, numbers, write_aloha
 
@@ -219,6 +219,27 @@ def test_each_policy_gives_the_actions_of_lerobots_evaluation_in_both_loops(kind
         played = [after(policy.select_action(before(seen)))[0]]
         played += [after(policy.select_action(before(seen)))[0] for _ in range(policy.count_queued_actions())]
     np.testing.assert_allclose(chunk[: len(played)], played, atol=1e-5)
+
+
+@pytest.mark.parametrize("history", [None, 1])
+def test_a_diffusion_policy_that_looks_at_one_step(pushed, history):
+    adapted = LeRobotPolicy(tiny("diffusion", n_obs_steps=1)[0])
+    io = fit_io(pushed, history=history, horizon=8, normalize=None)
+    [batch] = batches(pushed, io, shuffle=False)
+    inputs = adapted.training_batch(batch, io)
+    torch.manual_seed(1)
+    chunks = evaluate_open_loop(adapted, pushed, io=io, stride=3, traces=[0]).traces[0].predicted
+    torch.manual_seed(1)
+    first = {name: inputs[name][:1, 0] for name in adapted.policy.config.input_features}
+    adapted.policy.reset()
+    with torch.no_grad():
+        played = [adapted.policy.select_action(first)[0] for _ in range(3)]
+    np.testing.assert_allclose(chunks[0][:3], played, atol=1e-5)
+    received = []
+    torch.manual_seed(1)
+    replay = {"dataset": pushed, "reward": lambda action, _: received.append(action) or 0}
+    evaluate(adapted, "gymreel/Replay-v0", **replay, io=io, workers=0)
+    np.testing.assert_allclose(received, played, atol=1e-5)
 
 
 def test_relative_actions_keep_their_anchor_while_a_chunk_plays():
