@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from .quantities import Quantities, Rotation
-from .rotations import DEGREES, QUATERNIONS, RADIANS, is_beyond_lock, nearest_angle, nearest_spelling
+from .rotations import DEGREES, QUATERNIONS, RADIANS, degrees_between, is_beyond_lock, nearest_angle, nearest_spelling
 
 _FEWEST_STEPS = 16  # for a correlation or a share of the steps to mean something
 _MOST_STEPS, _MOST_COLUMNS = 2000, 512  # that are compared with each other
@@ -18,6 +18,8 @@ _UNIT_LENGTH = 0.01  # how far a quaternion's squared length may be from 1
 _PLAIN_MATCH, _LOOSE_MATCH = 0.1, 0.5
 # Correlations with a change: beside other columns that agree, alone, and alone in only a few episodes.
 _FOLLOWS, _FOLLOWS_ALONE, _FOLLOWS_IN_FEW = 0.5, 0.8, 0.95
+_SMOOTH = 0.7  # the spread of a column's changes over its own spread; for noise it is 1.4
+_FAR_FROM_TARGET = 20  # degrees, at half of all steps
 
 
 class Steps:
@@ -34,6 +36,12 @@ class Steps:
         """These columns at each step, and at the next."""
         values = self.rows[:, columns].astype(float)
         return values[self.starts], values[self.starts + 1]
+
+    def jumps(self, columns: Sequence[int], turn: float) -> tuple[np.ndarray, np.ndarray]:
+        """The `pairs` that are more than half a turn apart, with the columns first."""
+        before, after = self.pairs(columns)
+        jumps = np.square(after - before).sum(axis=1) > (turn / 2) ** 2
+        return before[jumps].T, after[jumps].T
 
 
 def with_rotations(quantities: Quantities, steps: Steps) -> Quantities:
@@ -106,17 +114,44 @@ def rotation_vectors(steps: Steps, columns: Sequence[int]) -> list[tuple[tuple[i
         for turn in (RADIANS, DEGREES):
             if not turn / 2 < spans[list(run)].max() <= 2 * turn:
                 continue
-            before, after = steps.pairs(run)
-            jumps = np.square(after - before).sum(axis=1) > (turn / 2) ** 2
-            if jumps.any():
-                before, after = before[jumps].T, after[jumps].T
-                as_vector, as_angles = (
-                    np.linalg.norm(nearest - before, axis=0).mean() / turn
-                    for nearest in (nearest_spelling(after, before, "rotvec", turn), nearest_angle(after, before, turn))
-                )
-                if as_vector < min(0.05, as_angles / 2):
-                    found.append((as_vector, run, turn))
+            if (gap := _gap_if_closer(steps, run, turn, "rotvec", than=None)) is not None:
+                found.append((gap, run, turn))
     return [(run, turn) for _, run, turn in sorted(found)]
+
+
+def _gap_if_closer(
+    steps: Steps, columns: Sequence[int], turn: float, form: str | None, than: str | None
+) -> float | None:
+    """What is left of the jumps in this form, if it closes them and the other does not. None is for plain angles."""
+    before, after = steps.jumps(columns, turn)
+    if not before.size:
+        return None
+    ways = (nearest_spelling(after, before, f, turn) if f else nearest_angle(after, before, turn) for f in (form, than))
+    own, other = (float(np.linalg.norm(nearest - before, axis=0).mean()) / turn for nearest in ways)
+    return own if own < min(0.05, other / 2) else None
+
+
+def has_another_form(steps: Steps, rotation: Rotation) -> bool:
+    """Whether the steps show that a rotation's columns are not written in its form."""
+    columns = list(rotation.columns)
+    if len(columns) > 3:
+        length = np.square(steps.rows[:, columns], dtype=float).sum(axis=1) / (1 if len(columns) == 4 else 2)
+        return bool(np.median(np.abs(length - 1)) > 10 * _UNIT_LENGTH)
+    around = range(max(0, min(columns) - 1), min(len(steps.low), max(columns) + 2))
+    rival = "rotvec" if rotation.is_euler else None
+    is_rival = _gap_if_closer(steps, columns, rotation.turn, rival, than=rotation.form) is not None
+    return is_rival or bool(quaternions(steps, around, lambda run: False))
+
+
+def stay_apart(rotation: Rotation, ours: Steps, theirs: Steps, places: Sequence[int]) -> bool:
+    """Whether `theirs`, read at these places in the rotation's form, is far from that rotation in `ours`."""
+    at = ours.starts[:: 1 + len(ours.starts) // _MOST_STEPS]
+    if len(at) < _FEWEST_STEPS:
+        return False
+    own, following = (rotation.quaternions(ours.rows[rows].T[list(rotation.columns)]) for rows in (at, at + 1))
+    other = rotation.quaternions(theirs.rows[at].T[list(places)])
+    apart, a_step = (np.median(degrees_between(own, each)) for each in (other, following))
+    return bool(apart > max(_FAR_FROM_TARGET, 10 * a_step))
 
 
 def _runs(columns: Sequence[int], length: int) -> list[tuple[int, ...]]:
@@ -212,6 +247,9 @@ class Pairing:
         may_be_target = action.of_kind("target")[:, None] | (action.of_kind(None)[:, None] & ~self._is_move)
         is_stated = action.of_kind("target")[:, None] & (np.array(action.names)[:, None] == np.array(state.names))
         self._is_barred = ~(may_be_target & state.of_kind("position", None) | is_stated)
+        self._is_stated = is_stated
+        self._is_smooth = action.difference(actions.rows[following], commands).std(axis=0) < _SMOOTH * self._spread
+        self._is_state_smooth = (self._change < _SMOOTH * before.std(axis=0)) & (len(at) >= _FEWEST_STEPS)
 
     def positions(self) -> dict[int, int]:
         """The state column that each joint is a target for: by name first, then by how close they stay."""
@@ -240,17 +278,37 @@ class Pairing:
         strength = np.where(self._is_move & self._state.of_kind("position", None), np.abs(self._with_change), 0)
         best = {joint: int(strength[joint].argmax()) for joint in joints if strength[joint].any()}
         shifts = [column - joint for joint, column in best.items()]
-        found, fewest_in_line = {}, 2 if self._episodes > 4 else max(2, len(joints) // 2 + 1)
+        seconds, fewest_in_line = {}, 2 if self._episodes > 4 else max(2, len(joints) // 2 + 1)
         for joint, column in best.items():
             if shifts.count(column - joint) >= fewest_in_line or strength[joint, column] > _least_alone(self._episodes):
-                seconds = strength[joint, column] * self._change[column] / self._spread[joint]
-                is_velocity = fps is not None and fps >= 3 and 0.7 < seconds * fps < 1.4
-                found[joint] = column, "velocity" if is_velocity else "move"
+                seconds[joint] = strength[joint, column] * self._change[column] / self._spread[joint]
+        found = {}
+        for joint, own in seconds.items():
+            # The joints of one arm are of one kind, though some of them lag more than others.
+            usual = np.median([other for other in seconds.values() if own / 2 < other < 2 * own])
+            is_velocity = fps is not None and fps >= 3 and 0.7 < usual * fps < 1.4
+            found[joint] = best[joint], "velocity" if is_velocity else "move"
         return found
 
-    def _paired(self, misfit: np.ndarray) -> dict[int, int]:
+    def _namesakes(self) -> dict[int, int]:
+        """The state column of each joint's name. Where next to none of them follow, the names are only alike.
+
+        Such are `motor_0`, `motor_1` and so on for a hand's moves and an arm's joints. Noise says nothing, and a joint
+        that fails among sound ones keeps its place.
+        """
         columns = {name: column for column, name in enumerate(self._state.names)}
         named = {joint: columns[name] for joint, name in enumerate(self._action.names) if name in columns}
+        follows = ((self._misfit < _LOOSE_MATCH) | (self._loose_misfit < _LOOSE_MATCH) | self._is_near) & ~self._is_move
+        can_tell = (self._is_smooth | self._is_move.any(axis=1)) & ~self._action.grippers
+        told = [follows[j, k] for j, k in named.items() if can_tell[j] and self._is_state_smooth[k]]
+        if len(told) < 3 or sum(told) >= min(2, len(told) / 4):
+            return named
+        is_close = (self._misfit < _LOOSE_MATCH) | self._is_near
+        holds = is_close | self._is_stated | np.outer(self._action.grippers, self._state.grippers)
+        return {joint: column for joint, column in named.items() if holds[joint, column]}
+
+    def _paired(self, misfit: np.ndarray) -> dict[int, int]:
+        named = self._namesakes()
         found = {joint: column for joint, column in named.items() if not self._is_barred[joint, column]}
         misfit = np.where(self._is_barred, np.inf, misfit)
         misfit[list(named)] = misfit[:, list(named.values())] = np.inf

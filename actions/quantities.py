@@ -174,6 +174,10 @@ class Quantities(Sequence[Quantity]):
         """Whether each column is of one of these kinds."""
         return np.array([column.kind in kinds for column in self.columns], bool)
 
+    def named(self, names: Iterable[str]) -> "Quantities":
+        """The same quantities under these names."""
+        return replace(self, columns=tuple(replace(each, name=name) for each, name in zip(self, names, strict=True)))
+
     def reordered(self, order: Sequence[int]) -> "Quantities":
         """What `values[..., order]` mean."""
         rotations = []

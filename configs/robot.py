@@ -45,6 +45,7 @@ class RobotProfile:
     degrees: bool | None = None  # for `angles` and `poses`
     poses: list[ProfilePose] = field(default_factory=list)
     topics: dict[str, list[str]] = field(default_factory=dict)  # of a bag, by role. With them, `joints` may be empty
+    state_joints: list[str] = field(default_factory=list)  # where the state has other columns than the action
 
 
 def load_robot(robot: PathLike) -> RobotProfile | None:
@@ -68,19 +69,21 @@ def _checked(name: str, content: dict[str, Any]) -> RobotProfile:
         if key not in keys:
             raise ValueError(unknown("key", key, keys))
     topics = {role: _topics(role, names) for role, names in _mapping("topics", content).items() if names is not None}
-    joints = [] if topics and "joints" not in content else _names("joints", content.get("joints"))
+    is_unnamed = topics and content.keys().isdisjoint({"joints", "state_joints"})
+    joints = [] if is_unnamed else _names("joints", content.get("joints"))
+    in_state = _names("state_joints", content["state_joints"]) if "state_joints" in content else []
     appended = {
         str(label): _names(f"append_to_action.{label}", names)
         for label, names in _mapping("append_to_action", content).items()
     }
-    settings: dict[str, Any] = {"topics": topics}
-    for key in ("action_divisors", "state_divisors"):
+    settings: dict[str, Any] = {"topics": topics, "state_joints": in_state}
+    for key, names in (("action_divisors", joints), ("state_divisors", in_state or joints)):
         settings[key] = {str(joint): _number(f"{key}.{joint}", by) for joint, by in _mapping(key, content).items()}
-        _joints(key, list(settings[key]), joints)
+        _joints(key, list(settings[key]), names)
     if "fps" in content:
         positive_number("fps", settings.setdefault("fps", content["fps"]))
     columns = joints + [name for names in appended.values() for name in names]
-    return RobotProfile(name, joints, append_to_action=appended, **settings, **_meanings(content, columns))
+    return RobotProfile(name, joints, append_to_action=appended, **settings, **_meanings(content, columns, in_state))
 
 
 def _topics(role: str, names: Any) -> list[str]:
@@ -89,11 +92,11 @@ def _topics(role: str, names: Any) -> list[str]:
     return [] if names == [] else _names(f"topics.{role}", [names] if isinstance(names, str) else names)
 
 
-def _meanings(content: dict[str, Any], joints: list[str]) -> dict[str, Any]:
+def _meanings(content: dict[str, Any], in_action: list[str], in_state: list[str]) -> dict[str, Any]:
     """The keys that say what kind of number each joint is."""
-    found: dict[str, Any] = {
-        key: _joints(key, content[key], joints) for key in ("grippers", "angles", *_KINDS) if key in content
-    }
+    joints = in_action + in_state
+    choices = {"grippers": joints, "angles": joints} | dict.fromkeys(_KINDS, in_action)
+    found: dict[str, Any] = {key: _joints(key, content[key], names) for key, names in choices.items() if key in content}
     _once_each("targets, moves and velocities", [name for key in _KINDS for name in found.get(key, ())])
     if "degrees" in content:
         found["degrees"] = flag("degrees", content["degrees"])

@@ -17,7 +17,7 @@ from ..support.lazy import lazy_property
 from .index.checking import ACTION, ARRAY, CAMERA, LABEL, OBSERVATION, REWARD, STATE
 from .schema.numbers import DatasetSchema
 from .store import Column, Description, Scope, Spans
-from .views import Read, View, named
+from .views import Read, View
 
 _SAME_RATE = 0.002  # as near as 29.97 is to 30
 _MOST_SAMPLED = 20  # sources whose schemas are found, since each reads a sample of its numbers
@@ -184,7 +184,7 @@ class Joined(View):
         found: dict[int, Quantities] = {}
         for number in dict.fromkeys([self._model, *sampled]):
             own = getattr(self.sources[number].store.schema, what)
-            own = named(own.reordered(self._orders.get((column, number), range(len(own)))), names)
+            own = own.reordered(self._orders.get((column, number), range(len(own)))).named(names)
             for other, earlier in found.items():
                 for columns, theirs, ours in earlier.disagreements(own):
                     raise DatasetError(

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..actions.layout import ActionLayout
+from ..actions.quantities import Quantities
 from ..configs.robot import RobotProfile
 from ..support.errors import DatasetError, option
 from ..support.lazy import lazy_property
@@ -18,7 +19,7 @@ from .index.index import Index, StoredColumn, StoredInstructions, instruction_at
 from .index.packing import INSTRUCTIONS, METADATA, PackedEpisode, Variant
 from .index.shapes import CommonShapes
 from .schema.endings import ENDS_IN_NAN
-from .schema.numbers import DatasetSchema, Findings, find_quantities
+from .schema.numbers import DatasetSchema, Findings, are_unlike, find_quantities
 from .schema.scan import CLOCKS, measured_rate
 from .selection import ChosenEpisodes
 from .store import INSTRUCTION, ColumnReader, Description, EpisodeOrigin, EpisodeStore, Scope, Spans
@@ -128,10 +129,19 @@ class Recording(EpisodeStore):
 
     @lazy_property
     def schema(self) -> DatasetSchema:
-        shapes, declared = self.shapes, self.index.reader.declared_groups
+        shapes, reader, robot = self.shapes, self.index.reader, self.robot
         actions, states = self._sample()
-        action = Findings(self.action_names, shapes.action_names, actions, shapes.action_groups, declared("action"))
-        state = Findings(self.state_names, shapes.state_names, states, shapes.state_groups, declared("state"))
+        of_action = shapes.action_names, actions, shapes.action_groups, reader.declared_groups("action")
+        of_state = shapes.state_names, states, shapes.state_groups, reader.declared_groups("state")
+
+        def find(state_names: list[str], state_robot: RobotProfile | None) -> tuple[Quantities, Quantities]:
+            action = Findings(self.action_names, *of_action, reader.exported_quantities("action"), robot)
+            state = Findings(state_names, *of_state, reader.exported_quantities("state"), state_robot)
+            return find_quantities(action, state, self.layout, self.rate[0])
+
+        action, state = find(self.state_names, robot)
+        if robot and not robot.state_joints and are_unlike(action, state, states):
+            action, state = find(shapes.state_names, None)  # a state as wide as the action need not be like it
         roles = {
             "sensors": list(shapes.sensors),
             "cameras": list(shapes.colour_cameras),
@@ -140,7 +150,7 @@ class Recording(EpisodeStore):
             "reward": [REWARD] if REWARD in self.dtypes else [],
             "labels": [name for name in self.description.labels if LABEL + name not in self._appended],
         }
-        return DatasetSchema(*find_quantities(action, state, self.layout, self.robot, self.rate[0]), roles, *self.rate)
+        return DatasetSchema(action, state.named(self.state_names), roles, *self.rate)
 
     def misfits(self, rows: np.ndarray) -> dict[int, str]:
         """Those of these episodes that cannot stand beside the others, by position, each with the reason."""
@@ -260,26 +270,27 @@ class Recording(EpisodeStore):
             or self.layout.is_discrete
             or self.layout.width not in (len(joints), len(joints + appended))
         ):
-            raise self._unfitting(robot, f"actions of {self.layout.width} values")
+            raise self._unfitting(robot, joints, f"actions of {self.layout.width} values")
         if self.layout.width == len(joints):  # some converters have appended the labels already
             self._appended = {LABEL + label: len(names) for label, names in robot.append_to_action.items()}
         self.action_names = joints + appended
         self._divide(ACTION, self.action_names, robot.action_divisors)
         self.layout = ActionLayout.recorded((("", (len(self.action_names),), self.dtypes[ACTION].name),))
-        if self.shapes.sensors.get("state") == (len(joints),):
-            self.state_names = joints
-            self._divide(STATE, joints, robot.state_divisors)
-        elif robot.state_divisors:
-            raise self._unfitting(robot, f"a state of {len(self.state_names)} values")
+        in_state = robot.state_joints or joints
+        if self.shapes.sensors.get("state") == (len(in_state),):
+            self.state_names = in_state
+            self._divide(STATE, in_state, robot.state_divisors)
+        elif robot.state_divisors or robot.state_joints:
+            raise self._unfitting(robot, in_state, f"a state of {len(self.state_names)} values")
 
     def _divide(self, column: str, names: list[str], divisors: dict[str, float]) -> None:
         if divisors or (column == ACTION and self._appended):
             dtype = self.dtypes[column] = np.result_type(self.dtypes[column], np.float32)
             self._divisors[column] = np.array([divisors.get(name, 1) for name in names], dtype)
 
-    def _unfitting(self, robot: RobotProfile, what: str) -> DatasetError:
+    def _unfitting(self, robot: RobotProfile, joints: list[str], what: str) -> DatasetError:
         return DatasetError(
-            f"{self.index.reader.tree.root}: the robot profile {robot.name} has {len(robot.joints)} joints, "
+            f"{self.index.reader.tree.root}: the robot profile {robot.name} has {len(joints)} joints, "
             f"but the recording has {what}; name another profile, or {option('robot', 'raw')} for the numbers as stored"
         )
 

@@ -4,14 +4,13 @@
 which name of the source stand behind its own, and how values are made from those that are read.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
-from ..actions.quantities import Quantities
 from ..configs.robot import RobotProfile
 from ..support.errors import ConfigError, listed, option, unknown
 from ..support.lazy import lazy_property
@@ -423,7 +422,7 @@ class Renamed(View):
     def schema(self) -> DatasetSchema:
         source, names = self.sources[0].store.schema, self.description
         roles = {role: own if role == "reward" else self._new(own) for role, own in source.roles.items()}
-        action, state = named(source.action, names.action_names), named(source.state, names.state_names)
+        action, state = source.action.named(names.action_names), source.state.named(names.state_names)
         return replace(source, action=action, state=state, roles=roles)
 
     @lazy_property
@@ -436,8 +435,3 @@ class Renamed(View):
 
     def _new(self, names: Iterable[str]) -> list[str]:
         return [self.names.get(name, name) for name in names]
-
-
-def named(quantities: Quantities, names: Sequence[str]) -> Quantities:
-    """The same quantities under these names."""
-    return replace(quantities, columns=tuple(replace(q, name=name) for q, name in zip(quantities, names, strict=True)))

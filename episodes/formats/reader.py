@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 import numpy as np
 from gymnasium import Space
 
+from ...actions.quantities import Quantities
 from ...support.errors import DatasetError
 from ..files import FileTree, worded
 from ..schema.roles import ColumnKeys
@@ -160,6 +161,10 @@ class Reader:
     def declared_groups(self, column: str) -> Mapping[str, Mapping[str, Any]]:
         """What the metadata says of each group of the "action" or the "state", in the terms of GR00T's."""
         return {}
+
+    def exported_quantities(self, column: str) -> Quantities | None:
+        """What the "action" or the "state" meant under a robot profile when gymreel exported it."""
+        return None
 
     def declared_bounds(self, column: str) -> np.ndarray | None:
         """(low, high) of "action" or "state" as the metadata has them, for a recording that is only partly here."""

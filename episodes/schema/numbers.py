@@ -80,6 +80,8 @@ class Findings:
         episodes: A sample, each of shape (steps, columns).
         groups: Named sets of columns.
         declared: For each group, its entry in GR00T's modality.json.
+        exported: The schema of the dataset that this one was exported from, if a profile had a part in it.
+        robot: The profile, if it is about this vector.
     """
 
     def __init__(
@@ -89,8 +91,11 @@ class Findings:
         episodes: Sequence[np.ndarray],
         groups: Mapping[str, list[int]],
         declared: Mapping[str, Mapping[str, Any]],
+        exported: Quantities | None,
+        robot: RobotProfile | None,
     ) -> None:
         self.names, self.steps, self.groups = list(names), Steps(episodes), groups
+        self.exported, self.robot = exported, robot
         self.declared = {name: entry for name, entry in declared.items() if name in groups}
         self.words = [words_of(name) for name in names]
         self.stored_names = [*stored_names, *names[len(stored_names) :]]
@@ -136,24 +141,20 @@ class Findings:
 
 
 def find_quantities(
-    action: Findings, state: Findings, layout: ActionLayout, robot: RobotProfile | None, fps: float | None
+    action: Findings, state: Findings, layout: ActionLayout, fps: float | None
 ) -> tuple[Quantities, Quantities]:
     """What the numbers of the action, and those of the state, mean."""
     if layout.is_dict or layout.is_discrete:
         action.settle(np.flatnonzero(layout.whole).tolist(), "kind", "class", "data")
-    if robot:
+    if robot := action.robot:
         for kind, names in (("target", robot.targets), ("move", robot.moves), ("velocity", robot.velocities)):
             action.settle(action.where(names), "kind", kind, "profile")
-    for name, entry in action.declared.items():
-        if isinstance(entry.get("absolute"), bool):
-            for column in action.groups[name]:
-                named = _named_kind(action.words[column])  # "not absolute" may be a move or a velocity
-                if not entry["absolute"] or not named:
-                    action.settle([column], "kind", "target" if entry["absolute"] else named or "move", "metadata")
     for vector in (action, state):
-        if robot:
-            _from_profile(vector, robot)
-        _from_metadata(vector)
+        if vector.robot:
+            _from_profile(vector, vector.robot)
+        if vector.exported and len(vector.exported) <= len(vector.names):
+            _from_export(vector, vector.exported)
+        _from_metadata(vector, is_action=vector is action)
         _from_names(vector, is_action=vector is action)
         _rotations_from_data(vector)
     if not any(facts.get("gripper") for facts in action.facts):  # or else the names seem to tell
@@ -163,10 +164,23 @@ def find_quantities(
         _pair(action, state, fps)
         _share_between_pairs(action, state)
         state.settle(evidence.velocities(state.steps, state.quantities()), "kind", "velocity", "data")
+    _turns_beside_moves(action)
     for vector, kind in ((action, "target"), (state, "position")):
         _remaining_kinds(vector, kind)
     _rotations_by_kind(action)
     return action.quantities(), state.quantities()
+
+
+def are_unlike(action: Quantities, state: Quantities, states: Sequence[np.ndarray]) -> bool:
+    """Whether the data shows that the state's columns are not what the action's of the same names are."""
+    places = {n: state.names.index(q.name) for n, q in enumerate(action) if q.name in state.names and not q.gripper}
+    is_target = action.of_kind("target", None)  # a move need not show in the state
+    astray = {n for n in places if action[n].follower not in ([places[n]] if is_target[n] else [places[n], None])}
+    parts = [{*places}, *({*pose.position} for pose in action.poses)]
+    parts += [{*pose.columns} for pose in action.poses if is_target[pose.columns[0]]]
+    if any(2 * len(astray & part) > len(part) for part in parts):
+        return True
+    return any(evidence.has_another_form(Steps(states), pose) for pose in state.poses if pose.known == "profile")
 
 
 def _from_profile(vector: Findings, robot: RobotProfile) -> None:
@@ -182,11 +196,28 @@ def _from_profile(vector: Findings, robot: RobotProfile) -> None:
         vector.settle(angles, "turn", turn(angles), "profile")
     if robot.grippers is not None:
         vector.settle(vector.where(robot.grippers), "gripper", True, "profile")
-        vector.settle(vector.where(robot.joints), "gripper", False, "profile")
+        vector.settle(vector.where(robot.joints + robot.state_joints), "gripper", False, "profile")
 
 
-def _from_metadata(vector: Findings) -> None:
+def _from_export(vector: Findings, exported: Quantities) -> None:
+    """What a profile stated then. All else is found anew."""
+    for pose in exported.poses:
+        if pose.known == "profile":
+            vector.add(pose)
+    for number, column in enumerate(exported):
+        for fact, source in column.known.items():
+            if source == "profile":
+                vector.settle([number], fact, getattr(column, fact), source)
+        if not column.gripper and column.name == vector.names[number]:
+            vector.settle([number], "gripper", False, "profile")
+
+
+def _from_metadata(vector: Findings, is_action: bool) -> None:
     for name, entry in vector.declared.items():
+        for column in vector.groups[name] if is_action and isinstance(entry.get("absolute"), bool) else ():
+            named = _named_kind(vector.words[column])  # "not absolute" may be a move or a velocity
+            if not entry["absolute"] or not named:
+                vector.settle([column], "kind", "target" if entry["absolute"] else named or "move", "metadata")
         stated, columns = str(entry.get("rotation_type")), tuple(vector.groups[name])
         if form := _GROOT_FORMS.get((stated, len(columns))):
             form = _spelled_order(vector, columns) or form
@@ -266,10 +297,9 @@ def _pair(action: Findings, state: Findings, fps: float | None) -> None:
         own if own in state.names else in_state.get(stored, own)
         for own, stored in zip(action.names, action.stored_names, strict=True)
     ]
-    known = action.quantities()
-    known = replace(known, columns=tuple(replace(each, name=name) for each, name in zip(known, names, strict=True)))
-    pairing = evidence.Pairing(action.steps, state.steps, known, state.quantities())
-    for joint, column in _with_whole_rotations(pairing.positions(), action, state).items():
+    pairing = evidence.Pairing(action.steps, state.steps, action.quantities().named(names), state.quantities())
+    pairs = _with_whole_rotations(pairing.positions(), action, state)
+    for joint, column in _without_other_forms(pairs, action, state).items():
         source = "names" if names[joint] == state.names[column] else "data"
         for fact, value in (("position", column), ("follower", column), ("kind", "target")):
             action.settle([joint], fact, value, source)
@@ -294,6 +324,19 @@ def _with_whole_rotations(pairs: dict[int, int], action: Findings, state: Findin
             (shift,), free = shifts, set(range(len(state.names))) - set(pairs.values())
             pairs |= {joint: joint + shift for joint in joints if joint + shift in free}
     return pairs
+
+
+def _without_other_forms(pairs: dict[int, int], action: Findings, state: Findings) -> dict[int, int]:
+    """A rotation that the other vector writes otherwise has no pairs, though one of its numbers may be alike there."""
+    backward, joints = {column: joint for joint, column in pairs.items()}, set[int]()
+    for ours, theirs, places in ((action, state, pairs), (state, action, backward)):
+        for rotation in ours.rotations:
+            own = [column for column in rotation.columns if column in places]
+            others = [places[column] for column in own]
+            is_whole = len(own) == len(rotation.columns)
+            if evidence.stay_apart(rotation, ours.steps, theirs.steps, others) if is_whole else not rotation.is_euler:
+                joints.update(own if ours is action else others)
+    return {joint: column for joint, column in pairs.items() if joint not in joints}
 
 
 def _share_between_pairs(action: Findings, state: Findings) -> None:
@@ -326,6 +369,18 @@ def _grippers_from_data(action: Findings) -> None:
     may_have_gripper = take(width - 1) or not (steps.low < steps.high)[width // 2 :].any()  # an unused arm shows none
     if may_have_gripper and width % 2 == 0 and not take(width // 2 - 1) and width >= _NARROWEST_TWO_ARMS:
         take(width - 2)
+
+
+def _turns_beside_moves(action: Findings) -> None:
+    """`roll, pitch, yaw` around zero, after moves in `x, y, z`. Turns seldom show in the state axis by axis."""
+    for first in range(3, len(action.names) - 2):
+        kinds = {action.facts[column].get("kind") for column in _xyz_before(action, first)}
+        triple = list(range(first, first + 3))
+        if kinds in ({"move"}, {"velocity"}) and all(SPATIAL_WORDS.search(action.words[column]) for column in triple):
+            values = action.steps.rows[:, triple]
+            is_around_zero = (np.abs(np.median(values, axis=0)) <= values.std(axis=0) / 2).all()
+            if is_around_zero and not any(action.facts[column].get("turn") for column in triple):
+                action.settle(triple, "kind", kinds.pop(), "names")
 
 
 def _remaining_kinds(vector: Findings, kind: str) -> None:

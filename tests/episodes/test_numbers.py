@@ -13,7 +13,7 @@ from gymreel import ConfigError, fit_io, fit_tokenizer, open_dataset
 from gymreel.actions import Quantities
 from gymreel.cli import main
 from helpers import lerobot_sets as sets
-from helpers.poses import FORMS, hand, profile_of, recording, recording_of, waves
+from helpers.poses import FORMS, hand, profile_of, read, recording, recording_of, waves
 from helpers.recordings import numbers
 
 TURN = 2 * np.pi
@@ -86,6 +86,12 @@ def test_moves_velocities_and_what_cannot_be_told(tmp_path):
     assert (facts(schema.state, "kind"), schema.action[4].known) == (["position"] * 4 + ["velocity"], {})
 
 
+def test_a_joint_that_lags_more_is_a_velocity_like_the_rest_of_its_arm(tmp_path):
+    paths = [waves(201, 4, seed) for seed in range(5)]
+    pairs = [(50 * np.diff(path, axis=0) / [0.9, 0.8, 0.6, 0.85], path[:-1]) for path in paths]
+    assert facts(recording_of(tmp_path, pairs).schema.action, "kind") == ["velocity"] * 4
+
+
 @pytest.mark.parametrize(
     ("width", "switches", "grippers"), [(16, [7, 15], [7, 15]), (16, [14, 15], [14, 15]), (8, [6, 7], [7])]
 )
@@ -135,6 +141,107 @@ def test_a_profile_states_poses_for_the_action_and_a_state_of_another_order(tmp_
     assert Quantities.from_dict(json.loads(json.dumps(schema.action.to_dict()))) == schema.action
 
 
+def moves_of(seed):
+    """The moves that make `hand`'s path, as a rotation vector about fixed axes."""
+    path = hand("xyzw", seed)
+    turns = read(path[1:, 3:7], "xyzw") * read(path[:-1, 3:7], "xyzw").inv()
+    return np.c_[np.diff(path[:, :3], axis=0), turns.as_rotvec(), path[1:, -1]]
+
+
+@pytest.mark.parametrize("form", ["xyz", "rotvec"])
+def test_moves_that_are_named_like_the_state_are_all_moves(tmp_path, form):
+    pairs = [(moves_of(seed), hand(form, seed)[:-1]) for seed in range(6)]
+    ds = recording_of(tmp_path, pairs, {"joints": ["x", "y", "z", "roll", "pitch", "yaw", "gripper"]})
+    assert facts(ds.schema.action, "kind") == ["move"] * 6 + ["target"]
+    assert ds.position_columns() == (None,) * 6 + (6,)
+    assert not ds.schema.action.has_rotations
+
+
+@pytest.mark.parametrize("is_stored", [True, False])
+def test_columns_that_are_only_numbered_alike_are_no_pairs(tmp_path, is_stored):
+    names, path, joints = [f"motor_{number}" for number in range(7)], hand("xyz", steps=900), waves(900, 7, 9)
+    episode = sets.episodes_of([900], cameras=())[0] | {"action": path[1:], "observation.state": joints}
+    info = sets.write_v2(tmp_path / "set", {0: episode}) / "meta/info.json"
+    content = json.loads(info.read_text())
+    for key in ("action", "observation.state"):
+        content["features"][key]["names"] = names if is_stored else None
+    info.write_text(json.dumps(content))
+    (tmp_path / "robot.yaml").write_text(json.dumps({"joints": names}))
+    ds = open_dataset(tmp_path / "set", None if is_stored else tmp_path / "robot.yaml")
+    assert (ds.state_names, ds.position_columns()) == (names, (None,) * 7)
+    assert not ds.schema.state.has_rotations
+
+
+@pytest.mark.parametrize("are_moves", [False, True])
+def test_a_hands_profile_is_not_put_on_a_state_of_as_many_joints(tmp_path, are_moves):
+    paths = [hand("rotvec", seed) for seed in range(6)]
+    mixing = np.linalg.qr(np.random.default_rng(0).normal(size=(3, 3)))[0][[1, 2, 0]]
+    pairs = [
+        (moves_of(seed) if are_moves else path[1:], np.c_[waves(120, 4, seed + 9), 9 * path[:-1, :3] @ mixing])
+        for seed, path in enumerate(paths)
+    ]
+    ds = recording_of(tmp_path, pairs, profile_of("rotvec", moves=[*"xyzabc"] if are_moves else []))
+    assert (len(ds.schema.action.poses), ds.position_columns()) == (1, (None,) * 7)
+    assert (ds.schema.state.names, ds.schema.state.rotations) == (ds.state_names, ())
+    assert not ds.schema.state.grippers.any()
+
+
+@pytest.mark.parametrize("has_profile", [True, False])
+@pytest.mark.parametrize(("ours", "theirs"), [("xyz", "rotvec"), ("rotvec", "xyz")])
+def test_a_rotation_in_another_form_is_no_position(tmp_path, ours, theirs, has_profile):
+    pairs = [(hand(ours, seed)[1:], hand(theirs, seed)[:-1]) for seed in range(6)]
+    ds = recording_of(tmp_path, pairs, profile_of(ours) if has_profile else None)
+    assert ds.position_columns() == (0, 1, 2, None, None, None, 6)
+    assert not ds.schema.state.poses
+
+
+def test_a_state_with_its_quaternion_in_another_order_is_read_in_that_order(tmp_path):
+    pairs = [(hand("xyzw", seed)[1:], hand("wxyz", seed)[:-1]) for seed in range(6)]
+    ds = recording_of(tmp_path, pairs, profile_of("xyzw"))
+    assert ds.position_columns() == (0, 1, 2, 4, 5, 6, 3, 7)
+    io = fit_io(ds, horizon=2, relative=True, rotation="6d", frame="tool", normalize=None)
+    actions, states = pairs[0]
+    output = io.encode(actions[:2], state=states[0])
+    expected = read(states[0, 3:7], "wxyz").inv() * read(actions[:2, 3:7], "xyzw")
+    assert (read(output[:, 3:9], "6d") * expected.inv()).magnitude().max() < 1e-4
+    assert np.allclose(io.decode(output, state=states[0]), actions[:2], atol=1e-5)
+
+
+@pytest.mark.parametrize(("form", "seen"), [("rotvec", "profile"), ("xyz", None), ("wxyz", "data")])
+def test_the_form_of_moves_holds_for_the_state_unless_its_numbers_show_another(tmp_path, form, seen):
+    pairs = [(moves_of(seed), hand(form, seed)[:-1, :7]) for seed in range(6)]
+    state = recording_of(tmp_path, pairs, profile_of("rotvec", moves=[*"xyzabc"])).schema.state
+    assert [each.known for each in state.rotations] == ([seen] if seen else [])
+
+
+def test_a_profile_names_the_states_own_columns(tmp_path):
+    pairs = [(moves_of(seed), hand("wxyz", seed)[:-1, :7] * [1000, 1, 1, 1, 1, 1, 1]) for seed in range(2)]
+    moves, places = ["dx", "dy", "dz", "drx", "dry", "drz"], ["x", "y", "z", "a", "b", "c", "d"]
+    poses = [{"position": n[:3], "rotation": n[3:], "form": form} for n, form in ((moves, "rotvec"), (places, "wxyz"))]
+    profile = {"joints": [*moves, "gripper"], "state_joints": places, "poses": poses, "state_divisors": {"x": 1000}}
+    ds = recording_of(tmp_path, pairs, profile)
+    assert (ds.state_names, facts(ds.schema.action, "kind")[:6]) == (places, ["move"] * 6)
+    assert rotations(ds.schema.action) == [((3, 4, 5), "rotvec", (0, 1, 2), "profile")]
+    assert rotations(ds.schema.state) == [((3, 4, 5, 6), "wxyz", (0, 1, 2), "profile")]
+    assert np.allclose(ds[0].observations["state"], hand("wxyz")[:-1, :7])
+    with pytest.raises(gymreel.DatasetError, match="8 joints, but the recording has a state of 7"):
+        recording_of(tmp_path, pairs, profile | {"state_joints": [*places, "finger"]})
+
+
+def test_an_export_keeps_what_the_profile_stated(tmp_path):
+    paths = [np.c_[hand("ZYX", seed), waves(121, 1, seed), waves(121, 1, seed + 9) > 0] for seed in range(2)]
+    profile = profile_of("ZYX", grippers=[], velocities=["base"], angles=["turret"])
+    ds = recording(tmp_path, paths, profile | {"joints": [*profile["joints"], "base", "turret"]})
+    exported = open_dataset(gymreel.episodes.export_lerobot(ds, tmp_path / "once"))
+    again = open_dataset(gymreel.episodes.export_lerobot(exported, tmp_path / "twice", "v2.1"))
+    assert (ds.schema.action["base"].kind, len(ds.schema.state.poses)) == ("velocity", 1)
+    for each in (exported, again):
+        assert (each.schema.action, each.schema.state) == (ds.schema.action, ds.schema.state)
+    (tmp_path / "robot.yaml").write_text(json.dumps({"joints": ds.action_names, "moves": ["base"]}))
+    assert open_dataset(again.path, tmp_path / "robot.yaml").schema.action["base"].kind == "move"
+    assert open_dataset(again.path, action_key="observation.state").schema.action[7].kind != "velocity"
+
+
 def test_a_profile_comes_before_names_and_data(tmp_path):
     profile = {"joints": ["a", "b_vel", "c", "d", "grip", "e"], "moves": ["a"], "targets": ["b_vel"]}
     profile |= {"velocities": "c", "angles": ["d"], "degrees": True, "grippers": ["e"]}
@@ -153,6 +260,7 @@ POSE = {"position": ["x", "y", "z"], "rotation": ["a", "b", "c"], "form": "xyz"}
     [
         ({"grippers": ["griper"]}, "did you mean 'gripper'"),
         ({"moves": ["x"], "velocities": ["x"]}, "'x' twice"),
+        ({"state_joints": ["q"], "moves": ["q"]}, "moves: .*'q'"),
         ({"degrees": "yes"}, "degrees must be true or false"),
         ({"poses": [POSE | {"form": "xYz"}]}, r"poses\[0\].form must be"),
         ({"poses": [POSE | {"form": "xxz"}]}, r"poses\[0\].form must be"),

@@ -13,6 +13,7 @@ import numpy as np
 from gymnasium import Space
 
 from ....actions.layout import ActionLayout, StoredPart, space_from_json, space_to_json
+from ....actions.quantities import Quantities
 from ....frames.resize import Size
 from ....support.json_files import FileFormat
 from ...containers.tracks import Track
@@ -69,6 +70,7 @@ class Extension:
     assumed: list[str] = field(default_factory=list)
     default_split: str | None = None
     is_growing: bool = False  # whether a recorder may add episodes
+    quantities: dict[str, Quantities] = field(default_factory=dict)  # of "action" and "state", if a profile stated any
 
     @property
     def keeps_columns(self) -> bool:
@@ -77,7 +79,9 @@ class Extension:
 
     def to_dict(self) -> dict[str, Any]:
         space = None if self.action_space is None else space_to_json(self.action_space)
-        return _FORMAT.header | vars(self) | {"features": list(map(asdict, self.features)), "action_space": space}
+        quantities = {name: each.to_dict() for name, each in self.quantities.items()}
+        plain = {"features": list(map(asdict, self.features)), "action_space": space, "quantities": quantities}
+        return _FORMAT.header | vars(self) | plain
 
     @classmethod
     def from_dict(cls, document: Any) -> "Extension":
@@ -85,6 +89,7 @@ class Extension:
         fields["features"] = tuple(map(Feature.from_dict, fields["features"]))
         fields["action_parts"] = tuple((name, tuple(shape), dtype) for name, shape, dtype in fields["action_parts"])
         fields["action_space"] = fields["action_space"] and space_from_json(fields["action_space"])
+        fields["quantities"] = {name: Quantities.from_dict(each) for name, each in fields.get("quantities", {}).items()}
         return cls(**fields)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ....actions.quantities import Quantities
 from ....support.errors import DatasetError, listed
 from ....support.lazy import lazy_property
 from ...containers.parquet import open_parquet, release_memory
@@ -62,6 +63,9 @@ class LeRobot(Reader):
 
     def declared_groups(self, column: str) -> dict[str, dict[str, Any]]:
         return self.meta.modality.get(column, {})
+
+    def exported_quantities(self, column: str) -> Quantities | None:
+        return self.extension.quantities.get(column) if self.extension and not self.keys._asdict()[column] else None
 
     def basis(self, part: Part) -> str:
         return f"{self._common_basis} {self._episodes.checksum(part.name)}"
