@@ -73,8 +73,7 @@ class LeRobotPolicy(ChunkPolicy):
 
     def chunks_for(self, io: PolicyIO) -> Policy:
         """`chunks`, laid out as the io's. Some policies, such as Diffusion, train on chunks that start in the past."""
-        is_whole = io.action_start < 0 or io.horizon == len(self.policy.config.action_delta_indices or ())
-        return partial(self._whole_chunk, io) if is_whole else self._predict_chunk
+        return partial(self._whole_chunk, io) if io.horizon else self._predict_chunk
 
     def check_io(self, io: PolicyIO) -> None:
         """Refuse an io with which the policy would act at the wrong steps, or on other numbers than it learned.
@@ -97,6 +96,7 @@ class LeRobotPolicy(ChunkPolicy):
                 "normalisation, offsets, rotations or tokens. Leave the io out, or fit it with normalize=None and none "
                 "of the others"
             )
+        self._check_normalized_once(io)
 
     def training_batch(self, batch: Batch, io: PolicyIO | MixtureIO) -> dict[str, Any]:
         """A batch from `gymreel.batches` as the policy's `forward` takes it, after the preprocessor if there is one.
@@ -105,14 +105,17 @@ class LeRobotPolicy(ChunkPolicy):
             io: That of the batch. It is refused unless its steps are those that the policy's config asks for.
         """
         self._check_action_steps(io)
+        for each in io.sources if isinstance(io, MixtureIO) else [io]:
+            self._check_normalized_once(each)
         seen, offsets = self.policy.config.observation_delta_indices, list(history_offsets(io.history))
         if offsets != list(seen or [0]):
             raise ConfigError(f"the lerobot policy trains on the observations {seen or [0]}, and the io on {offsets}")
-        inputs = self._inputs(batch.observation, len(offsets) if io.history else None)
+        history = len(offsets) if io.history and seen else None
+        inputs = self._inputs(batch.observation, history)
         tensors = self._tensors(inputs | {"action": batch.action})
         pads = {"action_is_pad": ~batch.mask.reshape(*batch.action.shape[:-1], -1).any(axis=-1)}
         for name in inputs.keys() - {"task"} if seen else ():
-            tensors[name] = tensors[name] if io.history else tensors[name][:, None]
+            tensors[name] = tensors[name] if history else tensors[name][:, None]
             pads[f"{name}_is_pad"] = batch.step[:, None] + offsets < 0
         tensors |= {name: tensor.bool() for name, tensor in self._tensors(pads).items()}
         return tensors if self.preprocessor is None else self.preprocessor(tensors)
@@ -183,7 +186,15 @@ class LeRobotPolicy(ChunkPolicy):
             finally:
                 config.n_action_steps = usual
                 self.forget()  # its queues have that length
-        return chunk[:, [0] * -io.action_start + [*range(chunk.shape[1])]]
+        return chunk[:, [0] * -io.action_start + [*range(chunk.shape[1])]][:, : io.horizon]
+
+    def _check_normalized_once(self, io: PolicyIO) -> None:
+        has_statistics = any("action" in (getattr(step, "stats", None) or ()) for step in self._preprocessing_steps())
+        if io.coding.normalizer and has_statistics and self.policy.config.normalization_mapping["ACTION"] != "IDENTITY":
+            raise ConfigError(
+                "both the io and the lerobot policy's processors normalise. Fit the io with normalize=None, or leave "
+                "out the processors if the policy was trained without them"
+            )
 
     def _check_action_steps(self, io: PolicyIO | MixtureIO) -> None:
         trained = list(self.policy.config.action_delta_indices or [0])

@@ -242,6 +242,23 @@ def test_a_diffusion_policy_that_looks_at_one_step(pushed, history):
     np.testing.assert_allclose(received, played, atol=1e-5)
 
 
+def test_an_io_may_have_a_shorter_horizon_or_a_history_of_one_step(pushed):
+    adapted = LeRobotPolicy(*tiny("act"))
+    whole, short = (fit_io(pushed, horizon=horizon, history=1, normalize=None) for horizon in (4, 2))
+    chunks = [evaluate_open_loop(adapted, pushed, io=io, traces=[0]).traces[0].predicted for io in (whole, short)]
+    np.testing.assert_allclose(chunks[0][0, :2], chunks[1][0], atol=1e-6)
+    [batch] = batches(pushed, whole)
+    assert adapted.policy.train().forward(adapted.training_batch(batch, whole))[0].isfinite()
+
+
+def test_numbers_are_not_normalised_twice(pushed):
+    adapted, io = LeRobotPolicy(*tiny("act")), fit_io(pushed, horizon=4)
+    with pytest.raises(ConfigError, match="normalize=None"):
+        evaluate_open_loop(adapted, pushed, io=io)
+    with pytest.raises(ConfigError, match="normalize=None"):
+        adapted.training_batch(next(iter(batches(pushed, io))), io)
+
+
 def test_relative_actions_keep_their_anchor_while_a_chunk_plays():
     from lerobot.processor.relative_action_processor import AbsoluteActionsProcessorStep, RelativeActionsProcessorStep
 
