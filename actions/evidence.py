@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..support.lazy import lazy_property
 from .quantities import Quantities, Rotation
 from .rotations import DEGREES, QUATERNIONS, RADIANS, degrees_between, is_beyond_lock, nearest_angle, nearest_spelling
 
@@ -19,6 +20,7 @@ _PLAIN_MATCH, _LOOSE_MATCH = 0.1, 0.5
 # Correlations with a change: beside other columns that agree, alone, and alone in only a few episodes.
 _FOLLOWS, _FOLLOWS_ALONE, _FOLLOWS_IN_FEW = 0.5, 0.8, 0.95
 _SMOOTH = 0.7  # the spread of a column's changes over its own spread; for noise it is 1.4
+_OTHER_UNITS = 20  # times as large or as small; degrees are 57 times as large as radians
 _FAR_FROM_TARGET = 20  # degrees, at half of all steps
 
 
@@ -248,11 +250,25 @@ class Pairing:
         is_stated = action.of_kind("target")[:, None] & (np.array(action.names)[:, None] == np.array(state.names))
         self._is_barred = ~(may_be_target & state.of_kind("position", None) | is_stated)
         self._is_stated = is_stated
+        self._is_out_of_scale = _differ_in_scale(self._spread, before.std(axis=0)) & (len(at) >= _FEWEST_STEPS)
+        self._is_out_of_scale &= _differ_in_scale(np.abs(commands).mean(axis=0), np.abs(before).mean(axis=0))
         self._is_smooth = action.difference(actions.rows[following], commands).std(axis=0) < _SMOOTH * self._spread
         self._is_state_smooth = (self._change < _SMOOTH * before.std(axis=0)) & (len(at) >= _FEWEST_STEPS)
 
     def positions(self) -> dict[int, int]:
-        """The state column that each joint is a target for: by name first, then by how close they stay."""
+        """The state column that each joint is a target for, in the same units."""
+        return self.in_same_units(self._targets)
+
+    def in_same_units(self, pairs: dict[int, int]) -> dict[int, int]:
+        """A joint that is jammed near zero is out of scale too, but alone, and not in proportion to its command."""
+        scaled = {joint for joint, column in pairs.items() if self._is_out_of_scale[joint, column]}
+        in_proportion = {joint for joint in scaled if self._loose_misfit[joint, pairs[joint]] < _PLAIN_MATCH}
+        in_other_units = scaled if len(in_proportion) > 1 else in_proportion
+        return {joint: column for joint, column in pairs.items() if joint not in in_other_units}
+
+    @lazy_property
+    def _targets(self) -> dict[int, int]:
+        """By name first, then by how close they stay."""
         misfit, in_place = self._misfit, self._loose_misfit.diagonal() < _PLAIN_MATCH
         if misfit.shape[0] == misfit.shape[1] and in_place.mean() > 0.5:
             # With its sign reversed, a joint may look like its mirror image on the other arm. It keeps its place.
@@ -265,9 +281,9 @@ class Pairing:
 
         In a wide state some column follows an action by chance, so such a pair must lie in line with the others.
         """
-        strict = self.positions()
+        strict, in_same_units = self._targets, self.positions()
         shifts = {0, *(column - joint for joint, column in strict.items())}
-        return {
+        return {joint: column for joint, column in strict.items() if joint not in in_same_units} | {
             joint: column
             for joint, column in self._paired(self._loose_misfit).items()
             if joint not in strict and column not in strict.values() and column - joint in shifts
@@ -298,6 +314,8 @@ class Pairing:
         """
         columns = {name: column for column, name in enumerate(self._state.names)}
         named = {joint: columns[name] for joint, name in enumerate(self._action.names) if name in columns}
+        is_padding = np.outer(self._action.grippers, (self._change == 0) & ~self._state.grippers)
+        named = {joint: column for joint, column in named.items() if not is_padding[joint, column]}
         follows = ((self._misfit < _LOOSE_MATCH) | (self._loose_misfit < _LOOSE_MATCH) | self._is_near) & ~self._is_move
         can_tell = (self._is_smooth | self._is_move.any(axis=1)) & ~self._action.grippers
         told = [follows[j, k] for j, k in named.items() if can_tell[j] and self._is_state_smooth[k]]
@@ -361,6 +379,10 @@ class Pairing:
                     if apart.sum() < 0.1 * np.square(values).sum(axis=1).mean():
                         table[rotation.columns, run] = np.minimum(table[rotation.columns, run], apart)
         return errors
+
+
+def _differ_in_scale(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    return np.maximum.outer(left, right) > _OTHER_UNITS * np.minimum.outer(left, right)
 
 
 def _steps_to_compare(actions: Steps, states: Steps) -> np.ndarray:

@@ -187,7 +187,7 @@ class Quantities(Sequence[Quantity]):
         return Quantities(tuple(self.columns[number] for number in order), tuple(rotations))
 
     def disagreements(self, other: "Quantities") -> Iterator[tuple[str, str, str]]:
-        """Where the same numbers are other rotations in `other`: the columns' names, and what each takes them for."""
+        """Where the same numbers mean something else in `other`: the columns' names, and what each takes them for."""
         # Two forms may be one convention, as `xyz` and `ZYX` of the reversed columns are, so both read some numbers.
         probe, poses = np.sin(np.arange(1, len(self) + 1)), set[int]()
         for ours, theirs in product(self.poses, other.poses):
@@ -199,6 +199,8 @@ class Quantities(Sequence[Quantity]):
         for number, (own, their) in enumerate(zip(self, other, strict=True)):
             if own.turn and their.turn and own.turn != their.turn and number not in poses:
                 yield own.name, _unit(own.turn), _unit(their.turn)
+            if _are_of_two_kinds(own, their):
+                yield own.name, f"a {own.kind}", f"a {their.kind}"
 
     def with_rotations_of(self, other: "Quantities") -> "Quantities":
         """With the angles and rotations that only `other` knows of. A pose overrules what was only seen in data."""
@@ -360,6 +362,14 @@ def by_column(values: np.ndarray, axes: int = 0) -> np.ndarray:
     """A view with the last axis first. It broadcasts with that of an array with so many `axes`."""
     values = values[(None,) * (axes - values.ndim)]
     return values.transpose(-1, *range(values.ndim - 1))
+
+
+def _are_of_two_kinds(*columns: Quantity) -> bool:
+    """Whether that is certain. The state's answer tells a target from a move, but hardly a move from a velocity."""
+    kinds = {column.kind for column in columns}
+    stated = [column.known.get("kind") in ("profile", "metadata") for column in columns]
+    shown = [column.follower is not None and not column.gripper for column in columns]
+    return len(kinds) > 1 and (all(stated) or ("target" in kinds and all(np.logical_or(stated, shown))))
 
 
 def _unit(turn: float) -> str:

@@ -130,7 +130,7 @@ class Samples:
         action = self.quantities(layout)
         offsets = self._offsets(layout, action, relative, horizon)
         if rotation or frame:
-            _check_poses(action, offsets, layout, frame)
+            _check_poses(action, offsets, layout, frame, are_all_asked=relative is True)
         if not action.has_rotations:
             return Recoding(offsets) if offsets else None
         return Recoding.fit(action, self.survey(layout)[0], offsets, rotation, frame, horizon if are_chunks else None)
@@ -150,6 +150,12 @@ class Samples:
             raise ConfigError(f"relative=True leaves grippers absolute: name the joints among {layout.named(placed)}")
         if not asked.any() or (asked & ~placed).any():
             lacking = layout.named(~placed & (asked if is_list else ~action.grippers))
+            is_followed = np.array([column.kind == "target" and column.follower is not None for column in action])
+            if (scaled := is_followed & ~placed & (asked if is_list else ~action.grippers)).any():
+                raise ConfigError(
+                    f"relative actions need the state in the action's units, but it follows {layout.named(scaled)} on "
+                    "another scale: give state_divisors in a robot profile"
+                )
             raise ConfigError(
                 f"relative actions need actions that are targets for the state, but no state column is the position "
                 f"of {lacking}. Actions that are moves or speeds are relative already: leave {option('relative')} out"
@@ -243,7 +249,9 @@ class Samples:
         return narrowed(unbounded, layout.structure(low), layout.structure(high))
 
 
-def _check_poses(action: Quantities, offsets: Offsets | None, layout: ActionLayout, frame: str | None) -> None:
+def _check_poses(
+    action: Quantities, offsets: Offsets | None, layout: ActionLayout, frame: str | None, are_all_asked: bool
+) -> None:
     """Raise unless `rotation=` or `frame=` has poses to work on, none of them relative only in part."""
     if not action.poses:
         raise ConfigError(
@@ -251,6 +259,13 @@ def _check_poses(action: Quantities, offsets: Offsets | None, layout: ActionLayo
             "state it under poses: in a robot profile"
         )
     joints = offsets.joints if offsets else np.zeros(layout.width, bool)
+    for pose in action.poses if are_all_asked else ():
+        own = np.isin(range(layout.width), pose.position + pose.columns)
+        if joints[own].any() and not joints[own].all():
+            raise ConfigError(
+                f"the pose {pose.name} cannot be relative, since no state column is the position of "
+                f"{layout.named(own & ~joints)}: the state must hold the pose in the same form and units"
+            )
     if frame and not any(joints[list(pose.columns)].all() for pose in action.poses):
         raise ConfigError("frame= is about the offsets of a pose from the state: give relative=True, for target poses")
     for pose in action.poses:

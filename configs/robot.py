@@ -105,7 +105,7 @@ def _meanings(content: dict[str, Any], in_action: list[str], in_state: list[str]
     poses = found["poses"] = [_pose(number, entry, joints) for number, entry in enumerate(entries)]
     in_poses = [name for pose in poses for name in pose.position + pose.rotation]
     _once_each("poses and grippers", in_poses + found.get("grippers", []))
-    _once_each("poses", [pose.name for pose in poses if pose.name])
+    _once_each("poses", [pose.name for pose in poses if pose.name and pose.rotation[0] in in_action])
     return found
 
 

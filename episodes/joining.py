@@ -172,7 +172,8 @@ class Joined(View):
         }
         action, state = self._quantities(ACTION, own.action_names), Quantities(())
         if STATE in own.dtypes:
-            state = self._quantities(STATE, own.state_names)
+            are_borrowed = model.state.names != self._described[self._model].state_names  # from a profile's action
+            state = self._quantities(STATE, model.state.names if are_borrowed else own.state_names)
         else:
             action = replace(action, columns=tuple(replace(each, position=None, follower=None) for each in action))
         return replace(model, action=action, state=state, roles=roles, fps=own.fps)

@@ -150,7 +150,7 @@ class Recording(EpisodeStore):
             "reward": [REWARD] if REWARD in self.dtypes else [],
             "labels": [name for name in self.description.labels if LABEL + name not in self._appended],
         }
-        return DatasetSchema(action, state.named(self.state_names), roles, *self.rate)
+        return DatasetSchema(action, state, roles, *self.rate)
 
     def misfits(self, rows: np.ndarray) -> dict[int, str]:
         """Those of these episodes that cannot stand beside the others, by position, each with the reason."""

@@ -420,9 +420,9 @@ class Renamed(View):
 
     @lazy_property
     def schema(self) -> DatasetSchema:
-        source, names = self.sources[0].store.schema, self.description
+        source = self.sources[0].store.schema
         roles = {role: own if role == "reward" else self._new(own) for role, own in source.roles.items()}
-        action, state = source.action.named(names.action_names), source.state.named(names.state_names)
+        action, state = (each.named(self._new(each.names)) for each in (source.action, source.state))
         return replace(source, action=action, state=state, roles=roles)
 
     @lazy_property

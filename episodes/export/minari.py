@@ -58,7 +58,7 @@ def export_minari(
         storage = _new_storage(minari, scratch.draft / "data", dataset, cameras, image_size, jpeg)
         # Minari 0.5.3 makes JPEGs of any list or array of images, and of nothing else. Later ones take a lazy sequence.
         gather: Any = deque if not jpeg else (lambda frames: frames) if hasattr(storage, "jpeg_encoding") else list
-        extras = {"fps": dataset.fps, "action_names": dataset.action_names, "state_names": dataset.state_names}
+        extras = {"fps": dataset.fps, "action_names": dataset.action_names, "state_names": dataset.schema.state.names}
         storage.update_metadata({"dataset_id": dataset_id, "minari_version": minari.__version__, "gymreel": extras})
         for number, position in enumerate(progress(usable, "Converting", "episode")):
             episode = dataset[position]

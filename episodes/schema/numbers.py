@@ -299,7 +299,7 @@ def _pair(action: Findings, state: Findings, fps: float | None) -> None:
     ]
     pairing = evidence.Pairing(action.steps, state.steps, action.quantities().named(names), state.quantities())
     pairs = _with_whole_rotations(pairing.positions(), action, state)
-    for joint, column in _without_other_forms(pairs, action, state).items():
+    for joint, column in _without_other_forms(pairing.in_same_units(pairs), action, state).items():
         source = "names" if names[joint] == state.names[column] else "data"
         for fact, value in (("position", column), ("follower", column), ("kind", "target")):
             action.settle([joint], fact, value, source)

@@ -157,17 +157,27 @@ def test_moves_that_are_named_like_the_state_are_all_moves(tmp_path, form):
     assert not ds.schema.action.has_rotations
 
 
+def numbered_set(folder, actions, states):
+    """A LeRobot set that calls the columns of both `motor_0`, `motor_1` and so on."""
+    episode = sets.episodes_of([len(actions)], cameras=())[0] | {"action": actions, "observation.state": states}
+    info = sets.write_v2(folder, {0: episode}) / "meta/info.json"
+    content = json.loads(info.read_text())
+    for key in ("action", "observation.state"):
+        content["features"][key]["names"] = [f"motor_{number}" for number in range(episode[key].shape[1])]
+    info.write_text(json.dumps(content))
+    return open_dataset(folder)
+
+
+def test_a_gripper_is_not_paired_with_padding_of_its_number(tmp_path):
+    path = hand("xyz", steps=900)
+    assert numbered_set(tmp_path, path[1:], np.insert(path[:-1], 6, 0, axis=1)).position_columns() == (*range(6), 7)
+
+
 @pytest.mark.parametrize("is_stored", [True, False])
 def test_columns_that_are_only_numbered_alike_are_no_pairs(tmp_path, is_stored):
     names, path, joints = [f"motor_{number}" for number in range(7)], hand("xyz", steps=900), waves(900, 7, 9)
-    episode = sets.episodes_of([900], cameras=())[0] | {"action": path[1:], "observation.state": joints}
-    info = sets.write_v2(tmp_path / "set", {0: episode}) / "meta/info.json"
-    content = json.loads(info.read_text())
-    for key in ("action", "observation.state"):
-        content["features"][key]["names"] = names if is_stored else None
-    info.write_text(json.dumps(content))
-    (tmp_path / "robot.yaml").write_text(json.dumps({"joints": names}))
-    ds = open_dataset(tmp_path / "set", None if is_stored else tmp_path / "robot.yaml")
+    pair = path[1:], joints
+    ds = numbered_set(tmp_path, *pair) if is_stored else recording_of(tmp_path, [pair], {"joints": names})
     assert (ds.state_names, ds.position_columns()) == (names, (None,) * 7)
     assert not ds.schema.state.has_rotations
 
@@ -182,8 +192,11 @@ def test_a_hands_profile_is_not_put_on_a_state_of_as_many_joints(tmp_path, are_m
     ]
     ds = recording_of(tmp_path, pairs, profile_of("rotvec", moves=[*"xyzabc"] if are_moves else []))
     assert (len(ds.schema.action.poses), ds.position_columns()) == (1, (None,) * 7)
-    assert (ds.schema.state.names, ds.schema.state.rotations) == (ds.state_names, ())
-    assert not ds.schema.state.grippers.any()
+    joined = gymreel.concat([ds[:3], ds[3:]]).rename({"x": "forward"})
+    for each in (ds, joined, open_dataset(gymreel.episodes.export_lerobot(joined, tmp_path / "set"))):
+        state = each.schema.state
+        assert (state.names, state.rotations) == ([f"state_{number}" for number in range(7)], ())
+        assert (state.grippers.any(), each.position_columns()) == (False, (None,) * 7)
 
 
 @pytest.mark.parametrize("has_profile", [True, False])
@@ -193,6 +206,39 @@ def test_a_rotation_in_another_form_is_no_position(tmp_path, ours, theirs, has_p
     ds = recording_of(tmp_path, pairs, profile_of(ours) if has_profile else None)
     assert ds.position_columns() == (0, 1, 2, None, None, None, 6)
     assert not ds.schema.state.poses
+    assert fit_io(ds, relative=True).relative == ds.action_names[:3]
+    if has_profile:
+        with pytest.raises(ConfigError, match="position of a, b, c: the state must hold the pose in the same form"):
+            fit_io(ds, relative=True, rotation="6d")
+
+
+@pytest.mark.parametrize("profile", [None, profile_of("xyz")])
+def test_a_state_in_millimetres_follows_and_is_no_position(tmp_path, profile):
+    pairs = [(path[1:], path[:-1] * [1000, 1000, 1000, 1, 1, 1, 1]) for path in (hand("xyz", n) for n in range(4))]
+    ds = recording_of(tmp_path, pairs, profile)
+    assert ds.position_columns() == (None, None, None, 3, 4, 5, 6)
+    assert ds.position_columns(same_units=False) == tuple(range(7))
+    with pytest.raises(ConfigError, match="on another scale: give state_divisors"):
+        fit_io(ds, relative=ds.action_names[:3])
+    divided = recording_of(tmp_path, pairs, profile_of("xyz", state_divisors=dict.fromkeys("xyz", 1000)))
+    assert divided.position_columns() == tuple(range(7))
+
+
+def test_a_joint_that_follows_badly_is_in_the_units_of_its_arm(tmp_path):
+    path = waves(601, 4, 0)
+    reached = np.c_[path[:-1, :3], path[:-1, 3].clip(max=0)]  # as a gripper that closes on an object
+    assert numbered_set(tmp_path, np.degrees(path[1:]), reached).position_columns() == (None,) * 4
+
+
+@pytest.mark.parametrize("are_stated", [True, False])
+def test_moves_are_not_joined_with_targets(tmp_path, are_stated):
+    paths, names = [hand("xyz", seed) for seed in range(6)], [*"xyzabc", "gripper"]
+    of_moves, of_targets = (
+        {"joints": names} | ({key: names[:6]} if are_stated else {}) for key in ("moves", "targets")
+    )
+    moves = recording_of(tmp_path / "moves", [(moves_of(n), path[:-1]) for n, path in enumerate(paths)], of_moves)
+    with pytest.raises(gymreel.DatasetError, match="x as a move in moves/data, and as a target in targets/data"):
+        gymreel.concat([moves, recording(tmp_path / "targets", paths, of_targets)])
 
 
 def test_a_state_with_its_quaternion_in_another_order_is_read_in_that_order(tmp_path):
@@ -217,7 +263,8 @@ def test_the_form_of_moves_holds_for_the_state_unless_its_numbers_show_another(t
 def test_a_profile_names_the_states_own_columns(tmp_path):
     pairs = [(moves_of(seed), hand("wxyz", seed)[:-1, :7] * [1000, 1, 1, 1, 1, 1, 1]) for seed in range(2)]
     moves, places = ["dx", "dy", "dz", "drx", "dry", "drz"], ["x", "y", "z", "a", "b", "c", "d"]
-    poses = [{"position": n[:3], "rotation": n[3:], "form": form} for n, form in ((moves, "rotvec"), (places, "wxyz"))]
+    forms = (moves, "rotvec"), (places, "wxyz")
+    poses = [{"position": own[:3], "rotation": own[3:], "form": form, "name": "left"} for own, form in forms]
     profile = {"joints": [*moves, "gripper"], "state_joints": places, "poses": poses, "state_divisors": {"x": 1000}}
     ds = recording_of(tmp_path, pairs, profile)
     assert (ds.state_names, facts(ds.schema.action, "kind")[:6]) == (places, ["move"] * 6)
@@ -237,6 +284,8 @@ def test_an_export_keeps_what_the_profile_stated(tmp_path):
     assert (ds.schema.action["base"].kind, len(ds.schema.state.poses)) == ("velocity", 1)
     for each in (exported, again):
         assert (each.schema.action, each.schema.state) == (ds.schema.action, ds.schema.state)
+    renamed = open_dataset(gymreel.episodes.export_lerobot(again.rename({"base": "drive"}), tmp_path / "renamed"))
+    assert (renamed.schema.action["drive"].kind, renamed.state_names[7]) == ("velocity", "drive")
     (tmp_path / "robot.yaml").write_text(json.dumps({"joints": ds.action_names, "moves": ["base"]}))
     assert open_dataset(again.path, tmp_path / "robot.yaml").schema.action["base"].kind == "move"
     assert open_dataset(again.path, action_key="observation.state").schema.action[7].kind != "velocity"

@@ -185,7 +185,7 @@ class Export:
             () if self._keeps_columns else stored_parts(dataset.action_layout.structure(dataset[0].actions[:1])),
             dataset.declared_action_space,
             dataset.action_names,
-            dataset.state_names,
+            dataset.schema.state.names,
             dataset.action_groups,
             dataset.state_groups,
             [*dataset.assumed, *assumed],
@@ -277,7 +277,7 @@ class Export:
     def _add_parts(self, kind: str, values: np.ndarray) -> None:
         """The source's own columns take the action or the state, unless the user or a profile has chosen otherwise."""
         assert self._source
-        parts, names = self._source.parts(kind), getattr(self._dataset, f"{kind}_names")
+        parts, names = self._source.parts(kind), getattr(self._dataset.schema, kind).names
         stored = self._source.joints(kind) or [f"{kind}_{number}" for number in range(len(names))]
         renamed = {recorded: name for name, recorded in self._origins[0].names.items()}
         shown = [renamed.get(name, name) for name in stored]

@@ -132,6 +132,8 @@ def declared_features(extension: Extension, kept: Mapping[str, Any] = {}, fps: f
             is_vector = len(shape) == 1 and feature.key in (ACTION, STATE) and not feature.parts
             names = (extension.action_names if feature.key == ACTION else extension.state_names) if is_vector else None
             entry = {"dtype": feature.dtype, "shape": shape, "names": names or None}
+            if names and not extension.keeps_columns:  # gymreel declared them, and they may have been renamed since
+                old["names"] = names
             entry = old | {name: value for name, value in entry.items() if not _is_true(old, name, feature)}
         for holder in (entry, entry.get("info") or {}, entry.get("video_info") or {}):
             holder |= {name: fps for name in ("fps", "video.fps") if fps and name in holder}
