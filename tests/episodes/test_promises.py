@@ -3,9 +3,11 @@
 import json
 import os
 import shutil
+import struct
 import time
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 
@@ -94,6 +96,32 @@ def test_input_past_a_limit_is_refused(name, spoil, cause, tmp_path):
     spoil(root := built(name, tmp_path))
     with pytest.raises(DatasetError, match=cause):
         open_dataset(root)
+
+
+def test_a_tfrecord_record_has_a_limit(tmp_path):
+    path = tmp_path / "0.tfrecord"
+    length = struct.pack("<Q", (1 << 30) + 1)
+    path.write_bytes(length + r.masked_crc(length))
+    os.truncate(path, 2 << 30)  # sparse
+    with pytest.raises(DatasetError, match=r"0\.tfrecord.*limit of 1 GiB"):
+        open_dataset(path)
+
+
+def test_an_hdf5_array_has_a_limit(tmp_path):
+    with h5py.File(tmp_path / "0.hdf5", "w") as file:
+        file.create_dataset("action", ((1 << 24) + 1, 16), "f4", chunks=(1 << 16, 16))  # no chunk is written
+    with pytest.raises(DatasetError, match=r"0\.hdf5.*action.*limit of 1 GiB"):
+        open_dataset(tmp_path / "0.hdf5")
+
+
+def test_a_yaml_file_has_a_limit(tmp_path):
+    path, profile = r.write_aloha(tmp_path / "0.hdf5", r.numbers(3)), tmp_path / "robot.yaml"
+    text = f"joints: {[f'j{n}' for n in range(14)]}\n"
+    profile.write_text(text.ljust(1 << 20, "#"))
+    assert open_dataset(path, robot=profile).action_names[6] == "j6"
+    profile.write_text(text.ljust((1 << 20) + 1, "#"))
+    with pytest.raises(ConfigError, match=r"robot\.yaml.*1 MiB"):
+        open_dataset(path, robot=profile)
 
 
 def test_a_parquet_row_group_has_a_limit(tmp_path, monkeypatch):
