@@ -156,6 +156,13 @@ def stay_apart(rotation: Rotation, ours: Steps, theirs: Steps, places: Sequence[
     return bool(apart > max(_FAR_FROM_TARGET, 10 * a_step))
 
 
+def is_in_degrees(moves: Steps, move: Rotation, states: Steps, pose: Rotation) -> bool:
+    """Whether a move's numbers are nearer to the degrees that the pose turns in a step than to the radians."""
+    turned = degrees_between(*(pose.quaternions(rows.T) for rows in states.pairs(pose.columns)))
+    sizes = np.linalg.norm(moves.pairs(move.columns)[0], axis=1)
+    return bool(sizes.sum() * np.sqrt(DEGREES / RADIANS) > turned.sum() > 0)
+
+
 def _runs(columns: Sequence[int], length: int) -> list[tuple[int, ...]]:
     runs = (tuple(columns[first : first + length]) for first in range(min(len(columns), _MOST_COLUMNS) - length + 1))
     return [run for run in runs if run[-1] - run[0] == length - 1]
@@ -262,7 +269,8 @@ class Pairing:
     def in_same_units(self, pairs: dict[int, int]) -> dict[int, int]:
         """A joint that is jammed near zero is out of scale too, but alone, and not in proportion to its command."""
         scaled = {joint for joint, column in pairs.items() if self._is_out_of_scale[joint, column]}
-        in_proportion = {joint for joint in scaled if self._loose_misfit[joint, pairs[joint]] < _PLAIN_MATCH}
+        most_misfit = np.where(self._action.grippers, _LOOSE_MATCH, _PLAIN_MATCH)  # a gripper stops at an object
+        in_proportion = {joint for joint in scaled if self._loose_misfit[joint, pairs[joint]] < most_misfit[joint]}
         in_other_units = scaled if len(in_proportion) > 1 else in_proportion
         return {joint: column for joint, column in pairs.items() if joint not in in_other_units}
 

@@ -186,20 +186,31 @@ class Quantities(Sequence[Quantity]):
             rotations.append(replace(each, columns=columns, position=position))
         return Quantities(tuple(self.columns[number] for number in order), tuple(rotations))
 
-    def disagreements(self, other: "Quantities") -> Iterator[tuple[str, str, str]]:
-        """Where the same numbers mean something else in `other`: the columns' names, and what each takes them for."""
+    def disagreements(self, other: "Quantities", trusts_data: bool = True) -> Iterator[tuple[str, str, str]]:
+        """Where the same numbers mean something else in `other`: the columns' names, and what each takes them for.
+
+        Without `trusts_data`, kinds that were only seen in the data do not count against each other.
+        """
         # Two forms may be one convention, as `xyz` and `ZYX` of the reversed columns are, so both read some numbers.
         probe, poses = np.sin(np.arange(1, len(self) + 1)), set[int]()
-        for ours, theirs in product(self.poses, other.poses):
-            if set(ours.columns) & set(theirs.columns):
+        for ours, theirs in product(self.rotations, other.rotations):
+            if (ours.is_pose or theirs.is_pose) and set(ours.columns) & set(theirs.columns):
                 poses.update(ours.columns)
-                one, another = (pose.quaternions(probe[list(pose.columns), None]) for pose in (ours, theirs))
-                if maths.degrees_between(one, another).item() > 1e-3:
+                if "quaternion" in (ours.form, theirs.form):  # of an unknown order
+                    do_differ = set(ours.columns) != set(theirs.columns)
+                else:
+                    one, another = (pose.quaternions(probe[list(pose.columns), None]) for pose in (ours, theirs))
+                    do_differ = maths.degrees_between(one, another).item() > 1e-3
+                if do_differ:
                     yield ", ".join(self.names[n] for n in ours.columns), ours.convention, theirs.convention
         for number, (own, their) in enumerate(zip(self, other, strict=True)):
             if own.turn and their.turn and own.turn != their.turn and number not in poses:
                 yield own.name, _unit(own.turn), _unit(their.turn)
-            if _are_of_two_kinds(own, their):
+        unlike = [pair for pair in zip(self, other, strict=True) if _are_of_two_kinds(*pair)]
+        # One or two joints of an arm may look like the other kind by chance.
+        is_shown = trusts_data and len(unlike) >= min(3, (~self.grippers).sum())
+        for own, their in unlike:
+            if is_shown or _is_kind_stated(own) or _is_kind_stated(their):
                 yield own.name, f"a {own.kind}", f"a {their.kind}"
 
     def with_rotations_of(self, other: "Quantities") -> "Quantities":
@@ -364,10 +375,14 @@ def by_column(values: np.ndarray, axes: int = 0) -> np.ndarray:
     return values.transpose(-1, *range(values.ndim - 1))
 
 
+def _is_kind_stated(column: Quantity) -> bool:
+    return column.known.get("kind") in ("profile", "metadata")
+
+
 def _are_of_two_kinds(*columns: Quantity) -> bool:
     """Whether that is certain. The state's answer tells a target from a move, but hardly a move from a velocity."""
     kinds = {column.kind for column in columns}
-    stated = [column.known.get("kind") in ("profile", "metadata") for column in columns]
+    stated = [_is_kind_stated(column) for column in columns]
     shown = [column.follower is not None and not column.gripper for column in columns]
     return len(kinds) > 1 and (all(stated) or ("target" in kinds and all(np.logical_or(stated, shown))))
 

@@ -27,6 +27,14 @@ class ProfilePose(NamedTuple):
     form: str
 
 
+class Divisor(NamedTuple):
+    """What a profile has divided a joint of the "action" or the "state" by."""
+
+    vector: str
+    joint: str
+    by: float
+
+
 @dataclass(frozen=True)
 class RobotProfile:
     """The keys of a profile's YAML file."""

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from ..actions.layout import ActionLayout, unbounded_box
 from ..actions.quantities import Positions
-from ..configs.robot import load_robot
+from ..configs.robot import Divisor, load_robot
 from ..frames.resize import Size, Sizing, as_size, framed_shape, framing_of
 from ..support.arguments import ANY_SIGN, flag, name_list, one_of, positive_number, real_number, whole_number
 from ..support.errors import ConfigError, DatasetError, listed, option, unknown
@@ -87,6 +87,11 @@ class Dataset(Sequence[Episode]):
     def readers(self) -> list[Reader]:
         """The reader of each recording that the episodes come from."""
         return self._spans.store.readers
+
+    @property
+    def divisors(self) -> list[Divisor]:
+        """What profiles have divided the recorded numbers by, also before an export."""
+        return self._description.divisors
 
     @property
     def robot(self) -> str | None:

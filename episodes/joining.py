@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
-from itertools import chain, product
+from itertools import chain, permutations, product
 
 import numpy as np
 from gymnasium import Space
@@ -22,8 +22,13 @@ from .views import Read, View
 _SAME_RATE = 0.002  # as near as 29.97 is to 30
 _MOST_SAMPLED = 20  # sources whose schemas are found, since each reads a sample of its numbers
 
-_UNITS = {"degrees and radians": 180 / math.pi, "millimetres and metres": 1000}
+# The sizes of two recordings vary too much to tell degrees from centimetres.
+_UNITS = {
+    "degrees and radians (57.29578) or centimetres and metres (100)": 180 / math.pi,
+    "millimetres and metres (1000)": 1000,
+}
 _STEPS_FOR_UNITS = 256
+_STEPS_FOR_KINDS = 100  # in fewer, a state that lags seems not to follow its target
 # How far from the units' ratio those of two recordings' sizes, and of their ranges, may lie.
 _SIZES_VARY, _RANGES_VARY = 3, 6
 
@@ -81,8 +86,8 @@ class Joined(View):
                     if not (self._described[number].robot and self._described[smallest].robot):
                         raise DatasetError(
                             f"{listed(self._names)} cannot be joined: {fact}, as with {units}. Open {large} with a "
-                            f"robot profile whose action_divisors and state_divisors are {ratio:.7g} for each "
-                            "joint in those units. If the units are the same, open each with a profile"
+                            "robot profile whose action_divisors and state_divisors have the number in brackets for "
+                            "each joint in those units. If the units are the same, open each with a profile"
                         )
                     self._assumed.append(f"the profiles give the same units, although {fact}")
 
@@ -157,6 +162,7 @@ class Joined(View):
             declared_space=self._shared_space(),
             notes=[*union("notes"), *(f"left out, since {reason}" for reason in self._left_out.values())],
             assumed=[*union("assumed"), *self._assumed],
+            divisors=list(dict.fromkeys(chain(*(each.divisors for each in described)))),
         )
 
     @lazy_property
@@ -172,6 +178,7 @@ class Joined(View):
         }
         action, state = self._quantities(ACTION, own.action_names), Quantities(())
         if STATE in own.dtypes:
+            self._check_positions()
             are_borrowed = model.state.names != self._described[self._model].state_names  # from a profile's action
             state = self._quantities(STATE, model.state.names if are_borrowed else own.state_names)
         else:
@@ -180,20 +187,43 @@ class Joined(View):
 
     def _quantities(self, column: str, names: Sequence[str]) -> Quantities:
         """The model's, with the others' rotations too: an angle may cross its cut in only one of them."""
-        what, count = column.removeprefix(OBSERVATION), len(self.sources)
-        sampled = np.linspace(0, count - 1, min(count, _MOST_SAMPLED)).round().astype(int).tolist()
-        found: dict[int, Quantities] = {}
-        for number in dict.fromkeys([self._model, *sampled]):
+        what, found = column.removeprefix(OBSERVATION), dict[int, Quantities]()
+        for number in self._sampled:
             own = getattr(self.sources[number].store.schema, what)
             own = own.reordered(self._orders.get((column, number), range(len(own)))).named(names)
             for other, earlier in found.items():
-                for columns, theirs, ours in earlier.disagreements(own):
+                trusts_data = not (self._is_brief(number) or self._is_brief(other))
+                for columns, theirs, ours in earlier.disagreements(own, trusts_data):
                     raise DatasetError(
                         f"{listed(self._names)} cannot be joined: the {what} has {columns} as {theirs} in "
                         f"{self._names[other]}, and as {ours} in {self._names[number]}"
                     )
             found[number] = own
         return reduce(Quantities.with_rotations_of, found.values())
+
+    def _check_positions(self) -> None:
+        """A state column is its namesake's position unless the data denies it, so then the states differ."""
+        held: dict[int, dict[str, bool]] = {}
+        for number in self._sampled:
+            store, state_names = self.sources[number].store, self._described[number].state_names
+            namesakes = [each for each in store.schema.action if each.name in state_names and not each.gripper]
+            held[number] = {} if self._is_brief(number) else {q.name: q.position is not None for q in namesakes}
+        for one, other in permutations(held, 2):
+            lost = [name for name, is_held in held[one].items() if is_held and held[other].get(name) is False]
+            if len(lost) > 2:
+                raise DatasetError(
+                    f"{listed(self._names)} cannot be joined: the state has the position of {listed(lost)} in "
+                    f"{self._names[one]}, and something else, or other units, in {self._names[other]}"
+                )
+
+    def _is_brief(self, number: int) -> bool:
+        return bool(self.sources[number].store.steps.sum() < _STEPS_FOR_KINDS)
+
+    @property
+    def _sampled(self) -> list[int]:
+        count = len(self.sources)
+        spread = np.linspace(0, count - 1, min(count, _MOST_SAMPLED)).round().astype(int).tolist()
+        return list(dict.fromkeys([self._model, *spread]))
 
     @lazy_property
     def _model(self) -> int:

@@ -9,8 +9,8 @@ import numpy as np
 
 from ..actions.layout import ActionLayout
 from ..actions.quantities import Quantities
-from ..configs.robot import RobotProfile
-from ..support.errors import DatasetError, option
+from ..configs.robot import Divisor, RobotProfile
+from ..support.errors import DatasetError, listed, option
 from ..support.lazy import lazy_property
 from .containers.tracks import Track
 from .formats.reader import COLOUR_ORDER, MIRRORING, Part, Reader
@@ -46,6 +46,8 @@ class Recording(EpisodeStore):
         self.has_final_observation = index.rows["has_final_observation"]
         self.has_instruction, self.last_rewards = index.rows["has_instruction"], index.rows["last_reward"]
         self._divisors: dict[str, np.ndarray] = {}
+        self._divided = index.reader.exported_divisors()
+        self._profile_assumed: list[str] = []
         self._appended: dict[str, int] = {}  # labels, each with its width
         if robot and robot.joints:
             self._adopt(robot)
@@ -78,6 +80,7 @@ class Recording(EpisodeStore):
             default_split=reader.default_split,
             notes=[*reader.notes, *(f"the column {name} is left out" for name in shapes.left_out)],
             assumed=self._assumed(),
+            divisors=self._divided,
         )
 
     @property
@@ -206,7 +209,7 @@ class Recording(EpisodeStore):
         if len(rates := self.shapes.rates) > 1:
             rate = [f"{fps:g} Hz, the commonest of the {len(rates)} rates that the files store"]
         settled = tuple(_SETTLED_BY[name] for name in self.frame_options)
-        assumed = [*rate, *self.index.reader.assumed, *self.shapes.assumed]
+        assumed = [*rate, *self.index.reader.assumed, *self.shapes.assumed, *self._profile_assumed]
         return [text for text in assumed if not text.startswith(settled)]
 
     def _sample(self) -> tuple[list[np.ndarray], list[np.ndarray]]:
@@ -273,17 +276,36 @@ class Recording(EpisodeStore):
             raise self._unfitting(robot, joints, f"actions of {self.layout.width} values")
         if self.layout.width == len(joints):  # some converters have appended the labels already
             self._appended = {LABEL + label: len(names) for label, names in robot.append_to_action.items()}
-        self.action_names = joints + appended
-        self._divide(ACTION, self.action_names, robot.action_divisors)
+        stored = self.shapes.action_names
+        self.action_names = self._in_stored_order("action", (joints + appended)[: len(stored)], stored)
+        self.action_names += appended if self._appended else []
+        self._divide("action", self.action_names, robot.action_divisors)
         self.layout = ActionLayout.recorded((("", (len(self.action_names),), self.dtypes[ACTION].name),))
         in_state = robot.state_joints or joints
         if self.shapes.sensors.get("state") == (len(in_state),):
-            self.state_names = in_state
-            self._divide(STATE, in_state, robot.state_divisors)
+            # A state that is stored under the action's names gets the new ones of those joints.
+            renamed = {} if robot.state_joints else dict(zip(stored, self.action_names, strict=False))
+            are_namesakes = renamed.keys() >= set(own := self.shapes.state_names)
+            self.state_names = self._in_stored_order(
+                "state", in_state, [renamed[n] for n in own] if are_namesakes else own
+            )
+            self._divide("state", self.state_names, robot.state_divisors)
         elif robot.state_divisors or robot.state_joints:
             raise self._unfitting(robot, in_state, f"a state of {len(self.state_names)} values")
 
-    def _divide(self, column: str, names: list[str], divisors: dict[str, float]) -> None:
+    def _in_stored_order(self, vector: str, joints: list[str], stored: list[str]) -> list[str]:
+        """A profile names the columns in order, unless the recording has those very names."""
+        if joints == stored or sorted(joints) != sorted(stored):
+            return list(joints)
+        self._profile_assumed.append(f"the {vector} has the profile's joints in the order of its stored names")
+        return list(stored)
+
+    def _divide(self, vector: str, names: list[str], divisors: dict[str, float]) -> None:
+        if done := [name for name, by in divisors.items() if (vector, name, by) in self._divided]:
+            self._profile_assumed.append(f"the divisors of the {vector}'s {listed(done)} were applied before export")
+        divisors = {name: by for name, by in divisors.items() if name not in done}
+        self._divided += [Divisor(vector, name, by) for name, by in divisors.items()]
+        column = ACTION if vector == "action" else STATE
         if divisors or (column == ACTION and self._appended):
             dtype = self.dtypes[column] = np.result_type(self.dtypes[column], np.float32)
             self._divisors[column] = np.array([divisors.get(name, 1) for name in names], dtype)

@@ -15,7 +15,7 @@ from gymnasium import Space
 from numpy.typing import ArrayLike
 
 from ..actions.layout import ActionLayout
-from ..configs.robot import RobotProfile
+from ..configs.robot import Divisor, RobotProfile
 from ..support.arguments import whole_number
 from ..support.errors import ConfigError, DatasetError
 from .containers.tracks import Track
@@ -50,6 +50,7 @@ class Description:
     default_split: str | None
     notes: list[str]
     assumed: list[str]
+    divisors: list[Divisor]
 
 
 # Episodes of a recording, whichever were selected: all; a bounded sample from all over it; or that sample with the

@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import Space
 
 from ...actions.quantities import Quantities
+from ...configs.robot import Divisor
 from ...support.errors import DatasetError
 from ..files import FileTree, worded
 from ..schema.roles import ColumnKeys
@@ -163,8 +164,12 @@ class Reader:
         return {}
 
     def exported_quantities(self, column: str) -> Quantities | None:
-        """What the "action" or the "state" meant under a robot profile when gymreel exported it."""
+        """What the "action" or the "state" meant when gymreel exported it."""
         return None
+
+    def exported_divisors(self) -> list[Divisor]:
+        """Those that the stored numbers went through before gymreel exported them."""
+        return []
 
     def declared_bounds(self, column: str) -> np.ndarray | None:
         """(low, high) of "action" or "state" as the metadata has them, for a recording that is only partly here."""

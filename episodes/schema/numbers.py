@@ -80,7 +80,7 @@ class Findings:
         episodes: A sample, each of shape (steps, columns).
         groups: Named sets of columns.
         declared: For each group, its entry in GR00T's modality.json.
-        exported: The schema of the dataset that this one was exported from, if a profile had a part in it.
+        exported: The schema of the dataset that this one was exported from, if the export kept it.
         robot: The profile, if it is about this vector.
     """
 
@@ -157,6 +157,9 @@ def find_quantities(
         _from_metadata(vector, is_action=vector is action)
         _from_names(vector, is_action=vector is action)
         _rotations_from_data(vector)
+    if action.exported and len(action.exported) <= len(action.names):  # a few or slow episodes may no longer show them
+        for joint in np.flatnonzero(action.exported.of_kind("move", "velocity")).tolist():
+            action.settle([joint], "kind", action.exported[joint].kind, action.exported[joint].known["kind"])
     if not any(facts.get("gripper") for facts in action.facts):  # or else the names seem to tell
         _grippers_from_data(action)
     if state.names:
@@ -168,6 +171,7 @@ def find_quantities(
     for vector, kind in ((action, "target"), (state, "position")):
         _remaining_kinds(vector, kind)
     _rotations_by_kind(action)
+    _moves_in_degrees(action, state)
     return action.quantities(), state.quantities()
 
 
@@ -184,27 +188,32 @@ def are_unlike(action: Quantities, state: Quantities, states: Sequence[np.ndarra
 
 
 def _from_profile(vector: Findings, robot: RobotProfile) -> None:
-    def turn(columns: Sequence[int]) -> float:
-        return _unit(vector, columns) if robot.degrees is None else DEGREES if robot.degrees else RADIANS
-
     for pose in robot.poses:
         if len(columns := vector.where(pose.rotation)) == len(pose.rotation):
             position = vector.where(pose.position)
             position = position if len(position) == 3 else ()
-            vector.add(Rotation(pose.name, columns, pose.form, position, "profile", turn(columns)))
+            vector.add(Rotation(pose.name, columns, pose.form, position, "profile", _unit(vector, columns)))
     if angles := vector.where(robot.angles):
-        vector.settle(angles, "turn", turn(angles), "profile")
+        vector.settle(angles, "turn", _unit(vector, angles), "profile")
     if robot.grippers is not None:
         vector.settle(vector.where(robot.grippers), "gripper", True, "profile")
         vector.settle(vector.where(robot.joints + robot.state_joints), "gripper", False, "profile")
 
 
 def _from_export(vector: Findings, exported: Quantities) -> None:
-    """What a profile stated then. All else is found anew."""
+    """What a profile stated then, but for a unit that today's profile states or divides."""
+    robot = vector.robot
+    divided = set(vector.where([*robot.action_divisors, *robot.state_divisors] if robot else []))
+
+    def turn(columns: Sequence[int], then: float) -> float:
+        return _unit(vector, columns) if (robot and robot.degrees is not None) or divided & {*columns} else then
+
     for pose in exported.poses:
         if pose.known == "profile":
-            vector.add(pose)
+            vector.add(replace(pose, turn=turn(pose.columns, pose.turn)))
     for number, column in enumerate(exported):
+        if column.turn and column.known.get("turn") == "profile":
+            vector.settle([number], "turn", turn([number], column.turn), "profile")
         for fact, source in column.known.items():
             if source == "profile":
                 vector.settle([number], fact, getattr(column, fact), source)
@@ -227,7 +236,9 @@ def _from_metadata(vector: Findings, is_action: bool) -> None:
 
 
 def _unit(vector: Findings, columns: Sequence[int]) -> float:
-    """Radians, unless the angles go far beyond what radians do."""
+    """As the profile states. Else radians, unless the angles go far beyond what radians do."""
+    if vector.robot and vector.robot.degrees is not None:
+        return DEGREES if vector.robot.degrees else RADIANS
     largest = np.abs(vector.steps.rows[:, list(columns)]).max(axis=1)
     return DEGREES if np.quantile(largest, 0.9) > 3 * RADIANS else RADIANS
 
@@ -410,6 +421,23 @@ def _rotations_by_kind(action: Findings) -> None:
         if rotation.form == "quaternion" and action.facts[rotation.columns[0]].get("kind") == "move":
             first, *_, last = np.abs(action.steps.rows[:, rotation.columns]).mean(axis=0)
             action.rotations[number] = replace(rotation, form="wxyz" if first > last else "xyzw", known="data")
+
+
+def _moves_in_degrees(action: Findings, state: Findings) -> None:
+    """A step's turn is too small to show its unit by itself, but shows it beside a state in degrees."""
+    if action.robot and action.robot.degrees is not None:
+        return
+    in_degrees = [pose for pose in state.rotations if pose.is_pose and pose.turn == DEGREES]
+    moves = [
+        (number, rotation)
+        for number, rotation in enumerate(action.rotations)
+        if len(rotation.columns) == 3 and action.facts[rotation.columns[0]].get("kind") == "move"
+    ]
+    for (number, move), pose in zip(moves, in_degrees, strict=False):  # hand by hand
+        if evidence.is_in_degrees(action.steps, move, state.steps, pose):
+            action.rotations[number] = replace(move, turn=DEGREES)
+            for column in move.columns if move.is_euler else ():
+                action.facts[column]["turn"] = DEGREES
 
 
 def _common_name(names: Sequence[str]) -> str:

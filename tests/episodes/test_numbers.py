@@ -157,13 +157,13 @@ def test_moves_that_are_named_like_the_state_are_all_moves(tmp_path, form):
     assert not ds.schema.action.has_rotations
 
 
-def numbered_set(folder, actions, states):
-    """A LeRobot set that calls the columns of both `motor_0`, `motor_1` and so on."""
+def numbered_set(folder, actions, states, names=(None, None)):
+    """A LeRobot set that calls the columns of both `motor_0`, `motor_1` and so on, unless it has `names` for each."""
     episode = sets.episodes_of([len(actions)], cameras=())[0] | {"action": actions, "observation.state": states}
     info = sets.write_v2(folder, {0: episode}) / "meta/info.json"
     content = json.loads(info.read_text())
-    for key in ("action", "observation.state"):
-        content["features"][key]["names"] = [f"motor_{number}" for number in range(episode[key].shape[1])]
+    for key, own in zip(("action", "observation.state"), names, strict=True):
+        content["features"][key]["names"] = own or [f"motor_{number}" for number in range(episode[key].shape[1])]
     info.write_text(json.dumps(content))
     return open_dataset(folder)
 
@@ -279,16 +279,120 @@ def test_an_export_keeps_what_the_profile_stated(tmp_path):
     paths = [np.c_[hand("ZYX", seed), waves(121, 1, seed), waves(121, 1, seed + 9) > 0] for seed in range(2)]
     profile = profile_of("ZYX", grippers=[], velocities=["base"], angles=["turret"])
     ds = recording(tmp_path, paths, profile | {"joints": [*profile["joints"], "base", "turret"]})
-    exported = open_dataset(gymreel.episodes.export_lerobot(ds, tmp_path / "once"))
-    again = open_dataset(gymreel.episodes.export_lerobot(exported, tmp_path / "twice", "v2.1"))
+    once = exported(ds, tmp_path / "once")
+    again = open_dataset(gymreel.episodes.export_lerobot(once, tmp_path / "twice", "v2.1"))
     assert (ds.schema.action["base"].kind, len(ds.schema.state.poses)) == ("velocity", 1)
-    for each in (exported, again):
+    for each in (once, again):
         assert (each.schema.action, each.schema.state) == (ds.schema.action, ds.schema.state)
     renamed = open_dataset(gymreel.episodes.export_lerobot(again.rename({"base": "drive"}), tmp_path / "renamed"))
     assert (renamed.schema.action["drive"].kind, renamed.state_names[7]) == ("velocity", "drive")
     (tmp_path / "robot.yaml").write_text(json.dumps({"joints": ds.action_names, "moves": ["base"]}))
     assert open_dataset(again.path, tmp_path / "robot.yaml").schema.action["base"].kind == "move"
     assert open_dataset(again.path, action_key="observation.state").schema.action[7].kind != "velocity"
+
+
+def exported(ds, folder, profile=None):
+    path = gymreel.episodes.export_lerobot(ds, folder)
+    return with_profile(open_dataset(path), folder.parent, profile) if profile else open_dataset(path)
+
+
+def with_profile(ds, folder, profile):
+    (folder / "other.yaml").write_text(json.dumps(profile))
+    return ds.with_robot(folder / "other.yaml")
+
+
+@pytest.mark.parametrize("keys", [{}, {"degrees": False}])
+def test_an_export_in_degrees_is_in_radians_once_it_is_divided(tmp_path, keys):
+    ds = recording(tmp_path, [hand("xyz", degrees=True)], profile_of("xyz", degrees=True))
+    divisors = dict.fromkeys("abc", 180 / np.pi)
+    profile = {"joints": ds.action_names, "action_divisors": divisors, "state_divisors": divisors, **keys}
+    divided = exported(ds, tmp_path / "export", profile)
+    assert facts(divided.schema.action, "turn")[3:6] == facts(divided.schema.state, "turn")[3:6] == [TURN] * 3
+    io = fit_io(divided, rotation="6d", normalize=None)
+    output = io.encode(divided[0].actions, state=divided[0].observations["state"])
+    assert (read(output[:, 3:9], "6d") * read(hand("xyz")[1:, 3:6], "xyz").inv()).magnitude().max() < 1e-4
+
+
+def test_a_profile_does_not_divide_its_own_export_again(tmp_path):
+    path, divisors = hand("xyz"), dict.fromkeys("xyz", 1000)
+    profile = profile_of("xyz", action_divisors=divisors, state_divisors=divisors)
+    ds = recording(tmp_path / "mm", [path * [1000, 1000, 1000, 1, 1, 1, 1]], profile)
+    both = gymreel.concat([recording(tmp_path / "m", [path], profile_of("xyz")), ds])
+    again = exported(exported(both, tmp_path / "once"), tmp_path / "twice", profile)
+    assert (again.divisors, len(ds.divisors)) == (ds.divisors, 6)
+    assert np.allclose(again[1].actions, path[1:], atol=1e-6)
+    assert np.allclose(again[1].observations["state"], path[:-1], atol=1e-6)
+    halved = with_profile(again, tmp_path, profile_of("xyz", action_divisors={"x": 2}))
+    assert np.allclose(halved[1].actions[:, 0], path[1:, 0] / 2)
+
+
+def test_an_export_keeps_velocities_that_its_own_steps_do_not_show(tmp_path):
+    paths = [waves(301, 4, seed) for seed in range(6)]
+    slow = recording_of(tmp_path, [(50 * np.diff(path, axis=0), path[:-1]) for path in paths]).resample(2)
+    assert facts(slow.schema.action, "kind") == ["velocity"] * 4
+    assert facts(exported(slow, tmp_path / "export").schema.action, "kind") == ["velocity"] * 4
+
+
+@pytest.mark.parametrize("stored", [[*"xyzabc", "gripper"], [*"pqrstu", "hand"]])
+def test_a_profile_follows_the_stored_order_of_the_state(tmp_path, stored):
+    path, order = hand("xyz"), [3, 4, 5, 0, 1, 2, 6]
+    states = (path[:-1] * np.float32([1000, 1000, 1000, 1, 1, 1, 1]))[:, order]
+    raw = numbered_set(tmp_path / "set", path[1:], states, (stored, [stored[n] for n in order]))
+    ds = with_profile(raw, tmp_path, profile_of("xyz", state_divisors=dict.fromkeys("xyz", 1000)))
+    assert ds.state_names == ds.schema.state.names == [*"abcxyz", "gripper"]
+    assert np.allclose(ds[0].observations["state"], path[:-1, order], atol=1e-6)
+
+
+def test_a_profile_with_the_stored_names_in_another_order_renames_nothing(tmp_path):
+    path, names = hand("xyz"), [*"xyzabc", "gripper"]
+    raw = numbered_set(tmp_path / "set", path[1:], path[:-1], (names, names))
+    ds = with_profile(raw, tmp_path, profile_of("xyz", joints=sorted(names), action_divisors={"x": 2}))
+    assert ds.action_names == ds.state_names == names
+    assert np.allclose(ds[0].actions, path[1:] / [2, 1, 1, 1, 1, 1, 1])
+    assert rotations(ds.schema.action) == [((3, 4, 5), "xyz", (0, 1, 2), "profile")]
+
+
+@pytest.mark.parametrize("is_first", [True, False])
+@pytest.mark.parametrize("other", ["a state in another form", "a state of joints", "another form without a profile"])
+def test_a_pose_is_not_joined_with_numbers_that_are_seen_to_be_something_else(tmp_path, other, is_first):
+    paths = [hand("xyz", seed) for seed in range(6)]
+    others = [waves(121, 7, seed + 20) if "joints" in other else hand("rotvec", seed) for seed in range(6)]
+    if "state" in other:
+        pairs = [(path[1:], states[:-1]) for path, states in zip(paths, others, strict=True)]
+        odd = recording_of(tmp_path / "odd", pairs, profile_of("xyz"))
+    else:
+        odd = recording(tmp_path / "odd", others)
+    sound = recording(tmp_path / "sound", paths, profile_of("xyz"))
+    with pytest.raises(
+        gymreel.DatasetError, match=r"cannot be joined: the (state has the position|action has a, b, c)"
+    ):
+        gymreel.concat([odd, sound] if is_first else [sound, odd])
+
+
+def test_a_join_is_not_refused_on_little_evidence(tmp_path):
+    path = waves(601, 6, 0)
+    whole = numbered_set(tmp_path / "whole", path[1:], path[:-1])
+    short = numbered_set(tmp_path / "short", path[1:41], waves(40, 6, 5))
+    one_odd = numbered_set(tmp_path / "odd", np.c_[path[1:, :5], np.diff(path[:, 5])], path[:-1])
+    assert (short.position_columns().count(None) > 2, one_odd.schema.action[5].kind) == (True, "move")
+    assert gymreel.concat([whole, short, one_odd]).position_columns() == tuple(range(6))
+
+
+def test_a_gripper_that_stops_at_an_object_is_still_seen_on_another_scale(tmp_path):
+    path, names = waves(601, 3, 0), ["shoulder", "elbow", "gripper"]
+    command = (path[:, 2] > 0) * 100.0
+    reached = np.convolve(command / 100, np.ones(8) / 8)[:601].clip(min=0.4 * (np.arange(601) > 300))
+    ds = numbered_set(tmp_path, np.c_[path[:, :2], command][1:], np.c_[path[:, :2], reached][:-1], (names, names))
+    assert (ds.position_columns(), ds.schema.action["gripper"].follower) == ((0, 1, None), 2)
+
+
+@pytest.mark.parametrize(("unit", "turn"), [(1, TURN), (180 / np.pi, 360)])
+def test_moves_show_their_unit_beside_a_state_in_degrees(tmp_path, unit, turn):
+    pairs = [(moves_of(n) * [1, 1, 1, unit, unit, unit, 1], hand("xyz", n, degrees=True)[:-1]) for n in range(3)]
+    moves, state = profile_of("rotvec", ["d"]), profile_of("xyz")
+    profile = moves | {"moves": moves["joints"][:6], "state_joints": state["joints"]}
+    schema = recording_of(tmp_path, pairs, profile | {"poses": moves["poses"] + state["poses"]}).schema
+    assert (schema.action.poses[0].turn, schema.state.poses[0].turn) == (turn, 360)
 
 
 def test_a_profile_comes_before_names_and_data(tmp_path):

@@ -180,6 +180,7 @@ class Export:
         assumed = [] if self._is_rate_known else [f"the rate is {self._fps:g} Hz, since the source has none"]
         quantities = {"action": dataset.schema.action, "state": dataset.schema.state}
         sources = {source for vector in quantities.values() for column in vector for source in column.known.values()}
+        has_changes = dataset.schema.action.of_kind("move", "velocity").any()
         return Extension(
             self._features.finished(),
             () if self._keeps_columns else stored_parts(dataset.action_layout.structure(dataset[0].actions[:1])),
@@ -190,7 +191,8 @@ class Export:
             dataset.state_groups,
             [*dataset.assumed, *assumed],
             dataset.default_split,
-            quantities=quantities if dataset.robot or "profile" in sources else {},
+            quantities=quantities if dataset.robot or "profile" in sources or has_changes else {},
+            divisors=dataset.divisors,
         )
 
     def write(

@@ -14,6 +14,7 @@ from gymnasium import Space
 
 from ....actions.layout import ActionLayout, StoredPart, space_from_json, space_to_json
 from ....actions.quantities import Quantities
+from ....configs.robot import Divisor
 from ....frames.resize import Size
 from ....support.json_files import FileFormat
 from ...containers.tracks import Track
@@ -70,7 +71,8 @@ class Extension:
     assumed: list[str] = field(default_factory=list)
     default_split: str | None = None
     is_growing: bool = False  # whether a recorder may add episodes
-    quantities: dict[str, Quantities] = field(default_factory=dict)  # of "action" and "state", if a profile stated any
+    quantities: dict[str, Quantities] = field(default_factory=dict)  # of "action" and "state", if the data may not tell
+    divisors: list[Divisor] = field(default_factory=list)  # so that a profile does not divide by them again
 
     @property
     def keeps_columns(self) -> bool:
@@ -90,6 +92,7 @@ class Extension:
         fields["action_parts"] = tuple((name, tuple(shape), dtype) for name, shape, dtype in fields["action_parts"])
         fields["action_space"] = fields["action_space"] and space_from_json(fields["action_space"])
         fields["quantities"] = {name: Quantities.from_dict(each) for name, each in fields.get("quantities", {}).items()}
+        fields["divisors"] = [Divisor(*divisor) for divisor in fields.get("divisors", ())]
         return cls(**fields)
 
 

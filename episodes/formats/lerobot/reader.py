@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ....actions.quantities import Quantities
+from ....configs.robot import Divisor
 from ....support.errors import DatasetError, listed
 from ....support.lazy import lazy_property
 from ...containers.parquet import open_parquet, release_memory
@@ -66,6 +67,10 @@ class LeRobot(Reader):
 
     def exported_quantities(self, column: str) -> Quantities | None:
         return self.extension.quantities.get(column) if self.extension and not self.keys._asdict()[column] else None
+
+    def exported_divisors(self) -> list[Divisor]:
+        divisors = self.extension.divisors if self.extension else []
+        return [divisor for divisor in divisors if not self.keys._asdict()[divisor.vector]]
 
     def basis(self, part: Part) -> str:
         return f"{self._common_basis} {self._episodes.checksum(part.name)}"
