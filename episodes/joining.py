@@ -57,6 +57,11 @@ class Joined(View):
             differences += self._match_joints(
                 STATE, list(zip((d.state_names for d in described), numbered, strict=True))
             )
+        self._sensor_joints: dict[str, list[str]] = {}
+        for number, each in enumerate(described):
+            for name, own in each.sensor_joints.items():
+                if (joints := self._sensor_joints.setdefault(name, own)) != own and sorted(joints) == sorted(own):
+                    self._orders[OBSERVATION + name, number] = [own.index(joint) for joint in joints]
         if unshared and not only_shared:
             advice = "rename them alike, or concat with only_shared=True to leave them out"
             differences.append(f"{'; '.join(unshared.values())} ({advice})")
@@ -153,6 +158,7 @@ class Joined(View):
             state_names=self._joints[STATE] if has_state else [],
             state_groups=model.state_groups if has_state else {},
             sensors={name: model.sensors[name] for name in union("sensors", OBSERVATION)},
+            sensor_joints=self._sensor_joints,
             cameras={name: cameras[name] for name in union("cameras", CAMERA)},
             depth_cameras=union("depth_cameras", CAMERA),
             unrecorded_cameras=[name for name in union("unrecorded_cameras", CAMERA) if name not in cameras],

@@ -70,6 +70,11 @@ class Recording(EpisodeStore):
             action_groups=shapes.action_groups,
             state_groups=shapes.state_groups,
             sensors=shapes.sensors,
+            sensor_joints={
+                name: joints
+                for name, joints in reader.sensor_joints().items()
+                if name != "state" and shapes.sensors.get(name) == (len(set(joints)),) == (len(joints),)
+            },
             cameras=shapes.cameras,
             depth_cameras=shapes.depth_cameras,
             unrecorded_cameras=[name for name in reader.unrecorded_cameras if name not in shapes.cameras],
@@ -276,29 +281,32 @@ class Recording(EpisodeStore):
             raise self._unfitting(robot, joints, f"actions of {self.layout.width} values")
         if self.layout.width == len(joints):  # some converters have appended the labels already
             self._appended = {LABEL + label: len(names) for label, names in robot.append_to_action.items()}
-        stored = self.shapes.action_names
-        self.action_names = self._in_stored_order("action", (joints + appended)[: len(stored)], stored)
-        self.action_names += appended if self._appended else []
+        self.action_names = joints + appended
+        self._check_order(robot, "joints", self.action_names, self.shapes.action_names)
         self._divide("action", self.action_names, robot.action_divisors)
         self.layout = ActionLayout.recorded((("", (len(self.action_names),), self.dtypes[ACTION].name),))
         in_state = robot.state_joints or joints
         if self.shapes.sensors.get("state") == (len(in_state),):
-            # A state that is stored under the action's names gets the new ones of those joints.
-            renamed = {} if robot.state_joints else dict(zip(stored, self.action_names, strict=False))
-            are_namesakes = renamed.keys() >= set(own := self.shapes.state_names)
-            self.state_names = self._in_stored_order(
-                "state", in_state, [renamed[n] for n in own] if are_namesakes else own
-            )
+            self._check_order(robot, "state_joints", robot.state_joints, self.shapes.state_names)
+            self.state_names = robot.state_joints or self._in_order_of_state(joints)
             self._divide("state", self.state_names, robot.state_divisors)
         elif robot.state_divisors or robot.state_joints:
             raise self._unfitting(robot, in_state, f"a state of {len(self.state_names)} values")
 
-    def _in_stored_order(self, vector: str, joints: list[str], stored: list[str]) -> list[str]:
-        """A profile names the columns in order, unless the recording has those very names."""
-        if joints == stored or sorted(joints) != sorted(stored):
-            return list(joints)
-        self._profile_assumed.append(f"the {vector} has the profile's joints in the order of its stored names")
-        return list(stored)
+    def _check_order(self, robot: RobotProfile, key: str, joints: list[str], stored: list[str]) -> None:
+        """A profile names the columns in order. Where the files order those names otherwise, either may be wrong."""
+        shared = [name for name in stored if name in joints]
+        if shared != [name for name in joints if name in stored] and not self.index.reader.guesses_joint_names:
+            raise DatasetError(
+                f"{self.index.reader.tree.root}: the robot profile {robot.name} lists its {key} in another order than "
+                f"the recording, which has {', '.join(stored)}. List them in that order, or correct the stored names"
+            )
+
+    def _in_order_of_state(self, joints: list[str]) -> list[str]:
+        """The state may hold the action's joints in another order, under their stored names or the profile's."""
+        stored, renamed = self.shapes.state_names, dict(zip(self.shapes.action_names, joints, strict=False))
+        orders = [renamed.get(name, "") for name in stored], stored
+        return next((names for names in orders if sorted(names) == sorted(joints)), joints)
 
     def _divide(self, vector: str, names: list[str], divisors: dict[str, float]) -> None:
         if done := [name for name, by in divisors.items() if (vector, name, by) in self._divided]:

@@ -40,6 +40,7 @@ class Description:
     action_groups: dict[str, list[int]]
     state_groups: dict[str, list[int]]
     sensors: dict[str, tuple[int, ...]]  # each with its shape
+    sensor_joints: dict[str, list[str]]  # the names of their values, for sensors beside the state that have them
     cameras: dict[str, tuple[int, ...]]  # depth cameras too
     depth_cameras: list[str]
     unrecorded_cameras: list[str]

@@ -14,6 +14,7 @@ _POSITIONS = "observations/qpos"
 class Aloha(OneEpisodeHdf5):
     name = "aloha"
     usual_fps = 50
+    guesses_joint_names = True
     marks = (_POSITIONS,)
 
     def table(self, columns: dict[str, Hdf5Column]) -> Table:

@@ -103,6 +103,7 @@ class Reader:
 
     options = StreamOptions()  # set once the reader is built
     usual_fps: float | None = None  # for a format that stores no rate
+    guesses_joint_names = False  # whether they are only the usual ones of the format
     usual_robot: str | None = None  # a profile that applies unasked
     fps: float | None = None
     default_split: str | None = "train"  # opened where no split is named, if there is such a split
@@ -161,6 +162,10 @@ class Reader:
 
     def declared_groups(self, column: str) -> Mapping[str, Mapping[str, Any]]:
         """What the metadata says of each group of the "action" or the "state", in the terms of GR00T's."""
+        return {}
+
+    def sensor_joints(self) -> dict[str, list[str]]:
+        """The names that the metadata gives the values of each sensor."""
         return {}
 
     def exported_quantities(self, column: str) -> Quantities | None:

@@ -322,6 +322,8 @@ def test_a_profile_does_not_divide_its_own_export_again(tmp_path):
     assert (again.divisors, len(ds.divisors)) == (ds.divisors, 6)
     assert np.allclose(again[1].actions, path[1:], atol=1e-6)
     assert np.allclose(again[1].observations["state"], path[:-1], atol=1e-6)
+    named = open_dataset(again.path, tmp_path / "other.yaml", action_key="action", state_key="observation.state")
+    assert np.allclose(np.c_[named[1].actions, named[1].observations["state"]], np.c_[path[1:], path[:-1]], atol=1e-6)
     halved = with_profile(again, tmp_path, profile_of("xyz", action_divisors={"x": 2}))
     assert np.allclose(halved[1].actions[:, 0], path[1:, 0] / 2)
 
@@ -343,13 +345,39 @@ def test_a_profile_follows_the_stored_order_of_the_state(tmp_path, stored):
     assert np.allclose(ds[0].observations["state"], path[:-1, order], atol=1e-6)
 
 
-def test_a_profile_with_the_stored_names_in_another_order_renames_nothing(tmp_path):
+@pytest.mark.parametrize("key", ["joints", "state_joints"])
+@pytest.mark.parametrize("last", ["z", "height"])
+def test_a_profile_with_the_stored_names_in_another_order_is_refused(tmp_path, key, last):
     path, names = hand("xyz"), [*"xyzabc", "gripper"]
     raw = numbered_set(tmp_path / "set", path[1:], path[:-1], (names, names))
-    ds = with_profile(raw, tmp_path, profile_of("xyz", joints=sorted(names), action_divisors={"x": 2}))
+    with pytest.raises(gymreel.DatasetError, match=f"its {key} in another order .* has x, y, z, a, b, c, gripper"):
+        with_profile(raw, tmp_path, {"joints": names, key: [*sorted(names)[:-1], last]})
+
+
+def test_a_profile_overrules_names_that_are_only_usual_or_counted_from_zero(tmp_path):
+    path = waves(101, 14, 0)
+    aloha = recording(tmp_path, [path])
+    names = aloha.action_names[7:] + aloha.action_names[:7]
+    ds = with_profile(aloha, tmp_path, {"joints": names, "action_divisors": {"left_gripper": 2}})
     assert ds.action_names == ds.state_names == names
-    assert np.allclose(ds[0].actions, path[1:] / [2, 1, 1, 1, 1, 1, 1])
-    assert rotations(ds.schema.action) == [((3, 4, 5), "xyz", (0, 1, 2), "profile")]
+    assert np.allclose(ds[0].actions, path[1:] / ([1] * 13 + [2]))
+    from_one = [f"motor_{number + 1}" for number in range(14)]
+    ds = with_profile(numbered_set(tmp_path / "set", path[1:], path[:-1]), tmp_path, {"joints": from_one})
+    assert ds.action_names == ds.state_names == from_one
+
+
+def test_a_join_orders_a_sensor_by_the_names_of_its_values(tmp_path):
+    path, speeds, parts = waves(21, 3, 0), waves(20, 3, 1), []
+    for order in ([0, 1, 2], [2, 0, 1]):
+        episode = sets.episodes_of([20], cameras=())[0] | {"action": path[1:], "observation.state": path[:-1]}
+        root = sets.write_v2(tmp_path / str(order[0]), {0: episode | {"observation.qvel": speeds[:, order]}})
+        content = json.loads((root / "meta/info.json").read_text())
+        content["features"]["observation.qvel"]["names"] = ["abc"[number] for number in order]
+        (root / "meta/info.json").write_text(json.dumps(content))
+        parts.append(open_dataset(root).rename({"qvel": "speed"}))
+    for ds in (both := gymreel.concat(parts), exported(both, tmp_path / "export")):
+        assert np.allclose([episode.observations["speed"] for episode in ds], speeds)
+        assert np.allclose(ds.sensor_columns["speed"].read(), np.tile(speeds, (2, 1)))
 
 
 @pytest.mark.parametrize("is_first", [True, False])

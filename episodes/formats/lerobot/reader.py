@@ -23,7 +23,7 @@ from .extension import EXTENSION_FILE, read_extension
 from .listings import EpisodeLines, EpisodeTable, Listing, unlisted_files
 from .metadata import Metadata
 from .rows import DataFile, Rows, count_of
-from .scans import FileColumns, Scanner, chosen_columns, vector_of
+from .scans import FileColumns, Scanner, chosen_columns, listed_names, vector_of
 
 
 class LeRobot(Reader):
@@ -65,12 +65,17 @@ class LeRobot(Reader):
     def declared_groups(self, column: str) -> dict[str, dict[str, Any]]:
         return self.meta.modality.get(column, {})
 
+    def sensor_joints(self) -> dict[str, list[str]]:
+        features = self.meta.features
+        return {key.removeprefix("observation."): listed_names(features[key].get("names")) for key in features}
+
     def exported_quantities(self, column: str) -> Quantities | None:
         return self.extension.quantities.get(column) if self.extension and not self.keys._asdict()[column] else None
 
     def exported_divisors(self) -> list[Divisor]:
         divisors = self.extension.divisors if self.extension else []
-        return [divisor for divisor in divisors if not self.keys._asdict()[divisor.vector]]
+        chosen, usual = self.keys._asdict(), {"action": ("action",), "state": ("observation.state",)}
+        return [divisor for divisor in divisors if chosen[divisor.vector] in ((), usual[divisor.vector])]
 
     def basis(self, part: Part) -> str:
         return f"{self._common_basis} {self._episodes.checksum(part.name)}"

@@ -215,7 +215,7 @@ def vector_of(meta: Metadata, kind: str, widths: dict[str, int]) -> Vector:
 
 
 def _names(feature: dict[str, Any], kind: str, width: int, groups: dict[str, range]) -> list[str] | None:
-    declared = _listed_names(feature.get("names"))
+    declared = listed_names(feature.get("names"))
     declared = declared if len(set(declared)) == len(declared) == width else []
     if declared and not all(re.fullmatch(r"[a-z]*_?\d+", name) for name in declared):
         return declared
@@ -226,13 +226,13 @@ def _names(feature: dict[str, Any], kind: str, width: int, groups: dict[str, ran
     return names if declared or groups else None
 
 
-def _listed_names(names: Any) -> list[str]:
+def listed_names(names: Any) -> list[str]:
     """Names from a list, a nested list, `{"motors": [...]}` or `{name: index}`."""
     if isinstance(names, dict):
         is_indexed = all(isinstance(index, int) for index in names.values())
-        return sorted(names, key=names.__getitem__) if is_indexed else _listed_names(list(names.values()))
+        return sorted(names, key=names.__getitem__) if is_indexed else listed_names(list(names.values()))
     if isinstance(names, list):
-        return [name for item in names for name in _listed_names(item)]
+        return [name for item in names for name in listed_names(item)]
     return [] if names is None else [str(names)]
 
 
