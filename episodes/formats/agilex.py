@@ -1,5 +1,6 @@
 """AgileX and ALOHA recordings as RDT converts them: one TFRecord file per episode, and one Example per step."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -30,19 +31,22 @@ class AgileX(FilePerEpisode):
     suffixes = (".tfrecord", ".tfrecords", ".tfrecord.gz", ".tfrecords.gz")
 
     def __init__(self, tree: FileTree, keys: ColumnKeys) -> None:
-        # The profile's divisors are for the usual columns, whether or not the user named them.
-        super().__init__(tree, ColumnKeys(_unless(keys.action, "action"), _unless(keys.state, "qpos")))
-        self._named, self._is_aloha = keys, False
+        super().__init__(tree, keys)
+        self._is_aloha = False
         for file, columns in islice(self._first_records(), 1):
             self._is_aloha = _has_raw_frames(columns)
             with reading(file):
-                Roles(columns, keys)  # unclear columns are refused, and not taken for damage
+                roles = Roles(columns, keys)  # unclear columns are refused, and not taken for damage
+            self.usual_places = {
+                "action": _places("action", roles.action, columns),
+                "state": _places("qpos", roles.state, columns),
+            }
         self.usual_robot, self.usual_fps = ("aloha", 50) if self._is_aloha else ("agilex", 25)
         if self._is_aloha:
             self.assumed = [f"{COLOUR_ORDER}the raw frames are RGB"]
 
     def basis(self, part: Part) -> str:
-        return repr((self._is_aloha, self._named))
+        return repr((self._is_aloha, self.keys))
 
     def companions(self, name: str) -> list[str]:
         return [self.tree.spelled(rdt_instruction_file(name))]
@@ -51,7 +55,7 @@ class AgileX(FilePerEpisode):
         steps, file = None, self.tree.file(name)
         for record in read_records(file):
             with reading(record.where):
-                steps = steps or _Steps(file, record, self._named)
+                steps = steps or _Steps(file, record, self.keys)
                 steps.add(record)
         if steps is None:
             raise ValueError("the file holds no records")
@@ -162,5 +166,12 @@ def _described(form: tuple[Any, ...] | None) -> str:
     return f"shape {form[0]} of {form[1]}" if form else "bytes"
 
 
-def _unless(named: tuple[str, ...], usual: str) -> tuple[str, ...]:
-    return () if [sensor_name(name.lstrip("/")) for name in named] == [usual] else named
+def _places(wanted: str, joined: list[str], columns: dict[str, Stored]) -> range:
+    """Where a column's values stand among those of the joined ones, if they do."""
+    start = 0
+    for name in joined:
+        stop = start + math.prod(columns[name].shape)
+        if sensor_name(name) == wanted:
+            return range(start, stop)
+        start = stop
+    return range(0)

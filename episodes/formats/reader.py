@@ -105,6 +105,7 @@ class Reader:
     usual_fps: float | None = None  # for a format that stores no rate
     guesses_joint_names = False  # whether they are only the usual ones of the format
     usual_robot: str | None = None  # a profile that applies unasked
+    usual_places: Mapping[str, range] = {}  # where the "action" and the "state" hold the columns that it is about
     fps: float | None = None
     default_split: str | None = "train"  # opened where no split is named, if there is such a split
     action_space: Space | None = None  # where the recording declares one

@@ -119,3 +119,18 @@ def test_another_state_leaves_the_actions_units_alone(tmp_path):
     episode = open_dataset(path, state_key="qvel")[0]
     np.testing.assert_array_equal(episode.actions, open_dataset(path)[0].actions)
     np.testing.assert_array_equal(episode.observations["state"], -r.numbers(3))
+
+
+@pytest.mark.parametrize("action_key", ["action", "base_action", ["action", "base_action"], ["base_action", "action"]])
+@pytest.mark.parametrize("state_key", [None, "qpos", "qvel", ["qpos", "qvel"], ["qvel", "qpos"]])
+def test_a_column_has_the_same_units_whatever_it_is_joined_with(tmp_path, action_key, state_key):
+    path = r.write_agilex(tmp_path / "0.tfrecord", r.numbers(3))
+    usual, ds = open_dataset(path), open_dataset(path, action_key=action_key, state_key=state_key)
+    columns = {"action": usual[0].actions, "qpos": usual[0].observations["state"], **usual[0].labels}
+    columns["qvel"] = usual[0].observations["qvel"]
+    for key, values in ((action_key, ds[0].actions), (state_key or "qpos", ds[0].observations["state"])):
+        np.testing.assert_array_equal(values, np.hstack([columns[name] for name in np.atleast_1d(key)]))
+    if "action" in np.atleast_1d(action_key):
+        np.testing.assert_array_equal(
+            ds[0].actions[:, ds.action_names.index("left_gripper_open")], columns["action"][:, 6]
+        )
