@@ -8,7 +8,16 @@ import numpy as np
 
 from ..support.lazy import lazy_property
 from .quantities import Quantities, Rotation
-from .rotations import DEGREES, QUATERNIONS, RADIANS, degrees_between, is_beyond_lock, nearest_angle, nearest_spelling
+from .rotations import (
+    DEGREES,
+    QUATERNIONS,
+    RADIANS,
+    degrees_between,
+    inverse,
+    is_beyond_lock,
+    nearest_angle,
+    nearest_spelling,
+)
 
 _FEWEST_STEPS = 16  # for a correlation or a share of the steps to mean something
 _MOST_STEPS, _MOST_COLUMNS = 2000, 512  # that are compared with each other
@@ -21,7 +30,7 @@ _PLAIN_MATCH, _LOOSE_MATCH = 0.1, 0.5
 _FOLLOWS, _FOLLOWS_ALONE, _FOLLOWS_IN_FEW = 0.5, 0.8, 0.95
 _SMOOTH = 0.7  # the spread of a column's changes over its own spread; for noise it is 1.4
 _OTHER_UNITS = 20  # times as large or as small; degrees are 57 times as large as radians
-_FAR_FROM_TARGET = 20  # degrees, at half of all steps
+_OFF_TARGET, _FAR_FROM_TARGET = 5, 20  # degrees, at half of all steps
 
 
 class Steps:
@@ -152,8 +161,9 @@ def stay_apart(rotation: Rotation, ours: Steps, theirs: Steps, places: Sequence[
         return False
     own, following = (rotation.quaternions(ours.rows[rows].T[list(rotation.columns)]) for rows in (at, at + 1))
     other = rotation.quaternions(theirs.rows[at].T[list(places)])
-    apart, a_step = (np.median(degrees_between(own, each)) for each in (other, following))
-    return bool(apart > max(_FAR_FROM_TARGET, 10 * a_step))
+    apart, inverted, a_step = (np.median(degrees_between(own, each)) for each in (other, inverse(other), following))
+    # A gripper that points down is near its own inverse, so there a matrix's rows look much like its columns.
+    return bool(apart > max(_FAR_FROM_TARGET, 10 * a_step) or apart > max(_OFF_TARGET, 3 * inverted))
 
 
 def is_in_degrees(moves: Steps, move: Rotation, states: Steps, pose: Rotation) -> bool:

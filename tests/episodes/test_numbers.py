@@ -212,6 +212,15 @@ def test_a_rotation_in_another_form_is_no_position(tmp_path, ours, theirs, has_p
             fit_io(ds, relative=True, rotation="6d")
 
 
+@pytest.mark.parametrize("ours", ["6d", "6d_rows"])
+@pytest.mark.parametrize("theirs", ["6d", "6d_rows"])
+def test_a_matrixs_rows_are_not_taken_for_its_columns(tmp_path, ours, theirs):
+    pairs = [(hand(ours, seed)[1:], hand(theirs, seed)[:-1]) for seed in range(6)]
+    ds = recording_of(tmp_path, pairs, profile_of(ours))
+    assert ds.position_columns() == (0, 1, 2, *(range(3, 9) if ours == theirs else [None] * 6), 9)
+    assert len(ds.schema.state.poses) == (ours == theirs)
+
+
 @pytest.mark.parametrize("profile", [None, profile_of("xyz")])
 def test_a_state_in_millimetres_follows_and_is_no_position(tmp_path, profile):
     pairs = [(path[1:], path[:-1] * [1000, 1000, 1000, 1, 1, 1, 1]) for path in (hand("xyz", n) for n in range(4))]
