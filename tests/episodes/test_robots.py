@@ -30,6 +30,8 @@ def test_mobile_aloha_appends_the_base(tmp_path):
     np.testing.assert_array_equal(ds.bounds("action")[1], ds[0].actions.max(axis=0))
     assert (len(ds.action_names), len(ds.state_names), ds.arms["right"]) == (16, 14, list(range(7, 14)))
     assert "base_action" not in ds[0].observations
+    np.testing.assert_array_equal(ds.shift(1)[0].actions[:, 14:], base[1:])
+    np.testing.assert_array_equal(open_dataset(tmp_path).shift(1)[0].labels["base_action"], base[:-1])
     write_aloha(tmp_path / "1.hdf5", joints)
     with pytest.raises(DatasetError, match=r"1\.hdf5: it has no base_action"):
         open_dataset(tmp_path, robot="mobile_aloha")
