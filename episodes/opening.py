@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import accumulate, compress
 from pathlib import Path
 from typing import Any
@@ -251,29 +251,11 @@ def _named_cameras(keyword: str, value: bool | Sequence[str], cameras: list[str]
 
 
 def _with_usual_robot(recording: Recording) -> Recording:
-    """Under the format's own profile, if it fits. Its divisors are for the usual columns, and for no others."""
-    reader, shapes = recording.index.reader, recording.shapes
-    if not (robot := reader.usual_robot and load_robot(reader.usual_robot)):
-        return recording
-    joints = in_state = robot.joints
-    if reader.keys.action:
-        joints, is_usual = _with_joints(shapes.action_names, robot.joints, reader.usual_places.get("action"))
-        robot = robot if is_usual else replace(robot, action_divisors={})
-    if reader.keys.state:
-        in_state, is_usual = _with_joints(shapes.state_names, robot.joints, reader.usual_places.get("state"))
-        robot = robot if is_usual else replace(robot, state_divisors={})
-    if robot.joints[0] in joints + in_state:
-        robot = replace(robot, joints=joints, state_joints=[] if in_state == joints else in_state)
+    """Under the format's own profile, if it fits."""
+    if name := recording.index.reader.usual_robot:
         with suppress(DatasetError):
-            return Recording(recording.index, shapes, robot, recording.frame_options)
+            return Recording(recording.index, recording.shapes, load_robot(name), recording.frame_options)
     return recording
-
-
-def _with_joints(stored: list[str], joints: list[str], usual: range | None) -> tuple[list[str], bool]:
-    """The names for columns that the user chose, and whether the usual column is among them."""
-    if usual and len(usual) == len(joints):
-        return [*stored[: usual.start], *joints, *stored[usual.stop :]], True
-    return joints if len(stored) == len(joints) else stored, False
 
 
 def _unfit(recording: Recording, rows: np.ndarray, is_readable: np.ndarray, skip: bool | SkipFor) -> dict[int, str]:

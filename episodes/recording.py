@@ -38,6 +38,7 @@ class Recording(EpisodeStore):
     def __init__(
         self, index: Index, shapes: CommonShapes, robot: RobotProfile | None, frame_options: FrameOptions
     ) -> None:
+        robot = robot and index.reader.for_chosen_columns(robot, shapes.action_names, shapes.state_names)
         self.index, self.shapes, self.robot = index, shapes, robot
         self.layout, self.action_names, self.state_names = shapes.layout, shapes.action_names, shapes.state_names
         self.dtypes = dict(shapes.dtypes)

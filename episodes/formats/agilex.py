@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ...configs.robot import RobotProfile, load_robot
 from ...frames.images import is_image
 from ...support.errors import DatasetError
 from ..containers import tf_example
@@ -33,14 +34,15 @@ class AgileX(FilePerEpisode):
     def __init__(self, tree: FileTree, keys: ColumnKeys) -> None:
         super().__init__(tree, keys)
         self._is_aloha = False
+        self._widths: list[dict[str, int]] = [{}, {}]  # of the columns that make the action, and the state
         for file, columns in islice(self._first_records(), 1):
             self._is_aloha = _has_raw_frames(columns)
             with reading(file):
                 roles = Roles(columns, keys)  # unclear columns are refused, and not taken for damage
-            self.usual_places = {
-                "action": _places("action", roles.action, columns),
-                "state": _places("qpos", roles.state, columns),
-            }
+            self._widths = [
+                {sensor_name(name): math.prod(columns[name].shape) for name in names}
+                for names in (roles.action, roles.state)
+            ]
         self.usual_robot, self.usual_fps = ("aloha", 50) if self._is_aloha else ("agilex", 25)
         if self._is_aloha:
             self.assumed = [f"{COLOUR_ORDER}the raw frames are RGB"]
@@ -50,6 +52,16 @@ class AgileX(FilePerEpisode):
 
     def companions(self, name: str) -> list[str]:
         return [self.tree.spelled(rdt_instruction_file(name))]
+
+    def for_chosen_columns(self, robot: RobotProfile, action_names: list[str], state_names: list[str]) -> RobotProfile:
+        if not any(self.keys) or robot != load_robot(str(self.usual_robot)):
+            return robot
+        joints, of_action = _joints_and_divisors(robot, action_names, self._widths[0])
+        in_state, of_state = _joints_and_divisors(robot, state_names, self._widths[1])
+        if robot.joints[0] not in joints + in_state:
+            return robot
+        in_state = [] if in_state == joints else in_state
+        return replace(robot, joints=joints, state_joints=in_state, action_divisors=of_action, state_divisors=of_state)
 
     def scan_file(self, name: str, path: str) -> Scan:
         steps, file = None, self.tree.file(name)
@@ -166,12 +178,17 @@ def _described(form: tuple[Any, ...] | None) -> str:
     return f"shape {form[0]} of {form[1]}" if form else "bytes"
 
 
-def _places(wanted: str, joined: list[str], columns: dict[str, Stored]) -> range:
-    """Where a column's values stand among those of the joined ones, if they do."""
-    start = 0
-    for name in joined:
-        stop = start + math.prod(columns[name].shape)
-        if sensor_name(name) == wanted:
-            return range(start, stop)
-        start = stop
-    return range(0)
+def _joints_and_divisors(
+    robot: RobotProfile, stored: list[str], widths: dict[str, int]
+) -> tuple[list[str], dict[str, float]]:
+    """For joined columns. `action` and `qpos` keep their divisors in any role, and the first gets the joints' names."""
+    usual = {"action": robot.action_divisors, "qpos": robot.state_divisors}
+    names = list(robot.joints if len(stored) == len(robot.joints) else stored)
+    divisors, start = dict[str, float](), 0
+    for column, width in widths.items():
+        if column in usual and width == len(robot.joints):
+            if robot.joints[0] not in names:
+                names[start : start + width] = robot.joints
+            divisors |= {names[start + robot.joints.index(joint)]: by for joint, by in usual[column].items()}
+        start += width
+    return names, divisors

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import Space
 
 from ...actions.quantities import Quantities
-from ...configs.robot import Divisor
+from ...configs.robot import Divisor, RobotProfile
 from ...support.errors import DatasetError
 from ..files import FileTree, worded
 from ..schema.roles import ColumnKeys
@@ -105,7 +105,6 @@ class Reader:
     usual_fps: float | None = None  # for a format that stores no rate
     guesses_joint_names = False  # whether they are only the usual ones of the format
     usual_robot: str | None = None  # a profile that applies unasked
-    usual_places: Mapping[str, range] = {}  # where the "action" and the "state" hold the columns that it is about
     fps: float | None = None
     default_split: str | None = "train"  # opened where no split is named, if there is such a split
     action_space: Space | None = None  # where the recording declares one
@@ -168,6 +167,10 @@ class Reader:
     def sensor_joints(self) -> dict[str, list[str]]:
         """The names that the metadata gives the values of each sensor."""
         return {}
+
+    def for_chosen_columns(self, robot: RobotProfile, action_names: list[str], state_names: list[str]) -> RobotProfile:
+        """The profile for these columns. Only the `usual_robot` is known to be about certain stored ones."""
+        return robot
 
     def exported_quantities(self, column: str) -> Quantities | None:
         """What the "action" or the "state" meant when gymreel exported it."""

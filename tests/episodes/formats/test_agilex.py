@@ -1,6 +1,7 @@
 import gzip
 import hashlib
 import json
+import pickle
 import struct
 
 import numpy as np
@@ -121,16 +122,23 @@ def test_another_state_leaves_the_actions_units_alone(tmp_path):
     np.testing.assert_array_equal(episode.observations["state"], -r.numbers(3))
 
 
-@pytest.mark.parametrize("action_key", ["action", "base_action", ["action", "base_action"], ["base_action", "action"]])
+@pytest.mark.parametrize("robot", [None, "agilex"])
+@pytest.mark.parametrize(
+    "action_key",
+    ["action", "qpos", "qvel", "base_action", ["action", "base_action"], ["base_action", "qpos", "action"]],
+)
 @pytest.mark.parametrize("state_key", [None, "qpos", "qvel", ["qpos", "qvel"], ["qvel", "qpos"]])
-def test_a_column_has_the_same_units_whatever_it_is_joined_with(tmp_path, action_key, state_key):
+def test_a_column_has_the_same_units_in_any_role_and_whatever_it_is_joined_with(tmp_path, robot, action_key, state_key):
     path = r.write_agilex(tmp_path / "0.tfrecord", r.numbers(3))
-    usual, ds = open_dataset(path), open_dataset(path, action_key=action_key, state_key=state_key)
+    usual, ds = open_dataset(path), open_dataset(path, robot, action_key=action_key, state_key=state_key)
     columns = {"action": usual[0].actions, "qpos": usual[0].observations["state"], **usual[0].labels}
     columns["qvel"] = usual[0].observations["qvel"]
     for key, values in ((action_key, ds[0].actions), (state_key or "qpos", ds[0].observations["state"])):
         np.testing.assert_array_equal(values, np.hstack([columns[name] for name in np.atleast_1d(key)]))
-    if "action" in np.atleast_1d(action_key):
-        np.testing.assert_array_equal(
-            ds[0].actions[:, ds.action_names.index("left_gripper_open")], columns["action"][:, 6]
-        )
+    assert np.array_equal(pickle.loads(pickle.dumps(ds))[0].actions, ds[0].actions)
+
+
+def test_joined_columns_keep_the_joints_names(tmp_path):
+    path = r.write_agilex(tmp_path / "0.tfrecord", r.numbers(3))
+    joints, ds = open_dataset(path).action_names, open_dataset(path, action_key=["base_action", "action"])
+    assert (ds.action_names[2:], ds.state_names, ds.robot) == (joints, joints, "agilex")
