@@ -13,12 +13,12 @@ from .rotations import (
     QUATERNIONS,
     RADIANS,
     degrees_between,
-    inverse,
     is_beyond_lock,
     nearest_angle,
     nearest_spelling,
 )
 
+STEPS_FOR_KINDS = 100  # in fewer, a state that lags seems not to follow its target
 _FEWEST_STEPS = 16  # for a correlation or a share of the steps to mean something
 _MOST_STEPS, _MOST_COLUMNS = 2000, 512  # that are compared with each other
 _ODD_SCALE = 8  # times the median episode's
@@ -31,6 +31,7 @@ _FOLLOWS, _FOLLOWS_ALONE, _FOLLOWS_IN_FEW = 0.5, 0.8, 0.95
 _SMOOTH = 0.7  # the spread of a column's changes over its own spread; for noise it is 1.4
 _OTHER_UNITS = 20  # times as large or as small; degrees are 57 times as large as radians
 _OFF_TARGET, _FAR_FROM_TARGET = 5, 20  # degrees, at half of all steps
+_USUAL_FORMS = {3: ("xyz", "XYZ", "ZYX", "zyx", "ZYZ", "rotvec"), 4: ("xyzw", "wxyz"), 6: ("6d", "6d_rows")}
 
 
 class Steps:
@@ -160,10 +161,16 @@ def stay_apart(rotation: Rotation, ours: Steps, theirs: Steps, places: Sequence[
     if len(at) < _FEWEST_STEPS:
         return False
     own, following = (rotation.quaternions(ours.rows[rows].T[list(rotation.columns)]) for rows in (at, at + 1))
-    other = rotation.quaternions(theirs.rows[at].T[list(places)])
-    apart, inverted, a_step = (np.median(degrees_between(own, each)) for each in (other, inverse(other), following))
-    # A gripper that points down is near its own inverse, so there a matrix's rows look much like its columns.
-    return bool(apart > max(_FAR_FROM_TARGET, 10 * a_step) or apart > max(_OFF_TARGET, 3 * inverted))
+
+    def degrees_apart(form: str) -> float:
+        other = replace(rotation, form=form).quaternions(theirs.rows[at].T[list(places)])
+        return float(np.median(degrees_between(own, other)))
+
+    if (apart := degrees_apart(rotation.form)) <= _OFF_TARGET:
+        return False
+    # Where a hand points down or hardly turns, the wrong form is not far off, but the right one is much nearer.
+    is_far = apart > max(_FAR_FROM_TARGET, 10 * np.median(degrees_between(own, following)))
+    return bool(is_far or apart > 3 * min(map(degrees_apart, _USUAL_FORMS[len(places)])))
 
 
 def is_in_degrees(moves: Steps, move: Rotation, states: Steps, pose: Rotation) -> bool:

@@ -99,6 +99,13 @@ class Rotation:
     def quaternions(self, values: np.ndarray) -> np.ndarray:
         return maths.to_quaternion(values, self.form, self.turn)
 
+    def differs_from(self, other: "Rotation") -> bool:
+        """Whether the two read one vector differently. `xyz`, and `ZYX` of the reversed columns, do not."""
+        if "quaternion" in (self.form, other.form):  # of an unknown order
+            return set(self.columns) != set(other.columns)
+        ours, theirs = (each.quaternions(np.sin(np.add(each.columns, 1))[:, None]) for each in (self, other))
+        return maths.degrees_between(ours, theirs).item() > 1e-3
+
     def spelled(self, quaternions: np.ndarray) -> np.ndarray:
         return maths.from_quaternion(quaternions, self.form, self.turn)
 
@@ -191,18 +198,13 @@ class Quantities(Sequence[Quantity]):
 
         Without `trusts_data`, kinds that were only seen in the data do not count against each other.
         """
-        # Two forms may be one convention, as `xyz` and `ZYX` of the reversed columns are, so both read some numbers.
-        probe, poses = np.sin(np.arange(1, len(self) + 1)), set[int]()
+        poses = set[int]()
         for ours, theirs in product(self.rotations, other.rotations):
             if (ours.is_pose or theirs.is_pose) and set(ours.columns) & set(theirs.columns):
                 poses.update(ours.columns)
-                if "quaternion" in (ours.form, theirs.form):  # of an unknown order
-                    do_differ = set(ours.columns) != set(theirs.columns)
-                else:
-                    one, another = (pose.quaternions(probe[list(pose.columns), None]) for pose in (ours, theirs))
-                    do_differ = maths.degrees_between(one, another).item() > 1e-3
-                if do_differ:
-                    yield ", ".join(self.names[n] for n in ours.columns), ours.convention, theirs.convention
+                if ours.differs_from(theirs):
+                    order = " in another order" * (ours.convention == theirs.convention)
+                    yield ", ".join(self.names[n] for n in ours.columns), ours.convention, theirs.convention + order
         for number, (own, their) in enumerate(zip(self, other, strict=True)):
             if own.turn and their.turn and own.turn != their.turn and number not in poses:
                 yield own.name, _unit(own.turn), _unit(their.turn)

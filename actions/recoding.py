@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from ..support.arguments import one_of, whole_number
-from ..support.errors import ConfigError
+from ..support.errors import ConfigError, listed
 from ..support.lazy import lazy_property
+from .evidence import STEPS_FOR_KINDS
 from .layout import MAX_HORIZON, ActionLayout
 from .quantities import Quantities, Rotation, by_column
 from .rotations import compose, from_quaternion, inverse, rotate, to_quaternion
@@ -53,6 +54,20 @@ class Offsets:
         values = values if self._columns is None else values[..., self._columns]
         self._layout.require_finite(values, "the state")
         return values * self.joints
+
+    def difference(self, dataset: Any) -> str | None:
+        """What says that a recording's state does not hold these positions. One or two joints may be chance."""
+        if len(dataset.action_names) != len(self.joints) or dataset.lengths.sum() < STEPS_FOR_KINDS:
+            return None
+        columns, state_names = range(len(self.joints)) if self._columns is None else self._columns, dataset.state_names
+        lost = [
+            own.name
+            for own, column, is_relative in zip(dataset.schema.action, columns, self.joints, strict=True)
+            if is_relative and own.position != column and (own.name in state_names or own.follower is not None)
+        ]
+        if len(lost) < 3:
+            return None
+        return f"its state has something else, or other units, where the position of {listed(lost)} should be"
 
     def to_dict(self) -> dict[str, Any]:
         """The arguments that differ from their defaults."""

@@ -236,6 +236,8 @@ class Tokenizer(ABC):
                     f"the tokenizer's relative tokens need a state of {self.offsets.state_width} joints, "
                     f"but the dataset's has {len(target.state_names)}"
                 )
+            if self.offsets and (difference := self.offsets.difference(target)):
+                raise ConfigError(f"the tokenizer's relative tokens do not fit {target.path}: {difference}")
 
     def _check_names(self, dataset: Any) -> None:
         theirs = recorded_names(dataset)

@@ -5,10 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
 from itertools import chain, permutations, product
+from typing import Any
 
 import numpy as np
 from gymnasium import Space
 
+from ..actions.evidence import STEPS_FOR_KINDS
 from ..actions.layout import ActionLayout
 from ..actions.quantities import Quantities
 from ..configs.robot import RobotProfile
@@ -28,7 +30,6 @@ _UNITS = {
     "millimetres and metres (1000)": 1000,
 }
 _STEPS_FOR_UNITS = 256
-_STEPS_FOR_KINDS = 100  # in fewer, a state that lags seems not to follow its target
 # How far from the units' ratio those of two recordings' sizes, and of their ranges, may lie.
 _SIZES_VARY, _RANGES_VARY = 3, 6
 
@@ -80,21 +81,37 @@ class Joined(View):
         sources = {number: source for number, source in enumerate(self.sources) if len(source.rows)}
         for column in self._joints if len(sources) > 1 else ():
             samples = {number: self._sample(column, number) for number in sources}
-            smallest = min(samples, key=lambda number: np.abs(samples[number]).mean())
-            for number, (units, ratio) in product(samples, _UNITS.items()):
-                if joints := _scaled_joints(samples[smallest], samples[number], ratio):
-                    large, small = self._names[number], self._names[smallest]
-                    fact = (
-                        f"the {column.removeprefix(OBSERVATION)} is about {ratio:.0f} times as large in {large} as in "
-                        f"{small} (as in {listed(self._joints[column][joint] for joint in joints)})"
+            for number, other, joints, ratio, units in self._other_units(column, samples):
+                large, small = self._names[number], self._names[other]
+                fact = (
+                    f"the {column.removeprefix(OBSERVATION)} is about {round(ratio) or ratio:g} times as large in "
+                    f"{large} as in {small} (as in {listed(self._joints[column][joint] for joint in joints)})"
+                )
+                if not (self._described[number].robot and self._described[other].robot):
+                    raise DatasetError(
+                        f"{listed(self._names)} cannot be joined: {fact}, as with {units}. Open {large} with a "
+                        "robot profile whose action_divisors and state_divisors have the number in brackets for "
+                        "each joint in those units. If the units are the same, open each with a profile"
                     )
-                    if not (self._described[number].robot and self._described[smallest].robot):
-                        raise DatasetError(
-                            f"{listed(self._names)} cannot be joined: {fact}, as with {units}. Open {large} with a "
-                            "robot profile whose action_divisors and state_divisors have the number in brackets for "
-                            "each joint in those units. If the units are the same, open each with a profile"
-                        )
-                    self._assumed.append(f"the profiles give the same units, although {fact}")
+                self._assumed.append(f"the profiles give the same units, although {fact}")
+
+    def _other_units(
+        self, column: str, samples: dict[int, np.ndarray]
+    ) -> Iterator[tuple[int, int, list[int], float, str]]:
+        """A source that seems to need dividing, one that does not, the joints, the ratio, and what it is that of."""
+        smallest = min(samples, key=lambda number: np.abs(samples[number]).mean())
+        for number, (units, ratio) in product(samples, _UNITS.items()):
+            if joints := _scaled_joints(samples[smallest], samples[number], ratio):
+                yield number, smallest, joints, ratio, units
+        divided = {divisor: number for number in samples for divisor in self._described[number].divisors}
+        for (divisor, other), number in product(divided.items(), samples):
+            if divisor.vector != column.removeprefix(OBSERVATION) or divisor.joint not in self._joints[column]:
+                continue
+            joint, ratio = self._joints[column].index(divisor.joint), abs(divisor.by)
+            sizes = [np.abs(samples[each][:, joint]).max() for each in (number, other)]
+            is_undivided = not any(own[:2] == divisor[:2] for own in self._described[number].divisors)
+            if is_undivided and _is_near(sizes[0], sizes[1] * ratio, 2) and not _is_near(ratio, 1, _SIZES_VARY):
+                yield number, other, [joint], ratio, f"the divisor that only {self._names[other]} has ({divisor.by:g})"
 
     def _sample(self, column: str, number: int) -> np.ndarray:
         """Evenly spaced steps of a source, with the joints in the shared order."""
@@ -223,7 +240,7 @@ class Joined(View):
                 )
 
     def _is_brief(self, number: int) -> bool:
-        return bool(self.sources[number].store.steps.sum() < _STEPS_FOR_KINDS)
+        return bool(self.sources[number].store.steps.sum() < STEPS_FOR_KINDS)
 
     @property
     def _sampled(self) -> list[int]:
@@ -304,14 +321,15 @@ class Joined(View):
 
 def _scaled_joints(small: np.ndarray, large: np.ndarray, ratio: float) -> list[int]:
     """The joints whose size and range both differ by about `ratio`, if they are too many for chance."""
-
-    def is_near(measures: np.ndarray, slack: float) -> np.ndarray:
-        return (measures[1] > measures[0] * ratio / slack) & (measures[1] < measures[0] * ratio * slack)
-
     sizes, ranges = np.abs([small, large]).max(axis=1), np.ptp([small, large], axis=1)
     fits_units = (sizes[0] < 3 * math.pi) & (sizes[1] > 3 * math.pi)  # few arms go that far in radians or metres
-    joints = np.flatnonzero(fits_units & is_near(sizes, _SIZES_VARY) & is_near(ranges, _RANGES_VARY))
+    is_scaled = _is_near(sizes[1], sizes[0] * ratio, _SIZES_VARY) & _is_near(ranges[1], ranges[0] * ratio, _RANGES_VARY)
+    joints = np.flatnonzero(fits_units & is_scaled)
     return joints.tolist() if len(joints) >= max(2, (ranges > 0).all(axis=0).sum() / 3) else []
+
+
+def _is_near(measure: Any, expected: Any, slack: float) -> Any:
+    return (measure > expected / slack) & (measure < expected * slack)
 
 
 def _form(layout: ActionLayout) -> list[tuple[str, tuple[int, ...], bool]]:

@@ -261,6 +261,9 @@ class PolicyIO:
             elif difference := self._shape_difference(name, found[recorded]):
                 differences.append(difference)
         differences = differences or list(self._rotation_differences(dataset, own.get("state") == "state"))
+        offsets = self.coding.recoding and self.coding.recoding.offsets
+        if offsets and not differences and own.get("state", "state") == "state":
+            differences += filter(None, [offsets.difference(dataset)])
         if differences:
             raise ConfigError(f"the io does not fit {dataset.path}: {'; '.join(differences)}")
 

@@ -217,8 +217,8 @@ def _from_export(vector: Findings, exported: Quantities) -> None:
         for fact, source in column.known.items():
             if source == "profile":
                 vector.settle([number], fact, getattr(column, fact), source)
-        if not column.gripper and column.name == vector.names[number]:
-            vector.settle([number], "gripper", False, "profile")
+        if column.name == vector.names[number]:
+            vector.settle([number], "gripper", column.gripper, column.known.get("gripper", "profile"))
 
 
 def _from_metadata(vector: Findings, is_action: bool) -> None:
@@ -344,8 +344,13 @@ def _without_other_forms(pairs: dict[int, int], action: Findings, state: Finding
         for rotation in ours.rotations:
             own = [column for column in rotation.columns if column in places]
             others = [places[column] for column in own]
-            is_whole = len(own) == len(rotation.columns)
-            if evidence.stay_apart(rotation, ours.steps, theirs.steps, others) if is_whole else not rotation.is_euler:
+            stated = [r for r in theirs.rotations if rotation.is_pose and r.is_pose and {*r.columns} & {*others}]
+            if len(own) < len(rotation.columns):
+                is_other = not rotation.is_euler or any(pose.form != rotation.form for pose in stated)
+            else:
+                is_other = any(map(replace(rotation, columns=tuple(others)).differs_from, stated))
+                is_other = is_other or evidence.stay_apart(rotation, ours.steps, theirs.steps, others)
+            if is_other:
                 joints.update(own if ours is action else others)
     return {joint: column for joint, column in pairs.items() if joint not in joints}
 

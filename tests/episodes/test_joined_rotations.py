@@ -1,5 +1,7 @@
 """Recordings that are joined, or that meet an io, agree on what their rotations mean."""
 
+from itertools import permutations
+
 import numpy as np
 import pytest
 
@@ -88,6 +90,16 @@ def test_units_that_only_the_numbers_tell_apart_are_refused_until_a_profile_conv
     np.testing.assert_allclose(concat([small, converted])[1].actions, arm(tmp_path / "true", 1, 1)[0].actions, 1e-5)
     vouched = concat([arm(tmp_path / "a", 1, profile=""), arm(tmp_path / "b", scale, 1, profile="")])
     assert any("times as large" in text for text in vouched.assumed)
+
+
+@pytest.mark.parametrize("by", [12, 0.1])
+def test_a_joint_that_was_divided_in_only_one_recording_is_refused_unless_it_is_as_large(tmp_path, by):
+    scale, profile = np.array([by, 1, 1, 1, 1]), f"action_divisors: {{a: {by}}}"
+    divided = arm(tmp_path / "divided", scale, profile=profile)
+    for parts in permutations([divided, arm(tmp_path / "raw", scale)]):
+        with pytest.raises(DatasetError, match=rf"about {by} times as large in .*raw.* \(as in a\)"):
+            concat(parts)
+    assert len(concat([divided, arm(tmp_path / "alike", 1)])) == 2
 
 
 @pytest.mark.parametrize("scales", [(0.02, 1), (57, 200), (57, [1, 57, 57, 57, 57])])

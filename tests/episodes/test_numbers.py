@@ -13,7 +13,7 @@ from gymreel import ConfigError, fit_io, fit_tokenizer, open_dataset
 from gymreel.actions import Quantities
 from gymreel.cli import main
 from helpers import lerobot_sets as sets
-from helpers.poses import FORMS, hand, profile_of, read, recording, recording_of, waves
+from helpers.poses import FORMS, hand, profile_of, read, recording, recording_of, waves, written
 from helpers.recordings import numbers
 
 TURN = 2 * np.pi
@@ -221,6 +221,38 @@ def test_a_matrixs_rows_are_not_taken_for_its_columns(tmp_path, ours, theirs):
     assert len(ds.schema.state.poses) == (ours == theirs)
 
 
+def hardly_turned(form, seed, size):
+    path = hand("rotvec", seed, around=Rotation.identity())
+    return np.c_[path[:, :3], written(Rotation.from_rotvec(size * path[:, 3:6]), form), path[:, 6]]
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [("xyz", "XYZ"), ("xyz", "rotvec"), ("rotvec", "xyz"), ("xyz", "xyz")])
+def test_stated_forms_count_however_alike_their_numbers_are(tmp_path, ours, theirs):
+    pairs = [(hardly_turned(ours, seed, 0.2)[1:], hardly_turned(theirs, seed, 0.2)[:-1]) for seed in range(6)]
+    profile, of_state = profile_of(ours), profile_of(theirs, hands=["now_"])
+    profile |= {"state_joints": of_state["joints"], "poses": profile["poses"] + of_state["poses"]}
+    ds = recording_of(tmp_path, pairs, profile)
+    assert ds.position_columns() == (0, 1, 2, *((3, 4, 5) if ours == theirs else [None] * 3), 6)
+
+
+def test_small_angles_in_reverse_order_are_paired_by_their_axes(tmp_path):
+    pairs = [(hardly_turned("xyz", seed, 0.5)[1:], hardly_turned("ZYX", seed, 0.5)[:-1]) for seed in range(6)]
+    assert recording_of(tmp_path, pairs, profile_of("xyz")).position_columns() == (0, 1, 2, 5, 4, 3, 6)
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [("6d", "6d_rows"), ("xyz", "rotvec")])
+def test_offsets_do_not_fit_a_recording_whose_state_has_another_form(tmp_path, ours, theirs):
+    def with_state(name, form):
+        pairs = [(hand(ours, seed)[1:], hand(form, seed)[:-1]) for seed in range(6)]
+        return recording_of(tmp_path / name, pairs, profile_of(ours))
+
+    fitted, alike, other = with_state("fitted", ours), with_state("alike", ours), with_state("other", theirs)
+    for fit in (fit_io(fitted, relative=True, rotation="6d"), fit_tokenizer("uniform", fitted, relative=True)):
+        fit.check_fits(alike)
+        with pytest.raises(ConfigError, match="its state has .*a, b, c"):
+            fit.check_fits(other)
+
+
 @pytest.mark.parametrize("profile", [None, profile_of("xyz")])
 def test_a_state_in_millimetres_follows_and_is_no_position(tmp_path, profile):
     pairs = [(path[1:], path[:-1] * [1000, 1000, 1000, 1, 1, 1, 1]) for path in (hand("xyz", n) for n in range(4))]
@@ -333,8 +365,21 @@ def test_a_profile_does_not_divide_its_own_export_again(tmp_path):
     assert np.allclose(again[1].observations["state"], path[:-1], atol=1e-6)
     named = open_dataset(again.path, tmp_path / "other.yaml", action_key="action", state_key="observation.state")
     assert np.allclose(np.c_[named[1].actions, named[1].observations["state"]], np.c_[path[1:], path[:-1]], atol=1e-6)
+    wider = profile | {"joints": [*profile["joints"], *"hijklmn"], "state_joints": profile["joints"]}
+    (tmp_path / "wider.yaml").write_text(json.dumps(wider))
+    joined = open_dataset(again.path, tmp_path / "wider.yaml", action_key=["action", "observation.state"])
+    assert np.allclose(joined[1].actions, np.c_[path[1:], path[:-1]], atol=1e-6)
     halved = with_profile(again, tmp_path, profile_of("xyz", action_divisors={"x": 2}))
     assert np.allclose(halved[1].actions[:, 0], path[1:, 0] / 2)
+
+
+@pytest.mark.parametrize("has_profile", [True, False])
+def test_an_export_keeps_a_gripper_whose_new_name_does_not_tell(tmp_path, has_profile):
+    path, names = waves(201, 3, 0), ["a", "gripper", "b"]
+    ds = numbered_set(tmp_path / "set", path[1:], path[:-1], (names, names))
+    ds = with_profile(ds, tmp_path, {"joints": names}) if has_profile else ds
+    schema = exported(ds.rename({"gripper": "tool"}), tmp_path / "export").schema
+    assert schema.action.grippers.tolist() == schema.state.grippers.tolist() == [False, True, False]
 
 
 def test_an_export_keeps_velocities_that_its_own_steps_do_not_show(tmp_path):

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ....actions.layout import stored_parts
+from ....actions.quantities import is_gripper_name
 from ....frames.rates import checked_fps
 from ....frames.resize import Size, as_size
 from ....frames.video_writer import ENCODERS, VideoCut
@@ -181,6 +182,9 @@ class Export:
         quantities = {"action": dataset.schema.action, "state": dataset.schema.state}
         sources = {source for vector in quantities.values() for column in vector for source in column.known.values()}
         has_changes = dataset.schema.action.of_kind("move", "velocity").any()
+        hides_gripper = any(
+            each.known.get("gripper") == "names" and not is_gripper_name(each.name) for each in dataset.schema.action
+        )
         return Extension(
             self._features.finished(),
             () if self._keeps_columns else stored_parts(dataset.action_layout.structure(dataset[0].actions[:1])),
@@ -191,7 +195,7 @@ class Export:
             dataset.state_groups,
             [*dataset.assumed, *assumed],
             dataset.default_split,
-            quantities=quantities if dataset.robot or "profile" in sources or has_changes else {},
+            quantities=quantities if dataset.robot or "profile" in sources or has_changes or hides_gripper else {},
             divisors=dataset.divisors,
         )
 

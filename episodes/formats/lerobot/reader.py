@@ -15,7 +15,7 @@ from ....support.lazy import lazy_property
 from ...containers.parquet import open_parquet, release_memory
 from ...containers.video import index_remote_videos
 from ...files import FileTree
-from ...schema.roles import ColumnKeys, UnclearColumnsError, joined
+from ...schema.roles import ColumnKeys, UnclearColumnsError, joined, sensor_name
 from ...schema.scan import Scan
 from ..reader import ALL_FACTS, Damage, Part, Reader, attempt, damage_from
 from .cameras import Cameras
@@ -74,8 +74,8 @@ class LeRobot(Reader):
 
     def exported_divisors(self) -> list[Divisor]:
         divisors = self.extension.divisors if self.extension else []
-        chosen, usual = self.keys._asdict(), {"action": ("action",), "state": ("observation.state",)}
-        return [divisor for divisor in divisors if chosen[divisor.vector] in ((), usual[divisor.vector])]
+        read = [vector for vector, keys in self.keys._asdict().items() if not keys or vector in map(sensor_name, keys)]
+        return [divisor for divisor in divisors if divisor.vector in read]
 
     def basis(self, part: Part) -> str:
         return f"{self._common_basis} {self._episodes.checksum(part.name)}"
