@@ -18,7 +18,6 @@ from .rotations import (
     nearest_spelling,
 )
 
-STEPS_FOR_KINDS = 100  # in fewer, a state that lags seems not to follow its target
 _FEWEST_STEPS = 16  # for a correlation or a share of the steps to mean something
 _MOST_STEPS, _MOST_COLUMNS = 2000, 512  # that are compared with each other
 _ODD_SCALE = 8  # times the median episode's
@@ -270,6 +269,8 @@ class Pairing:
         sizes = np.median([np.square(commands[rows]).mean(axis=0) for rows in groups], axis=0)[:, None]
         is_zero_nearer, self._is_near = errors > sizes, errors < 0.01 * sizes
         self._is_move = (np.abs(self._with_change) > _FOLLOWS) & tells_the_change & is_zero_nearer
+        # A restless target near zero passes for a move, but its distance from the state tells the change better.
+        self._is_move &= 1 - _servo_fit(commands, before, changes) ** 2 >= (1 - self._with_change**2) / 2 - 1e-3
         may_be_target = action.of_kind("target")[:, None] | (action.of_kind(None)[:, None] & ~self._is_move)
         is_stated = action.of_kind("target")[:, None] & (np.array(action.names)[:, None] == np.array(state.names))
         self._is_barred = ~(may_be_target & state.of_kind("position", None) | is_stated)
@@ -404,6 +405,14 @@ class Pairing:
                     if apart.sum() < 0.1 * np.square(values).sum(axis=1).mean():
                         table[rotation.columns, run] = np.minimum(table[rotation.columns, run], apart)
         return errors
+
+
+def _servo_fit(commands: np.ndarray, states: np.ndarray, changes: np.ndarray) -> np.ndarray:
+    """The correlation of each state column's change with its distance from each joint's command."""
+    commands, states, changes = (values - values.mean(axis=0) for values in (commands, states, changes))
+    products = commands.T @ changes - (states * changes).sum(axis=0)
+    distances = np.square(commands).sum(axis=0)[:, None] + np.square(states).sum(axis=0) - 2 * commands.T @ states
+    return products / (np.sqrt(distances.clip(0) * np.square(changes).sum(axis=0)) + 1e-12)
 
 
 def _differ_in_scale(left: np.ndarray, right: np.ndarray) -> np.ndarray:
