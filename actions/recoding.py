@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,6 @@ import numpy as np
 from ..support.arguments import one_of, whole_number
 from ..support.errors import ConfigError, listed
 from ..support.lazy import lazy_property
-from .evidence import STEPS_FOR_KINDS
 from .layout import MAX_HORIZON, ActionLayout
 from .quantities import Quantities, Rotation, by_column
 from .rotations import compose, from_quaternion, inverse, rotate, to_quaternion
@@ -56,18 +56,24 @@ class Offsets:
         return values * self.joints
 
     def difference(self, dataset: Any) -> str | None:
-        """What says that a recording's state does not hold these positions. One or two joints may be chance."""
-        if len(dataset.action_names) != len(self.joints) or dataset.lengths.sum() < STEPS_FOR_KINDS:
+        """What says that a recording's state has other units, or a hand's rotation in another form.
+
+        That joints merely do not follow their targets says nothing, since those of a poor policy need not.
+        """
+        action = dataset.schema.action
+        if len(action) != len(self.joints):
             return None
-        columns, state_names = range(len(self.joints)) if self._columns is None else self._columns, dataset.state_names
-        lost = [
-            own.name
-            for own, column, is_relative in zip(dataset.schema.action, columns, self.joints, strict=True)
-            if is_relative and own.position != column and (own.name in state_names or own.follower is not None)
-        ]
-        if len(lost) < 3:
-            return None
-        return f"its state has something else, or other units, where the position of {listed(lost)} should be"
+        columns = np.arange(len(action)) if self._columns is None else self._columns
+        is_held = np.array(action.positions) == columns
+        is_lost = self.joints & action.of_kind("target") & ~is_held
+        for pose in action.poses:
+            own = list(pose.columns)
+            if is_lost[own].sum() > 1 and is_held[list(pose.position)].all():
+                return f"its state has another form where the rotation {listed(action.names[n] for n in own)} should be"
+        is_scaled = is_lost & [each.follower is not None and each.name in dataset.state_names for each in action]
+        if 2 * is_scaled.sum() > self.joints.sum():
+            return f"its state has {listed(compress(action.names, is_scaled))} in other units than its action"
+        return None
 
     def to_dict(self) -> dict[str, Any]:
         """The arguments that differ from their defaults."""

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 
-from ..actions.evidence import STEPS_FOR_KINDS
 from ..actions.layout import ActionLayout
 from ..actions.quantities import Quantities
 from ..configs.robot import RobotProfile
@@ -30,6 +29,7 @@ _UNITS = {
     "millimetres and metres (1000)": 1000,
 }
 _STEPS_FOR_UNITS = 256
+_STEPS_FOR_KINDS = 100  # in fewer, a state that lags seems not to follow its target
 # How far from the units' ratio those of two recordings' sizes, and of their ranges, may lie.
 _SIZES_VARY, _RANGES_VARY = 3, 6
 
@@ -108,9 +108,10 @@ class Joined(View):
             if divisor.vector != column.removeprefix(OBSERVATION) or divisor.joint not in self._joints[column]:
                 continue
             joint, ratio = self._joints[column].index(divisor.joint), abs(divisor.by)
-            sizes = [np.abs(samples[each][:, joint]).max() for each in (number, other)]
-            is_undivided = not any(own[:2] == divisor[:2] for own in self._described[number].divisors)
-            if is_undivided and _is_near(sizes[0], sizes[1] * ratio, 2) and not _is_near(ratio, 1, _SIZES_VARY):
+            own, undone = samples[number][:, joint], samples[other][:, joint] * ratio
+            is_alike = _is_near(abs(own).max(), abs(undone).max(), 2) and _is_near(np.ptp(own), np.ptp(undone), 3)
+            is_undivided = not any(each[:2] == divisor[:2] for each in self._described[number].divisors)
+            if is_undivided and is_alike and not _is_near(ratio, 1, _SIZES_VARY):
                 yield number, other, [joint], ratio, f"the divisor that only {self._names[other]} has ({divisor.by:g})"
 
     def _sample(self, column: str, number: int) -> np.ndarray:
@@ -240,7 +241,7 @@ class Joined(View):
                 )
 
     def _is_brief(self, number: int) -> bool:
-        return bool(self.sources[number].store.steps.sum() < STEPS_FOR_KINDS)
+        return bool(self.sources[number].store.steps.sum() < _STEPS_FOR_KINDS)
 
     @property
     def _sampled(self) -> list[int]:

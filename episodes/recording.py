@@ -310,9 +310,22 @@ class Recording(EpisodeStore):
         return next((names for names in orders if sorted(names) == sorted(joints)), joints)
 
     def _divide(self, vector: str, names: list[str], divisors: dict[str, float]) -> None:
+        stored = self.shapes.action_names if vector == "action" else self.shapes.state_names
+        renamed = dict(zip(stored, names, strict=False))
+        self._divided = [
+            each._replace(joint=renamed.get(each.joint, each.joint)) if each.vector == vector else each
+            for each in self._divided
+        ]
         if done := [name for name, by in divisors.items() if (vector, name, by) in self._divided]:
             self._profile_assumed.append(f"the divisors of the {vector}'s {listed(done)} were applied before export")
         divisors = {name: by for name, by in divisors.items() if name not in done}
+        for each in self._divided:
+            if each.vector == vector and each.joint in divisors:
+                raise DatasetError(
+                    f"{self.index.reader.tree.root}: the {vector}'s {each.joint} was divided by {each.by:g} before "
+                    f"export, and the robot profile would divide it again, by {divisors[each.joint]:g}. Open it "
+                    "without that divisor"
+                )
         self._divided += [Divisor(vector, name, by) for name, by in divisors.items()]
         column = ACTION if vector == "action" else STATE
         if divisors or (column == ACTION and self._appended):

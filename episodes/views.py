@@ -414,6 +414,7 @@ class Renamed(View):
         changed: dict[str, Any] = {field: self._new(getattr(source, field)) for field in lists}
         for field, shapes in (("sensors", source.sensors), ("cameras", source.cameras)):
             changed[field] = dict(zip(self._new(shapes), shapes.values(), strict=True))
+        changed["divisors"] = [each._replace(joint=self.names.get(each.joint, each.joint)) for each in source.divisors]
         changed["sensor_joints"] = {self.names.get(name, name): own for name, own in source.sensor_joints.items()}
         return replace(
             source, dtypes={self.shown_name(name): dtype for name, dtype in source.dtypes.items()}, **changed

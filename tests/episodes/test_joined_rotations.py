@@ -99,7 +99,12 @@ def test_a_joint_that_was_divided_in_only_one_recording_is_refused_unless_it_is_
     for parts in permutations([divided, arm(tmp_path / "raw", scale)]):
         with pytest.raises(DatasetError, match=rf"about {by} times as large in .*raw.* \(as in a\)"):
             concat(parts)
-    assert len(concat([divided, arm(tmp_path / "alike", 1)])) == 2
+    alike = arm(tmp_path / "alike", 1)
+    assert len(concat([divided, alike])) == 2
+    unused = np.array(alike[0].actions)
+    unused[:, 0] = abs(unused[:, 0]).max()  # at rest where, divided, it is smaller by just the divisor
+    still = gymreel.open_dataset(write_aloha(tmp_path / "0.hdf5", unused, unused), tmp_path / "divided/robot.yaml")
+    assert len(concat([still, alike])) == 2
 
 
 @pytest.mark.parametrize("scales", [(0.02, 1), (57, 200), (57, [1, 57, 57, 57, 57])])

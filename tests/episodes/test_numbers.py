@@ -249,8 +249,16 @@ def test_offsets_do_not_fit_a_recording_whose_state_has_another_form(tmp_path, o
     fitted, alike, other = with_state("fitted", ours), with_state("alike", ours), with_state("other", theirs)
     for fit in (fit_io(fitted, relative=True, rotation="6d"), fit_tokenizer("uniform", fitted, relative=True)):
         fit.check_fits(alike)
-        with pytest.raises(ConfigError, match="its state has .*a, b, c"):
+        with pytest.raises(ConfigError, match=r"its state has .*a, b, c"):
             fit.check_fits(other)
+
+
+def test_offsets_fit_a_stalled_arm_but_no_state_in_degrees(tmp_path):
+    path, names = 1 + waves(301, 4, 0), [[*"abcd"]] * 2
+    io = fit_io(numbered_set(tmp_path / "fitted", path[1:], path[:-1], names), relative=True)
+    io.check_fits(numbered_set(tmp_path / "stalled", path[1:], 1 + 0.01 * waves(300, 4, 1), names))
+    with pytest.raises(ConfigError, match="its state has a, b, c, d in other units"):
+        io.check_fits(numbered_set(tmp_path / "degrees", path[1:], np.degrees(path[:-1]), names))
 
 
 @pytest.mark.parametrize("profile", [None, profile_of("xyz")])
@@ -369,8 +377,33 @@ def test_a_profile_does_not_divide_its_own_export_again(tmp_path):
     (tmp_path / "wider.yaml").write_text(json.dumps(wider))
     joined = open_dataset(again.path, tmp_path / "wider.yaml", action_key=["action", "observation.state"])
     assert np.allclose(joined[1].actions, np.c_[path[1:], path[:-1]], atol=1e-6)
-    halved = with_profile(again, tmp_path, profile_of("xyz", action_divisors={"x": 2}))
-    assert np.allclose(halved[1].actions[:, 0], path[1:, 0] / 2)
+    with pytest.raises(gymreel.DatasetError, match=r"action's x was divided by 1000 before export.*again, by 2"):
+        with_profile(again, tmp_path, profile_of("xyz", action_divisors={"x": 2}))
+
+
+def test_divisors_stay_with_a_column_that_gets_another_name_or_role(tmp_path):
+    path, old, new = waves(201, 3, 0), {"joints": [*"abc"]}, {"joints": [*"zbc"]}
+    old["state_divisors"], new["state_divisors"] = {"a": 5}, {"z": 5}
+    ds = recording_of(tmp_path, [(path[1:], path[:-1] * [5, 1, 1])], old)
+    again = exported(ds.rename({"a": "z"}), tmp_path / "export")
+    for profile in (old, new):
+        named = with_profile(again, tmp_path, profile)
+        assert np.allclose(named[0].observations["state"], path[:-1], atol=1e-6)
+        assert named.divisors == [("state", profile["joints"][0], 5)]
+    as_action = open_dataset(again.path, action_key="observation.state")
+    assert as_action.divisors == [("action", "z", 5), ("state", "z", 5)]
+
+
+@pytest.mark.parametrize(("noise", "gain"), [(0.02, 0.3), (0.001, 0.3), (0.3, 0.1)])
+def test_restless_targets_near_zero_are_no_moves(tmp_path, noise, gain):
+    random, pose, pairs = np.random.default_rng(0), np.array([0, -0.9, 1.1, 0, -0.3, 0]), []
+    for _ in range(3):
+        targets, states = pose + random.normal(0, noise, (300, 6)), [pose]
+        for target in targets[:-1]:
+            states.append(states[-1] + gain * (target - states[-1]))
+        pairs.append((targets, np.array(states)))
+    ds = recording_of(tmp_path, pairs, {"joints": [*"abcdef"]})
+    assert (facts(ds.schema.action, "kind"), ds.position_columns()) == (["target"] * 6, tuple(range(6)))
 
 
 @pytest.mark.parametrize("has_profile", [True, False])

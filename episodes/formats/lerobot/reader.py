@@ -74,8 +74,12 @@ class LeRobot(Reader):
 
     def exported_divisors(self) -> list[Divisor]:
         divisors = self.extension.divisors if self.extension else []
-        read = [vector for vector, keys in self.keys._asdict().items() if not keys or vector in map(sensor_name, keys)]
-        return [divisor for divisor in divisors if divisor.vector in read]
+        return [
+            divisor._replace(vector=vector)  # a column that was divided stays so in any role
+            for vector, keys in self.keys._asdict().items()
+            for divisor in divisors
+            if divisor.vector in map(sensor_name, keys or [vector])
+        ]
 
     def basis(self, part: Part) -> str:
         return f"{self._common_basis} {self._episodes.checksum(part.name)}"
