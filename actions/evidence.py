@@ -8,15 +8,7 @@ import numpy as np
 
 from ..support.lazy import lazy_property
 from .quantities import Quantities, Rotation
-from .rotations import (
-    DEGREES,
-    QUATERNIONS,
-    RADIANS,
-    degrees_between,
-    is_beyond_lock,
-    nearest_angle,
-    nearest_spelling,
-)
+from .rotations import DEGREES, QUATERNIONS, RADIANS, degrees_between, is_beyond_lock, nearest_angle, nearest_spelling
 
 _FEWEST_STEPS = 16  # for a correlation or a share of the steps to mean something
 _MOST_STEPS, _MOST_COLUMNS = 2000, 512  # that are compared with each other

@@ -60,7 +60,7 @@ class Offsets:
 
         That joints merely do not follow their targets says nothing, since those of a poor policy need not.
         """
-        action = dataset.schema.action
+        action, state_names = dataset.schema.action, dataset.state_names
         if len(action) != len(self.joints):
             return None
         columns = np.arange(len(action)) if self._columns is None else self._columns
@@ -70,7 +70,7 @@ class Offsets:
             own = list(pose.columns)
             if is_lost[own].sum() > 1 and is_held[list(pose.position)].all():
                 return f"its state has another form where the rotation {listed(action.names[n] for n in own)} should be"
-        is_scaled = is_lost & [each.follower is not None and each.name in dataset.state_names for each in action]
+        is_scaled = is_lost & [each.follower is not None and each.name in state_names for each in action]
         if 2 * is_scaled.sum() > self.joints.sum():
             return f"its state has {listed(compress(action.names, is_scaled))} in other units than its action"
         return None

@@ -108,10 +108,11 @@ class Joined(View):
             if divisor.vector != column.removeprefix(OBSERVATION) or divisor.joint not in self._joints[column]:
                 continue
             joint, ratio = self._joints[column].index(divisor.joint), abs(divisor.by)
+            is_divided = any(each[:2] == divisor[:2] for each in self._described[number].divisors)
+            if is_divided or _is_near(ratio, 1, _SIZES_VARY):
+                continue
             own, undone = samples[number][:, joint], samples[other][:, joint] * ratio
-            is_alike = _is_near(abs(own).max(), abs(undone).max(), 2) and _is_near(np.ptp(own), np.ptp(undone), 3)
-            is_undivided = not any(each[:2] == divisor[:2] for each in self._described[number].divisors)
-            if is_undivided and is_alike and not _is_near(ratio, 1, _SIZES_VARY):
+            if _is_near(abs(own).max(), abs(undone).max(), 2) and _is_near(np.ptp(own), np.ptp(undone), 3):
                 yield number, other, [joint], ratio, f"the divisor that only {self._names[other]} has ({divisor.by:g})"
 
     def _sample(self, column: str, number: int) -> np.ndarray:
